@@ -1,0 +1,39 @@
+"""Links the three top-level source folders into the package, and compiles the core."""
+
+import os
+from pathlib import Path
+
+from Cython.Build import cythonize
+from setuptools import Extension, setup
+
+PACKAGE = Path("src/packgrad")
+FOLDERS = {"core": "pyx", "registry": "registry", "layers": "layers"}
+
+# Contraction would make results depend on the instruction set. The last two flags change no
+# value: they let loops with a square root or a comparison be vectorized.
+FLAGS = [
+    "-O3",
+    "-g0",
+    "-ffp-contract=off",
+    "-fno-strict-aliasing",
+    "-fno-math-errno",
+    "-fno-trapping-math",
+]
+DIRECTIVES = {"language_level": 3, "auto_pickle": False, "cdivision": True, "binding": False}
+
+# Cython, mypy and editors find modules by path, so they need to see a plain src layout.
+for name, folder in FOLDERS.items():
+    if not (PACKAGE / name).is_symlink():
+        (PACKAGE / name).symlink_to(Path("..", "..", folder), target_is_directory=True)
+
+core = Extension(
+    "*",
+    [f"{PACKAGE}/core/**/*.pyx"],
+    include_dirs=["pyx"],
+    depends=sorted(str(header) for header in Path("pyx").rglob("*.h")),
+    extra_compile_args=FLAGS,
+)
+setup(
+    ext_modules=cythonize([core], build_dir="build/cython", compiler_directives=DIRECTIVES),
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)
