@@ -1,0 +1,185 @@
+/* The scalar rules of packgrad's formats: bit layout, rounding, noise and the choice of a grid.
+ *
+ * Plain C99, shared by every implementation so that all of them store the same bytes. Compile
+ * without floating-point contraction: each operation here is one float32 operation.
+ */
+#ifndef PACKGRAD_RULES_H
+#define PACKGRAD_RULES_H
+
+#include <float.h>
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
+
+/* One tensor, or one sample of a wire. */
+typedef struct {
+    uint8_t *data;
+    float *scale;    /* one per group; NULL for float32 */
+    int32_t *zero;   /* one per group; NULL unless the codes are unsigned */
+    ptrdiff_t size;  /* elements */
+    ptrdiff_t group; /* elements that share a scale */
+    int bits;        /* width of a code */
+    int stored_bits; /* width that an element takes in `data` */
+} pg_tensor;
+
+/* A code q stands for (q + zero) * scale. */
+typedef struct {
+    float scale;
+    int32_t zero;
+} pg_grid;
+
+/* ---- Codes ---- */
+
+static inline int32_t pg_highest_code(const pg_tensor *t) {
+    return (int32_t)((UINT32_C(1) << (t->zero ? t->bits : t->bits - 1)) - 1);
+}
+
+static inline int32_t pg_lowest_code(const pg_tensor *t) {
+    return t->zero ? 0 : -pg_highest_code(t) - 1;
+}
+
+/* Field `index` of a stream of `bits`-wide fields (at most 24), low bit first. */
+static inline uint32_t pg_read_field(const uint8_t *stream, ptrdiff_t index, int bits) {
+    const size_t position = (size_t)index * (size_t)bits;
+    const uint8_t *byte = stream + position / 8;
+    int have = 8 - (int)(position % 8);
+    uint32_t field = (uint32_t)*byte >> (8 - have);
+    for (; have < bits; have += 8) field |= (uint32_t)*++byte << have;
+    return field & ((UINT32_C(1) << bits) - 1);
+}
+
+static inline int32_t pg_read_code(const pg_tensor *t, ptrdiff_t index) {
+    if (t->stored_bits == 32) return ((const int32_t *)(const void *)t->data)[index];
+    const int32_t field = (int32_t)pg_read_field(t->data, index, t->bits);
+    return field > pg_highest_code(t) ? field - (INT32_C(1) << t->bits) : field;
+}
+
+/* Packs codes from a byte boundary on. The spare bits of the last byte become 0. */
+static inline void pg_write_fields(const int32_t *codes, ptrdiff_t count, int bits, uint8_t *stream) {
+    uint32_t pending = 0;
+    int have = 0;
+    for (ptrdiff_t i = 0; i < count; i++) {
+        pending |= ((uint32_t)codes[i] & ((UINT32_C(1) << bits) - 1)) << have;
+        for (have += bits; have >= 8; have -= 8, pending >>= 8) *stream++ = (uint8_t)pending;
+    }
+    if (have) *stream = (uint8_t)pending;
+}
+
+/* ---- Noise: a hash of what is rounded and when, so that it needs no state ---- */
+
+#define PG_INDEX_STEP UINT32_C(0x9E3779B9)
+#define PG_MIX_FIRST UINT32_C(0x7FEB352D)
+#define PG_MIX_SECOND UINT32_C(0x846CA68B)
+#define PG_NOISE_UNIT (1.0f / 16777216.0f)
+
+/* Well mixed in the high bits. The multipliers are those of Chris Wellons's lowbias32. */
+static inline uint32_t pg_mix(uint32_t h) {
+    h = (h ^ (h >> 16)) * PG_MIX_FIRST;
+    return (h ^ (h >> 15)) * PG_MIX_SECOND;
+}
+
+static inline uint32_t pg_absorb(uint32_t key, uint32_t word) {
+    const uint32_t h = pg_mix(key + word + PG_INDEX_STEP);
+    return h ^ (h >> 16);
+}
+
+/* `counter` counts samples or steps; `stream` says which tensor. */
+static inline uint32_t pg_noise_key(uint64_t seed, uint64_t counter, uint32_t stream) {
+    uint32_t key = pg_absorb(pg_absorb(0, (uint32_t)seed), (uint32_t)(seed >> 32));
+    key = pg_absorb(pg_absorb(key, stream), (uint32_t)(counter >> 32));
+    return pg_absorb(key, (uint32_t)counter);
+}
+
+/* Uniform in [0, 1). */
+static inline float pg_noise(uint32_t key, ptrdiff_t index) {
+    return (float)(pg_mix(key + (uint32_t)index * PG_INDEX_STEP) >> 8) * PG_NOISE_UNIT;
+}
+
+/* ---- Rounding, for |x| < 2^31 ---- */
+
+/* Adding a full half would carry 0.49999997 up to 1. */
+#define PG_ALMOST_HALF 0.49999997f
+
+static inline int32_t pg_round_half_away(float x) {
+    return (int32_t)(x + (x < 0 ? -PG_ALMOST_HALF : PG_ALMOST_HALF));
+}
+
+static inline int32_t pg_round_stochastic(float x, float noise) {
+    const float below = floorf(x);
+    return (int32_t)below + (noise < x - below);
+}
+
+/* ---- Grids, for finite values. Every code that can come out decodes to a finite value. ---- */
+
+/* A subnormal scale is too coarse to trust its rounding, so take the next one up. Where the
+ * processor flushes subnormals that is still 0, and the least normal number has to do. */
+static inline float pg_usable_scale(float scale) {
+    if (scale >= FLT_MIN) return scale;
+    scale = nextafterf(scale, 1.0f);
+    return scale > 0 ? scale : FLT_MIN;
+}
+
+static inline float pg_symmetric_scale(float magnitude, int32_t highest, int stochastic) {
+    if (magnitude == 0) return 1.0f;
+    const float scale = pg_usable_scale(magnitude / (float)highest);
+    /* Noise can tip the most negative value one code further. */
+    const float reach = (float)(highest + (stochastic != 0));
+    return scale * reach <= FLT_MAX ? scale : nextafterf(FLT_MAX / reach, 0.0f);
+}
+
+/* Stochastic rounding spends one code on covering both ends: a clipped end would bias it. */
+static inline pg_grid pg_asymmetric_grid(float low, float high, int32_t top, int stochastic) {
+    const float steps = (float)(top - (stochastic != 0));
+    pg_grid grid;
+    if (low == high) {
+        grid.scale = low == 0 ? 1.0f : fabsf(low);
+        grid.zero = (low > 0) - (low < 0);
+        return grid;
+    }
+    for (;;) {
+        const float span = high - low;
+        grid.scale = pg_usable_scale(span <= FLT_MAX ? span / steps : high / steps - low / steps);
+        if (fabsf(low / grid.scale) >= 2147483648.0f) grid.scale = fabsf(low) / 1073741824.0f;
+        const float offset = low / grid.scale;
+        grid.zero = stochastic ? (int32_t)floorf(offset) : pg_round_half_away(offset);
+        const float zero = (float)grid.zero;
+        if (fabsf(zero * grid.scale) <= FLT_MAX && fabsf(((float)top + zero) * grid.scale) <= FLT_MAX)
+            return grid;
+        /* An end of the grid lies past the largest float: pull both in by part of a step. */
+        low *= 1.0f - 0.125f / (float)top;
+        high *= 1.0f - 0.125f / (float)top;
+    }
+}
+
+/* Whether values from `low` to `high` get codes of `t` on the symmetric grid `scale`. */
+static inline int pg_fits(const pg_tensor *t, float low, float high, float scale, int stochastic) {
+    const float lowest = (float)pg_lowest_code(t), highest = (float)pg_highest_code(t);
+    if (!(lowest * scale >= -FLT_MAX)) return 0;
+    if (stochastic) return low / scale >= lowest && high / scale <= highest;
+    return low / scale > lowest - 0.5f && high / scale < highest + 0.5f;
+}
+
+/* Whether any code from `first`, a multiple of 8, to the end of its group is not 0. */
+static inline int pg_group_in_use(const pg_tensor *t, ptrdiff_t first) {
+    const ptrdiff_t end = t->size - first < t->group ? t->size : first + t->group;
+    const ptrdiff_t last_byte = (end * t->stored_bits - 1) / 8;
+    for (ptrdiff_t byte = first / 8 * t->stored_bits; byte <= last_byte; byte++)
+        if (t->data[byte]) return 1;
+    return 0;
+}
+
+/* The grid for the group at `first`, whose new values lie from `low` to `high`. With `keep_scale`
+ * a group in use keeps its grid for as long as they fit. */
+static inline pg_grid pg_choose_grid(const pg_tensor *t, ptrdiff_t first, float low, float high,
+                                     int stochastic, int keep_scale) {
+    if (t->zero) return pg_asymmetric_grid(low, high, pg_highest_code(t), stochastic);
+    pg_grid grid = {0.0f, 0};
+    if (keep_scale && pg_group_in_use(t, first)) {
+        grid.scale = t->scale[first / t->group];
+        if (pg_fits(t, low, high, grid.scale, stochastic)) return grid;
+    }
+    grid.scale = pg_symmetric_scale(-low > high ? -low : high, pg_highest_code(t), stochastic);
+    return grid;
+}
+
+#endif

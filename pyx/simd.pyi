@@ -1,0 +1,2 @@
+usable_isas: tuple[str, ...]
+isa: str

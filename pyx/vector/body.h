@@ -1,0 +1,23 @@
+/* Compiled once per instruction set, into the table PG_TABLE. */
+#include "primitives.h"
+
+#include "lanes.h"
+
+#include "codecs.h"
+#include "dots.h"
+#include "elementwise.h"
+#include "norms.h"
+#include "products.h"
+#include "updates.h"
+#include "windows.h"
+
+const pg_primitives PG_TABLE = {
+    PG_TABLE_NAME,
+    decode, magnitudes, ranges, quantize, pack,
+    product, pair_product, pair, narrow,
+    dots, exact_dot, row_sums,
+    copy_lines, transpose, window_max, window_route, window_mean, window_spread,
+    scale, rectify, mark_between, pass_marked, drop,
+    squared_deviations, normalize, norm_sums, norm_products, norm_dx,
+    sgd_velocity, sgd_weights, descend, adam_first, adam_second, adam_weights,
+};

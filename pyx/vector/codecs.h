@@ -1,0 +1,179 @@
+/* Unpacking, measuring, rounding and packing. Eight codes of any width fill whole bytes, so the
+ * vector loops take eight at a time and leave ragged ends to the scalar rules. */
+
+enum { AS_WORDS, AS_BYTES, AS_NIBBLES, AS_FIELDS };
+
+/* Codes `part * LANES` and following, of the eight at `p`. */
+INLINE ints unpacked(const uint8_t *p, int part, int bits, int32_t mask, const int layout) {
+    if (layout == AS_WORDS) return (ints)load(p + part * 4 * LANES);
+    if (layout == AS_BYTES) return load_bytes(p + part * LANES);
+    const ints position = (LANE_INDEX + part * LANES) * bits;
+    const words at_top = layout == AS_NIBBLES
+                             ? (words)splat_int(load_word(p)) << (words)(32 - bits - position)
+                             : words_at(p, position >> 3) << (words)(32 - bits - (position & 7));
+    return ((ints)at_top >> splat_int(32 - bits)) & mask;
+}
+
+INLINE void decode_singly(const pg_tensor *t, ptrdiff_t first, ptrdiff_t end, float zero, float step,
+                          int add, float *out) {
+    for (ptrdiff_t i = first; i < end; i++, out++) {
+        const float value = ((float)pg_read_code(t, i) + zero) * step;
+        *out = add ? *out + value : value;
+    }
+}
+
+INLINE void decode_as(const pg_tensor *source, ptrdiff_t first, ptrdiff_t count, float factor,
+                      const int add, float *out, const int layout) {
+    const pg_tensor t = *source;
+    const ptrdiff_t end = first + count, bytes = (t.size * t.stored_bits + 7) / 8;
+    const ptrdiff_t reach = layout == AS_FIELDS ? WORDS_AT_REACH : layout == AS_NIBBLES ? 4 : t.stored_bits;
+    const ptrdiff_t readable = bytes < reach ? 0 : ((bytes - reach) / t.stored_bits + 1) * 8;
+    const int32_t mask = t.zero ? pg_highest_code(&t) : -1;
+    for (ptrdiff_t i = first, group = first / t.group; i < end; group++) {
+        const ptrdiff_t stop = least(end, (group + 1) * t.group), vector_stop = least(stop, readable);
+        const float step = t.scale[group] * factor, zero = t.zero ? (float)t.zero[group] : 0.0f;
+        if (i & 7) {
+            const ptrdiff_t aligned = least(stop, (i | 7) + 1);
+            decode_singly(source, i, aligned, zero, step, add, out + (i - first));
+            i = aligned;
+        }
+        for (const uint8_t *p = t.data + (i >> 3) * t.stored_bits; i + 8 <= vector_stop;
+             i += 8, p += t.stored_bits)
+            UNROLLED for (int part = 0; part < 8 / LANES; part++) {
+                float *to = out + (i - first) + part * LANES;
+                floats value = to_floats(unpacked(p, part, t.bits, mask, layout));
+                value = (layout >= AS_NIBBLES ? value + zero : value) * step;
+                store(to, add ? load(to) + value : value);
+            }
+        if (i < stop) decode_singly(source, i, stop, zero, step, add, out + (i - first));
+        i = stop;
+    }
+}
+
+INLINE void decode_any(const pg_tensor *t, ptrdiff_t first, ptrdiff_t count, float factor, const int add,
+                       float *out) {
+    if (t->stored_bits == 32) decode_as(t, first, count, factor, add, out, AS_WORDS);
+    else if (t->bits == 8 && !t->zero) decode_as(t, first, count, factor, add, out, AS_BYTES);
+    else if (t->bits <= 4) decode_as(t, first, count, factor, add, out, AS_NIBBLES);
+    else decode_as(t, first, count, factor, add, out, AS_FIELDS);
+}
+
+/* Writes or adds `count` values from `first` on, with every scale multiplied by `factor`. */
+static void decode(const pg_tensor *t, ptrdiff_t first, ptrdiff_t count, float factor, int add, float *out) {
+    if (add) decode_any(t, first, count, factor, 1, out);
+    else decode_any(t, first, count, factor, 0, out);
+}
+
+/* The largest |x| of each group, or NaN if it holds one: compared as integers, NaN is on top. */
+static void magnitudes(const float *x, ptrdiff_t count, ptrdiff_t group, float *largest) {
+    for (ptrdiff_t i = 0; i < count; largest++) {
+        const ptrdiff_t stop = least(count, i + group);
+        ints best = splat_int(0), other = best;
+        for (; i + 2 * LANES <= stop; i += 2 * LANES) {
+            best = greater_int(best, (ints)load(x + i) & INT32_MAX);
+            other = greater_int(other, (ints)load(x + i + LANES) & INT32_MAX);
+        }
+        for (; i < stop; i++) best = greater_int(best, splat_int(load_word(x + i) & INT32_MAX));
+        best = greater_int(best, other);
+        FOLD(best, greater_int);
+        *largest = ((floats)best)[0];
+    }
+}
+
+/* The least and greatest of each group of finite values. */
+static void ranges(const float *x, ptrdiff_t count, ptrdiff_t group, float *low, float *high) {
+    for (ptrdiff_t i = 0; i < count;) {
+        const ptrdiff_t stop = least(count, i + group);
+        floats lows = splat(x[i]), highs = lows;
+        for (; i + LANES <= stop; i += LANES) {
+            lows = lesser(lows, load(x + i));
+            highs = greater(highs, load(x + i));
+        }
+        for (; i < stop; i++) {
+            lows = lesser(lows, splat(x[i]));
+            highs = greater(highs, splat(x[i]));
+        }
+        FOLD(lows, lesser);
+        FOLD(highs, greater);
+        *low++ = lows[0];
+        *high++ = highs[0];
+    }
+}
+
+enum { BY_SCALE, BY_FACTOR, BY_BOTH_AND_ZERO };
+
+INLINE ints rounded(floats x, float factor, float step, float zero, words state, const int stochastic,
+                    const int mapping) {
+    x = mapping == BY_SCALE ? x / step : mapping == BY_FACTOR ? x * factor : x * factor / step - zero;
+    if (!stochastic) return truncated(x + (floats)(((ints)x & INT32_MIN) | (ints)splat(PG_ALMOST_HALF)));
+    const floats below = floored(x);
+    return truncated(below) - (noise_at(state) < x - below);
+}
+
+INLINE void quantize_as(const float *x, ptrdiff_t count, const pg_rounding *rounding, int32_t *codes,
+                        const int stochastic, const int mapping) {
+    const pg_rounding r = *rounding;
+    const ints lowest = splat_int(r.lowest), highest = splat_int(r.highest);
+    words state = noise_state(r.key, r.first);
+    for (ptrdiff_t i = 0, group = 0; i < count; group++) {
+        const ptrdiff_t stop = least(count, i + r.group);
+        const float step = r.scale[group], zero = r.zero ? (float)r.zero[group] : 0.0f;
+        for (; i + LANES <= stop; i += LANES, state += (uint32_t)LANES * PG_INDEX_STEP) {
+            const ints q = rounded(load(x + i), r.factor, step, zero, state, stochastic, mapping);
+            store(codes + i, (floats)lesser_int(greater_int(q, lowest), highest));
+        }
+        if (i < stop) { /* only the last group can be ragged */
+            floats rest = splat(x[i]);
+            memcpy(&rest, x + i, (size_t)(stop - i) * sizeof *x);
+            ints q = rounded(rest, r.factor, step, zero, state, stochastic, mapping);
+            q = lesser_int(greater_int(q, lowest), highest);
+            memcpy(codes + i, &q, (size_t)(stop - i) * sizeof *codes);
+            i = stop;
+        }
+    }
+}
+
+INLINE void quantize_any(const float *x, ptrdiff_t count, const pg_rounding *r, int32_t *codes,
+                         const int stochastic) {
+    if (!r->zero && r->factor == 1.0f) quantize_as(x, count, r, codes, stochastic, BY_SCALE);
+    else if (!r->zero && count <= r->group && *r->scale == 1.0f)
+        quantize_as(x, count, r, codes, stochastic, BY_FACTOR);
+    else quantize_as(x, count, r, codes, stochastic, BY_BOTH_AND_ZERO);
+}
+
+static void quantize(const float *x, ptrdiff_t count, const pg_rounding *rounding, int32_t *codes) {
+    if (rounding->stochastic) quantize_any(x, count, rounding, codes, 1);
+    else quantize_any(x, count, rounding, codes, 0);
+}
+
+/* Neighbours merge in pairs until each 64-bit lane holds four codes; two lanes make `bits` bytes.
+ * The stores overshoot, so the last bytes are left to the caller. Returns the codes done. */
+INLINE ptrdiff_t pack_fields(const int32_t *codes, ptrdiff_t count, int bits, uint8_t *stream, const int wide) {
+    const ptrdiff_t bytes = count * bits / 8, overshoot = wide ? 16 : 8;
+    const int32_t mask = (1 << bits) - 1;
+    ptrdiff_t i = 0;
+    for (; i + 2 * LANES <= count && (i + 2 * LANES - 8) / 8 * bits + overshoot <= bytes; i += 2 * LANES) {
+        const words singles = halved((ints)load(codes + i) & mask, (ints)load(codes + i + LANES) & mask);
+        const longs twos = (longs)((singles & 0xFFFF) | (singles >> 16) << bits);
+        const longs fours = (twos & 0xFFFFFFFF) | (twos >> 32) << (2 * bits);
+        UNROLLED for (int lane = 0; lane < LANES / 2; lane += 2, stream += bits) {
+            const uint64_t low = fours[lane] | fours[lane + 1] << (4 * bits - 1) << 1;
+            const uint64_t high = fours[lane + 1] >> (64 - 4 * bits);
+            memcpy(stream, &low, 8);
+            if (wide) memcpy(stream + 8, &high, 8);
+        }
+    }
+    return i;
+}
+
+/* Packs codes from a byte boundary on, and touches no byte after them. */
+static void pack(const int32_t *codes, ptrdiff_t count, int bits, uint8_t *stream) {
+    ptrdiff_t i = 0;
+    if (bits == 8)
+        for (; i + 4 * LANES <= count; i += 4 * LANES)
+            store(stream + i, (floats)quartered((ints)load(codes + i), (ints)load(codes + i + LANES),
+                                                (ints)load(codes + i + 2 * LANES),
+                                                (ints)load(codes + i + 3 * LANES)));
+    else i = bits < 8 ? pack_fields(codes, count, bits, stream, 0) : pack_fields(codes, count, bits, stream, 1);
+    pg_write_fields(codes + i, count - i, bits, stream + i / 8 * bits);
+}

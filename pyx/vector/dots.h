@@ -1,0 +1,87 @@
+/* Sums along contiguous rows. */
+
+/* Every dot product adds in the same order, whatever tile it falls in, so a sample's result does
+ * not depend on its neighbours. */
+INLINE void dot_tile(const float *x, const float *w, ptrdiff_t length, const float *bias, float *out,
+                     ptrdiff_t out_stride, const int rows, const int vectors) {
+    floats sums[4][3], loaded[3];
+    UNROLLED for (int r = 0; r < rows; r++)
+        UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = splat(0.0f);
+    ptrdiff_t i = 0;
+    for (; i + LANES <= length; i += LANES) {
+        UNROLLED for (int v = 0; v < vectors; v++) loaded[v] = load(x + v * length + i);
+        UNROLLED for (int r = 0; r < rows; r++) {
+            floats weights = load(w + r * length + i);
+#ifdef PG_AVX2
+            __asm__("" : "+x"(weights)); /* or the compiler loads it again for each product */
+#endif
+            UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = fused(weights, loaded[v], sums[r][v]);
+        }
+    }
+    float totals[4][3];
+    UNROLLED for (int r = 0; r < rows; r++)
+        UNROLLED for (int v = 0; v < vectors; v++) totals[r][v] = lane_sum(sums[r][v]);
+    for (; i < length; i++)
+        UNROLLED for (int r = 0; r < rows; r++)
+            UNROLLED for (int v = 0; v < vectors; v++) totals[r][v] += w[r * length + i] * x[v * length + i];
+    UNROLLED for (int r = 0; r < rows; r++)
+        UNROLLED for (int v = 0; v < vectors; v++) out[v * out_stride + r] = bias ? totals[r][v] + bias[r] : totals[r][v];
+}
+
+INLINE void dots_across(const float *x, ptrdiff_t vectors, const float *w, ptrdiff_t length, const float *bias,
+                        float *out, ptrdiff_t out_stride, const int rows) {
+    ptrdiff_t v = 0;
+    for (; v + 3 <= vectors; v += 3) dot_tile(x + v * length, w, length, bias, out + v * out_stride, out_stride, rows, 3);
+    for (; v < vectors; v++) dot_tile(x + v * length, w, length, bias, out + v * out_stride, out_stride, rows, 1);
+}
+
+/* out[v * out_stride + r] = x[v] . w[r] + bias[r] */
+static void dots(const float *x, ptrdiff_t vectors, const float *w, ptrdiff_t rows, ptrdiff_t length,
+                 const float *bias, float *out, ptrdiff_t out_stride) {
+    ptrdiff_t r = 0;
+    for (; r + 4 <= rows; r += 4)
+        dots_across(x, vectors, w + r * length, length, bias ? bias + r : NULL, out + r, out_stride, 4);
+    for (; r < rows; r++)
+        dots_across(x, vectors, w + r * length, length, bias ? bias + r : NULL, out + r, out_stride, 1);
+}
+
+/* Of codes up to 16 bits wide: a double holds the sum of 2^20 such products exactly. */
+static int64_t exact_dot(const float *x, const float *w, ptrdiff_t length) {
+    int64_t total = 0;
+    ptrdiff_t i = 0;
+    while (i + 2 * LANES <= length) {
+        doubles sums[4] = {{0}};
+        for (const ptrdiff_t stop = least(length, i + (1 << 20)); i + 2 * LANES <= stop; i += 2 * LANES)
+            UNROLLED for (int part = 0; part < 4; part++)
+                sums[part] += load_doubles(x + i + part * LANES / 2) * load_doubles(w + i + part * LANES / 2);
+        sums[0] += sums[1] + sums[2] + sums[3];
+        for (int lane = 0; lane < LANES / 2; lane++) total += (int64_t)sums[0][lane];
+    }
+    for (; i < length; i++) total += (int64_t)x[i] * (int64_t)w[i];
+    return total;
+}
+
+INLINE float sum_of(const float *x, ptrdiff_t length) {
+    float total = 0.0f;
+    ptrdiff_t i = 0;
+    if (length >= LANES) {
+        floats sums[4] = {{0}};
+        for (; i + 4 * LANES <= length; i += 4 * LANES)
+            UNROLLED for (int part = 0; part < 4; part++) sums[part] += load(x + i + part * LANES);
+        for (; i + LANES <= length; i += LANES) sums[0] += load(x + i);
+        total = lane_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
+    }
+    for (; i < length; i++) total += x[i];
+    return total;
+}
+
+static void row_sums(const float *x, ptrdiff_t rows, ptrdiff_t length, int add, float *out) {
+    if (length == 1) {
+        INDEPENDENT for (ptrdiff_t r = 0; r < rows; r++) out[r] = add ? out[r] + x[r] : x[r];
+        return;
+    }
+    for (ptrdiff_t r = 0; r < rows; r++) {
+        const float total = sum_of(x + r * length, length);
+        out[r] = add ? out[r] + total : total;
+    }
+}

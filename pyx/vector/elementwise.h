@@ -1,0 +1,70 @@
+/* One output for each input. */
+
+static void scale(const float *x, ptrdiff_t count, float factor, int add, float *out) {
+    if (add) {
+        INDEPENDENT for (ptrdiff_t i = 0; i < count; i++) out[i] += x[i] * factor;
+    } else {
+        INDEPENDENT for (ptrdiff_t i = 0; i < count; i++) out[i] = x[i] * factor;
+    }
+}
+
+/* NaN passes through, so that a diverged run shows in the loss. */
+INLINE floats rectified(floats x, float slope, float ceiling, const int leaky) {
+    return lesser(splat(ceiling), leaky ? choose(x < 0, x * slope, x) : greater(splat(0.0f), x));
+}
+
+/* x * slope below 0, and at most `ceiling`. */
+static void rectify(const float *x, ptrdiff_t count, float slope, float ceiling, float *out) {
+    ptrdiff_t i = 0;
+    if (slope == 0)
+        for (; i + LANES <= count; i += LANES) store(out + i, rectified(load(x + i), slope, ceiling, 0));
+    else
+        for (; i + LANES <= count; i += LANES) store(out + i, rectified(load(x + i), slope, ceiling, 1));
+    for (; i < count; i++) out[i] = rectified(splat(x[i]), slope, ceiling, slope != 0)[0];
+}
+
+/* One bit for each value: whether 0 < x < ceiling. */
+static void mark_between(const float *x, ptrdiff_t count, float ceiling, uint8_t *mask) {
+    ptrdiff_t i = 0;
+    for (; i + 8 <= count; i += 8) {
+        unsigned bits = 0;
+        UNROLLED for (int lane = 0; lane < 8; lane += LANES)
+            bits |= lane_bits((load(x + i + lane) > 0) & (load(x + i + lane) < ceiling)) << lane;
+        *mask++ = (uint8_t)bits;
+    }
+    if (i < count) *mask = 0;
+    for (; i < count; i++) *mask |= (uint8_t)((x[i] > 0 && x[i] < ceiling) << (i & 7));
+}
+
+INLINE void pass_marked_by(const float *dy, const uint8_t *mask, ptrdiff_t count, float slope, float *out,
+                           const int leaky) {
+    ptrdiff_t i = 0;
+    for (; i + 32 <= count; i += 32) {
+        const words bits = (words)splat_int(load_word(mask + (i >> 3)));
+        UNROLLED for (int lane = 0; lane < 32; lane += LANES) {
+            const words own = (words)splat_int(1) << (words)(LANE_INDEX + lane);
+            const ints marked = (bits & own) == own;
+            const floats value = load(dy + i + lane);
+            store(out + i + lane, leaky ? choose(marked, value, value * slope) : (floats)((ints)value & marked));
+        }
+    }
+    for (; i < count; i++) {
+        const float options[2] = {leaky ? dy[i] * slope : 0.0f, dy[i]};
+        out[i] = options[mask[i >> 3] >> (i & 7) & 1];
+    }
+}
+
+/* dy where its bit is set, and dy * slope elsewhere. */
+static void pass_marked(const float *dy, const uint8_t *mask, ptrdiff_t count, float slope, float *out) {
+    if (slope == 0) pass_marked_by(dy, mask, count, slope, out, 0);
+    else pass_marked_by(dy, mask, count, slope, out, 1);
+}
+
+/* 0 with probability p, else x * factor. */
+static void drop(const float *x, ptrdiff_t count, uint32_t key, ptrdiff_t first, float p, float factor,
+                 float *out) {
+    ptrdiff_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        store(out + i, choose(noise_at(noise_state(key, first + i)) < p, splat(0.0f), load(x + i) * factor));
+    for (; i < count; i++) out[i] = pg_noise(key, first + i) < p ? 0.0f : x[i] * factor;
+}

@@ -1,0 +1,203 @@
+/* pg_product, in tiles of up to four rows by three vectors whose sums stay in registers.
+ *
+ * The same loops serve integers. There a word holds two 16-bit codes that are neighbours in depth,
+ * one instruction multiplies and adds both, and `out` holds 64-bit sums. The caller keeps the
+ * depth short enough for 32 bits.
+ */
+
+/* Where one vector of a tile lies. Only the lanes from `first_lane` to `end_lane` are its own. */
+typedef struct {
+    ptrdiff_t b, out;
+    int first_lane, end_lane;
+} column;
+
+INLINE floats multiply_add(floats a, floats b, floats sum, const int pairs) {
+    return pairs ? (floats)((ints)sum + pair_sums((ints)a, (ints)b)) : fused(a, b, sum);
+}
+
+static __attribute__((noinline)) floats load_lanes(const float *out, const column *c, ptrdiff_t step) {
+    if (step == 1 && c->end_lane == LANES) return load(out);
+    float lanes[LANES] = {0};
+    for (int lane = c->first_lane; lane < c->end_lane; lane++) lanes[lane] = out[lane * step];
+    return load(lanes);
+}
+
+/* The ragged and strided cases of a tile's end, for one vector of each of its rows. */
+static __attribute__((noinline)) void finish_lanes(const pg_product *p, ptrdiff_t row, int rows,
+                                                   const column *c, const floats *sums, int pairs) {
+    const ptrdiff_t step = p->out_step;
+    const int first = c->first_lane, end = c->end_lane, start = p->start;
+    for (int r = 0; r < rows; r++) {
+        const ptrdiff_t at = (row + r) * p->out_row + c->out;
+        float *out = (float *)p->out + at;
+        if (pairs) {
+            int64_t *wide = (int64_t *)p->out + at;
+            for (int lane = first; lane < end; lane++)
+                wide[lane * step] = (start == PG_FRESH ? 0 : wide[lane * step]) + ((const int32_t *)&sums[r])[lane];
+        } else if (step == 1 && end == LANES) {
+            const floats old = load(out);
+            store(out, choose(LANE_INDEX >= first, start == PG_ADD ? old + sums[r] : sums[r], old));
+        } else {
+            for (int lane = first; lane < end; lane++) {
+                const float sum = ((const float *)&sums[r])[lane];
+                out[lane * step] = start == PG_ADD ? out[lane * step] + sum : sum;
+            }
+        }
+    }
+}
+
+INLINE void tile_step(floats sums[4][3], const float *const *a, ptrdiff_t a_at, const float *const *b,
+                      ptrdiff_t b_at, const int rows, const int vectors, const int pairs) {
+    floats loaded[3];
+    UNROLLED for (int v = 0; v < vectors; v++) loaded[v] = load(b[v] + b_at);
+    UNROLLED for (int r = 0; r < rows; r++) {
+        const floats factor = splat(a[r][a_at]);
+        UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = multiply_add(factor, loaded[v], sums[r][v], pairs);
+    }
+}
+
+/* `whole` says that every column is a full, contiguous vector. */
+INLINE void tile(const pg_product *p, ptrdiff_t row, const column *columns, const int whole, const int rows,
+                 const int vectors, const int pairs) {
+    const float *a[4], *b[3];
+    floats sums[4][3];
+    const ptrdiff_t out_row = p->out_row;
+    const int start = p->start;
+    UNROLLED for (int v = 0; v < vectors; v++) b[v] = p->b + columns[v].b;
+    UNROLLED for (int r = 0; r < rows; r++) a[r] = p->a + (row + r) * p->a_row;
+    if (!pairs && start == PG_RESUME) {
+        UNROLLED for (int r = 0; r < rows; r++)
+            UNROLLED for (int v = 0; v < vectors; v++) {
+                const float *out = (float *)p->out + (row + r) * out_row + columns[v].out;
+                sums[r][v] = whole ? load(out) : load_lanes(out, &columns[v], p->out_step);
+            }
+    } else {
+        UNROLLED for (int r = 0; r < rows; r++)
+            UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = splat(!pairs && p->bias ? p->bias[row + r] : 0.0f);
+    }
+
+    const ptrdiff_t a_depth = p->a_depth, b_depth = p->b_depth;
+    const pg_tap *const taps = p->taps, *const taps_end = taps + p->tap_count;
+    if (p->tap_count == 1) {
+        for (ptrdiff_t left = p->depth, a_at = taps->a, b_at = taps->b; left; left--, a_at += a_depth, b_at += b_depth)
+            tile_step(sums, a, a_at, b, b_at, rows, vectors, pairs);
+    } else {
+        for (ptrdiff_t left = p->depth, a_at = 0, b_at = 0; left; left--, a_at += a_depth, b_at += b_depth)
+            for (const pg_tap *tap = taps; tap < taps_end; tap++)
+                tile_step(sums, a, a_at + tap->a, b, b_at + tap->b, rows, vectors, pairs);
+    }
+
+    void *const base = p->out;
+    UNROLLED for (int v = 0; v < vectors; v++) {
+        if (!whole) {
+            floats spilled[4];
+            UNROLLED for (int r = 0; r < rows; r++) spilled[r] = sums[r][v];
+            finish_lanes(p, row, rows, &columns[v], spilled, pairs);
+            continue;
+        }
+        const ptrdiff_t at = row * out_row + columns[v].out;
+        UNROLLED for (int r = 0; r < rows; r++) {
+            if (pairs) {
+                UNROLLED for (int half = 0; half < 2; half++) {
+                    int64_t *out = (int64_t *)base + at + r * out_row + half * LANES / 2;
+                    const longs wide = widened((ints)sums[r][v], half);
+                    store(out, (floats)(start == PG_FRESH ? wide : (longs)load(out) + wide));
+                }
+            } else {
+                float *out = (float *)base + at + r * out_row;
+                store(out, start == PG_ADD ? load(out) + sums[r][v] : sums[r][v]);
+            }
+        }
+    }
+}
+
+INLINE void tiles_down(const pg_product *p, const column *columns, const int whole, const int vectors,
+                       const int pairs) {
+    ptrdiff_t row = 0;
+    for (; row + 4 <= p->rows; row += 4) tile(p, row, columns, whole, 4, vectors, pairs);
+    if (p->rows & 2) tile(p, row, columns, whole, 2, vectors, pairs);
+    if (p->rows & 1) tile(p, p->rows - 1, columns, whole, 1, vectors, pairs);
+}
+
+/* For lines shorter than a vector, where reading a whole one is not allowed. */
+static void product_singly(const pg_product *p, int pairs) {
+    const column only = {0, 0, 0, 1};
+    pg_product at = *p;
+    for (ptrdiff_t row = 0; row < p->rows; row++)
+        for (ptrdiff_t i = 0; i < p->lines * p->width; i++) {
+            const ptrdiff_t out = i / p->width * p->out_line + i % p->width * p->out_step;
+            const float *a = p->a + row * p->a_row, *b = p->b + i / p->width * p->b_line + i % p->width;
+            at.out = pairs ? (void *)((int64_t *)p->out + out) : (void *)((float *)p->out + out);
+            floats sum = splat(pairs                   ? 0.0f
+                               : p->start == PG_RESUME ? ((float *)at.out)[row * p->out_row]
+                               : p->bias               ? p->bias[row]
+                                                       : 0.0f);
+            for (ptrdiff_t d = 0; d < p->depth; d++, a += p->a_depth, b += p->b_depth)
+                for (const pg_tap *tap = p->taps; tap < p->taps + p->tap_count; tap++)
+                    sum = multiply_add(splat(a[tap->a]), splat(b[tap->b]), sum, pairs);
+            finish_lanes(&at, row, 1, &only, &sum, pairs);
+        }
+}
+
+INLINE void product_of(const pg_product *original, const int pairs) {
+    const pg_product copy = *original, *p = &copy;
+    if (p->width < LANES && !p->b_padded) {
+        product_singly(p, pairs);
+        return;
+    }
+    ptrdiff_t line = 0, next = 0;
+    for (ptrdiff_t left = p->lines * ((p->width + LANES - 1) / LANES); left > 0;) {
+        /* Integers need a register for each product. Four vectors go faster as 2 + 2 than as 3 + 1. */
+        const int vectors = !pairs && left >= 3 && left != 4 ? 3 : 2;
+        int whole = p->out_step == 1;
+        column columns[3];
+        for (int v = 0; v < vectors; v++, left--) {
+            if (left <= 0) {
+                columns[v] = (column){columns[0].b, columns[0].out, 0, 0};
+                whole = 0;
+                continue;
+            }
+            /* A line's last vector moves back to end with the line. */
+            const ptrdiff_t at = p->width < LANES ? 0 : least(next, p->width - LANES);
+            columns[v] = (column){line * p->b_line + at, line * p->out_line + at * p->out_step,
+                                  (int)(next - at), (int)least(LANES, p->width)};
+            whole &= p->width >= LANES && (at == next || p->start == PG_FRESH);
+            next += LANES;
+            if (next >= p->width) next = 0, line++;
+        }
+        if (vectors == 3 && whole) tiles_down(p, columns, 1, 3, pairs);
+        else if (vectors == 3) tiles_down(p, columns, 0, 3, pairs);
+        else if (whole) tiles_down(p, columns, 1, 2, pairs);
+        else tiles_down(p, columns, 0, 2, pairs);
+    }
+}
+
+static void product(const pg_product *p) { product_of(p, 0); }
+static void pair_product(const pg_product *p) { product_of(p, 1); }
+
+/* Puts two codes in each word. Without `high`, the upper one is 0. */
+static void pair(const float *low, const float *high, ptrdiff_t count, float *pairs) {
+    uint32_t *out = (uint32_t *)pairs;
+    if (high) {
+        INDEPENDENT for (ptrdiff_t i = 0; i < count; i++)
+            out[i] = ((uint32_t)(int32_t)low[i] & 0xFFFF) | (uint32_t)(int32_t)high[i] << 16;
+    } else {
+        INDEPENDENT for (ptrdiff_t i = 0; i < count; i++) out[i] = (uint32_t)(int32_t)low[i] & 0xFFFF;
+    }
+}
+
+/* The float nearest to each sum plus `offset`. Few processors convert 64-bit vectors, so the
+ * common case, in which all fit 32 bits, goes through their low halves. */
+static void narrow(const int64_t *sums, ptrdiff_t count, int64_t offset, float *out) {
+    longs excess = {0};
+    ptrdiff_t i = 0;
+    for (; i + LANES <= count; i += LANES) {
+        const longs a = (longs)load(sums + i) + (uint64_t)offset;
+        const longs b = (longs)load(sums + i + LANES / 2) + (uint64_t)offset;
+        excess |= (a + 0x80000000u) | (b + 0x80000000u);
+        store(out + i, to_floats((ints)evens((floats)a, (floats)b)));
+    }
+    for (int lane = 0; lane < LANES / 2; lane++)
+        if (excess[lane] >> 32) i = 0;
+    for (; i < count; i++) out[i] = (float)(sums[i] + offset);
+}
