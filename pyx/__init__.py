@@ -1,0 +1,24 @@
+"""The compiled core: formats, tensors, the funnel, and what a kernel is."""
+
+from packgrad.core.blocks import Blocks
+from packgrad.core.formats import Format
+from packgrad.core.kernel import ElementwiseKernel, Kernel, require_abi
+from packgrad.core.kernels.elementwise import identity
+from packgrad.core.numpy_kernels import numpy_kernel
+from packgrad.core.simd import isa, usable_isas
+from packgrad.core.tensor import Tensor, execute_op, quantize
+
+__all__ = [
+    "Blocks",
+    "ElementwiseKernel",
+    "Format",
+    "Kernel",
+    "Tensor",
+    "execute_op",
+    "identity",
+    "isa",
+    "numpy_kernel",
+    "quantize",
+    "require_abi",
+    "usable_isas",
+]

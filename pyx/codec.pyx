@@ -1,0 +1,182 @@
+"""The codecs: one route for every format, steered by the tensor's description."""
+
+from libc.float cimport FLT_MAX
+from libc.math cimport INFINITY
+from libc.stdint cimport int32_t
+from libc.string cimport memset
+
+from packgrad.core.rules cimport (
+    pg_choose_grid, pg_highest_code, pg_lowest_code, pg_symmetric_scale
+)
+from packgrad.core.simd cimport pg_rounding, vec
+
+
+cdef enum:
+    # Groups measured and rounded per call of a primitive: one alone would be mostly overhead.
+    GROUPS_AT_ONCE = 32
+
+
+cdef void read_values(
+    const pg_tensor* t, Py_ssize_t first, Py_ssize_t count, float factor, bint add, float* out
+) noexcept nogil:
+    """Writes or adds decoded values. `factor` goes into the scale, where there is one."""
+    if t.scale == NULL:
+        vec.scale(<const float*>t.data + first, count, factor, add, out)
+    else:
+        vec.decode(t, first, count, factor, add, out)
+
+
+cdef void read_codes(
+    const pg_tensor* t, Py_ssize_t first, Py_ssize_t count, float* out
+) noexcept nogil:
+    """Writes code plus zero point, for a tensor with one scale."""
+    cdef float one = 1
+    cdef pg_tensor unscaled = t[0]
+    unscaled.scale = &one
+    vec.decode(&unscaled, first, count, 1, False, out)
+
+
+cdef Span empty_span() noexcept nogil:
+    return Span(INFINITY, -INFINITY)
+
+
+cdef bint widen(Span* span, const float* values, Py_ssize_t count, bint signed_ends) noexcept nogil:
+    """Makes `span` cover the values; False if one is not finite.
+
+    Without `signed_ends` the span is symmetric, which is faster and all that a fresh scale needs.
+    """
+    cdef float low, high
+    if count == 0:
+        return True
+    vec.magnitudes(values, count, count, &high)
+    if not high <= FLT_MAX:
+        return False
+    low = -high
+    if signed_ends:
+        vec.ranges(values, count, count, &low, &high)
+    span.low = min(span.low, low)
+    span.high = max(span.high, high)
+    return True
+
+
+cdef Mapping map_values(const pg_tensor* t, Span span, const Encoding* how) noexcept nogil:
+    """How floats within `span` become the codes of `t`, which has one scale."""
+    cdef pg_grid grid = pg_choose_grid(t, 0, span.low, span.high, how.stochastic, how.keep_scale)
+    return Mapping(1, grid.scale, grid, grid.scale if how.never_zero and span.high > 0 else 0)
+
+
+cdef bint map_codes(
+    const pg_tensor* t, Span span, float scale, bint keep, const Encoding* how, Mapping* mapping
+) noexcept nogil:
+    """How codes at `scale` become the symmetric codes of `t`; False if their values overflow.
+
+    With `keep` they stay as they are if they fit. Otherwise they are requantized.
+    """
+    cdef float magnitude = max(-span.low, span.high) * scale
+    mapping[0] = Mapping(1, 1, pg_grid(scale, 0), 0)
+    if not magnitude <= FLT_MAX:
+        return False
+    if not (keep and pg_lowest_code(t) <= span.low and span.high <= pg_highest_code(t)):
+        mapping.grid.scale = pg_symmetric_scale(magnitude, pg_highest_code(t), how.stochastic)
+        mapping.factor = scale / mapping.grid.scale
+    return True
+
+
+cdef inline pg_rounding rounding_for(
+    const pg_tensor* t, Py_ssize_t first, const Encoding* how
+) noexcept nogil:
+    return pg_rounding(
+        1, NULL, NULL, t.group, pg_lowest_code(t), pg_highest_code(t), how.stochastic, how.key,
+        first
+    )
+
+
+cdef void round_codes(
+    const pg_tensor* t, Py_ssize_t first, Py_ssize_t count, const float* values,
+    const Mapping* mapping, const Encoding* how, void* codes
+) noexcept nogil:
+    """The codes that `t` would hold for its elements from `first` on, one int32 each."""
+    cdef pg_rounding rounding = rounding_for(t, first, how)
+    rounding.factor = mapping.factor
+    rounding.scale = &mapping.divisor
+    rounding.zero = &mapping.grid.zero if t.zero != NULL else NULL
+    vec.quantize(values, count, &rounding, <int32_t*>codes)
+
+
+cdef void lift(float* values, Py_ssize_t count, float least) noexcept nogil:
+    cdef Py_ssize_t i
+    for i in range(count):
+        values[i] = max(values[i], least)
+
+
+cdef void write_mapped(
+    const pg_tensor* t, Py_ssize_t first, Py_ssize_t count, float* values, const Mapping* mapping,
+    const Encoding* how
+) noexcept nogil:
+    """Stores elements from `first`, a multiple of 8, using up `values`.
+
+    The grid goes in with the last element: until then, the codes not yet replaced need the old one.
+    """
+    if mapping.least > 0:
+        lift(values, count, mapping.least)
+    if t.stored_bits == 32:
+        round_codes(t, first, count, values, mapping, how, <int32_t*>t.data + first)
+    else:
+        round_codes(t, first, count, values, mapping, how, values)
+        vec.pack(<int32_t*>values, count, t.bits, t.data + first // 8 * t.bits)
+    if first + count == t.size:
+        t.scale[0] = mapping.grid.scale
+        if t.zero != NULL:
+            t.zero[0] = mapping.grid.zero
+
+
+cdef bint write_groups(
+    const pg_tensor* t, Py_ssize_t first, Py_ssize_t count, float* values, const Encoding* how
+) noexcept nogil:
+    """Stores whole groups, using up `values`; False, part of the way, if one is not finite."""
+    cdef float[GROUPS_AT_ONCE] lows, highs
+    cdef pg_tensor tensor = t[0]  # a local copy, which the stores below cannot alias
+    cdef Encoding encoding = how[0]
+    cdef pg_rounding rounding = rounding_for(t, first, how)
+    cdef bint signed_ends = t.zero != NULL or how.keep_scale
+    cdef Py_ssize_t end = first + count, group = first // t.group, groups, i
+    cdef pg_grid grid
+    while first < end:
+        count = min(end - first, GROUPS_AT_ONCE * tensor.group)
+        groups = (count + tensor.group - 1) // tensor.group
+        vec.magnitudes(values, count, tensor.group, highs)
+        for i in range(groups):
+            if not highs[i] <= FLT_MAX:
+                return False
+            lows[i] = -highs[i]
+        if signed_ends:
+            vec.ranges(values, count, tensor.group, lows, highs)
+        for i in range(groups):
+            grid = pg_choose_grid(
+                &tensor, first + i * tensor.group, lows[i], highs[i], encoding.stochastic,
+                encoding.keep_scale
+            )
+            tensor.scale[group + i] = grid.scale
+            if tensor.zero != NULL:
+                tensor.zero[group + i] = grid.zero
+            if encoding.never_zero and highs[i] > 0:
+                lift(values + i * tensor.group, min(t.group, count - i * t.group), grid.scale)
+        rounding.first = first
+        rounding.scale = tensor.scale + group
+        rounding.zero = tensor.zero + group if tensor.zero != NULL else NULL
+        vec.quantize(values, count, &rounding, <int32_t*>values)
+        vec.pack(<int32_t*>values, count, t.bits, t.data + first // 8 * t.bits)
+        first += count
+        values += count
+        group += groups
+    return True
+
+
+cdef void clear(const pg_tensor* t) noexcept nogil:
+    cdef Py_ssize_t i, groups = (t.size + t.group - 1) // t.group
+    memset(t.data, 0, (t.size * t.stored_bits + 7) // 8)
+    if t.scale != NULL:
+        for i in range(groups):
+            t.scale[i] = 1
+    if t.zero != NULL:
+        memset(t.zero, 0, groups * sizeof(int32_t))

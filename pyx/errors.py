@@ -1,0 +1,41 @@
+"""Every exception that packgrad raises. Each is also the built-in that fits it."""
+
+
+class PackgradError(Exception):
+    """The base of all of packgrad's errors."""
+
+
+class ArgumentError(PackgradError, ValueError, TypeError):
+    """An argument has a value or a type that cannot be used."""
+
+
+class ShapeError(PackgradError, ValueError):
+    """Shapes or lengths do not fit together."""
+
+
+class CapabilityError(PackgradError, ValueError):
+    """A format, mode or operation is unknown, or unsupported where it was asked for."""
+
+
+class NonFiniteError(PackgradError, FloatingPointError, ValueError):
+    """A NaN or an infinity came in, or training diverged."""
+
+
+class BudgetError(PackgradError, MemoryError, ValueError):
+    """More memory is needed than the budget allows or the machine has."""
+
+
+class FileFormatError(PackgradError, ValueError):
+    """A file is damaged, ambiguous or of an unknown version."""
+
+
+class StateError(PackgradError, RuntimeError):
+    """A call came at the wrong time, such as a step before any sample."""
+
+
+class PluginError(PackgradError, ImportError, RuntimeError):
+    """A layer's code failed to load, broke the layer contract, or raised in a kernel."""
+
+
+class UnknownLayerError(PackgradError, LookupError):
+    """No installed distribution registers a layer of this name."""

@@ -1,0 +1,117 @@
+"""The table of storage formats."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+
+from packgrad.core.checks import MAX_ELEMENTS
+from packgrad.core.errors import CapabilityError
+
+
+@dataclass(frozen=True)
+class Kind:
+    """One row of the format table."""
+
+    dtype: str  # of `Tensor.data`
+    widths: range = range(0)
+    default_bits: int | None = None
+    packed: bool = False
+    has_zero_point: bool = False
+
+
+KINDS = {
+    "float32": Kind("float32", default_bits=32),
+    "sym": Kind("uint8", range(2, 17), packed=True),
+    "asym": Kind("uint8", range(1, 17), packed=True, has_zero_point=True),
+    "sym_int32": Kind("int32", range(2, 32), default_bits=12),
+}
+_SPELLING = re.compile(r"(\w+)(?::(\d{1,3})(?:/(\d{1,10}))?)?", re.ASCII)
+
+
+@dataclass(frozen=True, init=False, repr=False, eq=False)
+class Format:
+    """How a tensor is stored: `float32`, `sym:B`, `asym:B`, `sym:B/G`, `asym:B/G`, `sym_int32:B`.
+
+    B is the width of a code in bits. With G, every G consecutive elements have a scale of their
+    own. A format equals its string.
+    """
+
+    kind: str
+    bits: int
+    group: int | None
+
+    def __init__(self, format: str | Format) -> None:
+        fields = vars(format) if isinstance(format, Format) else _parse(format)
+        vars(self).update(fields)
+
+    def __str__(self) -> str:
+        if not self.quantized:
+            return self.kind
+        return f"{self.kind}:{self.bits}" + (f"/{self.group}" if self.group else "")
+
+    def __repr__(self) -> str:
+        return f"Format({str(self)!r})"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Format | str) and str(self) == str(other)
+
+    def __hash__(self) -> int:
+        return hash(str(self))
+
+    @property
+    def quantized(self) -> bool:
+        """Whether it holds integer codes and scales."""
+        return bool(KINDS[self.kind].widths)
+
+    @property
+    def packed(self) -> bool:
+        """Whether its codes are one stream of bits."""
+        return KINDS[self.kind].packed
+
+    @property
+    def has_zero_point(self) -> bool:
+        return KINDS[self.kind].has_zero_point
+
+    @property
+    def stored_bits(self) -> int:
+        return self.bits if self.packed else 32
+
+    def groups(self, size: int) -> int:
+        """How many scales `size` elements have."""
+        return -(-size // (self.group or size)) if self.quantized else 0
+
+    def data_bytes(self, size: int) -> int:
+        """The bytes of `size` elements, without their scales."""
+        return -(-size * self.stored_bits // 8)
+
+    def nbytes(self, size: int) -> int:
+        """The bytes of `size` elements with their scales and zero points."""
+        return self.data_bytes(size) + self.groups(size) * (8 if self.has_zero_point else 4)
+
+
+def _parse(text: object) -> dict[str, object]:
+    match = _SPELLING.fullmatch(text) if isinstance(text, str) else None
+    if match is None or match[1] not in KINDS:
+        raise CapabilityError(
+            f"unknown format {text!r}; use float32, sym:B, asym:B, sym:B/G, asym:B/G or "
+            "sym_int32:B, with B bits and groups of G"
+        )
+    name, kind = match[1], KINDS[match[1]]
+    bits = int(match[2]) if match[2] else kind.default_bits
+    group = int(match[3]) if match[3] else None
+    if not kind.widths and match[2]:
+        raise CapabilityError(f"format {text!r}: {name} takes no width")
+    if kind.widths and bits not in kind.widths:
+        raise CapabilityError(
+            f"format {text!r}: {name} needs a width from {kind.widths[0]} to {kind.widths[-1]} "
+            f"bits, as in '{name}:8'"
+        )
+    if group is not None and not kind.packed:
+        raise CapabilityError(f"format {text!r}: {name} has one scale and takes no group size")
+    if group is not None and (group % 8 or not 0 < group <= MAX_ELEMENTS):
+        raise CapabilityError(f"format {text!r}: the group size must be a positive multiple of 8")
+    return {"kind": name, "bits": bits, "group": group}
+
+
+FLOAT32 = Format("float32")

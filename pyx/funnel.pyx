@@ -1,0 +1,221 @@
+"""The funnel, the only writer of stored tensors: stage, compute in blocks of rows, deliver."""
+
+from libc.string cimport memmove, memset
+
+from packgrad.core.codec cimport (
+    Encoding, Span, clear, empty_span, map_codes, map_values, read_values, widen, write_groups,
+    write_mapped
+)
+from packgrad.core.kernel cimport NON_FINITE, OK, Kernel
+from packgrad.core.rules cimport pg_noise_key
+from packgrad.core.simd cimport vec
+from packgrad.core.staging cimport stage
+
+
+# One sample's target, and what is known so far about the values bound for it.
+ctypedef struct Delivery:
+    pg_tensor target
+    Encoding how
+    Span span
+    Mapping mapping
+
+ctypedef bint (*Consumer)(BoundOp*, Delivery*, float*, Py_ssize_t, Py_ssize_t) noexcept nogil
+
+
+cdef int run_op(BoundOp* op, const Clock* clock, Py_ssize_t samples) noexcept nogil:
+    cdef Py_ssize_t sample
+    cdef int index, status = OK
+    if op.route == CLEAR:
+        clear(&op.target.tensor)
+        return OK
+    op.call.clock = clock
+    op.sample = 0
+    for index in range(op.source_count):
+        op.sources[index].sample = -1
+    if op.target.stride == 0:
+        return produce(op, 0, samples if op.over_samples else 1)
+    if op.batched:
+        return produce(op, 0, samples)
+    for sample in range(samples):
+        status = produce(op, sample, 1)
+        if status != OK:
+            break
+    return status
+
+
+cdef int produce(BoundOp* op, Py_ssize_t sample, Py_ssize_t samples) noexcept nogil:
+    """Fills the targets of these samples, or the one target that they share."""
+    cdef Delivery delivery
+    cdef float* out
+    cdef Py_ssize_t s, size = op.target.tensor.size
+    cdef int status
+    if op.route == DIRECT:
+        out = <float*>(op.target.tensor.data + sample * op.target.stride)
+        status = compute_all(op, sample, samples, out, op.accumulates)
+        if status == OK and op.call.gives_codes and not op.opaque:
+            vec.scale(out, size, op.call.scale, False, out)
+        return status
+
+    if op.route == HELD:
+        status = compute_all(op, sample, samples, op.raw, False)
+        if status != OK:
+            return status
+        for s in range(samples if op.target.stride else 1):
+            delivery = begin(op, sample + s)
+            if not deliver_whole(op, &delivery, op.raw + s * size):
+                op.sample = sample + s
+                return NON_FINITE
+        return OK
+
+    delivery = begin(op, sample)
+    if op.route == STREAMED:
+        return stream(op, sample, samples, &delivery, check if op.limit else store_groups)
+    status = stream(op, sample, samples, &delivery, measure)
+    if status != OK:
+        return status
+    if not choose(op, &delivery):
+        return NON_FINITE
+    return stream(op, sample, samples, &delivery, store_measured)
+
+
+# ---- Computing ----
+
+cdef int compute(
+    BoundOp* op, Py_ssize_t sample, Py_ssize_t samples, Py_ssize_t first, float* out, bint add
+) noexcept nogil:
+    """Writes or adds the block of rows at `first`. A shared target gets the sum over samples."""
+    cdef Call* call = &op.call
+    cdef Py_ssize_t end = sample + samples
+    cdef bint apart = op.part != NULL and (op.route == DIRECT or samples > 1)
+    cdef int status
+    call.first = first
+    call.rows = min(op.block, op.rows - first)
+    call.samples = samples if op.batched else 1
+    call.out = op.part if apart else out
+    while sample < end:
+        op.sample = sample
+        call.tick = call.clock.tick + sample
+        if not stage(op, sample, call.samples):
+            return NON_FINITE
+        call.add = add and not apart
+        call.gives_codes = call.integer
+        call.scale = call.operands[0].scale
+        status = (<Kernel>op.kernel).run(call)
+        if status != OK:
+            return status
+        if apart:
+            vec.scale(
+                op.part, call.rows * op.result_row if op.result_row else op.target.tensor.size,
+                call.scale if call.gives_codes else 1, add, out
+            )
+            call.gives_codes = False
+        add = True
+        sample += call.samples
+    return OK
+
+
+cdef int compute_all(
+    BoundOp* op, Py_ssize_t sample, Py_ssize_t samples, float* out, bint add
+) noexcept nogil:
+    cdef Py_ssize_t first = 0
+    cdef int status = OK
+    while first < op.rows and status == OK:
+        status = compute(op, sample, samples, first, out + first * op.result_row, add)
+        first += op.block
+    return status
+
+
+cdef int stream(
+    BoundOp* op, Py_ssize_t sample, Py_ssize_t samples, Delivery* delivery, Consumer consume
+) noexcept nogil:
+    """Hands the result to `consume` in whole units. A partial one is carried to the next block."""
+    cdef Py_ssize_t first = 0, done = 0, held = 0, ready
+    cdef int status
+    while first < op.rows:
+        status = compute(op, sample, samples, first, op.raw + held, False)
+        if status != OK:
+            return status
+        held += op.call.rows * op.result_row
+        first += op.block
+        ready = held if first >= op.rows else held - held % op.unit
+        if ready:
+            if not consume(op, delivery, op.raw, done, ready):
+                return NON_FINITE
+            done += ready
+            held -= ready
+            memmove(op.raw, op.raw + ready, held * sizeof(float))
+    return OK
+
+
+# ---- Delivering. What returns a bint returns False for a value that is not finite. ----
+
+cdef Delivery begin(const BoundOp* op, Py_ssize_t sample) noexcept nogil:
+    cdef Delivery delivery
+    memset(&delivery, 0, sizeof(delivery))
+    delivery.target = sample_of(&op.target, sample)
+    delivery.how = Encoding(op.stochastic, 0, op.keeps_scale, op.never_zero)
+    delivery.span = empty_span()
+    if op.stochastic:
+        delivery.how.key = pg_noise_key(op.call.clock.seed, op.call.clock.tick + sample, op.stream)
+    return delivery
+
+
+cdef inline bint stays_codes(const BoundOp* op) noexcept nogil:
+    return op.takes_codes and op.call.gives_codes
+
+
+cdef void settle(
+    const BoundOp* op, const Delivery* d, float* values, Py_ssize_t first, Py_ssize_t count
+) noexcept nogil:
+    """Turns a piece of the raw result into the values that the target is to hold."""
+    if op.call.gives_codes and not op.takes_codes:
+        vec.scale(values, count, op.call.scale, False, values)
+    if op.accumulates:
+        read_values(&d.target, first, count, 1, True, values)
+
+
+cdef bint measure(
+    BoundOp* op, Delivery* d, float* values, Py_ssize_t first, Py_ssize_t count
+) noexcept nogil:
+    settle(op, d, values, first, count)
+    return widen(&d.span, values, count, d.target.zero != NULL or op.keeps_scale or op.keeps_codes)
+
+
+cdef bint check(
+    BoundOp* op, Delivery* d, float* values, Py_ssize_t first, Py_ssize_t count
+) noexcept nogil:
+    return measure(op, d, values, first, count) and max(-d.span.low, d.span.high) <= op.limit
+
+
+cdef bint choose(const BoundOp* op, Delivery* d) noexcept nogil:
+    if stays_codes(op):
+        return map_codes(&d.target, d.span, op.call.scale, op.keeps_codes, &d.how, &d.mapping)
+    d.mapping = map_values(&d.target, d.span, &d.how)
+    return True
+
+
+cdef bint store_measured(
+    BoundOp* op, Delivery* d, float* values, Py_ssize_t first, Py_ssize_t count
+) noexcept nogil:
+    settle(op, d, values, first, count)
+    write_mapped(&d.target, first, count, values, &d.mapping, &d.how)
+    return True
+
+
+cdef bint store_groups(
+    BoundOp* op, Delivery* d, float* values, Py_ssize_t first, Py_ssize_t count
+) noexcept nogil:
+    settle(op, d, values, first, count)
+    return write_groups(&d.target, first, count, values, &d.how)
+
+
+cdef bint deliver_whole(BoundOp* op, Delivery* d, float* values) noexcept nogil:
+    cdef Py_ssize_t size = d.target.size
+    if op.limit:
+        return check(op, d, values, 0, size)
+    if d.target.group < size:
+        return store_groups(op, d, values, 0, size)
+    if not (measure(op, d, values, 0, size) and choose(op, d)):
+        return False
+    write_mapped(&d.target, 0, size, values, &d.mapping, &d.how)
+    return True

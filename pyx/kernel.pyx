@@ -1,0 +1,86 @@
+"""The base classes of kernels: pure functions from staged operands to a raw result."""
+
+from packgrad.core.blocks import Blocks
+from packgrad.core.errors import ArgumentError, PluginError, ShapeError
+
+
+def require_abi(int compiled_against):
+    """Refuses a compiled plugin built for another core. Call it with `ABI` on import."""
+    if compiled_against != ABI:
+        raise PluginError(
+            f"this plugin was compiled against packgrad's core ABI {compiled_against}, but the "
+            f"installed core has ABI {<int>ABI}; rebuild the plugin"
+        )
+
+
+cdef class Kernel:
+    """Subclass it in Cython and override `run`. The funnel trusts what is declared here.
+
+    operands: the elements of each operand, for one sample. The funnel refuses other sizes.
+    result:   the elements of the result, likewise.
+    blocks:   how the work may be cut.
+    integer:  it computes on codes in integer arithmetic. Otherwise it gets them decoded.
+    direct:   its codes need no new scale where operand 0 and the target have one format.
+    batched:  it takes several samples at once. Otherwise it is called for each.
+    adds:     it honours `call.add`, so a float gradient needs no scratch.
+    in_place: the operands whose memory `out` may share.
+    """
+
+    def __cinit__(self, *args, **kwargs):
+        self.name = type(self).__name__
+        self.in_place = ()
+
+    def __init__(
+        self, operands, result, *, blocks=Blocks(), integer=False, direct=False, batched=False,
+        adds=False, in_place=()
+    ):
+        self._operands = tuple(operands)
+        self._result = result
+        self._blocks = blocks
+        self.integer = integer
+        self.direct = direct
+        self.batched = batched
+        self.adds = adds
+        self.in_place = tuple(in_place)
+        if len(self._operands) > MAX_OPERANDS:
+            raise ArgumentError(f"kernel {self.name} has more than {<int>MAX_OPERANDS} operands")
+
+    def __repr__(self):
+        return f"<kernel {self.name}>"
+
+    def __deepcopy__(self, memo):
+        return self  # kernels are pure, so copies of a layer can share them
+
+    def blocks_for(self, operands, result):
+        """How the work is cut for operands and a result of these sizes, if they are right."""
+        if tuple(operands) != self._operands or result != self._result:
+            raise ShapeError(
+                f"kernel {self.name} takes operands of sizes {self._operands} and gives "
+                f"{self._result} elements, but got {tuple(operands)} and a target of {result}"
+            )
+        return self._blocks
+
+    def work_bytes(self, rows, integer):
+        """The scratch that `run` needs at `call.work` for a block of `rows` rows."""
+        return 0
+
+    cdef int run(self, Call* call) noexcept nogil:
+        return FAILED
+
+
+cdef class ElementwiseKernel(Kernel):
+    """A kernel for any size, whose every output depends on the same element of `count` operands.
+
+    A row is one element, so `run` computes `call.rows` outputs. It may be run in place.
+    """
+
+    def __init__(self, count=1, **declarations):
+        super().__init__((None,) * count, None, in_place=range(count), **declarations)
+
+    def blocks_for(self, operands, result):
+        if self._operands is None or tuple(operands) != (result,) * len(self.in_place):
+            raise ShapeError(
+                f"kernel {self.name} takes {len(self.in_place)} operand(s) of its target's size, "
+                f"{result}, but got sizes {tuple(operands)}"
+            )
+        return Blocks(result, self.in_place, step=8)

@@ -1,0 +1,330 @@
+"""The three products of a convolution, in one or two dimensions.
+
+The weight is [outputs, inputs / groups, taps], cut by its rows. A transposed convolution uses the
+same kernels with the roles of input and output exchanged.
+"""
+
+from libc.stddef cimport ptrdiff_t
+from libc.stdint cimport int64_t
+from libc.string cimport memset
+
+from packgrad.core.kernel cimport OK, Call, Kernel, Operand
+from packgrad.core.kernels.axis cimport Axis, ceil_div
+from packgrad.core.kernels.planes cimport (
+    Planes, fill_planes, gradient_planes, input_planes, list_reaching_taps, list_taps
+)
+from packgrad.core.kernels.products cimport (
+    carve, choose_result, finish_sums, is_zero, multiply, pair_along, pair_planes
+)
+from packgrad.core.simd cimport (
+    PG_ADD, PG_FRESH, PG_MAX_LANES, PG_RESUME, pg_product, pg_tap, vec
+)
+
+from packgrad.core.blocks import Blocks
+from packgrad.core.checks import checked_shape
+from packgrad.core.kernels.geometry import two_axes
+
+
+cdef enum:
+    # The weight gradient transposes this many taps by this many positions of the input at a time.
+    PANEL_TAPS = 16
+    PANEL_POSITIONS = 64
+
+cdef pg_tap ONLY_TAP = pg_tap(0, 0)
+
+ctypedef struct Work:
+    pg_tap* taps
+    float* planes
+    float* panel
+    float* pairs    # integer arithmetic only
+    int64_t* sums   # likewise
+    Py_ssize_t planes_bytes, nbytes
+
+
+cdef class _Convolution(Kernel):
+    cdef Axis height, width
+    cdef Planes planes
+    cdef Py_ssize_t inputs, outputs, group_inputs, group_outputs
+    cdef Py_ssize_t taps, row, in_size, out_size
+    cdef bint has_bias
+
+    def __cinit__(self, inputs, outputs, groups, axes, has_bias=False):
+        height, width = two_axes(axes)
+        reach = [axis.size + axis.span + axis.out * axis.stride for axis in (height, width)]
+        checked_shape("a padded channel", [side // 3 or 1 for side in reach])
+        self.height, self.width = height._asdict(), width._asdict()
+        self.inputs, self.outputs = inputs, outputs
+        self.group_inputs, self.group_outputs = inputs // groups, outputs // groups
+        self.taps = height.kernel * width.kernel
+        self.row = self.group_inputs * self.taps
+        self.in_size, self.out_size = height.size * width.size, height.out * width.out
+        self.has_bias = has_bias
+        self.planes = input_planes(&self.height, &self.width)
+
+    def work_bytes(self, rows, integer):
+        return self.work(NULL, rows, integer).nbytes
+
+    cdef Work work(self, void* work, Py_ssize_t rows, bint integer) noexcept nogil:
+        return self.lay_out(work, 0, 0, 0, 0)
+
+    cdef Work lay_out(
+        self, void* work, Py_ssize_t channels, Py_ssize_t panel, Py_ssize_t pairs, Py_ssize_t sums
+    ) noexcept nogil:
+        cdef Work parts
+        parts.nbytes = 0
+        parts.planes_bytes = 4 * (channels * self.planes.size + PG_MAX_LANES) if channels else 0
+        parts.taps = <pg_tap*>carve(<char*>work, &parts.nbytes, self.taps * sizeof(pg_tap))
+        parts.panel = <float*>carve(<char*>work, &parts.nbytes, 4 * panel)
+        parts.planes = <float*>carve(<char*>work, &parts.nbytes, parts.planes_bytes)
+        parts.pairs = <float*>carve(<char*>work, &parts.nbytes, 4 * pairs)
+        parts.sums = <int64_t*>carve(<char*>work, &parts.nbytes, 8 * sums)
+        return parts
+
+    cdef inline bint copies(self, bint integer, Py_ssize_t line) noexcept nogil:
+        """Whether lines of this length need planes, or can be read where they lie."""
+        return integer or not self.planes.plain or line < PG_MAX_LANES
+
+    cdef inline Py_ssize_t rows_in_group(self, const Call* call, Py_ssize_t row) noexcept nogil:
+        """How many of the block's rows from `row` on belong to one group."""
+        return min(call.first + call.rows - row, self.group_outputs - row % self.group_outputs)
+
+
+cdef class ConvForward(_Convolution):
+    """(x, weight[, bias])"""
+
+    def __init__(self, inputs, outputs, groups, axes, has_bias=False):
+        Kernel.__init__(
+            self, [inputs * self.in_size, outputs * self.row] + [outputs] * has_bias,
+            outputs * self.out_size, blocks=Blocks(outputs, (1,)), integer=True
+        )
+
+    cdef Work work(self, void* work, Py_ssize_t rows, bint integer) noexcept nogil:
+        return self.lay_out(
+            work, self.group_inputs * self.copies(integer, self.width.out), 0,
+            integer * rows * self.row, integer * min(rows, self.group_outputs) * self.out_size
+        )
+
+    cdef int run(self, Call* call) noexcept nogil:
+        cdef const Operand* x = &call.operands[0]
+        cdef const Operand* bias = &call.operands[2] if self.has_bias else NULL
+        cdef const float* weight = call.operands[1].values
+        cdef Work work = self.work(call.work, call.rows, call.integer)
+        cdef Py_ssize_t row = call.first, r
+        cdef float* out
+        cdef pg_product p = pg_product(
+            rows=0, depth=self.group_inputs, tap_count=self.taps, lines=self.height.out,
+            width=self.width.out, taps=work.taps, a=NULL, a_row=self.row, a_depth=self.taps, b=NULL,
+            b_depth=self.planes.size, b_line=self.planes.width.extent,
+            b_padded=work.planes_bytes > 0, out=NULL, out_row=self.out_size,
+            out_line=self.width.out, out_step=1, bias=NULL, start=PG_FRESH
+        )
+        if call.first == 0:
+            list_taps(&self.planes, &self.height, &self.width, work.taps)
+            memset(work.planes, 0, work.planes_bytes)
+        if call.integer:
+            choose_result(
+                call, x.scale, is_zero(x.values, self.inputs * self.in_size), bias, self.outputs
+            )
+            pair_along(weight, call.rows * self.row, self.taps, work.pairs)
+            weight = work.pairs
+
+        while row < call.first + call.rows:
+            p.rows = self.rows_in_group(call, row)
+            p.a = weight + (row - call.first) * self.row
+            p.b = x.values + row // self.group_outputs * self.group_inputs * self.in_size
+            if p.b_padded:
+                if row % self.group_outputs == 0:  # otherwise the block before left them ready
+                    fill_planes(&self.planes, p.b, self.group_inputs, work.planes)
+                    if call.integer:
+                        pair_planes(work.planes, self.group_inputs, self.planes.size, work.planes)
+                p.b = work.planes
+            out = call.out + (row - call.first) * self.out_size
+            p.out = <void*>work.sums if call.integer else <void*>out
+            p.bias = bias.values + row if self.has_bias and not call.integer else NULL
+            multiply(&p, call)
+            for r in range(p.rows if call.integer else 0):
+                finish_sums(
+                    call, x.scale, work.sums + r * self.out_size, self.out_size, bias, row + r,
+                    out + r * self.out_size
+                )
+            row += p.rows
+        return OK
+
+
+cdef class ConvInputGrad(_Convolution):
+    """(dy, weight[, bias]). Each block of the weight adds its share to the whole result."""
+
+    def __init__(self, inputs, outputs, groups, axes, has_bias=False):
+        Kernel.__init__(
+            self, [outputs * self.out_size, outputs * self.row] + [inputs] * has_bias,
+            inputs * self.in_size, blocks=Blocks(outputs, (1,), whole_result=True), integer=True
+        )
+        self.planes = gradient_planes(&self.height, &self.width)
+
+    cdef Work work(self, void* work, Py_ssize_t rows, bint integer) noexcept nogil:
+        # The sums go first: they last from block to block, and the last block may be shorter.
+        cdef Py_ssize_t sums_bytes = 0
+        cdef void* sums = carve(
+            <char*>work, &sums_bytes, integer * 8 * self.group_inputs * self.in_size
+        )
+        cdef bint copies = self.copies(integer, self.width.size // self.width.stride)
+        cdef Work parts = self.lay_out(
+            <char*>work + sums_bytes if work != NULL else NULL,
+            copies * min(rows, self.group_outputs), 0, integer * rows * self.row, 0
+        )
+        parts.sums = <int64_t*>sums
+        parts.nbytes += sums_bytes
+        return parts
+
+    cdef int run(self, Call* call) noexcept nogil:
+        cdef const Operand* dy = &call.operands[0]
+        cdef const Operand* bias = &call.operands[2] if self.has_bias else NULL
+        cdef const float* weight = call.operands[1].values
+        cdef Work work = self.work(call.work, call.rows, call.integer)
+        cdef Py_ssize_t row = call.first, channel, r
+        cdef float* out
+        cdef pg_product p = pg_product(
+            rows=self.group_inputs, depth=0, tap_count=0, lines=0, width=0, taps=work.taps, a=NULL,
+            a_row=self.taps, a_depth=self.row, b=NULL, b_depth=self.planes.size,
+            b_line=self.planes.width.extent, b_padded=work.planes_bytes > 0, out=NULL,
+            out_row=self.in_size, out_line=self.height.stride * self.width.size,
+            out_step=self.width.stride, bias=NULL, start=PG_FRESH
+        )
+        if call.first == 0:
+            memset(work.planes, 0, work.planes_bytes)
+        if call.integer:
+            choose_result(
+                call, dy.scale, self.has_bias and is_zero(dy.values, self.outputs * self.out_size),
+                bias, self.inputs
+            )
+            pair_along(weight, call.rows * self.row, self.row, work.pairs)
+            weight = work.pairs
+
+        while row < call.first + call.rows:
+            channel = row // self.group_outputs * self.group_inputs
+            out = call.out + channel * self.in_size
+            p.depth = self.rows_in_group(call, row)
+            p.a = weight + (row - call.first) * self.row
+            p.b = dy.values + row * self.out_size
+            if p.b_padded:
+                fill_planes(&self.planes, p.b, p.depth, work.planes)
+                if call.integer:
+                    pair_planes(work.planes, p.depth, self.planes.size, work.planes)
+                p.b = work.planes
+            p.bias = bias.values + channel if self.has_bias and not call.integer else NULL
+            p.start = PG_RESUME if row % self.group_outputs else PG_FRESH
+            self.spread(call, &p, &work, out, row == 0)
+            row += p.depth
+            for r in range(p.rows if call.integer and row % self.group_outputs == 0 else 0):
+                finish_sums(
+                    call, dy.scale, work.sums + r * self.in_size, self.in_size, bias, channel + r,
+                    out + r * self.in_size
+                )
+        return OK
+
+    cdef void spread(
+        self, const Call* call, pg_product* p, const Work* work, float* out, bint first
+    ) noexcept nogil:
+        """One product for each set of input positions that the same taps reach."""
+        cdef Py_ssize_t line, column, at
+        cdef bint one_set = self.height.stride == 1 and self.width.stride == 1
+        for line in range(min(self.height.stride, self.height.size)):
+            p.lines = ceil_div(self.height.size - line, self.height.stride)
+            for column in range(min(self.width.stride, self.width.size)):
+                p.width = ceil_div(self.width.size - column, self.width.stride)
+                p.tap_count = self.taps if one_set and not first else list_reaching_taps(
+                    &self.planes, &self.height, &self.width, line, column, work.taps
+                )
+                at = line * self.width.size + column
+                p.out = <void*>(work.sums + at) if call.integer else <void*>(out + at)
+                multiply(p, call)
+
+
+cdef class ConvWeightGrad(_Convolution):
+    """(dy, x). It vectorizes along a row of the weight, reading x through a transposed panel."""
+
+    cdef Py_ssize_t panel_channels
+
+    def __init__(self, inputs, outputs, groups, axes):
+        Kernel.__init__(
+            self, [outputs * self.out_size, inputs * self.in_size], outputs * self.row,
+            blocks=Blocks(outputs, (0,)), integer=True, adds=True
+        )
+        self.panel_channels = min(self.group_inputs, ceil_div(PANEL_TAPS - 1, self.taps) + 1)
+
+    cdef Work work(self, void* work, Py_ssize_t rows, bint integer) noexcept nogil:
+        return self.lay_out(
+            work, self.panel_channels, PANEL_TAPS * (min(PANEL_POSITIONS, self.out_size) + 3),
+            integer * rows * self.out_size, integer * rows * self.row
+        )
+
+    cdef int run(self, Call* call) noexcept nogil:
+        cdef const Operand* dy = &call.operands[0]
+        cdef const float* a = dy.values
+        cdef const float* x
+        cdef Work work = self.work(call.work, call.rows, call.integer)
+        cdef Py_ssize_t row = call.first, panel, column, at
+        cdef pg_product p = pg_product(
+            rows=0, depth=0, tap_count=1, lines=1, width=0, taps=&ONLY_TAP, a=NULL,
+            a_row=self.out_size, a_depth=1, b=work.panel, b_depth=PANEL_TAPS, b_line=0,
+            b_padded=True, out=NULL, out_row=self.row, out_line=0, out_step=1, bias=NULL, start=0
+        )
+        if call.first == 0:
+            list_taps(&self.planes, &self.height, &self.width, work.taps)
+            memset(work.planes, 0, work.planes_bytes)
+        if call.integer:
+            pair_along(a, call.rows * self.out_size, 1, work.pairs)
+            a = work.pairs
+
+        while row < call.first + call.rows:
+            p.rows = self.rows_in_group(call, row)
+            x = call.operands[1].values
+            x += row // self.group_outputs * self.group_inputs * self.in_size
+            for panel in range(ceil_div(self.row, PANEL_TAPS)):
+                column = panel * PANEL_TAPS
+                at = (row - call.first) * self.row + column
+                p.out = <void*>(work.sums + at) if call.integer else <void*>(call.out + at)
+                p.a = a + (row - call.first) * self.out_size
+                p.width = min(PANEL_TAPS, self.row - column)
+                self.correlate(call, &p, &work, x, column)
+            row += p.rows
+        if call.integer:
+            choose_result(call, dy.scale, False, NULL, 0)
+            finish_sums(call, dy.scale, work.sums, call.rows * self.row, NULL, 0, call.out)
+        return OK
+
+    cdef void correlate(
+        self, const Call* call, pg_product* p, const Work* work, const float* x, Py_ssize_t column
+    ) noexcept nogil:
+        """Fills the result's columns from `column` on, a panel of positions at a time."""
+        cdef ptrdiff_t[PANEL_TAPS] offsets
+        cdef Py_ssize_t channel = 0, tap = column % self.taps, i
+        cdef Py_ssize_t left = self.out_size, line = 0, position = 0, count
+        for i in range(PANEL_TAPS):
+            offsets[i] = channel * self.planes.size + work.taps[tap].b
+            if i + 1 < p.width:
+                tap += 1
+                if tap == self.taps:
+                    channel, tap = channel + 1, 0
+        fill_planes(&self.planes, x + column // self.taps * self.in_size, channel + 1, work.planes)
+
+        p.start = PG_ADD if call.add else PG_FRESH
+        while left:
+            p.depth = min(PANEL_POSITIONS, left)
+            i = 0
+            while i < p.depth:
+                count = min(p.depth - i, self.width.out - position)
+                vec.transpose(
+                    work.planes + line * self.planes.width.extent + position, offsets, p.width,
+                    count, work.panel + i * PANEL_TAPS, PANEL_TAPS
+                )
+                i += count
+                position += count
+                if position == self.width.out:
+                    line, position = line + 1, 0
+            if call.integer:
+                pair_planes(work.panel, p.depth, PANEL_TAPS, work.panel)
+            multiply(p, call)
+            p.a += p.depth
+            p.start = PG_ADD
+            left -= p.depth

@@ -1,0 +1,30 @@
+from typing_extensions import disjoint_base
+
+from packgrad.core.kernel import ElementwiseKernel, Kernel
+
+def words_for(bits: int) -> int: ...
+
+class Identity(ElementwiseKernel):
+    def __init__(self) -> None: ...
+
+identity: Identity
+
+@disjoint_base
+class Rectify(ElementwiseKernel):
+    def __init__(self, slope: float = 0.0, ceiling: float = ...) -> None: ...
+
+@disjoint_base
+class MarkBetween(Kernel):
+    def __init__(self, size: int, ceiling: float = ...) -> None: ...
+
+@disjoint_base
+class PassMarked(Kernel):
+    def __init__(self, size: int, slope: float = 0.0) -> None: ...
+
+@disjoint_base
+class Drop(ElementwiseKernel):
+    def __init__(self, p: float) -> None: ...
+
+@disjoint_base
+class Standardize(Kernel):
+    def __init__(self, channels: int, length: int) -> None: ...

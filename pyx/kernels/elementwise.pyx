@@ -1,0 +1,127 @@
+"""Kernels whose every output depends on one element of each operand."""
+
+from libc.math cimport INFINITY
+from libc.stdint cimport uint8_t
+
+from packgrad.core.kernel cimport OK, Call, ElementwiseKernel, Kernel
+from packgrad.core.rules cimport pg_noise_key
+from packgrad.core.simd cimport vec
+
+from packgrad.core.blocks import Blocks
+
+
+def words_for(bits):
+    """The size of a note that holds this many bits."""
+    return (bits + 31) // 32
+
+
+cdef class Identity(ElementwiseKernel):
+    """Hands its operand on, so that the funnel converts or accumulates it."""
+
+    def __init__(self):
+        super().__init__(1, integer=True, adds=True)
+        self.name = "identity"
+
+    cdef int run(self, Call* call) noexcept nogil:
+        vec.scale(call.operands[0].values, call.rows, 1, call.add, call.out)
+        return OK
+
+
+identity = Identity()
+
+
+cdef class Rectify(ElementwiseKernel):
+    """x * slope below 0, and at most `ceiling`. Only the plain ReLU can work on codes."""
+
+    cdef float slope, ceiling
+
+    def __init__(self, slope=0.0, ceiling=INFINITY):
+        plain = slope == 0 and ceiling == INFINITY
+        super().__init__(1, integer=plain, direct=plain)
+        self.slope, self.ceiling = slope, ceiling
+
+    cdef int run(self, Call* call) noexcept nogil:
+        vec.rectify(call.operands[0].values, call.rows, self.slope, self.ceiling, call.out)
+        return OK
+
+
+cdef class MarkBetween(Kernel):
+    """One bit for each element: whether 0 < x < ceiling."""
+
+    cdef float ceiling
+
+    def __init__(self, size, ceiling=INFINITY):
+        blocks = Blocks(size, (0,), whole_result=True, step=8)
+        super().__init__([size], words_for(size), blocks=blocks)
+        self.ceiling = ceiling
+
+    cdef int run(self, Call* call) noexcept nogil:
+        vec.mark_between(
+            call.operands[0].values, call.rows, self.ceiling, <uint8_t*>call.out + call.first // 8
+        )
+        return OK
+
+
+cdef class PassMarked(Kernel):
+    """(dy, mask): dy where its bit is set, and dy * slope elsewhere."""
+
+    cdef float slope
+
+    def __init__(self, size, slope=0.0):
+        super().__init__(
+            [size, words_for(size)], size, blocks=Blocks(size, (0,), step=8), integer=slope == 0,
+            direct=slope == 0, in_place=[0]
+        )
+        self.slope = slope
+
+    cdef int run(self, Call* call) noexcept nogil:
+        cdef const uint8_t* mask = <const uint8_t*>call.operands[1].values + call.first // 8
+        vec.pass_marked(call.operands[0].values, mask, call.rows, self.slope, call.out)
+        return OK
+
+
+cdef class Drop(ElementwiseKernel):
+    """Dropout, in either direction: the layer's noise gives the same mask both times."""
+
+    cdef float p, gain
+
+    def __init__(self, p):
+        super().__init__(1, integer=True, direct=True)
+        self.p = p
+        self.gain = <float>1 / (<float>1 - self.p) if self.p < 1 else 1
+
+    cdef int run(self, Call* call) noexcept nogil:
+        vec.drop(
+            call.operands[0].values, call.rows,
+            pg_noise_key(call.clock.seed, call.tick, call.stream), call.first, self.p,
+            1 if call.integer else self.gain, call.out
+        )
+        call.scale *= self.gain
+        return OK
+
+
+cdef class Standardize(Kernel):
+    """(x, mean, std): (x - mean) / std, with one mean and deviation for each channel."""
+
+    cdef Py_ssize_t channels, length
+
+    def __init__(self, channels, length):
+        super().__init__([channels * length, channels, channels], channels * length, in_place=[0])
+        self.channels, self.length = channels, length
+
+    cdef int run(self, Call* call) noexcept nogil:
+        cdef const float* x = call.operands[0].values
+        cdef const float* means = call.operands[1].values
+        cdef const float* deviations = call.operands[2].values
+        cdef float* out = call.out
+        cdef float mean, deviation
+        cdef Py_ssize_t channel, i, channels = self.channels, length = self.length
+        if length == 1:
+            for i in range(channels):
+                out[i] = (x[i] - means[i]) / deviations[i]
+            return OK
+        for channel in range(channels):
+            mean, deviation = means[channel], deviations[channel]
+            for i in range(channel * length, (channel + 1) * length):
+                out[i] = (x[i] - mean) / deviation
+        return OK

@@ -1,0 +1,59 @@
+"""The geometry of sliding windows. Kernels know two axes; a 1-D layer has a height of 1."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from packgrad.core.errors import ShapeError
+
+
+class Axis(NamedTuple):
+    """Tap k of window o reads position `o * stride + k * dilation - pad`, if that is inside."""
+
+    size: int = 1
+    out: int = 1
+    kernel: int = 1
+    stride: int = 1
+    dilation: int = 1
+    pad: int = 0
+
+    @property
+    def span(self) -> int:
+        return self.dilation * (self.kernel - 1) + 1
+
+    @property
+    def is_pointwise(self) -> bool:
+        return (self.kernel, self.stride, self.pad, self.out) == (1, 1, 0, self.size)
+
+    @property
+    def windows_reach_input(self) -> bool:
+        """Whether every window has a tap that is not padding."""
+        if self.dilation <= self.size:
+            return self.pad < self.span and (self.out - 1) * self.stride - self.pad < self.size
+        # The taps are so far apart that they can step over the whole input.
+        origins = range(-self.pad, self.out * self.stride - self.pad, self.stride)
+        return all(-self.span < at < self.size and at % self.dilation < self.size for at in origins)
+
+
+def slide(size: int, kernel: int, stride: int, dilation: int, padding: int | str) -> Axis:
+    """The windows over `size` positions. "same" gives `ceil(size / stride)` of them."""
+    axis = Axis(size, 0, kernel, stride, dilation)
+    if padding == "same":
+        out = -(-size // stride)
+        return axis._replace(out=out, pad=max(0, axis.span + (out - 1) * stride - size) // 2)
+    pad = 0 if isinstance(padding, str) else padding
+    if size + 2 * pad < axis.span:
+        raise ShapeError(
+            f"its window spans {axis.span} positions, but the input has only {size + 2 * pad} "
+            "with padding; use a smaller kernel, more padding or a longer input"
+        )
+    return axis._replace(out=(size + 2 * pad - axis.span) // stride + 1, pad=pad)
+
+
+def two_axes(axes: Sequence[Axis]) -> tuple[Axis, Axis]:
+    """Height and width, with as much as possible in the width, along which kernels vectorize."""
+    height, width = (Axis(), *axes)[-2:]
+    if height.is_pointwise and width.is_pointwise:
+        return Axis(), Axis(height.size * width.size, height.size * width.size)
+    return (width, height) if width == Axis() else (height, width)

@@ -1,0 +1,214 @@
+"""The three products of a Linear layer, and the sums that make any bias's gradient.
+
+A sample is `vectors` rows of `inputs` features. The weight is [outputs, inputs], cut by its rows.
+"""
+
+from libc.stdint cimport int64_t
+from libc.string cimport memset
+
+from packgrad.core.kernel cimport OK, Call, Kernel, Operand
+from packgrad.core.kernels.products cimport (
+    carve, choose_result, finish_sums, is_zero, multiply, pair_along, pair_planes
+)
+from packgrad.core.simd cimport PG_ADD, PG_FRESH, PG_RESUME, pg_product, pg_tap, vec
+
+from packgrad.core.blocks import Blocks
+
+
+cdef enum:
+    # A tile walks down a column of the weight. Past this many rows that leaves the cache's reach.
+    ROWS_AT_ONCE = 16
+
+cdef pg_tap ONLY_TAP = pg_tap(0, 0)
+
+# What integer arithmetic needs beside the operands.
+ctypedef struct Work:
+    float* a
+    float* b
+    int64_t* sums
+    Py_ssize_t nbytes
+
+
+cdef Work lay_out(void* work, Py_ssize_t a, Py_ssize_t b, Py_ssize_t sums) noexcept nogil:
+    cdef Work parts
+    parts.nbytes = 0
+    parts.sums = <int64_t*>carve(<char*>work, &parts.nbytes, 8 * sums)
+    parts.a = <float*>carve(<char*>work, &parts.nbytes, 4 * a)
+    parts.b = <float*>carve(<char*>work, &parts.nbytes, 4 * b)
+    return parts
+
+
+cdef class _Linear(Kernel):
+    cdef Py_ssize_t vectors, inputs, outputs
+
+    def __cinit__(self, vectors, inputs, outputs, *args, **kwargs):
+        self.vectors, self.inputs, self.outputs = vectors, inputs, outputs
+
+    cdef pg_product across_inputs(self) noexcept nogil:
+        cdef pg_product p
+        memset(&p, 0, sizeof(p))
+        p.taps = &ONLY_TAP
+        p.tap_count = p.lines = p.out_step = 1
+        p.width = p.b_depth = p.out_row = self.inputs
+        return p
+
+
+cdef class LinearForward(_Linear):
+    """(x, weight[, bias])"""
+
+    cdef bint has_bias
+
+    def __init__(self, vectors, inputs, outputs, has_bias):
+        Kernel.__init__(
+            self, [vectors * inputs, outputs * inputs] + [outputs] * has_bias, vectors * outputs,
+            blocks=Blocks(outputs, (1,), whole_result=True), integer=True, batched=True
+        )
+        self.has_bias = has_bias
+
+    cdef int run(self, Call* call) noexcept nogil:
+        cdef const Operand* x = &call.operands[0]
+        cdef const float* weight = call.operands[1].values
+        cdef const Operand* bias = &call.operands[2] if self.has_bias else NULL
+        cdef Py_ssize_t vector, row
+        cdef int64_t total
+        if not call.integer:
+            vec.dots(
+                x.values, call.samples * self.vectors, weight, call.rows, self.inputs,
+                bias.values + call.first if self.has_bias else NULL, call.out + call.first,
+                self.outputs
+            )
+            return OK
+        choose_result(
+            call, x.scale, is_zero(x.values, self.vectors * self.inputs), bias, self.outputs
+        )
+        for vector in range(self.vectors):
+            for row in range(call.first, call.first + call.rows):
+                total = vec.exact_dot(
+                    x.values + vector * self.inputs, weight + (row - call.first) * self.inputs,
+                    self.inputs
+                )
+                finish_sums(
+                    call, x.scale, &total, 1, bias, row, call.out + vector * self.outputs + row
+                )
+        return OK
+
+
+cdef class LinearInputGrad(_Linear):
+    """(dy, weight)"""
+
+    def __init__(self, vectors, inputs, outputs):
+        Kernel.__init__(
+            self, [vectors * outputs, outputs * inputs], vectors * inputs,
+            blocks=Blocks(outputs, (1,), whole_result=True), integer=True, batched=True
+        )
+
+    cdef Work work(self, void* work, Py_ssize_t rows) noexcept nogil:
+        return lay_out(
+            work, self.vectors * self.outputs, (rows + 1) // 2 * self.inputs,
+            self.vectors * self.inputs
+        )
+
+    def work_bytes(self, rows, integer):
+        return self.work(NULL, rows).nbytes if integer else 0
+
+    cdef int run(self, Call* call) noexcept nogil:
+        cdef const Operand* dy = &call.operands[0]
+        cdef const float* a = dy.values
+        cdef const float* b = call.operands[1].values
+        cdef pg_product p = self.across_inputs()
+        cdef Py_ssize_t done = 0
+        cdef Work work = self.work(call.work, call.rows)
+        p.rows, p.a_row, p.a_depth, p.out = call.samples * self.vectors, self.outputs, 1, call.out
+        if call.integer:
+            if call.first == 0:
+                pair_along(a, self.vectors * self.outputs, 1, work.a)
+            pair_planes(b, call.rows, self.inputs, work.b)
+            a, b, p.out = work.a, work.b, work.sums
+        while done < call.rows:
+            p.depth = min(call.rows - done, ROWS_AT_ONCE if p.rows < 4 else 4 * ROWS_AT_ONCE)
+            p.a = a + call.first + done
+            p.b = b + (done // 2 if call.integer else done) * self.inputs
+            p.start = PG_RESUME if call.first + done else PG_FRESH
+            multiply(&p, call)
+            done += p.depth
+        if call.integer and call.first + call.rows == self.outputs:
+            choose_result(call, dy.scale, False, NULL, 0)
+            finish_sums(call, dy.scale, work.sums, self.vectors * self.inputs, NULL, 0, call.out)
+        return OK
+
+
+cdef class LinearWeightGrad(_Linear):
+    """(dy, x)"""
+
+    def __init__(self, vectors, inputs, outputs):
+        Kernel.__init__(
+            self, [vectors * outputs, vectors * inputs], outputs * inputs, blocks=Blocks(outputs),
+            integer=True, batched=True, adds=True
+        )
+
+    cdef Work work(self, void* work, Py_ssize_t rows) noexcept nogil:
+        return lay_out(
+            work, self.vectors * self.outputs, (self.vectors + 1) // 2 * self.inputs,
+            rows * self.inputs
+        )
+
+    def work_bytes(self, rows, integer):
+        return self.work(NULL, rows).nbytes if integer else 0
+
+    cdef int run(self, Call* call) noexcept nogil:
+        cdef const Operand* dy = &call.operands[0]
+        cdef pg_product p = self.across_inputs()
+        cdef Py_ssize_t done = 0
+        cdef Work work
+        p.depth, p.a_row, p.a_depth = call.samples * self.vectors, 1, self.outputs
+        p.b = call.operands[1].values
+        p.start = PG_ADD if call.add else PG_FRESH
+        if call.integer:
+            choose_result(call, dy.scale, False, NULL, 0)
+        # A single product of codes is rounded once as a float, so it needs no integer sum.
+        if not call.integer or (p.depth == 1 and call.gives_codes):
+            while done < call.rows:
+                p.rows = min(call.rows - done, 4 if p.depth < 4 else 4 * ROWS_AT_ONCE)
+                p.a = dy.values + call.first + done
+                p.out = call.out + done * self.inputs
+                vec.product(&p)
+                done += p.rows
+            return OK
+        work = self.work(call.work, call.rows)
+        pair_along(dy.values, self.vectors * self.outputs, self.outputs, work.a)
+        pair_planes(p.b, self.vectors, self.inputs, work.b)
+        p.rows, p.a, p.b, p.out = call.rows, work.a + call.first, work.b, work.sums
+        multiply(&p, call)
+        finish_sums(call, dy.scale, work.sums, call.rows * self.inputs, NULL, 0, call.out)
+        return OK
+
+
+cdef class ChannelSums(Kernel):
+    """Sums an [outer, channels, inner] operand over its first and last axes."""
+
+    cdef Py_ssize_t outer, channels, inner
+
+    def __init__(self, outer, channels, inner):
+        super().__init__(
+            [outer * channels * inner], channels, integer=True, batched=True, adds=True
+        )
+        self.outer, self.channels, self.inner = outer, channels, inner
+
+    cdef int run(self, Call* call) noexcept nogil:
+        cdef const float* x = call.operands[0].values
+        cdef Py_ssize_t part, channel, i, size = self.channels * self.inner
+        cdef int64_t total
+        # Floats add integers exactly up to 2^24.
+        if not call.integer or self.outer * self.inner <= 1 << (25 - call.operands[0].bits):
+            for part in range(call.samples * self.outer):
+                vec.row_sums(
+                    x + part * size, self.channels, self.inner, call.add or part > 0, call.out
+                )
+            return OK
+        for channel in range(self.channels):
+            total = 0
+            for part in range(self.outer):
+                for i in range(self.inner):
+                    total += <int64_t>x[part * size + channel * self.inner + i]
+            call.out[channel] = <float>total
+        return OK

@@ -1,0 +1,199 @@
+"""The kernels of LayerNorm and GroupNorm.
+
+A sample is `blocks` blocks of `count` elements that are normalized together. Element e has
+feature `e // inner % features`, which picks its weight and bias. `stats` holds each block's mean
+and inverse deviation, and n is the normalized input.
+"""
+
+from libc.float cimport FLT_MAX
+from libc.math cimport sqrtf
+from libc.stdint cimport int64_t
+from libc.string cimport memset
+
+from packgrad.core.kernel cimport NON_FINITE, OK, Call, Kernel, Operand
+from packgrad.core.kernels.products cimport choose_result, finish_sums
+from packgrad.core.rules cimport pg_round_half_away
+from packgrad.core.simd cimport pg_norm_run, vec
+
+
+cdef enum:
+    # Integer arithmetic gives n 12 bits.
+    HIGHEST_NORMALIZED = 2047
+
+cdef float ONE = 1
+
+
+cdef class _Norm(Kernel):
+    cdef Py_ssize_t blocks, count, inner, features, size, run_length
+    cdef bint has_weight, has_bias
+
+    def __cinit__(self, layout, *args, **kwargs):
+        self.blocks, self.count, self.inner, self.features = layout
+        self.size = self.blocks * self.count
+        self.run_length = self.count if self.inner == 1 else self.inner
+
+    cdef inline Py_ssize_t feature(self, Py_ssize_t element) noexcept nogil:
+        return element // self.inner % self.features
+
+    cdef pg_norm_run run_at(
+        self, Py_ssize_t start, const float* stats, const float* weight, const float* bias
+    ) noexcept nogil:
+        """The run at element `start`. `weight` and `bias` may be NULL."""
+        cdef Py_ssize_t block = start // self.count, feature = self.feature(start)
+        cdef pg_norm_run run = pg_norm_run(
+            self.run_length, 0, stats[2 * block], stats[2 * block + 1], &ONE, NULL
+        )
+        if weight != NULL:
+            run.step, run.weight = self.inner == 1, weight + feature
+        if bias != NULL:
+            run.bias = bias + feature
+        return run
+
+
+cdef class NormStats(_Norm):
+    """(x)"""
+
+    cdef float eps
+
+    def __init__(self, layout, eps):
+        Kernel.__init__(self, [self.size], 2 * self.blocks, integer=True)
+        self.eps = eps
+
+    cdef int run(self, Call* call) noexcept nogil:
+        cdef const float* x
+        cdef float scale = call.operands[0].scale, count = <float>self.count
+        cdef float mean, squares
+        cdef double wide_squares
+        cdef int64_t total
+        cdef Py_ssize_t block, i
+        for block in range(self.blocks):
+            x = call.operands[0].values + block * self.count
+            if call.integer:
+                total, wide_squares = 0, 0
+                for i in range(self.count):
+                    total += <int64_t>x[i]
+                mean = scale * (<float>total / count)
+                for i in range(self.count):
+                    wide_squares += (x[i] * scale - mean) * (x[i] * scale - mean)
+                squares = <float>wide_squares
+            else:
+                vec.row_sums(x, 1, self.count, False, &mean)
+                mean /= count
+                squares = vec.squared_deviations(x, self.count, mean)
+            call.out[2 * block] = mean
+            call.out[2 * block + 1] = ONE / sqrtf(squares / count + self.eps)
+        return OK
+
+
+cdef class NormForward(_Norm):
+    """(x[, weight[, bias]], stats)"""
+
+    def __init__(self, layout, has_weight, has_bias):
+        self.has_weight, self.has_bias = has_weight, has_bias
+        Kernel.__init__(
+            self, [self.size] + [self.features] * (has_weight + has_bias) + [2 * self.blocks],
+            self.size, integer=True, in_place=[0]
+        )
+
+    cdef int run(self, Call* call) noexcept nogil:
+        cdef const float* stats = call.operands[1 + self.has_weight + self.has_bias].values
+        cdef const float* weight = call.operands[1].values if self.has_weight else NULL
+        cdef const float* bias = call.operands[2].values if self.has_bias else NULL
+        cdef pg_norm_run run
+        cdef Py_ssize_t start = 0
+        if call.integer:
+            return self.run_on_codes(call, stats)
+        while start < self.size:
+            run = self.run_at(start, stats, weight, bias)
+            vec.normalize(call.operands[0].values + start, &run, call.out + start)
+            start += run.count
+        return OK
+
+    cdef int run_on_codes(self, Call* call, const float* stats) noexcept nogil:
+        """n becomes 12-bit codes, which then meet the weight and bias as in a Linear."""
+        cdef const Operand* x = &call.operands[0]
+        cdef const Operand* bias = &call.operands[2] if self.has_bias else NULL
+        cdef float* n = call.out
+        cdef float low, high, largest, gain, scale
+        cdef Py_ssize_t block, i, feature = 0, left = self.inner
+        cdef int64_t product
+        vec.ranges(x.values, self.size, self.size, &low, &high)
+        for block in range(self.blocks):
+            for i in range(block * self.count, (block + 1) * self.count):
+                n[i] = (x.values[i] * x.scale - stats[2 * block]) * stats[2 * block + 1]
+        vec.magnitudes(n, self.size, self.size, &largest)
+        if not largest <= FLT_MAX:
+            return NON_FINITE
+        gain = <float>HIGHEST_NORMALIZED / largest
+        if low == high or not gain <= FLT_MAX:
+            gain = 0
+        scale = ONE / gain if gain else ONE
+        choose_result(call, scale, gain == 0, bias, self.features)
+        for i in range(self.size):
+            product = pg_round_half_away(n[i] * gain)
+            if self.has_weight:
+                product *= <int64_t>call.operands[1].values[feature]
+            finish_sums(call, scale, &product, 1, bias, feature, call.out + i)
+            left -= 1
+            if left == 0:
+                feature, left = feature + 1 if feature + 1 < self.features else 0, self.inner
+        return OK
+
+
+cdef class NormWeightGrad(_Norm):
+    """(dy, x, stats): the sum of dy * n for each feature."""
+
+    def __init__(self, layout):
+        Kernel.__init__(self, [self.size, self.size, 2 * self.blocks], self.features, adds=True)
+
+    cdef int run(self, Call* call) noexcept nogil:
+        cdef const float* dy = call.operands[0].values
+        cdef const float* x = call.operands[1].values
+        cdef pg_norm_run run
+        cdef float[2] sums
+        cdef Py_ssize_t start = 0
+        if not call.add:
+            memset(call.out, 0, 4 * self.features)
+        while start < self.size:
+            run = self.run_at(start, call.operands[2].values, NULL, NULL)
+            if self.inner == 1:
+                vec.norm_products(dy + start, x + start, &run, call.out + self.feature(start))
+            else:
+                sums[0] = sums[1] = 0
+                vec.norm_sums(dy + start, x + start, &run, sums)
+                call.out[self.feature(start)] += sums[1]
+            start += run.count
+        return OK
+
+
+cdef class NormInputGrad(_Norm):
+    """(dy, x, stats[, weight])"""
+
+    def __init__(self, layout, has_weight):
+        self.has_weight = has_weight
+        Kernel.__init__(
+            self, [self.size, self.size, 2 * self.blocks] + [self.features] * has_weight,
+            self.size, in_place=[0]
+        )
+
+    cdef int run(self, Call* call) noexcept nogil:
+        cdef const float* dy = call.operands[0].values
+        cdef const float* x = call.operands[1].values
+        cdef const float* stats = call.operands[2].values
+        cdef const float* weight = call.operands[3].values if self.has_weight else NULL
+        cdef pg_norm_run run
+        cdef float[2] means
+        cdef Py_ssize_t block, part, start, runs = self.count // self.run_length
+        for block in range(self.blocks):
+            means[0] = means[1] = 0
+            for part in range(runs):
+                start = block * self.count + part * self.run_length
+                run = self.run_at(start, stats, weight, NULL)
+                vec.norm_sums(dy + start, x + start, &run, means)
+            means[0] /= <float>self.count
+            means[1] /= <float>self.count
+            for part in range(runs):
+                start = block * self.count + part * self.run_length
+                run = self.run_at(start, stats, weight, NULL)
+                vec.norm_dx(dy + start, x + start, &run, means, call.out + start)
+        return OK

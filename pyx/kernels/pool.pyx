@@ -1,0 +1,262 @@
+"""Max, average and adaptive average pooling, in one or two dimensions."""
+
+from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.string cimport memset
+
+from packgrad.core.kernel cimport OK, Call, Kernel
+from packgrad.core.kernels.axis cimport Axis, ceil_div, span_of
+from packgrad.core.rules cimport pg_tensor
+from packgrad.core.simd cimport pg_windows, vec
+
+from packgrad.core.checks import whole_number
+from packgrad.core.kernels.elementwise import words_for
+from packgrad.core.kernels.geometry import two_axes
+
+
+cdef enum:
+    # Rounding dy / length first would lose most of the gradient in a longer adaptive window.
+    LONGEST_INTEGER_SHARE = 32
+
+# Windows side by side that have the same taps inside the input, in the first channel.
+ctypedef struct Run:
+    pg_windows windows
+    Py_ssize_t source, result  # offsets of its first tap and its first output
+    Py_ssize_t line, column    # of the next run
+
+
+cdef inline Py_ssize_t taps_inside(
+    const Axis* axis, bint adaptive, Py_ssize_t window, Py_ssize_t* first_tap, Py_ssize_t* start
+) noexcept nogil:
+    """How many taps of a window lie inside the input; which is the first, and where."""
+    if adaptive:
+        first_tap[0], start[0] = 0, window * axis.size // axis.out
+        return ceil_div((window + 1) * axis.size, axis.out) - start[0]
+    cdef Py_ssize_t origin = window * axis.stride - axis.pad
+    first_tap[0] = ceil_div(-origin, axis.dilation)
+    start[0] = origin + first_tap[0] * axis.dilation
+    return min(axis.kernel, ceil_div(axis.size - origin, axis.dilation)) - first_tap[0]
+
+
+cdef int64_t exact_sum(const float* x, const pg_windows* windows) noexcept nogil:
+    cdef int64_t total = 0
+    cdef Py_ssize_t row, tap
+    for row in range(windows.rows):
+        for tap in range(windows.taps):
+            total += <int64_t>x[row * windows.row_step + tap]
+    return total
+
+
+cdef inline float rounded_share(int64_t total, int64_t count) noexcept nogil:
+    return <float>((total + (count // 2 if total >= 0 else -(count // 2))) // count)
+
+
+cdef class _Pool(Kernel):
+    cdef Axis height, width
+    cdef Py_ssize_t channels, in_size, out_size, x_size, y_size
+    cdef bint adaptive
+
+    def __cinit__(self, channels, axes, adaptive=False):
+        height, width = two_axes(axes)
+        # Where windows tile the input, channels end to end are one longer axis.
+        if not adaptive and height.size == height.out == height.kernel == 1 and tiles(width):
+            width = width._replace(size=width.size * channels, out=width.out * channels)
+            channels = 1
+        self.height, self.width = height._asdict(), width._asdict()
+        self.channels, self.adaptive = channels, adaptive
+        self.in_size, self.out_size = height.size * width.size, height.out * width.out
+        self.x_size, self.y_size = channels * self.in_size, channels * self.out_size
+
+    cdef bint advance(self, Run* run) noexcept nogil:
+        """Moves `run`, which starts zeroed, on to the next; False after the last."""
+        cdef Py_ssize_t top, left, y, x, count = 1
+        cdef pg_windows* windows = &run.windows
+        if run.line == self.height.out:
+            return False
+        windows.rows = taps_inside(&self.height, self.adaptive, run.line, &top, &y)
+        windows.taps = taps_inside(&self.width, self.adaptive, run.column, &left, &x)
+        if not self.adaptive and windows.taps == self.width.kernel:
+            count += (self.width.size - x - span_of(&self.width)) // self.width.stride
+        windows.count = min(count, self.width.out - run.column)
+        windows.stride, windows.tap_step = self.width.stride, self.width.dilation
+        windows.row_step = self.height.dilation * self.width.size
+        windows.first_tap, windows.taps_per_row = top * self.width.kernel + left, self.width.kernel
+        run.source = y * self.width.size + x
+        run.result = run.line * self.width.out + run.column
+        run.column += windows.count
+        if run.column == self.width.out:
+            run.line, run.column = run.line + 1, 0
+        return True
+
+    cdef void find_maxima(self, const float* x, float* largest, int32_t* winners) noexcept nogil:
+        cdef Run run = first_run()
+        cdef Py_ssize_t channel, at
+        while self.advance(&run):
+            for channel in range(self.channels):
+                at = channel * self.out_size + run.result
+                vec.window_max(
+                    x + channel * self.in_size + run.source, &run.windows,
+                    largest + at if largest != NULL else NULL,
+                    winners + at if winners != NULL else NULL
+                )
+
+    cdef inline Py_ssize_t divisor(self, const Run* run) noexcept nogil:
+        if self.adaptive:
+            return run.windows.rows * run.windows.taps
+        return self.height.kernel * self.width.kernel
+
+
+cdef inline Run first_run() noexcept nogil:
+    cdef Run run
+    memset(&run, 0, sizeof(run))
+    return run
+
+
+cdef bint tiles(axis):
+    return axis.pad == 0 and axis.span <= axis.stride and axis.size == axis.out * axis.stride
+
+
+cdef int winner_bits(axes) except -1:
+    """The bits that it takes to number the taps of a window."""
+    height, width = two_axes(axes)
+    taps = whole_number("the size of a max pooling window", height.kernel * width.kernel, 1, 2**16)
+    return max(1, (taps - 1).bit_length())
+
+
+def winner_words(outputs, axes):
+    """The size of the wire that holds the winners of this many windows."""
+    return words_for(outputs * winner_bits(axes))
+
+
+cdef class MaxPool(_Pool):
+    """(x)"""
+
+    def __init__(self, channels, axes):
+        Kernel.__init__(self, [self.x_size], self.y_size, integer=True)
+
+    cdef int run(self, Call* call) noexcept nogil:
+        self.find_maxima(call.operands[0].values, call.out, NULL)
+        return OK
+
+
+cdef class MaxPoolWinners(_Pool):
+    """(x): for each window the number of its winning tap, packed."""
+
+    cdef int bits
+
+    def __init__(self, channels, axes):
+        self.bits = winner_bits(axes)
+        Kernel.__init__(self, [self.x_size], winner_words(self.y_size, axes), integer=True)
+
+    def work_bytes(self, rows, integer):
+        return 4 * self.y_size
+
+    cdef int run(self, Call* call) noexcept nogil:
+        self.find_maxima(call.operands[0].values, NULL, <int32_t*>call.work)
+        vec.pack(<int32_t*>call.work, self.y_size, self.bits, <uint8_t*>call.out)
+        return OK
+
+
+cdef class MaxPoolGrad(_Pool):
+    """(dy, winners)"""
+
+    cdef int bits
+
+    def __init__(self, channels, axes):
+        self.bits = winner_bits(axes)
+        Kernel.__init__(
+            self, [self.y_size, winner_words(self.y_size, axes)], self.x_size, integer=True
+        )
+
+    def work_bytes(self, rows, integer):
+        return 4 * self.y_size
+
+    cdef int run(self, Call* call) noexcept nogil:
+        cdef float one = 1
+        cdef int32_t unsigned_codes = 0
+        cdef pg_tensor packed = pg_tensor(
+            <uint8_t*>call.operands[1].values, &one, &unsigned_codes, self.y_size, self.y_size,
+            self.bits, self.bits
+        )
+        cdef float* winners = <float*>call.work
+        cdef Run run = first_run()
+        cdef Py_ssize_t channel, at
+        vec.decode(&packed, 0, self.y_size, 1, False, winners)
+        memset(call.out, 0, 4 * self.x_size)
+        while self.advance(&run):
+            for channel in range(self.channels):
+                at = channel * self.out_size + run.result
+                vec.window_route(
+                    call.operands[0].values + at, winners + at, &run.windows,
+                    call.out + channel * self.in_size + run.source
+                )
+        return OK
+
+
+cdef class AvgPool(_Pool):
+    """(x). Codes are summed and the scale divided; adaptive windows round each mean instead."""
+
+    def __init__(self, channels, axes, adaptive=False):
+        Kernel.__init__(self, [self.x_size], self.y_size, integer=True)
+
+    cdef int run(self, Call* call) noexcept nogil:
+        cdef Run run = first_run()
+        cdef Py_ssize_t channel, i, divisor = 1
+        cdef const float* x
+        cdef float* out
+        cdef int64_t total
+        cdef bint in_floats
+        while self.advance(&run):
+            divisor = self.divisor(&run)
+            # Floats add integers exactly up to 2^24.
+            in_floats = not call.integer or (
+                not self.adaptive and divisor <= 1 << (25 - call.operands[0].bits)
+            )
+            for channel in range(self.channels):
+                x = call.operands[0].values + channel * self.in_size + run.source
+                out = call.out + channel * self.out_size + run.result
+                if in_floats:
+                    vec.window_mean(x, &run.windows, 1 if call.integer else divisor, out)
+                    continue
+                for i in range(run.windows.count):
+                    total = exact_sum(x + i * run.windows.stride, &run.windows)
+                    out[i] = rounded_share(total, divisor) if self.adaptive else <float>total
+        if not self.adaptive:
+            call.scale /= <float>divisor
+        return OK
+
+
+cdef class AvgPoolGrad(_Pool):
+    """(dy)"""
+
+    cdef bint rounds_shares
+
+    def __init__(self, channels, axes, adaptive=False):
+        cdef Py_ssize_t longest = 0
+        cdef Run run = first_run()
+        Kernel.__init__(self, [self.y_size], self.x_size, integer=True)
+        while self.adaptive and longest <= LONGEST_INTEGER_SHARE and self.advance(&run):
+            longest = max(longest, self.divisor(&run))
+        self.rounds_shares = self.adaptive and longest <= LONGEST_INTEGER_SHARE
+
+    cdef int run(self, Call* call) noexcept nogil:
+        cdef Run run = first_run()
+        cdef Py_ssize_t channel, divisor = 1
+        cdef const float* dy
+        cdef float* dx
+        cdef float share
+        memset(call.out, 0, 4 * self.x_size)
+        call.gives_codes = call.integer and (self.rounds_shares or not self.adaptive)
+        while self.advance(&run):
+            divisor = self.divisor(&run)
+            for channel in range(self.channels):
+                dy = call.operands[0].values + channel * self.out_size + run.result
+                dx = call.out + channel * self.in_size + run.source
+                if call.integer and self.adaptive:
+                    share = dy[0] * call.scale
+                    if call.gives_codes:
+                        share = rounded_share(<int64_t>dy[0], divisor)
+                    dy = &share
+                vec.window_spread(dy, &run.windows, 1 if call.gives_codes else divisor, dx)
+        if not self.adaptive:
+            call.scale /= <float>divisor
+        return OK

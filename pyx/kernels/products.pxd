@@ -1,0 +1,31 @@
+# Sums of products in either arithmetic, for Linear and the convolutions.
+
+from libc.stdint cimport int64_t
+
+from packgrad.core.kernel cimport Call, Operand
+from packgrad.core.simd cimport pg_product
+
+
+cdef void pair_along(
+    const float* codes, Py_ssize_t count, Py_ssize_t distance, float* pairs
+) noexcept nogil
+cdef void pair_planes(
+    const float* codes, Py_ssize_t planes, Py_ssize_t size, float* pairs
+) noexcept nogil
+cdef void multiply(const pg_product* p, const Call* call) noexcept nogil
+
+cdef void choose_result(
+    Call* call, float scale, bint all_zero, const Operand* bias, Py_ssize_t bias_size
+) noexcept nogil
+cdef void finish_sums(
+    const Call* call, float scale, const int64_t* sums, Py_ssize_t count, const Operand* bias,
+    Py_ssize_t index, float* out
+) noexcept nogil
+cdef bint is_zero(const float* values, Py_ssize_t count) noexcept nogil
+
+
+cdef inline void* carve(char* work, Py_ssize_t* used, Py_ssize_t nbytes) noexcept nogil:
+    """The next `nbytes` of a kernel's scratch. With `work` NULL it only counts."""
+    cdef Py_ssize_t start = used[0]
+    used[0] += (nbytes + 31) // 32 * 32
+    return work + start if work != NULL else NULL

@@ -1,0 +1,26 @@
+from typing import TypeAlias
+
+from typing_extensions import disjoint_base
+
+from packgrad.core.kernel import ElementwiseKernel
+
+# beta1, beta2, eps, weight_decay, whether the state is packed, and the steps taken before it began
+_Settings: TypeAlias = tuple[float, float, float, float, bool, int]
+
+@disjoint_base
+class _Sgd(ElementwiseKernel):
+    def __init__(self, momentum: float, weight_decay: float) -> None: ...
+
+class SgdVelocity(_Sgd): ...
+class SgdWeights(_Sgd): ...
+
+class Descend(ElementwiseKernel):
+    def __init__(self) -> None: ...
+
+@disjoint_base
+class _Adam(ElementwiseKernel):
+    def __init__(self, settings: _Settings) -> None: ...
+
+class AdamFirstMoment(_Adam): ...
+class AdamSecondMoment(_Adam): ...
+class AdamWeights(_Adam): ...

@@ -1,0 +1,112 @@
+"""The optimizers' kernels. g is a batch's summed gradient, whose scale carries the mean factor."""
+
+from libc.stdint cimport uint64_t
+
+from packgrad.core.kernel cimport OK, Call, ElementwiseKernel
+from packgrad.core.rules cimport pg_adam, pg_adam_at, pg_sgd
+from packgrad.core.simd cimport vec
+
+
+cdef class _Sgd(ElementwiseKernel):
+    cdef float momentum, weight_decay
+
+    def __init__(self, momentum, weight_decay):
+        super().__init__(3 if momentum else 2)
+        self.momentum, self.weight_decay = momentum, weight_decay
+
+    cdef inline pg_sgd rule(self, const Call* call) noexcept nogil:
+        return pg_sgd(call.operands[0].scale, self.weight_decay, self.momentum, call.clock.lr)
+
+
+cdef class SgdVelocity(_Sgd):
+    """(g, p, v): the new velocity."""
+
+    cdef int run(self, Call* call) noexcept nogil:
+        cdef pg_sgd rule = self.rule(call)
+        vec.sgd_velocity(
+            call.operands[1].values, call.operands[0].values, call.operands[2].values, call.rows,
+            &rule, call.out
+        )
+        return OK
+
+
+cdef class SgdWeights(_Sgd):
+    """(g, p[, v]): the new parameter, from the velocity before the step."""
+
+    cdef int run(self, Call* call) noexcept nogil:
+        cdef pg_sgd rule = self.rule(call)
+        vec.sgd_weights(
+            call.operands[1].values, call.operands[0].values, call.operands[2].values, call.rows,
+            &rule, call.out
+        )
+        return OK
+
+
+cdef class Descend(ElementwiseKernel):
+    """(p, v): the new parameter, from the velocity after the step."""
+
+    def __init__(self):
+        super().__init__(2)
+
+    cdef int run(self, Call* call) noexcept nogil:
+        vec.descend(
+            call.operands[0].values, call.operands[1].values, call.rows, call.clock.lr, call.out
+        )
+        return OK
+
+
+cdef class _Adam(ElementwiseKernel):
+    cdef double beta1, beta2, eps, weight_decay
+    cdef bint packed
+    cdef uint64_t first_step
+
+    def __init__(self, operands, settings):
+        super().__init__(operands)
+        self.beta1, self.beta2, self.eps, self.weight_decay, self.packed, self.first_step = settings
+
+    cdef inline pg_adam rule(self, const Call* call) noexcept nogil:
+        return pg_adam_at(
+            call.tick - self.first_step + 1, call.clock.lr, self.beta1, self.beta2, self.eps,
+            self.weight_decay, self.packed, call.operands[0].scale
+        )
+
+
+cdef class AdamFirstMoment(_Adam):
+    """(g, m)"""
+
+    def __init__(self, settings):
+        super().__init__(2, settings)
+
+    cdef int run(self, Call* call) noexcept nogil:
+        cdef pg_adam rule = self.rule(call)
+        vec.adam_first(call.operands[0].values, call.operands[1].values, call.rows, &rule, call.out)
+        return OK
+
+
+cdef class AdamSecondMoment(_Adam):
+    """(g, v)"""
+
+    def __init__(self, settings):
+        super().__init__(2, settings)
+
+    cdef int run(self, Call* call) noexcept nogil:
+        cdef pg_adam rule = self.rule(call)
+        vec.adam_second(
+            call.operands[0].values, call.operands[1].values, call.rows, &rule, call.out
+        )
+        return OK
+
+
+cdef class AdamWeights(_Adam):
+    """(g, p, m, v): the new parameter, from the moments before the step."""
+
+    def __init__(self, settings):
+        super().__init__(4, settings)
+
+    cdef int run(self, Call* call) noexcept nogil:
+        cdef pg_adam rule = self.rule(call)
+        vec.adam_weights(
+            call.operands[1].values, call.operands[0].values, call.operands[2].values,
+            call.operands[3].values, call.rows, &rule, call.out
+        )
+        return OK

@@ -1,0 +1,43 @@
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from typing_extensions import disjoint_base
+
+from packgrad.core.program import Program
+
+def first_non_finite(rows: NDArray[np.float32]) -> int: ...
+def first_outside(labels: NDArray[np.int64], classes: int) -> int: ...
+
+@disjoint_base
+class Counters:
+    seed: int
+    samples: int
+    steps: int
+    pending: int
+    due: int
+    loss: float
+
+@disjoint_base
+class Loop:
+    def __new__(
+        cls,
+        passes: Program,
+        update: Program,
+        counters: Counters,
+        x: NDArray[np.float32],
+        targets: NDArray[np.float32] | None,
+        outputs: NDArray[np.float32] | None,
+        losses: NDArray[np.float32] | None,
+        mean_size: int,
+    ) -> Self: ...
+    def feed(
+        self,
+        piece: Sequence[Any],
+        start: int,
+        batch_size: int = 0,
+        lr: float = 0,
+        outputs: NDArray[np.float32] | None = None,
+    ) -> int: ...
+    def step(self, lr: float) -> None: ...

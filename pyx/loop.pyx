@@ -1,0 +1,200 @@
+"""The loop that feeds samples to a tape and takes the optimizer's steps, without the GIL."""
+
+from libc.float cimport FLT_MAX
+from libc.stdint cimport int64_t, uint64_t
+from libc.string cimport memcpy, memset
+from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
+
+from packgrad.core.kernel cimport OK, Clock
+from packgrad.core.program cimport Program, address
+from packgrad.core.simd cimport PG_FLUSH_SUBNORMALS, pg_float_mode, pg_set_float_mode, vec
+
+# The loop returns to Python this often, so that Ctrl-C and progress bars get their turn.
+cdef double TIME_SLICE = 0.05
+cdef str DIVERGED = "; if training has diverged, lower the learning rate or standardize the input"
+
+
+cdef inline double now() noexcept nogil:
+    cdef timespec time
+    clock_gettime(CLOCK_MONOTONIC, &time)
+    return time.tv_sec + 1e-9 * time.tv_nsec
+
+
+def first_non_finite(rows):
+    """The index of the first row of a contiguous float32 array that is not finite, or -1."""
+    cdef Py_ssize_t count = len(rows), size = rows.size // max(count, 1), row = 0
+    cdef const float* values = <const float*>address(rows, 4 * size * count)
+    cdef float magnitude = 0
+    with nogil:
+        while row < count and magnitude <= FLT_MAX:
+            vec.magnitudes(values + row * size, size, size, &magnitude)
+            row += 1
+    return -1 if magnitude <= FLT_MAX else row - 1
+
+
+def first_outside(labels, int64_t classes):
+    """The index of the first of contiguous int64 labels that is not a class, or -1."""
+    cdef Py_ssize_t count = len(labels), index
+    cdef const int64_t* values = <const int64_t*>address(labels, 8 * count)
+    for index in range(count):
+        if not 0 <= values[index] < classes:
+            return index
+    return -1
+
+
+cdef class Counters:
+    """Where a trainer stands. The loop keeps them, so they are true whenever it returns."""
+
+    cdef public uint64_t seed
+    cdef public uint64_t samples   # in all whole steps so far
+    cdef public uint64_t steps
+    cdef public uint64_t pending   # samples whose gradients wait for a step
+    cdef public Py_ssize_t due     # samples to go until the loop takes a step
+    cdef public double loss        # summed over the samples since it was last set to 0
+
+
+# Samples in the caller's arrays.
+ctypedef struct Rows:
+    const float* x
+    const float* targets
+    const int64_t* labels
+    const int64_t* order
+    float* outputs
+
+
+cdef class Loop:
+    """Runs `passes` on micro-batches, and `update` after each batch.
+
+    `x`, `targets`, `outputs` and `losses` are the float32 arrays, with a row for each sample of a
+    micro-batch, through which `passes` reads and writes. All but `x` may be None.
+    """
+
+    cdef Program passes, update
+    cdef Counters counters
+    cdef tuple arrays
+    cdef float* x
+    cdef float* targets
+    cdef const float* outputs
+    cdef const float* losses
+    cdef Py_ssize_t micro_batch, x_size, output_size, mean_size
+
+    def __cinit__(
+        self, Program passes not None, Program update not None, Counters counters not None, x,
+        targets, outputs, losses, Py_ssize_t mean_size
+    ):
+        self.passes, self.update, self.counters = passes, update, counters
+        self.arrays = (x, targets, outputs, losses)
+        self.micro_batch, self.x_size = x.shape
+        self.mean_size = mean_size
+        self.x = <float*>address(x, x.nbytes)
+        if targets is not None:
+            self.output_size = targets.shape[1]
+            self.targets = <float*>address(targets, 4 * self.micro_batch * self.output_size)
+            self.losses = <const float*>address(losses, 4 * self.micro_batch)
+        if outputs is not None:
+            self.output_size = outputs.shape[1]
+            self.outputs = <const float*>address(outputs, 4 * self.micro_batch * self.output_size)
+
+    def feed(self, piece, Py_ssize_t start, Py_ssize_t batch_size=0, double lr=0, outputs=None):
+        """Runs the samples of `piece` from `start` for a time slice; returns where to go on.
+
+        `piece` is a checked `Piece`. `outputs`, if given, gets a row of output for each sample.
+        """
+        x, y, order, numbers = piece
+        cdef Py_ssize_t count = len(x), stop = len(numbers), position = start
+        cdef Rows rows = Rows(NULL, NULL, NULL, NULL, NULL)
+        cdef int status
+        cdef bint updating = False
+        rows.x = <const float*>address(x, 4 * count * self.x_size)
+        if self.targets != NULL and y.itemsize == 8:
+            rows.labels = <const int64_t*>address(y, 8 * count)
+        elif self.targets != NULL:
+            rows.targets = <const float*>address(y, 4 * count * self.output_size)
+        if order is not None:
+            rows.order = <const int64_t*>address(order, 8 * stop)
+        if outputs is not None and self.outputs != NULL:
+            rows.outputs = <float*>address(outputs, 4 * stop * self.output_size)
+        with nogil:
+            status = self.run(&rows, &position, stop, batch_size, lr, &updating)
+        if status == OK:
+            return position
+        if updating:
+            raise self.update.failure(status, DIVERGED)
+        position += self.passes.ops[self.passes.failed_op].sample
+        raise self.passes.failure(status, f" at sample {numbers[position]}{DIVERGED}")
+
+    def step(self, double lr):
+        """Updates from the pending gradients."""
+        cdef uint64_t mode = pg_float_mode()
+        cdef int status
+        with nogil:
+            pg_set_float_mode(mode | PG_FLUSH_SUBNORMALS)
+            status = self.take_step(lr)
+            pg_set_float_mode(mode)
+        if status != OK:
+            raise self.update.failure(status, DIVERGED)
+
+    cdef int run(
+        self, const Rows* rows, Py_ssize_t* position, Py_ssize_t stop, Py_ssize_t batch_size,
+        double lr, bint* updating
+    ) noexcept nogil:
+        cdef uint64_t mode = pg_float_mode()
+        cdef double deadline = now() + TIME_SLICE
+        cdef Py_ssize_t samples
+        cdef int status = OK
+        pg_set_float_mode(mode | PG_FLUSH_SUBNORMALS)
+        while status == OK and position[0] < stop:
+            samples = min(self.micro_batch, stop - position[0])
+            if batch_size:
+                samples = min(samples, self.counters.due)
+            status = self.take_samples(rows, position[0], samples)
+            if status != OK:
+                break
+            position[0] += samples
+            if batch_size:
+                self.counters.due -= samples
+                if self.counters.due == 0:
+                    self.counters.due = batch_size
+                    status = self.take_step(lr)
+                    updating[0] = status != OK
+            if now() > deadline:
+                break
+        pg_set_float_mode(mode)
+        return status
+
+    cdef int take_samples(
+        self, const Rows* rows, Py_ssize_t position, Py_ssize_t samples
+    ) noexcept nogil:
+        cdef Py_ssize_t s, row, size = self.output_size
+        cdef Clock clock = Clock(
+            self.counters.seed, self.counters.samples + self.counters.pending, 0, 1
+        )
+        for s in range(samples):
+            row = rows.order[position + s] if rows.order != NULL else position + s
+            memcpy(self.x + s * self.x_size, rows.x + row * self.x_size, 4 * self.x_size)
+            if rows.targets != NULL:
+                memcpy(self.targets + s * size, rows.targets + row * size, 4 * size)
+            elif rows.labels != NULL:
+                memset(self.targets + s * size, 0, 4 * size)
+                if 0 <= rows.labels[row] < size:  # another thread may have changed it since
+                    self.targets[s * size + rows.labels[row]] = 1
+        cdef int status = self.passes.execute(&clock, samples)
+        if status != OK:
+            return status
+        self.counters.pending += samples
+        if self.losses != NULL:
+            for s in range(samples):
+                self.counters.loss += self.losses[s]
+        if rows.outputs != NULL:
+            memcpy(rows.outputs + position * size, self.outputs, 4 * samples * size)
+        return OK
+
+    cdef int take_step(self, double lr) noexcept nogil:
+        cdef float mean_factor = <float>1 / <float>(self.counters.pending * self.mean_size)
+        cdef Clock clock = Clock(self.counters.seed, self.counters.steps, lr, mean_factor)
+        cdef int status = self.update.execute(&clock, 1)
+        if status == OK:
+            self.counters.steps += 1
+            self.counters.samples += self.counters.pending
+            self.counters.pending = 0
+        return status

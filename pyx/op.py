@@ -1,0 +1,142 @@
+"""An op: one write to one stored tensor, as plain data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from packgrad.core.checks import Shape, one_of
+from packgrad.core.errors import ArgumentError, CapabilityError
+from packgrad.core.formats import Format
+from packgrad.core.kernel import Kernel
+from packgrad.core.kernels.elementwise import identity
+
+ARITHMETICS = ("float32", "sym_int32")
+MODES = ("write", "dynamic", "fixed")
+ROUNDINGS = ("half_away", "stochastic")
+
+# Integer arithmetic encodes operands that have no codes of their own to this width.
+STAGED_BITS = 12
+# Products of wider codes would not sum exactly.
+WIDEST_OPERAND = 16
+
+
+class Slot(Protocol):
+    """What an op reads or writes. Its shape is that of one sample."""
+
+    @property
+    def shape(self) -> Shape: ...
+    @property
+    def size(self) -> int: ...
+    @property
+    def format(self) -> Format: ...
+    @property
+    def per_sample(self) -> bool:
+        """Whether each sample of a micro-batch has its own."""
+
+    @property
+    def opaque(self) -> bool:
+        """Whether kernels get its memory as it is, in any arithmetic."""
+
+
+class Location(NamedTuple):
+    """Where a slot lies: the bytes of its first sample on, and the distance to the next."""
+
+    data: NDArray[np.uint8]
+    scale: NDArray[np.uint8]
+    zero_point: NDArray[np.uint8]
+    stride: int = 0
+
+
+@dataclass(frozen=True, eq=False)
+class Op:
+    """`target` becomes, or grows by, `kernel(*operands)`. Without a kernel it is zeroed."""
+
+    kernel: Kernel | None
+    operands: tuple[Slot, ...]
+    target: Slot
+    arithmetic: str = "float32"
+    mode: str = "write"
+    rounding: str = "half_away"
+    staging_rounding: str = "half_away"
+    #: Whose op it is, for messages.
+    owner: str = ""
+    #: Which tensor the rounding noise is for, and which layer the kernel's own noise is for.
+    stream: int = 0
+    layer_stream: int = 0
+    #: Integer codes that fit the target stay as they are.
+    keeps_codes: bool = False
+    staged_bits: int = STAGED_BITS
+    #: The operand that holds a batch's sums, and is read times the clock's mean factor.
+    summed_operand: int | None = None
+    #: No value may round below one step of the grid.
+    never_zero: bool = False
+    #: If set, nothing is written: the op fails unless every new value would be within it.
+    limit: float | None = None
+
+    def __post_init__(self) -> None:
+        one_of("arithmetic", self.arithmetic, ARITHMETICS)
+        one_of("rounding", self.staging_rounding, ROUNDINGS)
+        check_delivery(self.target.format, self.mode, self.rounding)
+        if self.kernel is None:
+            return
+        if not isinstance(self.kernel, Kernel):
+            raise ArgumentError(
+                f"expected a kernel, but got {self.kernel!r}; decorate a function with "
+                "packgrad.core.numpy_kernel"
+            )
+        if self.integer and self.kernel is not identity:
+            for format in (operand.format for operand in self.operands):
+                if format.quantized and format.bits > WIDEST_OPERAND:
+                    raise CapabilityError(
+                        f"integer arithmetic takes codes of up to {WIDEST_OPERAND} bits, but "
+                        f"kernel {self.kernel.name} got {format}"
+                    )
+
+    @property
+    def integer(self) -> bool:
+        return self.arithmetic == "sym_int32"
+
+    @property
+    def takes_codes(self) -> bool:
+        """Whether an integer result is requantized, and not decoded and then encoded."""
+        format = self.target.format
+        return self.mode == "write" and format.quantized and (self.keeps_codes or not format.packed)
+
+
+def check_delivery(format: Format, mode: str, rounding: str) -> None:
+    """Refuses a mode or a rounding that a target of this format cannot take."""
+    one_of("mode", mode, MODES)
+    one_of("rounding", rounding, ROUNDINGS)
+    if format.has_zero_point and mode == "fixed":
+        raise CapabilityError(
+            f"mode 'fixed' keeps a symmetric scale, so it cannot accumulate into {format}; "
+            "use mode 'dynamic' or a sym format"
+        )
+    if format.has_zero_point and format.bits == 1 and rounding == "stochastic":
+        raise CapabilityError(
+            f"{format} has no code to spare for unbiased stochastic rounding; use 2 bits or "
+            "more, or rounding 'half_away'"
+        )
+
+
+def is_copy(source: Format, target: Format) -> bool:
+    """Whether a conversion leaves the bytes as they are. `sym_int32` is always requantized."""
+    return source == target and (source.packed or not source.quantized)
+
+
+def conversion(source: Slot, target: Slot, rounding: str = "half_away") -> Op:
+    """The op that converts `source` to the format of `target`."""
+    op = Op(identity, (source,), target, rounding=rounding, staging_rounding=rounding)
+    has_codes = source.format.quantized and not source.format.group
+    if has_codes and target.format.quantized and not target.format.packed:
+        return replace(
+            op,
+            arithmetic="sym_int32",
+            keeps_codes=source.format.packed,
+            staged_bits=target.format.bits,
+        )
+    return op

@@ -1,0 +1,136 @@
+"""How the funnel will run an op: its route, its block size and the scratch that they take."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from packgrad.core.blocks import Blocks
+from packgrad.core.checks import whole_number
+from packgrad.core.errors import PluginError
+from packgrad.core.kernel import Kernel
+from packgrad.core.op import Location, Op, Slot
+
+# The height of the register tiles: fewer rows than this run at a fraction of the speed.
+TILE_ROWS = 4
+# A kernel's own scratch counts for less than staging: cutting it costs more speed.
+WORK_DISCOUNT = 4
+
+
+class Route(IntEnum):
+    """The way from a kernel to the target."""
+
+    CLEAR = 0  # there is no kernel
+    DIRECT = 1  # the target holds floats, and takes each block as it comes
+    HELD = 2  # the whole raw result waits in scratch
+    STREAMED = 3  # whole groups are stored block by block
+    TWO_PASS = 4  # one pass finds the range, and a second computes again and stores
+
+
+@dataclass(frozen=True)
+class Schedule:
+    route: Route
+    blocks: Blocks = field(default_factory=Blocks)
+    #: Rows computed at once.
+    block: int = 1
+    #: Whether one call of the kernel takes the whole micro-batch.
+    batched: bool = False
+    #: Elements that must be stored together; a partial unit waits for the next block.
+    unit: int = 8
+    #: Bytes of each buffer that is needed. An integer stands for that operand's staging;
+    #: "raw" holds the result, "part" one sample's share of it, and "work" is the kernel's own.
+    scratch: dict[int | str, int] = field(default_factory=dict)
+
+
+class Step(NamedTuple):
+    """An op with its schedule and its memory: all that the funnel needs."""
+
+    op: Op
+    schedule: Schedule
+    operands: tuple[Location, ...]
+    target: Location
+    scratch: dict[int | str, NDArray[np.uint8]]
+
+
+def schedule(op: Op, samples: int, block_bytes: int, guarded: bool = False) -> Schedule:
+    """Schedules `op` for up to `samples` samples, staging about `block_bytes` at a time.
+
+    If `guarded`, the kernel never sees the target's memory, so it cannot spoil it by failing.
+    """
+    kernel, target = op.kernel, op.target
+    if kernel is None:
+        return Schedule(Route.CLEAR)
+    blocks = _declared_blocks(op, kernel)
+    batched = kernel.batched and not op.integer
+    together = samples if batched else 1
+    staged = {
+        index: operand.size * (together if operand.per_sample else 1)
+        for index, operand in enumerate(op.operands)
+        if not operand.opaque and (op.integer or operand.format.quantized)
+    }
+
+    direct = not target.format.quantized and op.limit is None
+    over_samples = not target.per_sample and any(slot.per_sample for slot in op.operands)
+    sums = (over_samples and together < samples) or (direct and op.mode != "write")
+    parted = (sums and not (kernel.adds and not op.integer)) or (guarded and direct)
+    if blocks.whole_result and (parted or (over_samples and together < samples)):
+        blocks = blocks._replace(step=blocks.rows)
+
+    result = target.size * (together if target.per_sample else 1)
+    route = Route.DIRECT if direct else _quantizing_route(op, blocks, result, block_bytes)
+    streams = route in (Route.STREAMED, Route.TWO_PASS)
+    in_rows = sum(size for index, size in staged.items() if index in blocks.cut)
+    in_rows += 0 if blocks.whole_result else result * (streams + parted)
+    block = _block_rows(kernel, op.integer, blocks, 4 * in_rows, block_bytes)
+
+    def share(size: int, is_cut: bool) -> int:
+        return 4 * (size // blocks.rows * block if is_cut else size)
+
+    unit = target.format.group or 8
+    scratch: dict[int | str, int] = {i: share(size, i in blocks.cut) for i, size in staged.items()}
+    if parted:
+        scratch["part"] = share(result, not blocks.whole_result)
+    if not direct:
+        fresh = share(result, streams)
+        scratch["raw"] = min(4 * result, fresh + (4 * (unit - 1) if fresh // 4 % unit else 0))
+    if work := kernel.work_bytes(block, op.integer and kernel.integer):
+        scratch["work"] = whole_number(f"the scratch of kernel {kernel.name}", work, 0, 2**62)
+    return Schedule(route, blocks, block, batched, unit, scratch)
+
+
+def _declared_blocks(op: Op, kernel: Kernel) -> Blocks:
+    blocks = kernel.blocks_for([operand.size for operand in op.operands], op.target.size)
+    cut: list[Slot] = [slot for index, slot in enumerate(op.operands) if index in blocks.cut]
+    cut += [] if blocks.whole_result else [op.target]
+    if min(blocks.rows, blocks.step) < 1 or any(slot.size % blocks.rows for slot in cut):
+        raise PluginError(f"kernel {kernel.name} declares {blocks}, which its sizes do not allow")
+    return blocks
+
+
+def _quantizing_route(op: Op, blocks: Blocks, result: int, block_bytes: int) -> Route:
+    if blocks.whole_result or blocks.rows == 1 or result > op.target.size:
+        return Route.HELD
+    if op.target.format.group or op.limit is not None:
+        return Route.STREAMED
+    # Computing a wire twice would double a layer's time, unless its rows are single elements.
+    costly = op.target.per_sample and (op.integer or blocks.rows < result)
+    return Route.HELD if costly or 4 * result <= block_bytes else Route.TWO_PASS
+
+
+def _block_rows(kernel: Kernel, integer: bool, blocks: Blocks, whole: int, block_bytes: int) -> int:
+    """The rows of a block, where all rows together would take `whole` bytes of staging."""
+    integer = integer and kernel.integer
+    work = kernel.work_bytes(blocks.rows, integer) - kernel.work_bytes(1, integer)
+    whole += work // WORK_DISCOUNT
+    if whole <= block_bytes:
+        return blocks.rows
+    if block_bytes == 0:
+        return min(blocks.rows, blocks.step)
+    step = blocks.step * (TILE_ROWS if blocks.step == 1 else 8)
+    most = max(step, blocks.rows * block_bytes // whole // step * step)
+    even = -(-blocks.rows // -(-blocks.rows // most))
+    return min(blocks.rows, -(-even // step) * step)
