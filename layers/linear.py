@@ -1,0 +1,41 @@
+"""The fully connected layer."""
+
+from packgrad.core.checks import Shape, flag, whole_number
+from packgrad.core.errors import ShapeError
+from packgrad.core.kernels import linear
+from packgrad.layers._common import PACKED_GRADIENTS, present, uniform
+from packgrad.registry import Layer, Tape, Wire
+
+
+class Linear(Layer):
+    """y = x @ weight.T + bias, along the last axis. The weight is [out_features, in_features]."""
+
+    capabilities = PACKED_GRADIENTS
+
+    def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
+        super().__init__()
+        self.in_features = whole_number("in_features", in_features)
+        self.out_features = whole_number("out_features", out_features)
+        self.weight = uniform((out_features, in_features), in_features)
+        self.bias = uniform(out_features, in_features) if flag("bias", bias) else None
+
+    def output_shape(self, shape: Shape) -> Shape:
+        if shape[-1:] != (self.in_features,):
+            hint = "; put Flatten() before it" if len(shape) > 1 else ""
+            raise ShapeError(f"it takes {self.in_features} features on the last axis{hint}")
+        return (*shape[:-1], self.out_features)
+
+    def forward(self, tape: Tape, x: Wire, y: Wire) -> None:
+        kernel = linear.LinearForward(*self._sizes(x), self.bias is not None)
+        tape.write(kernel, [x, *present(self.weight, self.bias)], y)
+
+    def backward(self, tape: Tape, x: Wire, y: Wire, dy: Wire, dx: Wire | None) -> None:
+        vectors, _, outputs = sizes = self._sizes(x)
+        tape.accumulate(linear.LinearWeightGrad(*sizes), [dy, x], self.weight)
+        if self.bias is not None:
+            tape.accumulate(linear.ChannelSums(vectors, outputs, 1), [dy], self.bias)
+        if dx is not None:
+            tape.write(linear.LinearInputGrad(*sizes), [dy, self.weight], dx)
+
+    def _sizes(self, x: Wire) -> tuple[int, int, int]:
+        return x.size // self.in_features, self.in_features, self.out_features

@@ -1,0 +1,104 @@
+"""Pooling with windows of a fixed size."""
+
+from packgrad.core.checks import Shape
+from packgrad.core.errors import ArgumentError, ShapeError
+from packgrad.core.kernels import pool
+from packgrad.core.kernels.geometry import Axis
+from packgrad.layers._common import BOTH_ARITHMETICS, Sizes, expect_channels, only
+from packgrad.layers._windows import Windowed
+from packgrad.registry import Tape, Wire
+
+
+class Pool(Windowed):
+    capabilities = BOTH_ARITHMETICS
+
+    def __init__(
+        self, kernel_size: Sizes, stride: Sizes | None, padding: Sizes | str, dilation: Sizes
+    ) -> None:
+        super().__init__(kernel_size, kernel_size if stride is None else stride, padding, dilation)
+        if not isinstance(self.padding, str) and any(
+            pad > (dilation * (size - 1) + 1) // 2
+            for pad, size, dilation in zip(
+                self.padding, self.kernel_size, self.dilation, strict=True
+            )
+        ):
+            raise ArgumentError(
+                f"padding may be at most half of the window, but got padding={padding} with "
+                f"kernel_size={kernel_size}"
+            )
+
+    def output_shape(self, shape: Shape) -> Shape:
+        expect_channels(shape, self.dims)
+        return (shape[0], *(axis.out for axis in self.axes(shape)))
+
+
+class MaxPool(Pool):
+    """The largest value of each window. Padding never wins, and of equal values the first does."""
+
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes | str = 0,
+        dilation: Sizes = 1,
+        return_indices: bool = False,
+        ceil_mode: bool = False,
+    ) -> None:
+        super().__init__(kernel_size, stride, padding, dilation)
+        only("return_indices", return_indices, False)
+        only("ceil_mode", ceil_mode, False)
+
+    def output_shape(self, shape: Shape) -> Shape:
+        out = super().output_shape(shape)
+        if not all(axis.windows_reach_input for axis in self.axes(shape)):
+            raise ShapeError("one of its windows would hold only padding; use less dilation")
+        return out
+
+    def forward(self, tape: Tape, x: Wire, y: Wire) -> None:
+        geometry = x.shape[0], self.axes(x.shape)
+        tape.write(pool.MaxPoolWinners(*geometry), [x], self._winners(tape, y, geometry[1]))
+        tape.write(pool.MaxPool(*geometry), [x], y)
+
+    def backward(self, tape: Tape, x: Wire, y: Wire, dy: Wire, dx: Wire | None) -> None:
+        if dx is not None:
+            axes = self.axes(x.shape)
+            tape.write(pool.MaxPoolGrad(x.shape[0], axes), [dy, self._winners(tape, y, axes)], dx)
+
+    def _winners(self, tape: Tape, y: Wire, axes: list[Axis]) -> Wire:
+        return tape.wire("winners", pool.winner_words(y.size, axes), opaque=True)
+
+
+class AvgPool(Pool):
+    """The mean of each window, in which padding counts as zeros."""
+
+    def __init__(
+        self,
+        kernel_size: Sizes,
+        stride: Sizes | None = None,
+        padding: Sizes | str = 0,
+        ceil_mode: bool = False,
+        count_include_pad: bool = True,
+    ) -> None:
+        super().__init__(kernel_size, stride, padding, 1)
+        only("ceil_mode", ceil_mode, False)
+        if self.padding not in ("valid", (0,) * self.dims):
+            only("count_include_pad", count_include_pad, True)
+
+    def forward(self, tape: Tape, x: Wire, y: Wire) -> None:
+        tape.write(pool.AvgPool(x.shape[0], self.axes(x.shape)), [x], y)
+
+    def backward(self, tape: Tape, x: Wire, y: Wire, dy: Wire, dx: Wire | None) -> None:
+        if dx is not None:
+            tape.write(pool.AvgPoolGrad(x.shape[0], self.axes(x.shape)), [dy], dx)
+
+
+class MaxPool1d(MaxPool):
+    """Max pooling over [channels, length]."""
+
+    dims = 1
+
+
+class AvgPool1d(AvgPool):
+    """Average pooling over [channels, length]."""
+
+    dims = 1

@@ -1,0 +1,33 @@
+"""Piecewise linear activations, which keep one bit per element for backward."""
+
+import math
+
+from packgrad.core.kernels.elementwise import MarkBetween, PassMarked, Rectify, words_for
+from packgrad.layers._common import BOTH_ARITHMETICS
+from packgrad.registry import Layer, Tape, Wire
+
+
+class Rectifier(Layer):
+    """`inplace` is accepted and ignored: the plan works in place wherever that is safe."""
+
+    capabilities = BOTH_ARITHMETICS
+    negative_slope = 0.0
+    ceiling = math.inf
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__()
+
+    def forward(self, tape: Tape, x: Wire, y: Wire) -> None:
+        tape.write(MarkBetween(x.size, self.ceiling), [x], self._mask(tape, x))
+        tape.write(Rectify(self.negative_slope, self.ceiling), [x], y)
+
+    def backward(self, tape: Tape, x: Wire, y: Wire, dy: Wire, dx: Wire | None) -> None:
+        if dx is not None:
+            tape.write(PassMarked(x.size, self.negative_slope), [dy, self._mask(tape, x)], dx)
+
+    def _mask(self, tape: Tape, x: Wire) -> Wire:
+        return tape.wire("mask", words_for(x.size), opaque=True)
+
+
+class ReLU(Rectifier):
+    """max(x, 0)"""

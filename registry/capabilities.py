@@ -1,0 +1,27 @@
+"""What a layer declares that it supports."""
+
+from __future__ import annotations
+
+from collections.abc import Set
+from dataclasses import dataclass
+
+from packgrad.core.checks import one_of
+from packgrad.core.formats import KINDS
+from packgrad.core.op import ARITHMETICS
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """The kinds of arithmetic that a layer can run in, and of storage for its gradients.
+
+    The graph runner refuses anything else before it runs.
+    """
+
+    arithmetic: Set[str] = frozenset({"float32"})
+    grad_storage: Set[str] = frozenset({"float32"})
+
+    def __post_init__(self) -> None:
+        for name, choices in (("arithmetic", ARITHMETICS), ("grad_storage", KINDS)):
+            given = getattr(self, name)
+            kinds = [given] if isinstance(given, str) else given
+            object.__setattr__(self, name, frozenset(one_of(name, k, choices) for k in kinds))

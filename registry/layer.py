@@ -1,0 +1,200 @@
+"""The base class of layers, and what can be done to many layers at once."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, Self
+
+from packgrad.core import Format
+from packgrad.core.checks import Shape, checked_shape
+from packgrad.core.errors import ArgumentError, CapabilityError, PluginError, ShapeError
+from packgrad.registry import revisions
+from packgrad.registry.capabilities import Capabilities
+from packgrad.registry.parameter import Parameter, reencoded, replace_value
+from packgrad.registry.precision import FIELDS, Precision, parse_fields
+from packgrad.registry.tape import Tape, Wire
+
+_DEFAULT_PRECISION = Precision()
+
+
+class Layer:
+    """A layer records ops; it never computes. `forward` and `backward` run when a plan is made.
+
+    Its `Parameter` attributes are found by themselves, and its constructor's arguments remembered.
+    """
+
+    capabilities: ClassVar[Capabilities] = Capabilities()
+    #: Its output is the softmax of its input, so cross-entropy can skip its backward pass.
+    gives_probabilities: ClassVar[bool] = False
+
+    _constructed_with: tuple[tuple[Any, ...], dict[str, Any]]
+    _precision: Precision = _DEFAULT_PRECISION
+    _revision = 0
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> Self:
+        layer = super().__new__(cls)
+        layer._constructed_with = (args, kwargs)
+        return layer
+
+    def __init__(self) -> None:
+        pass
+
+    def output_shape(self, shape: Shape) -> Sequence[int]:
+        """The shape of one sample's output. Raises `ShapeError` for an input it cannot take."""
+        return shape
+
+    def forward(self, tape: Tape, x: Wire, y: Wire) -> None:
+        """Records the ops that write `y`."""
+        raise PluginError(f"{type(self).__name__} defines no forward")
+
+    def backward(self, tape: Tape, x: Wire, y: Wire, dy: Wire, dx: Wire | None) -> None:
+        """Records the ops that accumulate gradients and write `dx`, which is None at the cut."""
+        raise PluginError(f"{type(self).__name__} defines no backward")
+
+    def branches(self) -> Mapping[str, Sequence[Layer]]:
+        """The chains of layers that this one contains, by name."""
+        return {}
+
+    def parameters(self) -> dict[str, Parameter]:
+        """The layer's own parameters and statistics by name, without those of its branches."""
+        return {name: value for name, value in vars(self).items() if isinstance(value, Parameter)}
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The constructor's arguments as they were given, by name."""
+        args, kwargs = self._constructed_with
+        signature = inspect.signature(type(self).__init__)
+        return dict(list(signature.bind(self, *args, **kwargs).arguments.items())[1:])
+
+    @property
+    def precision(self) -> Precision:
+        return self._precision
+
+    @precision.setter
+    def precision(self, precision: Precision) -> None:
+        if not isinstance(precision, Precision):
+            raise ArgumentError(f"expected a Precision, but got {precision!r}")
+        _apply_precisions([(self, precision)])
+
+    def set_precision(self, **fields: str | Format | None) -> Self:
+        """Changes these fields, here and in any branches. None restores a field's default."""
+        idle = [name for name in parse_fields(fields) if FIELDS[name].of_parameters]
+        if idle and not self.branches() and not self.parameters():
+            raise CapabilityError(f"{type(self).__name__} has no parameters, so no {idle[0]}")
+        set_precision([self], fields)
+        return self
+
+    def freeze(self, *names: str) -> Self:
+        """Stops training all parameters, or those named."""
+        set_trainable([self], names, False)
+        return self
+
+    def unfreeze(self, *names: str) -> Self:
+        """Trains all parameters again, or those named."""
+        set_trainable([self], names, True)
+        return self
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if isinstance(vars(self).get(name), Parameter) and not isinstance(value, Parameter | None):
+            raise ArgumentError(f"{name} is a Parameter; assign to `{name}.value`")
+        if isinstance(value, Parameter) and not value.statistic:
+            format = self._precision.of_parameter(name).format
+            replace_value(value, reencoded(value, format), format)
+        super().__setattr__(name, value)
+        super().__setattr__("_revision", revisions.advance())
+
+    def __repr__(self) -> str:
+        args, kwargs = self._constructed_with
+        given = [*map(repr, args), *(f"{name}={value!r}" for name, value in kwargs.items())]
+        return f"{type(self).__name__}({', '.join(given)})"
+
+
+def walk(layers: Iterable[Layer], prefix: str = "") -> Iterator[tuple[str, Layer]]:
+    """Every layer with its path, such as "3" or "3.body.0". A layer comes before its branches."""
+    for index, layer in enumerate(layers):
+        yield f"{prefix}{index}", layer
+        for name, branch in layer.branches().items():
+            yield from walk(branch, f"{prefix}{index}.{name}.")
+
+
+def named_parameters(layers: Iterable[Layer]) -> dict[str, Parameter]:
+    """Every parameter and statistic by its key, such as "0.weight"."""
+    return {
+        f"{path}.{name}": parameter
+        for path, layer in walk(layers)
+        for name, parameter in layer.parameters().items()
+    }
+
+
+def revision_of(layers: Iterable[Layer]) -> list[int]:
+    """Differs whenever anything has changed that a plan of these layers depends on."""
+    return [
+        part._revision
+        for _, layer in walk(layers)
+        for part in (layer, *layer.parameters().values())  # type: ignore[attr-defined]
+    ]
+
+
+def describe(path: str, layer: Layer) -> str:
+    """How messages name a layer."""
+    return f"layer {path} ({type(layer).__name__})"
+
+
+def shapes_through(layers: Iterable[Layer], shape: Shape, prefix: str = "") -> list[Shape]:
+    """`shape`, and then the output shape of each layer of a chain."""
+    shapes = [shape]
+    for index, layer in enumerate(layers):
+        if not isinstance(layer, Layer):
+            raise ArgumentError(f"layer {prefix}{index} must be a Layer, but got {layer!r}")
+        try:
+            shapes.append(checked_shape("its output's shape", layer.output_shape(shapes[-1])))
+        except ShapeError as error:
+            where = describe(f"{prefix}{index}", layer)
+            raise ShapeError(f"{where} got samples of shape {shapes[-1]}: {error}") from None
+    return shapes
+
+
+def set_precision(layers: Iterable[Layer], fields: dict[str, str | Format | None]) -> None:
+    """Changes fields on all layers that they concern, or on none if that fails."""
+    parse_fields(fields)
+    changes = []
+    for _, layer in walk(layers):
+        own = {k: v for k, v in fields.items() if layer.parameters() or not FIELDS[k].of_parameters}
+        changes.append((layer, Precision(**(layer.precision.given | own))))
+    _apply_precisions(changes)
+
+
+def _apply_precisions(changes: Sequence[tuple[Layer, Precision]]) -> None:
+    values = [
+        (parameter, reencoded(parameter, format), format)
+        for layer, precision in changes
+        for name, parameter in layer.parameters().items()
+        if not parameter.statistic and (format := precision.of_parameter(name).format)
+    ]
+    for parameter, value, format in values:
+        replace_value(parameter, value, format)
+    for layer, precision in changes:
+        layer._precision = precision
+
+
+def set_trainable(layers: Iterable[Layer], names: Sequence[str], trainable: bool) -> None:
+    """Freezes or unfreezes the parameters with these names or keys, or all without any."""
+    parameters = {
+        (key, key.rpartition(".")[2]): parameter
+        for key, parameter in named_parameters(layers).items()
+        if not parameter.statistic
+    }
+    # Any layer may be told "weight" or "bias", so that a slice need not be searched first.
+    own_names = {"weight", "bias", *(name for _, name in parameters)}
+    for name in names:
+        if not isinstance(name, str) or not (
+            name in own_names or any(name == key for key, _ in parameters)
+        ):
+            raise ArgumentError(
+                f"no parameter is named {name!r}; use {', '.join(sorted(own_names))}, or a key "
+                "such as '0.weight'"
+            )
+    for (key, name), parameter in parameters.items():
+        if not names or key in names or name in names:
+            parameter.trainable = trainable

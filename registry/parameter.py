@@ -1,0 +1,107 @@
+"""A layer's stored tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from packgrad.core import Tensor, checks, quantize
+from packgrad.core.errors import BudgetError, NonFiniteError, ShapeError, StateError
+from packgrad.core.formats import FLOAT32, Format
+from packgrad.registry import revisions
+
+if TYPE_CHECKING:
+    Initializer = Callable[[np.random.Generator, checks.Shape], ArrayLike]
+
+
+class Parameter:
+    """A tensor that belongs to a layer, stored in the format that the layer's precision gives it.
+
+    `init(rng, shape)` makes its first value when it joins a model. A `statistic`, such as a running
+    mean, stays float32, has no gradient, and may be written by the layer's forward pass.
+    """
+
+    def __init__(
+        self, shape: int | Sequence[int], init: Initializer, *, statistic: bool = False
+    ) -> None:
+        self._shape = checks.checked_shape("a parameter's shape", shape)
+        self._init: Initializer | None = init
+        self._statistic = statistic
+        self._trainable = not statistic
+        self._format = FLOAT32
+        self._value: Tensor | None = None
+        self._revision = revisions.advance()
+
+    @property
+    def shape(self) -> checks.Shape:
+        return self._shape
+
+    @property
+    def statistic(self) -> bool:
+        return self._statistic
+
+    @property
+    def trainable(self) -> bool:
+        return self._trainable
+
+    @trainable.setter
+    def trainable(self, trainable: bool) -> None:
+        self._trainable = checks.flag("trainable", trainable) and not self._statistic
+        self._revision = revisions.advance()
+
+    @property
+    def value(self) -> Tensor:
+        """The stored tensor, which training changes in place. Assigning encodes a copy."""
+        if self._value is None:
+            raise StateError("this parameter has no value yet; put its layer in a pg.Sequential")
+        return self._value
+
+    @value.setter
+    def value(self, value: Tensor | ArrayLike) -> None:
+        replace_value(self, encode_value(self, value, "the parameter"), self._format)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Once it has served, the initializer is dropped: it is often a lambda, which cannot pickle.
+        return vars(self) | ({"_init": None} if self._value is not None else {})
+
+    def __repr__(self) -> str:
+        return f"Parameter({self._shape}, format='{self._format}', trainable={self._trainable})"
+
+
+def encode_value(parameter: Parameter, value: Tensor | ArrayLike, name: str) -> Tensor:
+    """A checked copy of `value` in the format of `parameter`."""
+    source = value if isinstance(value, Tensor) else checks.real_array(name, value)
+    if source.shape != parameter.shape:
+        raise ShapeError(f"{name} has shape {parameter.shape}, but got {source.shape}")
+    if isinstance(source, Tensor) and source.format.quantized:
+        return source.copy() if source.format == parameter._format else source.to(parameter._format)
+    floats = checks.as_float32(np.asarray(source))
+    if not (np.isfinite(floats.min()) and np.isfinite(floats.max())):
+        raise NonFiniteError(f"{name} must be finite, but got a NaN or an infinity")
+    return quantize(floats, parameter._format)
+
+
+def reencoded(parameter: Parameter, format: Format) -> Tensor | None:
+    """What the value of `parameter`, if it has one, becomes in `format`."""
+    value = parameter._value
+    return value if value is None or value.format == format else value.to(format)
+
+
+def replace_value(parameter: Parameter, value: Tensor | None, format: Format) -> None:
+    """Gives `parameter` a value that is checked and encoded already."""
+    parameter._value, parameter._format = value, format
+    parameter._revision = revisions.advance()
+
+
+def initialize(parameter: Parameter, name: str, entropy: Sequence[int]) -> None:
+    """Gives `parameter` its first value, unless it has one."""
+    if parameter._value is not None or parameter._init is None:
+        return
+    try:
+        values = parameter._init(np.random.default_rng(entropy), parameter.shape)
+        replace_value(parameter, encode_value(parameter, values, name), parameter._format)
+    except MemoryError as error:
+        raise BudgetError(f"cannot allocate {name}, of shape {parameter.shape}") from error
