@@ -1,0 +1,36 @@
+"""Train and fine-tune small neural networks in kilobytes of RAM."""
+
+from packgrad import core, layers, registry, testing
+from packgrad._version import __version__
+from packgrad.core import Format, Tensor, quantize
+from packgrad.core.errors import (
+    BudgetError,
+    CapabilityError,
+    FileFormatError,
+    NonFiniteError,
+    PackgradError,
+    ShapeError,
+)
+from packgrad.model import Sequential
+from packgrad.optimizers import SGD
+from packgrad.trainer import Trainer
+
+__all__ = [
+    "SGD",
+    "BudgetError",
+    "CapabilityError",
+    "FileFormatError",
+    "Format",
+    "NonFiniteError",
+    "PackgradError",
+    "Sequential",
+    "ShapeError",
+    "Tensor",
+    "Trainer",
+    "__version__",
+    "core",
+    "layers",
+    "quantize",
+    "registry",
+    "testing",
+]

@@ -1,0 +1,125 @@
+"""The graphs of a model: for prediction, evaluation, training and tracing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Protocol
+
+from packgrad.core import Tensor
+from packgrad.core.checks import Shape
+from packgrad.core.kernels.elementwise import Standardize
+from packgrad.core.op import Op, conversion
+from packgrad.graph.plan import Graph
+from packgrad.graph.recorder import Node, Recording
+from packgrad.graph.slots import Slot, Stored, Wire
+from packgrad.losses import Loss
+from packgrad.optimizers import Optimizer
+from packgrad.registry import Layer
+from packgrad.registry.layer import named_parameters, walk
+
+STANDARDIZATION = ("input.mean", "input.std")
+
+
+class Network(Protocol):
+    """What the runner needs of a model."""
+
+    @property
+    def layers(self) -> Sequence[Layer]: ...
+    @property
+    def input_shape(self) -> Shape: ...
+    @property
+    def _scaling(self) -> tuple[Tensor, ...]: ...
+
+
+def weights_of(model: Network) -> dict[str, Tensor]:
+    """The model's own tensors, under the names of their slots."""
+    values = {key: parameter.value for key, parameter in named_parameters(model.layers).items()}
+    return values | dict(zip(STANDARDIZATION, model._scaling, strict=False))
+
+
+class _Passes:
+    """The forward pass of a model and, if it has a loss, that loss."""
+
+    def __init__(self, model: Network, loss: Loss | None, training: bool, samples: int) -> None:
+        self.recording = Recording(training, samples)
+        self.inputs = {"x": Wire("input", model.input_shape, layer="input", written=True)}
+        self.outputs: dict[str, Wire] = {}
+        self.names = {"input": "input and loss"}
+        self.names |= {path: f"{path} {type(layer).__name__}" for path, layer in walk(model.layers)}
+        x = self._standardized(self.inputs["x"]) if model._scaling else self.inputs["x"]
+        self.nodes: list[Node] = self.recording.forward(model.layers, x)
+        self.y = self.nodes[-1].y if self.nodes else x
+        if loss is None:
+            return
+        self.inputs["target"] = Wire("target", self.y.shape, layer="input", written=True)
+        self.outputs["loss"] = Wire("loss", (1,), layer="input", opaque=True)
+        below, dy = loss.record(
+            self.recording, self.nodes, self.y, self.inputs["target"], self.outputs["loss"]
+        )
+        if dy is not None:
+            self.recording.probes["lossgrad"] = dy
+            self.recording.backward(below, dy)
+
+    def _standardized(self, x: Wire) -> Wire:
+        channels = x.shape[0]
+        constants = [Stored(name, (channels,), layer="input") for name in STANDARDIZATION]
+        self.recording.stored.update({slot.name: slot for slot in constants})
+        result = Wire("standardized input", x.shape, layer="input", written=True)
+        kernel = Standardize(channels, x.size // channels)
+        self.recording.add(Op(kernel, (x, *constants), result, owner="the input"))
+        return result
+
+    def graph(self, late_ops: Sequence[Op] = (), update: Sequence[Op] = ()) -> Graph:
+        recording = self.recording
+        return Graph(
+            [*recording.ops(), *late_ops],
+            update,
+            recording.stored,
+            self.inputs,
+            self.outputs,
+            self.names,
+            recording.samples,
+            self.outputs.get("loss"),
+        )
+
+
+def inference_graph(model: Network, loss: Loss | None, samples: int) -> Graph:
+    """Gives the float32 output "y" and, with a loss, "loss"."""
+    passes = _Passes(model, loss, False, samples)
+    passes.outputs["y"] = passes.y
+    if passes.y.format.quantized:
+        passes.outputs["y"] = Wire("output", passes.y.shape, layer="input")
+        op = conversion(passes.y, passes.outputs["y"])
+        passes.recording.add(replace(op, owner="the output"))
+    return passes.graph()
+
+
+def training_graph(
+    model: Network,
+    loss: Loss,
+    optimizer: Optimizer,
+    samples: int,
+    first_step: Callable[[str], int] = lambda key: 0,
+) -> Graph:
+    """`first_step` gives the steps that were taken before a parameter began to train."""
+    passes = _Passes(model, loss, True, samples)
+    stored = passes.recording.stored
+    checks: list[Op] = []
+    writes: list[Op] = []
+    for gradient in [slot for slot in stored.values() if slot.role == "grads"]:
+        parameter = stored[gradient.name.removesuffix(".grad")]
+        update = optimizer.record(parameter, gradient, first_step(parameter.name))
+        stored.update({slot.name: slot for slot in update.state})
+        checks += update.checks
+        writes += [*update.writes, Op(None, (), gradient, owner=f"zeroing {gradient.name}")]
+    # Every check comes before the first write, so a step that fails has changed nothing.
+    return passes.graph(passes.recording.late_ops, checks + writes)
+
+
+def tracing_graph(model: Network, loss: Loss) -> tuple[Graph, dict[str, Slot]]:
+    """One training sample with every probe kept, and those probes in execution order."""
+    passes = _Passes(model, loss, True, 1)
+    probes = passes.recording.probes
+    passes.outputs |= {name: slot for name, slot in probes.items() if isinstance(slot, Wire)}
+    return passes.graph(), probes

@@ -1,0 +1,62 @@
+"""What ops read and write, described before any memory exists."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+from packgrad.core.checks import Shape
+from packgrad.core.formats import FLOAT32, Format
+
+
+@dataclass(eq=False)
+class Slot:
+    #: Such as "3.fwd" or "0.weight.grad". It also seeds the slot's rounding noise.
+    name: str
+    shape: Shape
+    format: Format = FLOAT32
+    #: The path of the layer that it is accounted to.
+    layer: str = ""
+    per_sample: bool = False
+    opaque: bool = False
+    size: int = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.size = math.prod(self.shape)
+
+
+@dataclass(eq=False)
+class Stored(Slot):
+    """A tensor that outlasts a step, and is found by its name when the plan is bound."""
+
+    role: Literal["weights", "grads", "optimizer"] = "weights"
+
+    @property
+    def nbytes(self) -> int:
+        return self.format.nbytes(self.size)
+
+
+@dataclass(eq=False)
+class Wire(Slot):
+    """A tensor in the arena. Each sample's part holds its data, then scales, then zero points."""
+
+    per_sample: bool = True
+    #: Whether a trainable parameter lies before it.
+    needs_grad: bool = False
+    written: bool = False
+    #: The wire whose memory it is, if it is only a view.
+    base: Wire | None = None
+
+    @property
+    def owner(self) -> Wire:
+        return self.base or self
+
+    @property
+    def scale_offset(self) -> int:
+        return -(-self.format.data_bytes(self.size) // 4) * 4
+
+    @property
+    def sample_bytes(self) -> int:
+        grids = self.format.nbytes(self.size) - self.format.data_bytes(self.size)
+        return self.scale_offset + grids

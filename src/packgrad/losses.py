@@ -1,0 +1,84 @@
+"""The losses, as ops on a tape."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Protocol
+
+from packgrad.core import Kernel
+from packgrad.core.checks import Shape
+from packgrad.core.errors import ShapeError
+from packgrad.core.kernels import softmax
+from packgrad.core.op import Op
+from packgrad.graph.recorder import Node, Recording, stream_of
+from packgrad.graph.slots import Wire
+
+_OWNER = "the loss"
+
+
+class Loss(Protocol):
+    #: Whether its targets must be classes, or probabilities of classes.
+    needs_classes: bool
+
+    def mean_size(self, output_shape: Shape) -> int:
+        """The mean factor of a batch is 1 / (samples * this)."""
+
+    def record(
+        self, recording: Recording, nodes: Sequence[Node], y: Wire, target: Wire, value: Wire
+    ) -> tuple[Sequence[Node], Wire | None]:
+        """Records the loss into `value`. Returns the nodes left for backward, and their `dy`."""
+
+
+def _gradient(
+    recording: Recording, nodes: Sequence[Node], kernel: Kernel, y: Wire, target: Wire
+) -> Wire:
+    """Records the loss's gradient, in the format of the model's output wire."""
+    dy = Wire("lossgrad", y.shape, y.format, "input", written=True)
+    rounding = nodes[-1].layer.precision.rounding
+    op = Op(kernel, (y, target), dy, rounding=rounding, owner=_OWNER, stream=stream_of(dy.name))
+    recording.add(op)
+    return dy
+
+
+class CrossEntropy:
+    """Of logits, or of the probabilities that a final Softmax gives."""
+
+    needs_classes = True
+
+    def mean_size(self, output_shape: Shape) -> int:
+        return 1
+
+    def record(
+        self, recording: Recording, nodes: Sequence[Node], y: Wire, target: Wire, value: Wire
+    ) -> tuple[Sequence[Node], Wire | None]:
+        if len(y.shape) != 1:
+            raise ShapeError(
+                f"cross-entropy takes one score per class, but the model gives shape {y.shape}; "
+                "end it with Flatten() or Linear, or use loss='mse'"
+            )
+        fused = bool(nodes) and nodes[-1].layer.gives_probabilities
+        operands = (nodes[-1].x, target, y) if fused else (y, target)
+        recording.add(Op(softmax.CrossEntropy(y.size, fused), operands, value, owner=_OWNER))
+        if not y.needs_grad:
+            return (), None
+        kernel = softmax.Difference(1) if fused else softmax.CrossEntropyGrad(y.size)
+        return nodes[:-1] if fused else nodes, _gradient(recording, nodes, kernel, y, target)
+
+
+class MeanSquaredError:
+    needs_classes = False
+
+    def mean_size(self, output_shape: Shape) -> int:
+        return math.prod(output_shape)
+
+    def record(
+        self, recording: Recording, nodes: Sequence[Node], y: Wire, target: Wire, value: Wire
+    ) -> tuple[Sequence[Node], Wire | None]:
+        recording.add(Op(softmax.SquaredError(y.size), (y, target), value, owner=_OWNER))
+        if not y.needs_grad:
+            return (), None
+        return nodes, _gradient(recording, nodes, softmax.Difference(2), y, target)
+
+
+LOSSES: dict[str, Loss] = {"cross_entropy": CrossEntropy(), "mse": MeanSquaredError()}

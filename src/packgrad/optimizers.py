@@ -1,0 +1,105 @@
+"""The optimizers: settings, and the ops that update one parameter. State belongs to a trainer."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from packgrad.core import Format, Kernel
+from packgrad.core.checks import real_number
+from packgrad.core.kernels import updates
+from packgrad.core.op import Op, check_delivery
+from packgrad.graph.recorder import stream_of
+from packgrad.graph.slots import Stored
+
+LearningRate = float | Callable[[int], float]
+
+# A step is refused if it would go past this. The margin to float32's limit covers what storing
+# the state can add by rounding.
+DIVERGED = 1e37
+
+
+class Update(NamedTuple):
+    state: Sequence[Stored]
+    #: Ops that write nothing, and fail if the writes would.
+    checks: Sequence[Op]
+    writes: Sequence[Op]
+
+
+class Optimizer:
+    """The base of `SGD` and `AdamW`. Of the settings, only `lr` can change later."""
+
+    lr: LearningRate
+    state: str | Format
+    rounding: str
+
+    def lr_at(self, epoch: int) -> float:
+        """The learning rate after this many epochs."""
+        return real_number("lr", self.lr(epoch)) if callable(self.lr) else self.lr
+
+    def record(self, parameter: Stored, gradient: Stored, first_step: int) -> Update:
+        """The update of `parameter`, which began to train after `first_step` steps."""
+        raise NotImplementedError
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name == "lr":
+            value = value if callable(value) else real_number("lr", value)
+        elif name in vars(self):
+            raise AttributeError(f"{name} is part of the plan; make a new optimizer to change it")
+        super().__setattr__(name, value)
+
+    def _settle(self, **checked: object) -> None:
+        state = Format(self.state)
+        check_delivery(state, "write", self.rounding)
+        vars(self).update(checked, state=state)
+
+    def _state(self, parameter: Stored, name: str) -> Stored:
+        key = f"{parameter.name}.{name}"
+        return Stored(key, parameter.shape, Format(self.state), parameter.layer, role="optimizer")
+
+    def _write(self, kernel: Kernel, operands: Sequence[Stored], target: Stored) -> Op:
+        return Op(
+            kernel,
+            tuple(operands),
+            target,
+            rounding=self.rounding,
+            owner=f"the update of {target.name}",
+            stream=stream_of(target.name),
+            summed_operand=0 if operands[0].role == "grads" else None,
+        )
+
+
+@dataclass
+class SGD(Optimizer):
+    """Stochastic gradient descent as in PyTorch, with its momentum stored in `state`.
+
+    `rounding` applies to packed weights and state. "half_away" loses every update that is smaller
+    than half a step of the grid.
+    """
+
+    lr: LearningRate
+    momentum: float = 0
+    weight_decay: float = 0
+    state: str | Format = "float32"
+    rounding: str = "stochastic"
+
+    def __post_init__(self) -> None:
+        self._settle(
+            momentum=real_number("momentum", self.momentum),
+            weight_decay=real_number("weight_decay", self.weight_decay),
+        )
+
+    def record(self, parameter: Stored, gradient: Stored, first_step: int) -> Update:
+        momentum = float(np.float32(self.momentum))
+        state = [self._state(parameter, "momentum")] if momentum else []
+        operands = [gradient, parameter, *state]
+        whole = self._write(updates.SgdWeights(momentum, self.weight_decay), operands, parameter)
+        checks = [replace(whole, limit=DIVERGED)]
+        if not state:
+            return Update(state, checks, [whole])
+        velocity = self._write(updates.SgdVelocity(momentum, self.weight_decay), operands, state[0])
+        descent = self._write(updates.Descend(), [parameter, *state], parameter)
+        return Update(state, checks, [velocity, descent])

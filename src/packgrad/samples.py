@@ -1,0 +1,150 @@
+"""The caller's arrays, checked once and handed to the loop in pieces of bounded size."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from packgrad.core.checks import Shape, as_float32, real_array
+from packgrad.core.errors import ArgumentError, NonFiniteError, ShapeError
+from packgrad.core.loop import first_non_finite, first_outside
+
+# Arrays that the loop cannot read where they lie are converted this much at a time.
+PIECE_BYTES = 1 << 19
+_FLOAT32, _INT64 = np.dtype(np.float32), np.dtype(np.int64)
+
+
+class Piece(NamedTuple):
+    """Contiguous float32 `x`, and float32 targets or int64 labels `y`."""
+
+    x: NDArray[np.float32]
+    y: NDArray[Any] | None
+    #: The rows to take, or None for all in turn.
+    order: NDArray[np.int64] | None
+    #: What the caller calls each sample that is taken.
+    numbers: Sequence[int] | NDArray[np.int64]
+
+
+def _readable(array: NDArray[Any]) -> bool:
+    return array.dtype == _FLOAT32 and array.flags.c_contiguous and array.flags.aligned
+
+
+def _float_rows(array: NDArray[Any]) -> Iterator[tuple[int, NDArray[np.float32]]]:
+    rows = max(1, PIECE_BYTES * len(array) // (4 * array.size))
+    for start in range(0, len(array), rows):
+        yield start, as_float32(array[start : start + rows])
+
+
+def _check_finite(name: str, array: NDArray[Any]) -> None:
+    for start, rows in [(0, array)] if _readable(array) else _float_rows(array):
+        if (row := first_non_finite(rows)) >= 0:
+            value = array[start + row].reshape(-1)[np.argmin(np.isfinite(rows[row]))]
+            raise NonFiniteError(
+                f"sample {start + row} of {name} holds {value}, which is no finite float32; "
+                "remove the sample or fill the value in"
+            )
+
+
+def _checked_inputs(x: ArrayLike, shape: Shape) -> NDArray[Any]:
+    array = real_array("x", x)
+    if array.shape[:1] == (0,):
+        raise ShapeError("x is empty; give at least one sample")
+    if array.shape[1:] != shape:
+        hint = "; for one sample, pass x[None]" if array.shape == shape else ""
+        if array.shape[:0:-1] == shape:
+            hint = "; channels come first, so swap its last axes"
+        raise ShapeError(
+            f"x must have shape (samples, {', '.join(map(str, shape))}), but has {array.shape}{hint}"
+        )
+    _check_finite("x", array)
+    return array
+
+
+def _checked_labels(y: NDArray[Any], classes: int) -> NDArray[np.int64]:
+    labels = y
+    if y.dtype != _INT64 or not (y.flags.c_contiguous and y.flags.aligned):
+        _check_finite("y", y)
+        with np.errstate(invalid="ignore"):
+            labels = y.astype(np.int64)
+        labels[labels != y] = -1
+    if (index := first_outside(labels, classes)) >= 0:
+        raise ArgumentError(
+            f"sample {index} has label {y[index]}, but the model has {classes} outputs, so labels "
+            f"must be integers from 0 to {classes - 1}"
+        )
+    return labels
+
+
+def _check_probabilities(y: NDArray[Any]) -> None:
+    for start, rows in _float_rows(y):
+        wrong = (rows.min(axis=1) < 0) | (np.abs(rows.sum(axis=1, dtype=np.float64) - 1) > 1e-3)
+        if wrong.any():
+            raise ArgumentError(
+                f"sample {start + wrong.argmax()} of y is not one-hot: for cross-entropy a row "
+                "must have no negative value and add up to 1"
+            )
+
+
+class Samples:
+    """Inputs, and for a loss their labels or targets. The arrays are never copied whole."""
+
+    def __init__(self, x: ArrayLike, input_shape: Shape) -> None:
+        self.x = _checked_inputs(x, input_shape)
+        self.y: NDArray[Any] | None = None
+        self.has_labels = False
+
+    def with_targets(self, y: ArrayLike, shape: Shape, needs_classes: bool) -> Samples:
+        array = real_array("y", y)
+        if array.shape[:1] != self.x.shape[:1]:
+            count = len(array) if array.ndim else "no axis of"
+            raise ShapeError(f"x has {len(self.x)} samples, but y has {count} samples")
+        self.has_labels = array.ndim == len(shape) == 1 and (needs_classes or shape[0] > 1)
+        if self.has_labels:
+            self.y = _checked_labels(array, shape[0])
+            return self
+        if array.shape[1:] != shape and (array.ndim, math.prod(shape)) != (1, 1):
+            labels = f", or ({len(array)},) for class labels" if len(shape) == 1 else ""
+            raise ShapeError(
+                f"y must have shape {(len(array), *shape)}{labels}, but has {array.shape}"
+            )
+        _check_finite("y", array)
+        if needs_classes:
+            _check_probabilities(array)
+        self.y = array
+        return self
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def pieces(
+        self, micro_batch: int, batch_size: int = 0, order: NDArray[np.int64] | None = None
+    ) -> Iterator[Piece]:
+        """All samples, in `order` if given. No piece ends within a micro-batch."""
+        x, y = self.x, self.y
+        if _readable(x) and (y is None or self.has_labels or _readable(y)):
+            yield Piece(x, y, order, range(len(x)) if order is None else order)
+            return
+        rows = self.rows_at_once(micro_batch)
+        batch_size = batch_size or len(x)
+        stretch = max(1, rows // batch_size) * batch_size
+        for first in range(0, len(x), stretch):
+            for start in range(first, min(first + stretch, len(x)), rows):
+                stop = min(start + rows, first + stretch, len(x))
+                yield self.piece(range(start, stop) if order is None else order[start:stop])
+
+    def rows_at_once(self, micro_batch: int, output_size: int = 0) -> int:
+        """How many samples make a piece: a whole number of micro-batches."""
+        target_size = 0 if self.y is None else self.y.size // len(self.x)
+        size = self.x.size // len(self.x) + target_size + output_size
+        return max(1, PIECE_BYTES // (4 * size * micro_batch)) * micro_batch
+
+    def piece(self, numbers: range | NDArray[np.int64]) -> Piece:
+        index = slice(numbers.start, numbers.stop) if isinstance(numbers, range) else numbers
+        y = None if self.y is None else self.y[index]
+        if y is not None and not self.has_labels:
+            y = as_float32(y)
+        return Piece(as_float32(self.x[index]), y, None, numbers)

@@ -1,0 +1,293 @@
+"""Training: gradients, optimizer state, and the plan that uses them."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from packgrad.core import Tensor, checks
+from packgrad.core.errors import ArgumentError, ShapeError, StateError
+from packgrad.core.loop import Counters, Loop
+from packgrad.core.program import Program
+from packgrad.graph.build import tracing_graph, training_graph, weights_of
+from packgrad.graph.memory import Memory, account
+from packgrad.graph.plan import Binding, Plan
+from packgrad.graph.runner import fresh_tensors, loop_for
+from packgrad.inference import Inference, Watch
+from packgrad.losses import LOSSES
+from packgrad.metrics import Evaluation, History, evaluation
+from packgrad.model import Sequential
+from packgrad.optimizers import Optimizer
+from packgrad.progress import progress_bar
+from packgrad.registry.layer import walk
+from packgrad.samples import Samples
+
+
+class _Bound(NamedTuple):
+    """A plan that is ready to run."""
+
+    plan: Plan
+    loop: Loop
+    zero_gradients: Program
+    #: The precisions and frozen parameters that it was made for.
+    settings: object
+
+
+class Trainer:
+    """Trains `model` in place. `loss` is "cross_entropy" or "mse".
+
+    `micro_batch` samples are in memory at once; 1 is what a device does. `seed` decides shuffling,
+    dropout and stochastic rounding. A change to the model takes effect at the next batch.
+    """
+
+    def __init__(
+        self,
+        model: Sequential,
+        optimizer: Optimizer,
+        loss: str = "cross_entropy",
+        micro_batch: int = 1,
+        seed: int = 0,
+    ) -> None:
+        if not isinstance(model, Sequential) or not isinstance(optimizer, Optimizer):
+            raise ArgumentError(
+                "a Trainer takes a pg.Sequential and one of packgrad's optimizers, but got "
+                f"{type(model).__name__} and {type(optimizer).__name__}"
+            )
+        self._model, self._optimizer = model, optimizer
+        self._loss_name = checks.one_of("loss", loss, LOSSES)
+        self._loss = LOSSES[loss]
+        self._micro_batch = checks.whole_number("micro_batch", micro_batch)
+        self._counters = Counters()
+        self._counters.seed = checks.seed_number(seed)
+        self._epoch = 0
+        #: Gradients and optimizer state, under the names of their slots.
+        self._tensors: dict[str, Tensor] = {}
+        #: For each parameter that trains, the steps taken before it began to.
+        self._first_steps: dict[str, int] = {}
+        self._inference = Inference(self._loss, self._micro_batch)
+        self._lock = threading.Lock()
+        self._watch = Watch()
+        self._bind()
+
+    @property
+    def model(self) -> Sequential:
+        return self._model
+
+    @property
+    def optimizer(self) -> Optimizer:
+        return self._optimizer
+
+    @property
+    def loss(self) -> str:
+        return self._loss_name
+
+    @property
+    def micro_batch(self) -> int:
+        return self._micro_batch
+
+    @property
+    def seed(self) -> int:
+        return self._counters.seed
+
+    @property
+    def epoch(self) -> int:
+        """How many whole epochs `fit` has run."""
+        return self._epoch
+
+    @property
+    def memory(self) -> Memory:
+        """The exact bytes that the next batch will need."""
+        return account(self._plan() if self._watch.changed(self._model) else self._bound.plan)
+
+    def fit(
+        self,
+        x: ArrayLike,
+        y: ArrayLike,
+        epochs: int = 1,
+        batch_size: int = 32,
+        validation: tuple[ArrayLike, ArrayLike] | None = None,
+        shuffle: bool = True,
+        progress: bool | None = None,
+    ) -> History:
+        """Trains for that many more epochs. Ctrl-C leaves the model as after the last whole step.
+
+        `validation` is a pair `(x, y)` to evaluate after each epoch. By default a progress bar
+        shows on a terminal.
+        """
+        epochs = checks.whole_number("epochs", epochs, least=0)
+        batch_size = checks.whole_number("batch_size", batch_size)
+        shuffle = checks.flag("shuffle", shuffle)
+        samples = self._samples(x, y)
+        held_out = None if validation is None else self._validation_samples(validation)
+        history = History()
+        last = self._epoch + epochs
+        with progress_bar(epochs * len(samples), "training", progress) as advance:
+            for _ in range(epochs):
+                rng = np.random.default_rng([self._epoch, self.seed])
+                order = rng.permutation(len(samples)) if shuffle else None
+                loss = self._guarded(self._run_epoch, samples, order, batch_size, advance)
+                history.loss.append(loss)
+                status = f"epoch {self._epoch}/{last}, loss {loss:.4g}"
+                if held_out is not None:
+                    history.validation.append(self._evaluate(held_out))
+                    status += f", validation loss {history.validation[-1].loss:.4g}"
+                advance(0, status)
+        return history
+
+    def backward(self, x: ArrayLike, y: ArrayLike) -> float:
+        """Accumulates the gradients of these samples, and returns their mean loss."""
+        return self._guarded(self._feed, self._samples(x, y))
+
+    def step(self, lr: float | None = None) -> None:
+        """Updates from the mean of the gradients since the last step, and zeroes them."""
+        lr = self._optimizer.lr_at(self._epoch) if lr is None else checks.real_number("lr", lr)
+        self._guarded(self._step, lr)
+
+    def grads(self) -> dict[str, Tensor]:
+        """Copies of the gradient sums so far, for the parameters that train."""
+        self._guarded(self._current)
+        gradients = (s.name for s in self._bound.plan.graph.stored.values() if s.role == "grads")
+        found = {name.removesuffix(".grad"): self._tensors[name].copy() for name in gradients}
+        return {key: found[key] for key in self._bound.plan.graph.stored if key in found}
+
+    def evaluate(self, x: ArrayLike, y: ArrayLike) -> Evaluation:
+        """The loss on these samples and, for classes, the scores. It changes nothing."""
+        return self._evaluate(self._samples(x, y))
+
+    def trace(self, x: ArrayLike, y: ArrayLike) -> dict[str, NDArray[np.float32]]:
+        """Every value of one sample's forward and backward pass, in execution order.
+
+        Keys are like "3.fwd", "lossgrad", "3.agrad" (the gradient at layer 3's output) and
+        "3.weight.grad". Backward keys exist only for what ran. No training state changes.
+        """
+        samples = self._samples(x, y)
+        if len(samples) != 1:
+            raise ShapeError(f"trace takes one sample, but got {len(samples)}; pass x[:1], y[:1]")
+        graph, probes = tracing_graph(self._model, self._loss)
+        plan = Plan(graph)
+        binding = Binding(plan, fresh_tensors(plan, weights_of(self._model)))
+        counters = Counters()
+        counters.seed = self.seed
+        counters.samples = self._counters.samples + self._counters.pending
+        loop_for(binding, counters).feed(samples.piece(range(1)), 0)
+        return {name: binding.tensor(slot).numpy() for name, slot in probes.items()}
+
+    # ---- Running ----
+
+    def _guarded(self, action: Callable[..., Any], *arguments: object) -> Any:
+        """Runs `action` alone. If it fails, the gradients since the last step are dropped."""
+        if not self._lock.acquire(blocking=False):
+            raise StateError("this trainer is already running; give each thread its own")
+        try:
+            return action(*arguments)
+        except BaseException:
+            self._bound.zero_gradients.run()
+            self._counters.pending = 0
+            raise
+        finally:
+            self._lock.release()
+
+    def _feed(
+        self,
+        samples: Samples,
+        order: NDArray[np.int64] | None = None,
+        batch_size: int = 0,
+        lr: float = 0,
+        advance: Callable[[int], None] | None = None,
+    ) -> float:
+        counters, loop = self._counters, self._current()
+        counters.loss, counters.due = 0, batch_size
+        for piece in samples.pieces(self._micro_batch, batch_size, order):
+            position, count = 0, len(piece.numbers)
+            while position < count:
+                start, position = position, loop.feed(piece, position, batch_size, lr)
+                if advance is not None:
+                    advance(position - start)
+        return counters.loss / len(samples)
+
+    def _run_epoch(
+        self,
+        samples: Samples,
+        order: NDArray[np.int64] | None,
+        batch_size: int,
+        advance: Callable[[int], None],
+    ) -> float:
+        lr = self._optimizer.lr_at(self._epoch)
+        loss = self._feed(samples, order, batch_size, lr, advance)
+        if self._counters.pending:
+            self._bound.loop.step(lr)
+        self._epoch += 1
+        return loss
+
+    def _step(self, lr: float) -> None:
+        if not self._counters.pending:
+            raise StateError("there are no samples to take a step from; call backward first")
+        self._current().step(lr)
+
+    def _evaluate(self, samples: Samples) -> Evaluation:
+        shape = self._model.output_shape
+        return evaluation(
+            self._inference.run(self._model, samples),
+            classes=shape[0] if len(shape) == 1 else 0,
+            certain=samples.has_labels or self._loss.needs_classes,
+        )
+
+    def _samples(self, x: ArrayLike, y: ArrayLike) -> Samples:
+        model = self._model
+        samples = Samples(x, model.input_shape)
+        return samples.with_targets(y, model.output_shape, self._loss.needs_classes)
+
+    def _validation_samples(self, validation: object) -> Samples:
+        if not isinstance(validation, tuple | list) or len(validation) != 2:
+            raise ArgumentError("validation must be a pair (x, y)")
+        try:
+            return self._samples(*validation)
+        except ValueError as error:
+            error.args = (f"in the validation data, {error}",)
+            raise
+
+    # ---- Keeping the plan current ----
+
+    def _current(self) -> Loop:
+        if self._watch.changed(self._model):
+            if self._counters.pending and self._settings() != self._bound.settings:
+                raise StateError(
+                    "a precision or a frozen parameter changed between backward and step, so "
+                    "those gradients were dropped; make such changes after step"
+                )
+            self._bind()
+        return self._bound.loop
+
+    def _settings(self) -> object:
+        return [
+            (layer.precision, [parameter.trainable for parameter in layer.parameters().values()])
+            for _, layer in walk(self._model.layers)
+        ]
+
+    def _plan(self) -> Plan:
+        def first_step(key: str) -> int:
+            return self._first_steps.get(key, self._counters.steps)
+
+        return Plan(
+            training_graph(self._model, self._loss, self._optimizer, self._micro_batch, first_step)
+        )
+
+    def _bind(self) -> None:
+        """Plans anew. Parameters that still train keep their state, and the others lose it."""
+        plan, weights = self._plan(), weights_of(self._model)
+        tensors = fresh_tensors(plan, self._tensors | weights)
+        binding = Binding(plan, tensors)
+        loop = loop_for(binding, self._counters, self._loss.mean_size(self._model.output_shape))
+        zeroing = Program(step for step in binding.update if step.op.kernel is None)
+        self._tensors = {name: tensor for name, tensor in tensors.items() if name not in weights}
+        self._first_steps = {
+            key: self._first_steps.get(key, self._counters.steps)
+            for key in weights
+            if f"{key}.grad" in tensors
+        }
+        self._bound = _Bound(plan, loop, zeroing, self._settings())
+        self._watch.note(self._model)
