@@ -60,3 +60,14 @@ def plain_text(renderable: RenderableType) -> str:
     file = io.StringIO()
     Console(file=file, width=120, color_system=None, force_jupyter=False).print(renderable)
     return "\n".join(line.rstrip() for line in file.getvalue().splitlines())
+
+
+def show(*parts: RenderableType) -> None:
+    """Prints tables and lines of text. In a pipe, nothing is folded to fit a width."""
+    from rich.console import Console
+
+    console = Console(markup=False, highlight=False, emoji=False)
+    if not console.is_terminal:
+        console.width = 1000
+    for part in parts:
+        console.print(printable(part) if isinstance(part, str) else part)

@@ -1,0 +1,118 @@
+"""Personalizing an exercise classifier to its wearer, as a smartwatch would.
+
+The recordings are those of Burns, Leung, Hardisty, Whyne, Henry and McLachlin, "Shoulder
+physiotherapy exercise recognition: machine learning the inertial signals from a smartwatch"
+(2018), shipped in the BSD-licensed `seglearn` package: 10 people, 7 exercises, 6 channels, 50 Hz.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.util
+import io
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from packgrad import layers as L
+from packgrad.core.errors import FileFormatError
+from packgrad.data import windows
+from packgrad.extras import MissingExtraError
+from packgrad.graph.memory import Memory
+from packgrad.model import Sequential
+from packgrad.optimizers import SGD
+from packgrad.trainer import Trainer
+from packgrad.workloads import har_features
+
+CREDIT = "Data: Burns et al. (2018), smartwatch recordings of shoulder exercises, from seglearn."
+WEARERS = range(1, 11)
+CHANNELS, WINDOW, STRIDE, EXERCISES = 6, 128, 64, 7
+PRETRAINING_EPOCHS, TUNING_EPOCHS, BATCH_SIZE = 15, 10, 32
+_SHA256 = "eb122f23cdf06ef6bd6c6c5312958ec5cf9d038e2e6d457b8081662c75a42537"
+
+Labelled = tuple[NDArray[np.float32], NDArray[np.int64]]
+
+
+class Recording(NamedTuple):
+    signal: NDArray[np.float64]
+    exercise: int
+    wearer: int
+
+
+class Outcome(NamedTuple):
+    wearer: int
+    before: float
+    after: float
+    tuning_memory: Memory
+    float_memory: Memory
+
+
+def load_recordings() -> list[Recording]:
+    # Importing seglearn would need pandas, and only its data file is wanted.
+    package = importlib.util.find_spec("seglearn")
+    if package is None or package.origin is None:
+        raise MissingExtraError("seglearn", "demo")
+    path = Path(package.origin).parent / "data" / "watch_dataset.npy"
+    content = path.read_bytes()
+    if hashlib.sha256(content).hexdigest() != _SHA256:
+        raise FileFormatError(
+            f"{path} is a pickle, and not the one that is known to be safe; install seglearn==1.2.5"
+        )
+    data = np.load(io.BytesIO(content), allow_pickle=True).item()
+    return [
+        Recording(signal, int(exercise), int(wearer))
+        for signal, exercise, wearer in zip(data["X"], data["y"], data["subject"], strict=True)
+    ]
+
+
+def _cut(recordings: Iterable[Recording]) -> Labelled:
+    parts = [(windows(signal, WINDOW, STRIDE), exercise) for signal, exercise, _ in recordings]
+    labels = [np.full(len(x), exercise, np.int64) for x, exercise in parts]
+    return np.concatenate([x for x, _ in parts]), np.concatenate(labels)
+
+
+def split(recordings: list[Recording], wearer: int) -> tuple[Labelled, Labelled, Labelled]:
+    """Windows of everyone else, and of the first and second halves of the wearer's recordings."""
+    own = [r for r in recordings if r.wearer == wearer]
+    return (
+        _cut(r for r in recordings if r.wearer != wearer),
+        _cut(r._replace(signal=r.signal[: len(r.signal) // 2]) for r in own),
+        _cut(r._replace(signal=r.signal[len(r.signal) // 2 :]) for r in own),
+    )
+
+
+def pretrain(others: Labelled, each_epoch: Callable[[], None] = lambda: None) -> Trainer:
+    """Trains the whole model in float."""
+    head = (L.AdaptiveAvgPool1d(1), L.Flatten(), L.LayerNorm(64), L.Linear(64, EXERCISES))
+    model = Sequential(*har_features(CHANNELS), *head, input_shape=(CHANNELS, WINDOW))
+    x, y = others
+    model.standardize(x.mean(axis=(0, 2)), x.std(axis=(0, 2)))
+    trainer = Trainer(model, SGD(0.01, momentum=0.9))
+    for _ in range(PRETRAINING_EPOCHS):
+        trainer.fit(x, y, batch_size=BATCH_SIZE, progress=False)
+        each_epoch()
+    return trainer
+
+
+def tuner_for(model: Sequential) -> Trainer:
+    """Freezes the convolutions, and packs the weights to 8 bits and the gradients to 4."""
+    model[:-2].freeze()
+    model.set_precision(weights="sym:8/64", grads="sym:4/64")
+    return Trainer(model, SGD(0.01, momentum=0.9, state="sym:8/64"))
+
+
+def personalize(
+    recordings: list[Recording], wearer: int, each_epoch: Callable[[], None] = lambda: None
+) -> Outcome:
+    """Pretrains on the other wearers, then fine-tunes on this one."""
+    others, tuning, test = split(recordings, wearer)
+    pretrainer = pretrain(others, each_epoch)
+    before, float_memory = pretrainer.evaluate(*test).accuracy, pretrainer.memory
+    tuner = tuner_for(pretrainer.model)
+    tuner.fit(*tuning, epochs=TUNING_EPOCHS, batch_size=BATCH_SIZE, progress=False)
+    after = tuner.evaluate(*test).accuracy
+    assert before is not None and after is not None
+    return Outcome(wearer, before, after, tuner.memory, float_memory)

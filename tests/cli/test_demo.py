@@ -1,0 +1,64 @@
+import importlib.machinery
+import importlib.util
+import json
+
+import numpy as np
+import pytest
+
+from packgrad import demo
+from packgrad.cli import main
+
+
+@pytest.fixture
+def recordings():
+    if importlib.util.find_spec("seglearn") is None:
+        pytest.skip("the extra 'demo' is not installed")
+    return demo.load_recordings()
+
+
+def test_fine_tuning_raises_a_wearers_accuracy(recordings, capsys):
+    assert main(["demo", "--wearer", "3", "--json"]) == 0
+    output = capsys.readouterr()
+    result = json.loads(output.out)
+    assert set(result) == {"before", "after"}
+    assert 0.5 < result["before"] < result["after"] <= 1
+    assert output.err == ""
+
+
+def test_tuning_and_test_windows_share_no_reading():
+    ramp = np.arange(700.0)[:, None].repeat(6, axis=1)
+    made = [demo.Recording(ramp, 2, 1), demo.Recording(-ramp - 1, 3, 2)]
+    (others, _), (tuning, labels), (test, _) = demo.split(made, wearer=1)
+    assert others.max() < 0 <= tuning.min()
+    assert tuning.max() < 350 <= test.min()
+    assert labels.tolist() == [2] * 4
+
+
+def test_the_report_shows_accuracy_memory_and_credit(recordings, capsys, monkeypatch):
+    monkeypatch.setattr(demo, "PRETRAINING_EPOCHS", 1)
+    assert main(["demo", "--wearer", "1"]) == 0
+    report = capsys.readouterr().out
+    for expected in ("accuracy after", "full float training", "this fine-tuning", "Burns"):
+        assert expected in report
+
+
+def test_without_the_extra_it_names_the_install_command(monkeypatch, capsys):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    assert main(["demo"]) == 1
+    assert 'pip install ".[demo]"' in capsys.readouterr().err
+
+
+def test_another_pickle_is_never_loaded(monkeypatch, tmp_path, capsys):
+    (tmp_path / "data").mkdir()
+    np.save(tmp_path / "data" / "watch_dataset.npy", {"X": []})
+    spec = importlib.machinery.ModuleSpec("seglearn", None, origin=str(tmp_path / "__init__.py"))
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: spec)
+    assert main(["demo"]) == 1
+    assert "known to be safe" in capsys.readouterr().err
+
+
+def test_an_unknown_wearer_gets_one_line(capsys):
+    with pytest.raises(SystemExit) as stop:
+        main(["demo", "--wearer", "11"])
+    assert stop.value.code == 2
+    assert len(capsys.readouterr().err.splitlines()) == 1
