@@ -1,11 +1,13 @@
 """The base of layers that slide a window along one or two axes."""
 
-from typing import ClassVar
+from functools import partial
+from typing import Any, ClassVar
 
 from packgrad.core.checks import Shape
 from packgrad.core.kernels.geometry import Axis, slide
 from packgrad.layers._common import Sizes, padding_per_axis, per_axis
 from packgrad.registry import Layer
+from packgrad.registry.counterparts import counterpart_class
 
 
 class Windowed(Layer):
@@ -15,6 +17,9 @@ class Windowed(Layer):
     """
 
     dims: ClassVar[int]
+    torch_counterpart: ClassVar[str]
+    #: What the padding counts as.
+    padding_value: ClassVar[float] = 0.0
 
     def __init__(
         self, kernel_size: Sizes, stride: Sizes, padding: Sizes | str, dilation: Sizes
@@ -29,3 +34,31 @@ class Windowed(Layer):
         """The windows over a sample of this shape, channels first."""
         paddings = [self.padding] * self.dims if isinstance(self.padding, str) else self.padding
         return list(map(slide, shape[1:], self.kernel_size, self.stride, self.dilation, paddings))
+
+    def to_torch(self, shape: Shape) -> Any:
+        """PyTorch has "same" only on convolutions of stride 1, so it becomes explicit amounts."""
+        module = counterpart_class(self.torch_counterpart)
+        if not isinstance(self.padding, str) and self.pads_like_torch():
+            return module(**self.arguments)
+        sides = [(axis.pad, self._pad_after(axis)) for axis in self.axes(shape)]
+        if all(before == after for before, after in sides) and self.pads_like_torch():
+            return module(**self.arguments | {"padding": tuple(before for before, _ in sides)})
+        unpadded = module(**self.arguments | {"padding": 0})
+        amounts = tuple(amount for side in reversed(sides) for amount in side)
+        unpadded.register_forward_pre_hook(partial(pad_input, amounts, self.padding_value))
+        return unpadded
+
+    def _pad_after(self, axis: Axis) -> int:
+        if self.padding != "same":
+            return axis.pad
+        return max(0, (axis.out - 1) * axis.stride + axis.span - axis.size - axis.pad)
+
+    def pads_like_torch(self) -> bool:
+        """Whether the counterpart takes any equal padding that this layer can have."""
+        return True
+
+
+def pad_input(amounts: Shape, value: float, module: Any, inputs: tuple[Any]) -> Any:
+    import torch
+
+    return torch.nn.functional.pad(inputs[0], amounts, value=value)

@@ -40,3 +40,4 @@ class AdaptiveAvgPool1d(AdaptiveAvgPool):
     """Adaptive average pooling over [channels, length]."""
 
     dims = 1
+    torch_counterpart = "torch.nn.AdaptiveAvgPool1d"

@@ -3,14 +3,16 @@
 import math
 
 from packgrad.core.checks import Shape, flag, whole_number
-from packgrad.core.errors import ShapeError
+from packgrad.core.errors import ArgumentError, ShapeError
 from packgrad.core.kernels import conv
+from packgrad.core.kernels.geometry import Axis
 from packgrad.core.kernels.linear import ChannelSums
 from packgrad.layers._common import (
     PACKED_GRADIENTS,
     Sizes,
     expect_channels,
     only,
+    per_axis,
     present,
     uniform,
 )
@@ -78,3 +80,60 @@ class Conv1d(Convolution):
     """A convolution over [channels, length]."""
 
     dims = 1
+    torch_counterpart = "torch.nn.Conv1d"
+
+
+class ConvTranspose1d(Convolution):
+    """The transpose of a Conv1d. The weight is [in_channels, out_channels / groups, size]."""
+
+    dims = 1
+    torch_counterpart = "torch.nn.ConvTranspose1d"
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Sizes = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Sizes = 1,
+        padding_mode: str = "zeros",
+    ) -> None:
+        self.amounts = per_axis("padding", padding, self.dims, least=0)
+        window = (kernel_size, stride, padding, dilation)
+        super().__init__(in_channels, out_channels, *window, groups, bias, padding_mode)
+        self.output_padding = per_axis("output_padding", output_padding, self.dims, least=0)
+        if self.output_padding[0] >= max(*self.stride, *self.dilation):
+            raise ArgumentError(
+                f"output_padding must be smaller than stride or dilation, but is {output_padding}"
+            )
+
+    def weight_shape(self) -> Shape:
+        return (self.in_channels, self.out_channels // self.groups, *self.kernel_size)
+
+    def axes(self, shape: Shape) -> list[Axis]:
+        """Those of the convolution that leads from this layer's output to its input."""
+        axis = Axis(0, shape[1], *self.kernel_size, *self.stride, *self.dilation, *self.amounts)
+        size = (axis.out - 1) * axis.stride + axis.span - 2 * axis.pad + self.output_padding[0]
+        if size < 1:
+            raise ShapeError("its padding leaves no output; use less")
+        return [axis._replace(size=size)]
+
+    def output_shape(self, shape: Shape) -> Shape:
+        expect_channels(shape, self.dims, self.in_channels)
+        return (self.out_channels, *(axis.size for axis in self.axes(shape)))
+
+    def forward(self, tape: Tape, x: Wire, y: Wire) -> None:
+        geometry = (self.out_channels, self.in_channels, self.groups, self.axes(x.shape))
+        kernel = conv.ConvInputGrad(*geometry, self.bias is not None)
+        tape.write(kernel, [x, *present(self.weight, self.bias)], y)
+
+    def backward(self, tape: Tape, x: Wire, y: Wire, dy: Wire, dx: Wire | None) -> None:
+        geometry = (self.out_channels, self.in_channels, self.groups, self.axes(x.shape))
+        tape.accumulate(conv.ConvWeightGrad(*geometry), [x, dy], self.weight)
+        self.accumulate_bias(tape, dy)
+        if dx is not None:
+            tape.write(conv.ConvForward(*geometry), [dy, self.weight], dx)

@@ -12,6 +12,7 @@ class Flatten(Layer):
     """Merges axes `start_dim` to `end_dim`, where axis 0 counts the samples. It copies nothing."""
 
     capabilities = BOTH_ARITHMETICS
+    torch_counterpart = "torch.nn.Flatten"
 
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:
         super().__init__()

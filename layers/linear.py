@@ -11,6 +11,7 @@ class Linear(Layer):
     """y = x @ weight.T + bias, along the last axis. The weight is [out_features, in_features]."""
 
     capabilities = PACKED_GRADIENTS
+    torch_counterpart = "torch.nn.Linear"
 
     def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
         super().__init__()

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from packgrad.core import identity
-from packgrad.core.checks import Shape, checked_shape, flag, real_number
+from packgrad.core.checks import Shape, checked_shape, flag, real_number, whole_number
 from packgrad.core.errors import ShapeError
 from packgrad.core.kernels import norm
 from packgrad.core.kernels.linear import ChannelSums
@@ -57,12 +57,14 @@ class Norm(Layer):
                 tape.write(kernel, operands, sums, arithmetic=arithmetic)
                 tape.accumulate(identity, [sums], parameter, arithmetic="float32")
         if dx is not None:
-            kernel = norm.NormInputGrad(layout, self.weight is not None)
-            tape.write(kernel, [dy, x, stats, *present(self.weight)], dx)
+            input_grad = norm.NormInputGrad(layout, self.weight is not None)
+            tape.write(input_grad, [dy, x, stats, *present(self.weight)], dx)
 
 
 class LayerNorm(Norm):
     """Normalizes over the last axes, which have `normalized_shape`, as do weight and bias."""
+
+    torch_counterpart = "torch.nn.LayerNorm"
 
     def __init__(
         self,
@@ -83,3 +85,27 @@ class LayerNorm(Norm):
     def layout(self, x: Wire) -> Layout:
         count = math.prod(self.normalized_shape)
         return Layout(x.size // count, count, 1, count)
+
+
+class GroupNorm(Norm):
+    """Normalizes each of `num_groups` runs of channels. Weight and bias are per channel."""
+
+    torch_counterpart = "torch.nn.GroupNorm"
+
+    def __init__(
+        self, num_groups: int, num_channels: int, eps: float = 1e-5, affine: bool = True
+    ) -> None:
+        self.num_groups = whole_number("num_groups", num_groups)
+        self.num_channels = whole_number("num_channels", num_channels)
+        if num_channels % num_groups:
+            raise ShapeError(f"num_groups={num_groups} must divide num_channels={num_channels}")
+        super().__init__(num_channels, eps, flag("affine", affine), bias=True)
+
+    def output_shape(self, shape: Shape) -> Shape:
+        if shape[:1] != (self.num_channels,):
+            raise ShapeError(f"it takes {self.num_channels} channels on the first axis")
+        return shape
+
+    def layout(self, x: Wire) -> Layout:
+        groups, channels = self.num_groups, self.num_channels
+        return Layout(groups, x.size // groups, x.size // channels, channels)

@@ -1,5 +1,7 @@
 """Pooling with windows of a fixed size."""
 
+import math
+
 from packgrad.core.checks import Shape
 from packgrad.core.errors import ArgumentError, ShapeError
 from packgrad.core.kernels import pool
@@ -35,6 +37,8 @@ class Pool(Windowed):
 class MaxPool(Pool):
     """The largest value of each window. Padding never wins, and of equal values the first does."""
 
+    padding_value = -math.inf
+
     def __init__(
         self,
         kernel_size: Sizes,
@@ -53,6 +57,9 @@ class MaxPool(Pool):
         if not all(axis.windows_reach_input for axis in self.axes(shape)):
             raise ShapeError("one of its windows would hold only padding; use less dilation")
         return out
+
+    def pads_like_torch(self) -> bool:
+        return set(self.dilation) == {1}  # PyTorch limits padding to half the undilated window
 
     def forward(self, tape: Tape, x: Wire, y: Wire) -> None:
         geometry = x.shape[0], self.axes(x.shape)
@@ -96,9 +103,11 @@ class MaxPool1d(MaxPool):
     """Max pooling over [channels, length]."""
 
     dims = 1
+    torch_counterpart = "torch.nn.MaxPool1d"
 
 
 class AvgPool1d(AvgPool):
     """Average pooling over [channels, length]."""
 
     dims = 1
+    torch_counterpart = "torch.nn.AvgPool1d"

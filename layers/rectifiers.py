@@ -31,3 +31,5 @@ class Rectifier(Layer):
 
 class ReLU(Rectifier):
     """max(x, 0)"""
+
+    torch_counterpart = "torch.nn.ReLU"

@@ -1,16 +1,20 @@
 """Probabilities from logits."""
 
+from typing import Any
+
 from packgrad.core.checks import MAX_AXES, Shape, whole_number
 from packgrad.core.errors import ShapeError
 from packgrad.core.kernels import softmax
 from packgrad.layers._common import BOTH_ARITHMETICS
 from packgrad.registry import Layer, Tape, Wire
+from packgrad.registry.counterparts import counterpart_class
 
 
 class Softmax(Layer):
     """Softmax along the last axis. In either arithmetic it computes in float, on decoded values."""
 
     capabilities = BOTH_ARITHMETICS
+    torch_counterpart = "torch.nn.Softmax"
     gives_probabilities = True
 
     def __init__(self, dim: int | None = -1) -> None:
@@ -21,6 +25,9 @@ class Softmax(Layer):
         if not shape or self.dim not in (-1, len(shape)):
             raise ShapeError(f"it works along the last axis only, but has dim={self.dim}")
         return shape
+
+    def to_torch(self, shape: Shape) -> Any:
+        return counterpart_class(self.torch_counterpart)(dim=-1)
 
     def forward(self, tape: Tape, x: Wire, y: Wire) -> None:
         kernel = softmax.Softmax(x.size // x.shape[-1], x.shape[-1])

@@ -1,6 +1,6 @@
 """Train and fine-tune small neural networks in kilobytes of RAM."""
 
-from packgrad import core, layers, registry, testing
+from packgrad import core, data, layers, registry, schedules, testing
 from packgrad._version import __version__
 from packgrad.core import Format, Tensor, quantize
 from packgrad.core.errors import (
@@ -12,11 +12,13 @@ from packgrad.core.errors import (
     ShapeError,
 )
 from packgrad.model import Sequential
-from packgrad.optimizers import SGD
+from packgrad.optimizers import SGD, AdamW
+from packgrad.pytorch import to_torch
 from packgrad.trainer import Trainer
 
 __all__ = [
     "SGD",
+    "AdamW",
     "BudgetError",
     "CapabilityError",
     "FileFormatError",
@@ -29,8 +31,11 @@ __all__ = [
     "Trainer",
     "__version__",
     "core",
+    "data",
     "layers",
     "quantize",
     "registry",
+    "schedules",
     "testing",
+    "to_torch",
 ]

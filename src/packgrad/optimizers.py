@@ -10,6 +10,7 @@ import numpy as np
 
 from packgrad.core import Format, Kernel
 from packgrad.core.checks import real_number
+from packgrad.core.errors import ArgumentError
 from packgrad.core.kernels import updates
 from packgrad.core.op import Op, check_delivery
 from packgrad.graph.recorder import stream_of
@@ -103,3 +104,40 @@ class SGD(Optimizer):
         velocity = self._write(updates.SgdVelocity(momentum, self.weight_decay), operands, state[0])
         descent = self._write(updates.Descend(), [parameter, *state], parameter)
         return Update(state, checks, [velocity, descent])
+
+
+@dataclass
+class AdamW(Optimizer):
+    """AdamW as in PyTorch, with both moments stored in `state`.
+
+    Packed state holds the second moment's square root, never rounded below one step of its grid,
+    and a step is then at most three times `lr`.
+    """
+
+    lr: LearningRate = 1e-3
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
+    weight_decay: float = 0.01
+    state: str | Format = "float32"
+    rounding: str = "stochastic"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.betas, tuple | list) or len(self.betas) != 2:
+            raise ArgumentError(f"betas must be two numbers, but got {self.betas!r}")
+        self._settle(
+            betas=tuple(real_number("a beta", beta, most=1 - 1e-9) for beta in self.betas),
+            # At 0, an element whose gradient has always been 0 would become 0 / 0.
+            eps=real_number("eps", self.eps, least=2e-38),
+            weight_decay=real_number("weight_decay", self.weight_decay),
+        )
+
+    def record(self, parameter: Stored, gradient: Stored, first_step: int) -> Update:
+        packed = Format(self.state).quantized
+        settings = (*self.betas, self.eps, self.weight_decay, packed, first_step)
+        m, v = self._state(parameter, "first_moment"), self._state(parameter, "second_moment")
+        weights = self._write(updates.AdamWeights(settings), [gradient, parameter, m, v], parameter)
+        first = self._write(updates.AdamFirstMoment(settings), [gradient, m], m)
+        second = self._write(updates.AdamSecondMoment(settings), [gradient, v], v)
+        checks = [replace(op, limit=DIVERGED) for op in (weights, second)]
+        # The parameter goes first: it takes the new moments as computed, not as stored.
+        return Update([m, v], checks, [weights, first, replace(second, never_zero=packed)])

@@ -1,0 +1,64 @@
+"""A packgrad model as a PyTorch module."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from packgrad.core.checks import Shape
+from packgrad.core.errors import ArgumentError, CapabilityError
+from packgrad.extras import require
+from packgrad.model import Sequential
+from packgrad.registry import Layer
+from packgrad.registry.counterparts import counterpart_class
+from packgrad.registry.layer import describe, shapes_through
+
+
+def to_torch(model: Sequential) -> Any:
+    """A `torch.nn.Sequential` with the same keys and the decoded weights, in evaluation mode.
+
+    It computes in float, applies the model's standardization, and keeps frozen parameters frozen.
+    """
+    if not isinstance(model, Sequential):
+        raise ArgumentError(f"to_torch takes a pg.Sequential, but got {type(model).__name__}")
+    torch = require("torch", "torch")
+    from packgrad.pytorch.modules import Standardized
+
+    with torch.random.fork_rng(devices=[]):  # constructors draw weights, which are replaced
+        modules = _chain(model.layers, model.input_shape, "")
+    if model.standardization is None:
+        return torch.nn.Sequential(*modules).eval()
+    shape = (-1,) + (1,) * (len(model.input_shape) - 1)
+    mean, std = (torch.from_numpy(values.reshape(shape)) for values in model.standardization)
+    return Standardized(modules, mean, std).eval()
+
+
+def _chain(layers: Sequence[Layer], shape: Shape, prefix: str) -> list[Any]:
+    shapes = shapes_through(layers, shape, prefix)
+    return [_module(layer, shapes[i], f"{prefix}{i}") for i, layer in enumerate(layers)]
+
+
+def _module(layer: Layer, shape: Shape, path: str) -> Any:
+    import torch
+
+    if getattr(layer, "torch_counterpart", None) is None:
+        raise CapabilityError(
+            f"{describe(path, layer)} declares no PyTorch counterpart; set its `torch_counterpart`"
+        )
+    module = (
+        layer.to_torch(shape)
+        if hasattr(layer, "to_torch")
+        else counterpart_class(layer.torch_counterpart)(**layer.arguments)
+    )
+    for name, branch in layer.branches().items():
+        setattr(module, name, torch.nn.Sequential(*_chain(branch, shape, f"{path}.{name}.")))
+    for name, parameter in layer.parameters().items():
+        tensor = getattr(module, name, None)
+        if not isinstance(tensor, torch.Tensor) or tuple(tensor.shape) != parameter.shape:
+            raise CapabilityError(
+                f"{describe(path, layer)} has {name} of shape {parameter.shape}, but its "
+                f"counterpart {layer.torch_counterpart} has no such tensor"
+            )
+        tensor.data = torch.from_numpy(parameter.value.numpy())
+        tensor.requires_grad_(parameter.trainable)
+    return module

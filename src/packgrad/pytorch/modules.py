@@ -1,0 +1,27 @@
+"""What `torch.nn` lacks to express a packgrad model. Importing this imports PyTorch."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+import torch
+
+
+class Standardized(torch.nn.Sequential):
+    """A `Sequential` that standardizes its input. The constants stay out of its state dict."""
+
+    mean: torch.Tensor
+    std: torch.Tensor
+
+    def __init__(
+        self, modules: Iterable[torch.nn.Module], mean: torch.Tensor, std: torch.Tensor
+    ) -> None:
+        super().__init__(*modules)
+        self.register_buffer("mean", mean, persistent=False)
+        self.register_buffer("std", std, persistent=False)
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        x = (input - self.mean) / self.std
+        for module in self:
+            x = module(x)
+        return x
