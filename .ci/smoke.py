@@ -1,0 +1,21 @@
+"""Checks an installed wheel: one top-level name, the files that plugins need, and the demo."""
+
+import json
+import subprocess
+import sys
+from importlib import metadata, resources
+from pathlib import Path
+
+import packgrad as pg
+
+assert Path(pg.__file__).is_relative_to(sys.prefix), f"imported from {pg.__file__}"
+top_level = metadata.distribution("packgrad").read_text("top_level.txt")
+assert top_level.split() == ["packgrad"], top_level
+for shipped in ("py.typed", "core/kernel.pxd", "core/kernel.pyi"):
+    assert resources.files("packgrad").joinpath(shipped).is_file(), shipped
+assert all(pg.registry.get(name) is getattr(pg.layers, name) for name in pg.layers.__all__)
+
+command = [Path(sys.executable).with_name("packgrad"), "demo", "--json"]
+demo = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+print(f"demo: {demo['before']:.1%} before, {demo['after']:.1%} after")
+assert demo["after"] >= max(0.92, demo["before"] + 0.05)
