@@ -1,0 +1,101 @@
+"""The probes of `Trainer.trace`, as PyTorch's autograd computes them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from packgrad.core.checks import Shape
+from packgrad.extras import require
+from packgrad.layers import Quantization
+from packgrad.losses import LOSSES
+from packgrad.model import Sequential
+from packgrad.optimizers import SGD
+from packgrad.pytorch import to_torch
+from packgrad.registry import Layer, Tape, Wire
+from packgrad.registry.layer import named_parameters, walk
+from packgrad.samples import Samples
+from packgrad.trainer import Trainer
+
+
+def torch_trace(
+    model: Sequential, x: ArrayLike, y: ArrayLike, loss: str, seed: int
+) -> dict[str, NDArray[Any]]:
+    """One sample through `to_torch(model)`, with the dropout masks that packgrad would draw."""
+    torch = require("torch", "torch")
+    module = to_torch(model)
+    wires: dict[str, Any] = {}
+
+    def keep(path: str, layer: Layer, part: Any, inputs: Any, output: Any) -> Any:
+        if isinstance(part, torch.nn.Dropout) and part.p:
+            kept = torch.from_numpy(_kept(layer, path, tuple(output.shape[1:]), seed))
+            output = output * kept / (1 - part.p if part.p < 1 else 1)
+        # A module may hand back its input, whose gradient is another probe.
+        wires[path] = output = output.clone()
+        if output.requires_grad:
+            output.retain_grad()
+        return output
+
+    for path, layer in walk(model.layers):
+        part = module.get_submodule(path)
+        part.register_forward_hook(partial(keep, path, layer))
+        if hasattr(part, "inplace"):
+            part.inplace = False
+
+    samples = Samples(x, model.input_shape)
+    piece = samples.with_targets(y, model.output_shape, LOSSES[loss].needs_classes).piece(range(1))
+    target = torch.tensor(piece.y)
+    if samples.has_labels:
+        target = torch.nn.functional.one_hot(target, model.output_shape[0]).float()
+    probes = {}
+    with torch.enable_grad():
+        scores = module(torch.tensor(piece.x))
+        if scores.requires_grad:
+            if loss == "mse":  # a trace comes before the mean factor
+                value = (scores - target.reshape(scores.shape)).square().sum()
+            else:
+                if model.layers[-1].gives_probabilities:
+                    scores = wires[str(len(model) - 2)]
+                value = torch.nn.functional.cross_entropy(scores, target)
+            value.backward()
+            probes["lossgrad"] = scores.grad
+    for path, wire in wires.items():
+        probes |= {f"{path}.fwd": wire, f"{path}.agrad": wire.grad}
+    for key, parameter in named_parameters(model.layers).items():
+        if parameter.trainable:
+            probes[f"{key}.grad"] = module.get_parameter(key).grad
+    return {name: tensor.detach().numpy() for name, tensor in probes.items() if tensor is not None}
+
+
+class _Enclosure(Layer):
+    """Runs one branch, and so gives the layers in it nested paths."""
+
+    def __init__(self, name: str, chain: Sequence[Layer]) -> None:
+        super().__init__()
+        self.name, self.chain = name, chain
+
+    def branches(self) -> Mapping[str, Sequence[Layer]]:
+        return {self.name: self.chain}
+
+    def forward(self, tape: Tape, x: Wire, y: Wire) -> None:
+        tape.view(tape.branch(self.name, x), y)
+
+
+def _placed(layer: Layer, path: Sequence[str]) -> list[Layer]:
+    """A chain with `layer` at `path`, in which nothing else changes a value."""
+    last = _Enclosure(path[1], _placed(layer, path[2:])) if path[1:] else layer
+    return [*(Quantization() for _ in range(int(path[0]))), last]
+
+
+def _kept(dropout: Layer, path: str, shape: Shape, seed: int) -> NDArray[np.bool_]:
+    """The mask of a dropout layer, which depends on its path and the seed alone.
+
+    It is drawn on ones: in the real trace, a dropped element looks like one that was zero anyway.
+    """
+    model = Sequential(*_placed(dropout, path.split(".")), input_shape=shape)
+    ones = np.ones((1, *shape), np.float32)
+    return Trainer(model, SGD(0), "mse", seed=seed).trace(ones, ones)[f"{path}.fwd"].astype(bool)

@@ -1,0 +1,73 @@
+"""A model against a twin with the same decoded weights: in float, or in PyTorch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from numpy.typing import ArrayLike, NDArray
+
+from packgrad.core.checks import one_of
+from packgrad.core.formats import KINDS
+from packgrad.model import Sequential
+from packgrad.optimizers import SGD
+from packgrad.parity.comparison import ATOL, FLOAT_RTOL, Report, compare
+from packgrad.parity.torch_twin import torch_trace
+from packgrad.registry import Precision
+from packgrad.registry.layer import named_parameters, walk
+from packgrad.trainer import Trainer
+
+# Rounding flips a few ReLUs and maxima, and each flip moves a whole element of a gradient.
+QUANTIZED_RTOL = 0.2
+
+
+def trace(
+    model: Sequential, x: ArrayLike, y: ArrayLike, loss: str, seed: int
+) -> dict[str, NDArray[Any]]:
+    return Trainer(model, SGD(0), loss, seed=seed).trace(x, y)
+
+
+TWINS: dict[str, Callable[..., Mapping[str, NDArray[Any]]]] = {"torch": torch_trace, "float": trace}
+
+
+def compare_with_twin(
+    model: Sequential,
+    x: ArrayLike,
+    y: ArrayLike,
+    twin: str = "torch",
+    *,
+    loss: str = "cross_entropy",
+    seed: int = 0,
+    rtol: float | None = None,
+    atol: float = ATOL,
+) -> Report:
+    """Traces one sample through `model` (A) and its "torch" or "float" twin (B), changing nothing.
+
+    The twin runs backward to the first layer, so what the model's cut saves is listed as elided.
+    `rtol` is by default 1e-4 for a model that is all float, and 0.2 for any other.
+    """
+    run_twin = TWINS[one_of("twin", twin, TWINS)]
+    ours = trace(model, x, y, loss, seed)
+    theirs = run_twin(_in_float(model), x, y, loss, seed)
+    if rtol is None:
+        rtol = QUANTIZED_RTOL if _is_quantized(model) else FLOAT_RTOL
+    trained = {f"{key}.grad" for key, p in named_parameters(model.layers).items() if p.trainable}
+    return compare(ours, theirs, rtol=rtol, atol=atol, required=trained)
+
+
+def _in_float(model: Sequential) -> Sequential:
+    twin = model.copy()
+    for _, layer in walk(twin.layers):
+        layer.precision = Precision()
+        # Freezing a layer that keeps statistics may change what it computes.
+        if not any(parameter.statistic for parameter in layer.parameters().values()):
+            for parameter in layer.parameters().values():
+                parameter.trainable = True
+    return twin
+
+
+def _is_quantized(model: Sequential) -> bool:
+    """Whether any field names codes: the integer arithmetic has the name of its format."""
+    fields = (value for _, layer in walk(model.layers) for value in layer.precision.given.values())
+    kinds = {value.partition(":")[0] for value in fields}
+    return any(KINDS[kind].widths for kind in kinds & KINDS.keys())
