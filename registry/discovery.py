@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 import sys
 from functools import lru_cache
 from typing import TYPE_CHECKING
@@ -19,11 +20,20 @@ GROUP = "packgrad.layers"
 
 @lru_cache(maxsize=1)
 def _scan(search_path: tuple[str, ...]) -> dict[str, list[EntryPoint]]:
-    from importlib.metadata import entry_points  # slow to import, and often not needed
+    from importlib.metadata import distributions  # slow to import, and often not needed
 
     claims: dict[str, list[EntryPoint]] = {}
-    for entry in entry_points(group=GROUP):
-        claims.setdefault(entry.name, []).append(entry)
+    seen = set()
+    for distribution in distributions():
+        try:
+            entries = distribution.entry_points.select(group=GROUP)
+            project = re.sub(r"[-_.]+", "-", distribution.name).lower() if entries else None
+        except (TypeError, ValueError, KeyError, OSError):
+            continue  # one distribution's damaged metadata must not hide the others' layers
+        if project not in seen:  # as with imports, the first copy on the path hides later ones
+            seen.add(project)
+            for entry in entries:
+                claims.setdefault(entry.name, []).append(entry)
     return claims
 
 
@@ -55,7 +65,7 @@ def get(name: str) -> type[Layer]:
         raise UnknownLayerError(f"no installed distribution has a layer named {name!r}; {hint}")
     entry, *rivals = _claims()[name]
     if rivals:
-        raise PluginError(f"layer {name!r} is claimed by both {origin(name)}; uninstall one")
+        raise PluginError(f"layer {name!r} is claimed by {origin(name)}; keep only one installed")
     try:
         found = entry.load()
     except (Exception, SystemExit) as error:

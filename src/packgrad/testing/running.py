@@ -17,6 +17,61 @@ from packgrad.model import Sequential
 from packgrad.registry import Layer
 
 
+class LayerRun:
+    """A plan for one sample through one layer, which can be run many times."""
+
+    def __init__(
+        self,
+        layer: Layer,
+        x: Tensor | ArrayLike,
+        dy: Tensor | ArrayLike,
+        dx: bool = True,
+        block_bytes: int | None = None,
+    ) -> None:
+        self.x, self.dy = (v if isinstance(v, Tensor) else quantize(v, "float32") for v in (x, dy))
+        if self.x.shape[:1] != (1,):
+            raise ShapeError(f"x must be one sample with a leading axis of 1, not {self.x.shape}")
+        model = Sequential(layer, input_shape=self.x.shape[1:])
+        if self.dy.shape != (1, *model.output_shape):
+            raise ShapeError(f"dy must have shape {(1, *model.output_shape)}, not {self.dy.shape}")
+
+        given = {"x": self.x, "dy": self.dy}
+        inputs = {
+            name: Wire(name, t.shape[1:], t.format, written=True) for name, t in given.items()
+        }
+        inputs["x"].needs_grad = dx
+        recording = Recording(training=True)
+        nodes = recording.forward([layer], inputs["x"])
+        outputs = {"y": nodes[0].y}
+        if (input_gradient := recording.backward(nodes, inputs["dy"])) is not None:
+            outputs["dx"] = input_gradient
+        plan = Plan(Graph(recording.ops(), (), recording.stored, inputs, outputs, {}), block_bytes)
+        binding = Binding(plan, fresh_tensors(plan, weights_of(model)))
+
+        results: dict[str, Slot] = {**outputs}
+        for key, slot in recording.stored.items():
+            if slot.role == "grads":
+                results[gradient_key(key.removesuffix(".grad"))] = slot
+        self._results = {name: binding.tensor(slot) for name, slot in results.items()}
+        self._feeds = [(given[name], binding.tensor(wire)) for name, wire in inputs.items()]
+        self._program = Program(binding.passes)
+
+    def __call__(self) -> dict[str, Tensor]:
+        """Runs on the present values of `x`, `dy` and the parameters. Gradients add up."""
+        for source, target in self._feeds:
+            for values, memory in zip(
+                location_of(source)[:3], location_of(target)[:3], strict=True
+            ):
+                memory[:] = values
+        self._program.run()
+        return {name: tensor.copy() for name, tensor in self._results.items()}
+
+
+def gradient_key(key: str) -> str:
+    """What results call the gradient of the parameter with this key: "0.bias" has "bias_grad"."""
+    return key.removeprefix("0.") + "_grad"
+
+
 def run_layer(
     layer: Layer, x: Tensor | ArrayLike, dy: Tensor | ArrayLike, dx: bool = True
 ) -> dict[str, Tensor]:
@@ -25,33 +80,4 @@ def run_layer(
     `x` and `dy` arrive in their own format if they are tensors. The result has "y", "dx" if asked
     for, and for each trainable parameter its fresh gradient, such as "weight_grad".
     """
-    given = {
-        name: value if isinstance(value, Tensor) else quantize(value, "float32")
-        for name, value in (("x", x), ("dy", dy))
-    }
-    if given["x"].shape[:1] != (1,):
-        raise ShapeError(f"x must be one sample with a leading axis of 1, not {given['x'].shape}")
-    model = Sequential(layer, input_shape=given["x"].shape[1:])
-    if given["dy"].shape != (1, *model.output_shape):
-        raise ShapeError(f"dy must have shape {(1, *model.output_shape)}, not {given['dy'].shape}")
-
-    inputs = {name: Wire(name, t.shape[1:], t.format, written=True) for name, t in given.items()}
-    inputs["x"].needs_grad = dx
-    recording = Recording(training=True)
-    nodes = recording.forward([layer], inputs["x"])
-    outputs = {"y": nodes[0].y}
-    if (input_gradient := recording.backward(nodes, inputs["dy"])) is not None:
-        outputs["dx"] = input_gradient
-    plan = Plan(Graph(recording.ops(), (), recording.stored, inputs, outputs, {}))
-    binding = Binding(plan, fresh_tensors(plan, weights_of(model)))
-    for name, wire in inputs.items():
-        source, target = location_of(given[name]), location_of(binding.tensor(wire))
-        for values, memory in zip(source[:3], target[:3], strict=True):
-            memory[:] = values
-    Program(binding.passes).run()
-
-    results: dict[str, Slot] = {**outputs}
-    for key, slot in recording.stored.items():
-        if slot.role == "grads":
-            results[key.removeprefix("0.").removesuffix(".grad") + "_grad"] = slot
-    return {name: binding.tensor(slot).copy() for name, slot in results.items()}
+    return LayerRun(layer, x, dy, dx)()

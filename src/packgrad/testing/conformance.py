@@ -1,0 +1,180 @@
+"""The checks that every layer must pass. Each gets a specimen of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+
+from packgrad import registry
+from packgrad.core import checks, identity
+from packgrad.core.errors import ArgumentError, PackgradError
+from packgrad.graph.recorder import Recording
+from packgrad.graph.slots import Wire
+from packgrad.model import Sequential
+from packgrad.optimizers import SGD
+from packgrad.registry import Layer, Parameter, Tape
+from packgrad.testing.differences import expect_true_gradients
+from packgrad.testing.specimen import MismatchError, Results, Specimen, expect_near
+from packgrad.trainer import Trainer
+
+# Allowed errors: of sums in another order, and of values rounded to 12 bits.
+_REORDERED, _QUANTIZED = 1e-4, 1e-2
+# Seven samples make a full micro-batch and a short one.
+_SAMPLES, _MICRO_BATCH = 7, 4
+
+
+class ConformanceError(PackgradError, AssertionError):
+    """A layer failed one of the checks of `check_layer`."""
+
+
+def _shapes(specimen: Specimen) -> None:
+    """The kernels accept the shapes that the layer declares, and give finite outputs."""
+    for y in (specimen.run()["y"].numpy(), specimen.model.predict(specimen.x)):
+        if not np.isfinite(y).all():
+            raise MismatchError("y has a NaN or an infinity, for a standard normal x")
+
+
+def _repeatability(specimen: Specimen) -> None:
+    expect_near(specimen.run(), specimen.run(), 0, "run a second time")
+
+
+def _cut(specimen: Specimen) -> None:
+    """Where backward stops, there is no dx and all else is the same."""
+    expected = specimen.run()
+    del expected["dx"]
+    expect_near(specimen.run(dx=False), expected, 0, "with dx=None")
+
+
+def _freezing(specimen: Specimen) -> None:
+    """Freezing one parameter, or all, takes away those gradients and changes nothing else."""
+    unfrozen = specimen.run()
+    for frozen in [*([key] for key in specimen.parameters), list(specimen.parameters)]:
+        for key, parameter in specimen.parameters.items():
+            parameter.trainable = key not in frozen
+        if specimen.has_statistics:  # frozen, it may switch to them and so be another function
+            expect_true_gradients(specimen)
+        else:
+            expected = {key: value for key, value in unfrozen.items() if key not in frozen}
+            names = ", ".join(key.removesuffix("_grad") for key in frozen)
+            expect_near(specimen.run(), expected, 0, f"with {names} frozen")
+        _cut(specimen)
+
+
+def _packed_operands(specimen: Specimen) -> None:
+    """Kernels that let their work be cut give the same in the smallest blocks."""
+    expected = specimen.run()
+    specimen.model.set_precision(weights="sym:16", wires="sym:16/8")
+    got = specimen.plan(format="sym:16", block_bytes=0)()
+    expect_near(got, expected, _QUANTIZED, "with 16-bit weights and wires, in the smallest blocks")
+
+
+def _arithmetic(specimen: Specimen) -> None:
+    expected, predicted = specimen.run(), {"y": specimen.model.predict(specimen.x)}
+    for kind in sorted(specimen.layer.capabilities.arithmetic - {"float32"}):
+        for wires in ("float32", kind):
+            specimen.set_where_declared("arithmetic", kind, arithmetic=kind, wires=wires)
+            when = f"in {kind} arithmetic with {wires} wires"
+            expect_near(specimen.run(format=wires), expected, _QUANTIZED, when)
+            got = {"y": specimen.model.predict(specimen.x)}
+            expect_near(got, predicted, _QUANTIZED, f"predicting {when}")
+            _cut(specimen)
+
+
+def _gradient_storage(specimen: Specimen) -> None:
+    expected = specimen.run()
+    for kind in sorted(specimen.layer.capabilities.grad_storage - {"float32"}):
+        for format in (f"{kind}:12", f"{kind}:12/8"):
+            specimen.set_where_declared("grad_storage", kind, grads=format)
+            expect_near(specimen.run(), expected, _QUANTIZED, f"with {format} gradients")
+
+
+class _Tap(Layer):
+    """Passes its input on. Its gradient is the sum of what the next layer gives as dx."""
+
+    def __init__(self, shape: checks.Shape) -> None:
+        super().__init__()
+        self.dx = Parameter(shape, lambda rng, shape: np.zeros(shape))
+
+    def forward(self, tape: Tape, x: registry.Wire, y: registry.Wire) -> None:
+        tape.view(x, y)
+
+    def backward(
+        self,
+        tape: Tape,
+        x: registry.Wire,
+        y: registry.Wire,
+        dy: registry.Wire,
+        dx: registry.Wire | None,
+    ) -> None:
+        tape.accumulate(identity, [dy], self.dx)
+
+
+def _uses_batch_statistics(specimen: Specimen) -> bool:
+    recording = Recording(training=True, samples=_MICRO_BATCH)
+    recording.forward([specimen.layer], Wire("x", specimen.model.input_shape, written=True))
+    return specimen.has_statistics or any(not op.target.per_sample for op in recording.ops())
+
+
+def _micro_batch(specimen: Specimen) -> None:
+    """Samples that are in memory together do not affect one another."""
+    model, shape = specimen.model, specimen.model.input_shape
+    x, targets = specimen.draw(_SAMPLES, shape), specimen.draw(_SAMPLES, model.output_shape)
+
+    def trainer_for(micro_batch: int) -> Trainer:
+        tapped = Sequential(_Tap(shape), specimen.layer, input_shape=shape)
+        return Trainer(tapped, SGD(lr=0.1), loss="mse", micro_batch=micro_batch)
+
+    def evaluate(micro_batch: int) -> Results:
+        return {"the loss of evaluate": trainer_for(micro_batch).evaluate(x, targets).loss}
+
+    def train(micro_batch: int) -> Results:
+        trainer = trainer_for(micro_batch)
+        loss = trainer.backward(x, targets)
+        grads = {f"the gradient of {key[2:]}": grad for key, grad in trainer.grads().items()}
+        return {"the loss": loss, "dx": grads.pop("the gradient of dx"), **grads}
+
+    when = f"with micro_batch={_MICRO_BATCH}, against 1"
+    expect_near(evaluate(_MICRO_BATCH), evaluate(1), _REORDERED, when)
+    together = train(_MICRO_BATCH)
+    if not _uses_batch_statistics(specimen):
+        expect_near(together, train(1), _REORDERED, when)
+
+
+# Each check, and the draws that it gets. Rounding can carry a value inside the layer across a
+# kink, so a check that rounds fails only if it fails on every draw.
+_CHECKS: dict[str, tuple[Callable[[Specimen], None], int]] = {
+    "shapes": (_shapes, 1),
+    "repeatability": (_repeatability, 1),
+    "gradients": (expect_true_gradients, 1),
+    "dx=None": (_cut, 1),
+    "freezing": (_freezing, 1),
+    "micro_batch": (_micro_batch, 1),
+    "packed operands": (_packed_operands, 4),
+    "arithmetic": (_arithmetic, 4),
+    "gradient storage": (_gradient_storage, 1),
+}
+
+
+def check_layer(layer: Layer, input_shape: int | Iterable[int]) -> None:
+    """Raises `ConformanceError` at the first check that `layer` fails on samples of this shape.
+
+    It checks shapes, gradients against finite differences, `dx=None`, freezing, micro-batches,
+    packed operands and every declared capability. It works on copies, so `layer` stays as it is.
+    """
+    if not isinstance(layer, Layer):
+        raise ArgumentError(f"check_layer takes an instance of a Layer, but got {layer!r}")
+    shape = checks.checked_shape("input_shape", input_shape)
+    for name, (check, draws) in _CHECKS.items():
+        for seed in range(draws):
+            try:
+                check(Specimen(layer, shape, seed))
+                break
+            except Exception as error:
+                if seed + 1 < draws and isinstance(error, MismatchError):
+                    continue
+                ours = isinstance(error, MismatchError | PackgradError)
+                raise ConformanceError(
+                    f"{type(layer).__name__} fails the {name!r} check on samples of shape {shape}: "
+                    f"{error if ours else repr(error)}"
+                ) from error
