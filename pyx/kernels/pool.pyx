@@ -16,6 +16,8 @@ from packgrad.core.kernels.geometry import two_axes
 cdef enum:
     # Rounding dy / length first would lose most of the gradient in a longer adaptive window.
     LONGEST_INTEGER_SHARE = 32
+    # Floats add this many 16-bit codes exactly.
+    MOST_FLOAT_TERMS = 512
 
 # Windows side by side that have the same taps inside the input, in the first channel.
 ctypedef struct Run:
@@ -46,6 +48,25 @@ cdef int64_t exact_sum(const float* x, const pg_windows* windows) noexcept nogil
     return total
 
 
+cdef void spread_exactly(const float* dy, const pg_windows* windows, int64_t* sums) noexcept nogil:
+    cdef Py_ssize_t i, row, tap
+    for i in range(windows.count):
+        for row in range(windows.rows):
+            for tap in range(windows.taps):
+                sums[i * windows.stride + row * windows.row_step + tap] += <int64_t>dy[i]
+
+
+cdef void route_exactly(
+    const float* dy, const float* winners, const pg_windows* windows, int64_t* sums
+) noexcept nogil:
+    cdef Py_ssize_t i, tap, place
+    for i in range(windows.count):
+        tap = <Py_ssize_t>winners[i] - windows.first_tap
+        place = tap // windows.taps_per_row * windows.row_step
+        place += tap % windows.taps_per_row * windows.tap_step
+        sums[i * windows.stride + place] += <int64_t>dy[i]
+
+
 cdef inline float rounded_share(int64_t total, int64_t count) noexcept nogil:
     return <float>((total + (count // 2 if total >= 0 else -(count // 2))) // count)
 
@@ -54,6 +75,8 @@ cdef class _Pool(Kernel):
     cdef Axis height, width
     cdef Py_ssize_t channels, in_size, out_size, x_size, y_size
     cdef bint adaptive
+    # Whether so many windows share a position that its gradient's codes need a 64-bit sum.
+    cdef bint crowded
 
     def __cinit__(self, channels, axes, adaptive=False):
         height, width = two_axes(axes)
@@ -65,6 +88,7 @@ cdef class _Pool(Kernel):
         self.channels, self.adaptive = channels, adaptive
         self.in_size, self.out_size = height.size * width.size, height.out * width.out
         self.x_size, self.y_size = channels * self.in_size, channels * self.out_size
+        self.crowded = overlap(height, adaptive) * overlap(width, adaptive) > MOST_FLOAT_TERMS
 
     cdef bint advance(self, Run* run) noexcept nogil:
         """Moves `run`, which starts zeroed, on to the next; False after the last."""
@@ -113,6 +137,13 @@ cdef inline Run first_run() noexcept nogil:
 
 cdef bint tiles(axis):
     return axis.pad == 0 and axis.span <= axis.stride and axis.size == axis.out * axis.stride
+
+
+cdef overlap(axis, bint adaptive):
+    """A bound on the number of windows that hold one position."""
+    if adaptive:
+        return min(axis.out, axis.out // axis.size + 2)
+    return min(axis.out, axis.kernel, ceil_div(axis.span, axis.stride))
 
 
 cdef int winner_bits(axes) except -1:
@@ -168,27 +199,34 @@ cdef class MaxPoolGrad(_Pool):
         )
 
     def work_bytes(self, rows, integer):
-        return 4 * self.y_size
+        return 4 * self.y_size + 8 * self.x_size * (integer and self.crowded)
 
     cdef int run(self, Call* call) noexcept nogil:
+        cdef bint wide = call.integer and self.crowded
         cdef float one = 1
         cdef int32_t unsigned_codes = 0
         cdef pg_tensor packed = pg_tensor(
             <uint8_t*>call.operands[1].values, &one, &unsigned_codes, self.y_size, self.y_size,
             self.bits, self.bits
         )
-        cdef float* winners = <float*>call.work
+        cdef int64_t* sums = <int64_t*>call.work
+        cdef float* winners = <float*>(sums + wide * self.x_size)
+        cdef const float* dy = call.operands[0].values
         cdef Run run = first_run()
-        cdef Py_ssize_t channel, at
+        cdef Py_ssize_t channel, at, to
         vec.decode(&packed, 0, self.y_size, 1, False, winners)
         memset(call.out, 0, 4 * self.x_size)
+        if wide:
+            memset(sums, 0, 8 * self.x_size)
         while self.advance(&run):
             for channel in range(self.channels):
-                at = channel * self.out_size + run.result
-                vec.window_route(
-                    call.operands[0].values + at, winners + at, &run.windows,
-                    call.out + channel * self.in_size + run.source
-                )
+                at, to = channel * self.out_size + run.result, channel * self.in_size + run.source
+                if wide:
+                    route_exactly(dy + at, winners + at, &run.windows, sums + to)
+                else:
+                    vec.window_route(dy + at, winners + at, &run.windows, call.out + to)
+        if wide:
+            vec.narrow(sums, self.x_size, 0, call.out)
         return OK
 
 
@@ -238,25 +276,38 @@ cdef class AvgPoolGrad(_Pool):
             longest = max(longest, self.divisor(&run))
         self.rounds_shares = self.adaptive and longest <= LONGEST_INTEGER_SHARE
 
+    def work_bytes(self, rows, integer):
+        return 8 * self.x_size * (integer and self.crowded)
+
     cdef int run(self, Call* call) noexcept nogil:
         cdef Run run = first_run()
-        cdef Py_ssize_t channel, divisor = 1
+        cdef Py_ssize_t channel, to, divisor = 1
         cdef const float* dy
-        cdef float* dx
+        cdef int64_t* sums = <int64_t*>call.work
         cdef float share
         memset(call.out, 0, 4 * self.x_size)
         call.gives_codes = call.integer and (self.rounds_shares or not self.adaptive)
+        cdef bint wide = call.gives_codes and self.crowded
+        if wide:
+            memset(sums, 0, 8 * self.x_size)
         while self.advance(&run):
             divisor = self.divisor(&run)
             for channel in range(self.channels):
                 dy = call.operands[0].values + channel * self.out_size + run.result
-                dx = call.out + channel * self.in_size + run.source
+                to = channel * self.in_size + run.source
                 if call.integer and self.adaptive:
                     share = dy[0] * call.scale
                     if call.gives_codes:
                         share = rounded_share(<int64_t>dy[0], divisor)
                     dy = &share
-                vec.window_spread(dy, &run.windows, 1 if call.gives_codes else divisor, dx)
+                if wide:
+                    spread_exactly(dy, &run.windows, sums + to)
+                else:
+                    vec.window_spread(
+                        dy, &run.windows, 1 if call.gives_codes else divisor, call.out + to
+                    )
+        if wide:
+            vec.narrow(sums, self.x_size, 0, call.out)
         if not self.adaptive:
             call.scale /= <float>divisor
         return OK
