@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import numbers
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -59,7 +59,8 @@ def one_of(name: str, value: object, choices: Collection[str]) -> str:
 
 def checked_shape(name: str, value: object) -> Shape:
     """An integer or a sequence of them as a shape that has elements and can be stored."""
-    axes = tuple(value) if isinstance(value, Iterable) else (value,)
+    given = value.tolist() if isinstance(value, np.ndarray) else value
+    axes: tuple[Any, ...] = tuple(given) if isinstance(given, tuple | list | range) else (given,)
     if len(axes) > MAX_AXES or not all(
         isinstance(axis, int | np.integer) and not isinstance(axis, bool) and axis > 0
         for axis in axes

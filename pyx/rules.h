@@ -146,8 +146,9 @@ static inline pg_grid pg_asymmetric_grid(float low, float high, int32_t top, int
         if (fabsf(zero * grid.scale) <= FLT_MAX && fabsf(((float)top + zero) * grid.scale) <= FLT_MAX)
             return grid;
         /* An end of the grid lies past the largest float: pull both in by part of a step. */
-        low *= 1.0f - 0.125f / (float)top;
-        high *= 1.0f - 0.125f / (float)top;
+        const float pull = 0.125f * (grid.scale < FLT_MAX ? grid.scale / FLT_MAX : 1.0f) + FLT_EPSILON;
+        low *= 1.0f - pull;
+        high *= 1.0f - pull;
     }
 }
 

@@ -37,7 +37,7 @@ class Tensor:
     per_sample = False
     opaque = False
 
-    def __init__(self, *_: object) -> None:
+    def __init__(self, *_: object, **__: object) -> None:
         raise ArgumentError("make a Tensor with pg.quantize, Tensor.zeros or Tensor.from_buffer")
 
     @staticmethod
