@@ -24,6 +24,15 @@ from support.geometries import (
 torch = pytest.importorskip("torch")
 
 
+@pytest.fixture(autouse=True, scope="module")
+def one_thread():
+    """On a busy machine, PyTorch's threads spend far longer waiting than these small cases take."""
+    usual = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(usual)
+
+
 def autograd(case, layer, x, dy):
     """What PyTorch gives in float64. Padding is explicit, since it has "same" only in part."""
     args, padding = dict(case.args), (0, 0)
