@@ -130,9 +130,9 @@ def named_parameters(layers: Iterable[Layer]) -> dict[str, Parameter]:
 def revision_of(layers: Iterable[Layer]) -> list[int]:
     """Differs whenever anything has changed that a plan of these layers depends on."""
     return [
-        part._revision
+        revision
         for _, layer in walk(layers)
-        for part in (layer, *layer.parameters().values())  # type: ignore[attr-defined]
+        for revision in (layer._revision, *(p._revision for p in layer.parameters().values()))
     ]
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self, overload
@@ -123,7 +124,8 @@ class Sequential:
         array, channels = checks.real_array(name, values), self.input_shape[0]
         if array.size != 1 and np.squeeze(array).shape != (channels,):
             raise ShapeError(
-                f"{name} needs one value for each of {channels} channels, but has shape {array.shape}"
+                f"{name} needs one value for each of {channels} channels, but has shape "
+                f"{array.shape}"
             )
         tensor = quantize(np.broadcast_to(array.reshape(-1), channels), "float32")
         if not np.isfinite(tensor.data).all():
@@ -181,7 +183,9 @@ class Sequential:
     def predict(self, x: ArrayLike) -> NDArray[np.float32]:
         """The last layer's output for each sample."""
         samples = Samples(x, self.input_shape)
-        result = np.empty((len(samples), *self.output_shape), np.float32)
+        shape = (len(samples), *self.output_shape)
+        memory = checks.allocate(4 * math.prod(shape), f"{len(samples):,} predictions")
+        result = memory.view(np.float32).reshape(shape)
         for piece, outputs, _ in self._inference.run(self, samples):
             start = piece.numbers[0]
             result.reshape(len(result), -1)[start : start + len(outputs)] = outputs

@@ -49,8 +49,15 @@ def _check_finite(name: str, array: NDArray[Any]) -> None:
             )
 
 
+def _unmasked(name: str, values: ArrayLike) -> NDArray[Any]:
+    """`values` as an array. That drops a mask, and would train on whatever lies under it."""
+    if hasattr(values, "mask") and np.ma.is_masked(values):
+        raise ArgumentError(f"{name} has masked values; remove those samples or fill them in")
+    return real_array(name, values)
+
+
 def _checked_inputs(x: ArrayLike, shape: Shape) -> NDArray[Any]:
-    array = real_array("x", x)
+    array = _unmasked("x", x)
     if array.shape[:1] == (0,):
         raise ShapeError("x is empty; give at least one sample")
     if array.shape[1:] != shape:
@@ -58,7 +65,8 @@ def _checked_inputs(x: ArrayLike, shape: Shape) -> NDArray[Any]:
         if array.shape[:0:-1] == shape:
             hint = "; channels come first, so swap its last axes"
         raise ShapeError(
-            f"x must have shape (samples, {', '.join(map(str, shape))}), but has {array.shape}{hint}"
+            f"x must have shape (samples, {', '.join(map(str, shape))}), but has "
+            f"{array.shape}{hint}"
         )
     _check_finite("x", array)
     return array
@@ -98,7 +106,7 @@ class Samples:
         self.has_labels = False
 
     def with_targets(self, y: ArrayLike, shape: Shape, needs_classes: bool) -> Samples:
-        array = real_array("y", y)
+        array = _unmasked("y", y)
         if array.shape[:1] != self.x.shape[:1]:
             count = len(array) if array.ndim else "no axis of"
             raise ShapeError(f"x has {len(self.x)} samples, but y has {count} samples")

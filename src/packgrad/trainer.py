@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -25,6 +25,8 @@ from packgrad.optimizers import Optimizer
 from packgrad.progress import progress_bar
 from packgrad.registry.layer import walk
 from packgrad.samples import Samples
+
+_Result = TypeVar("_Result")
 
 
 class _Bound(NamedTuple):
@@ -101,7 +103,7 @@ class Trainer:
     @property
     def memory(self) -> Memory:
         """The exact bytes that the next batch will need."""
-        return account(self._plan() if self._watch.changed(self._model) else self._bound.plan)
+        return account(self._next_plan())
 
     def fit(
         self,
@@ -149,10 +151,11 @@ class Trainer:
 
     def grads(self) -> dict[str, Tensor]:
         """Copies of the gradient sums so far, for the parameters that train."""
-        self._guarded(self._current)
-        gradients = (s.name for s in self._bound.plan.graph.stored.values() if s.role == "grads")
-        found = {name.removesuffix(".grad"): self._tensors[name].copy() for name in gradients}
-        return {key: found[key] for key in self._bound.plan.graph.stored if key in found}
+        if self._counters.pending:
+            self._guarded(self._current)
+        weights = weights_of(self._model)
+        tensors = fresh_tensors(self._next_plan(), self._tensors | weights)
+        return {key: tensors[f"{key}.grad"].copy() for key in weights if f"{key}.grad" in tensors}
 
     def evaluate(self, x: ArrayLike, y: ArrayLike) -> Evaluation:
         """The loss on these samples and, for classes, the scores. It changes nothing."""
@@ -178,7 +181,7 @@ class Trainer:
 
     # ---- Running ----
 
-    def _guarded(self, action: Callable[..., Any], *arguments: object) -> Any:
+    def _guarded(self, action: Callable[..., _Result], *arguments: object) -> _Result:
         """Runs `action` alone. If it fails, the gradients since the last step are dropped."""
         if not self._lock.acquire(blocking=False):
             raise StateError("this trainer is already running; give each thread its own")
@@ -267,6 +270,10 @@ class Trainer:
             (layer.precision, [parameter.trainable for parameter in layer.parameters().values()])
             for _, layer in walk(self._model.layers)
         ]
+
+    def _next_plan(self) -> Plan:
+        """The next batch's plan. It is not bound, so a look at it costs no optimizer state."""
+        return self._plan() if self._watch.changed(self._model) else self._bound.plan
 
     def _plan(self) -> Plan:
         def first_step(key: str) -> int:

@@ -242,9 +242,10 @@ class Node:
         try:
             getattr(self.layer, method)(self, *wires)
         except PackgradError as error:
-            if not str(error).startswith("layer "):
-                error.args = (f"{self.owner}: {error}",)
-            raise
+            if str(error).startswith("layer "):
+                raise
+            named = type(error)(f"{self.owner}: {error}")
+            raise named.with_traceback(error.__traceback__) from error.__cause__
         except Exception as error:
             raise PluginError(
                 f"{self.owner}: {method} raised {type(error).__name__}: {error}"
