@@ -12,7 +12,7 @@ FOLDERS = {"core": "pyx", "registry": "registry", "layers": "layers"}
 # Contraction would make results depend on the instruction set. The last two flags change no
 # value: they let loops with a square root or a comparison be vectorized.
 FLAGS = [
-    "-O3",
+    f"-O{os.environ.get('PACKGRAD_OPTIMIZE', '3')}",  # sanitizers compile far faster at 1
     "-g0",
     "-ffp-contract=off",
     "-fno-strict-aliasing",

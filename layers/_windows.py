@@ -17,7 +17,6 @@ class Windowed(Layer):
     """
 
     dims: ClassVar[int]
-    torch_counterpart: ClassVar[str]
     #: What the padding counts as.
     padding_value: ClassVar[float] = 0.0
 

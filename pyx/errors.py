@@ -1,4 +1,4 @@
-"""Every exception that packgrad raises. Each is also the built-in that fits it."""
+"""packgrad's exceptions. Each is also the built-in that fits it."""
 
 
 class PackgradError(Exception):
@@ -23,6 +23,11 @@ class NonFiniteError(PackgradError, FloatingPointError, ValueError):
 
 class BudgetError(PackgradError, MemoryError, ValueError):
     """More memory is needed than the budget allows or the machine has."""
+
+    def __init__(self, message: str, least: int | None = None) -> None:
+        super().__init__(message)
+        #: The smallest budget that would do, in bytes, if a budget was the cause.
+        self.least = least
 
 
 class FileFormatError(PackgradError, ValueError):

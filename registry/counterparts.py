@@ -8,9 +8,9 @@ from typing import Any
 from packgrad.core.errors import PluginError
 
 
-def counterpart_class(path: str) -> Any:
+def counterpart_class(path: str | None) -> Any:
     """The class at a dotted path such as "torch.nn.Linear". This imports its module."""
     try:
-        return pkgutil.resolve_name(path)
+        return pkgutil.resolve_name(path or "")
     except (ImportError, AttributeError, ValueError) as error:
         raise PluginError(f"the PyTorch counterpart {path!r} failed to load: {error}") from error

@@ -11,6 +11,7 @@ from packgrad.core.checks import Shape, checked_shape
 from packgrad.core.errors import ArgumentError, CapabilityError, PluginError, ShapeError
 from packgrad.registry import revisions
 from packgrad.registry.capabilities import Capabilities
+from packgrad.registry.counterparts import counterpart_class
 from packgrad.registry.parameter import Parameter, reencoded, replace_value
 from packgrad.registry.precision import FIELDS, Precision, parse_fields
 from packgrad.registry.tape import Tape, Wire
@@ -27,6 +28,9 @@ class Layer:
     capabilities: ClassVar[Capabilities] = Capabilities()
     #: Its output is the softmax of its input, so cross-entropy can skip its backward pass.
     gives_probabilities: ClassVar[bool] = False
+
+    #: The dotted path of a PyTorch module class with the same arguments and parameter names.
+    torch_counterpart: ClassVar[str | None] = None
 
     _constructed_with: tuple[tuple[Any, ...], dict[str, Any]]
     _precision: Precision = _DEFAULT_PRECISION
@@ -55,6 +59,10 @@ class Layer:
     def branches(self) -> Mapping[str, Sequence[Layer]]:
         """The chains of layers that this one contains, by name."""
         return {}
+
+    def to_torch(self, shape: Shape) -> Any:
+        """A fresh counterpart for samples of `shape`. Override it if the arguments differ."""
+        return counterpart_class(self.torch_counterpart)(**self.arguments)
 
     def parameters(self) -> dict[str, Parameter]:
         """The layer's own parameters and statistics by name, without those of its branches."""

@@ -1,5 +1,9 @@
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+
+from packgrad.core import checks
+from packgrad.graph.plan import Binding
 
 # Seeded, so that a failure repeats; and without deadlines, since no test depends on time.
 settings.register_profile(
@@ -14,6 +18,19 @@ settings.load_profile("packgrad")
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="count a skipped test as a failure")
+    parser.addoption(
+        "--buffers-apart",
+        action="store_true",
+        help="give every buffer an allocation of its exact size, so that a sanitizer sees overruns",
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("--buffers-apart"):
+        checks.allocate = lambda nbytes, purpose="": np.zeros(nbytes, np.uint8)
+        Binding.allocate = staticmethod(
+            lambda plan: {buffer: np.zeros(buffer.nbytes, np.uint8) for buffer in plan.buffers}
+        )
 
 
 def _refuse_skip(report, config):

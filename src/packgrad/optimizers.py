@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -40,6 +41,13 @@ class Optimizer:
     def lr_at(self, epoch: int) -> float:
         """The learning rate after this many epochs."""
         return real_number("lr", self.lr(epoch)) if callable(self.lr) else self.lr
+
+    def with_state(self, state: str | Format) -> Self:
+        """The same settings with another format for the state."""
+        other = copy.copy(self)
+        vars(other)["state"] = state
+        other._settle()
+        return other
 
     def record(self, parameter: Stored, gradient: Stored, first_step: int) -> Update:
         """The update of `parameter`, which began to train after `first_step` steps."""

@@ -9,6 +9,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from packgrad.budget import Setup, check_budget, closest_plan, parse_budget
 from packgrad.core import Tensor, checks
 from packgrad.core.errors import ArgumentError, ShapeError, StateError
 from packgrad.core.loop import Counters, Loop
@@ -43,7 +44,8 @@ class Trainer:
     """Trains `model` in place. `loss` is "cross_entropy" or "mse".
 
     `micro_batch` samples are in memory at once; 1 is what a device does. `seed` decides shuffling,
-    dropout and stochastic rounding. A change to the model takes effect at the next batch.
+    dropout and stochastic rounding. `budget` bounds `memory.ram`, in bytes or as text such as
+    "48KiB". A change to the model takes effect at the next batch.
     """
 
     def __init__(
@@ -53,6 +55,7 @@ class Trainer:
         loss: str = "cross_entropy",
         micro_batch: int = 1,
         seed: int = 0,
+        budget: int | str | None = None,
     ) -> None:
         if not isinstance(model, Sequential) or not isinstance(optimizer, Optimizer):
             raise ArgumentError(
@@ -65,6 +68,7 @@ class Trainer:
         self._micro_batch = checks.whole_number("micro_batch", micro_batch)
         self._counters = Counters()
         self._counters.seed = checks.seed_number(seed)
+        self._budget = parse_budget(budget)
         self._epoch = 0
         #: Gradients and optimizer state, under the names of their slots.
         self._tensors: dict[str, Tensor] = {}
@@ -94,6 +98,10 @@ class Trainer:
     @property
     def seed(self) -> int:
         return self._counters.seed
+
+    @property
+    def budget(self) -> int | None:
+        return self._budget
 
     @property
     def epoch(self) -> int:
@@ -279,13 +287,14 @@ class Trainer:
         def first_step(key: str) -> int:
             return self._first_steps.get(key, self._counters.steps)
 
-        return Plan(
-            training_graph(self._model, self._loss, self._optimizer, self._micro_batch, first_step)
-        )
+        setup = (self._model, self._loss, self._optimizer, self._micro_batch)
+        return closest_plan(training_graph(*setup, first_step), self._budget)
 
     def _bind(self) -> None:
         """Plans anew. Parameters that still train keep their state, and the others lose it."""
         plan, weights = self._plan(), weights_of(self._model)
+        setup = Setup(self._model, self._optimizer, self._loss, self._micro_batch)
+        check_budget(plan, self._budget, setup)
         tensors = fresh_tensors(plan, self._tensors | weights)
         binding = Binding(plan, tensors)
         loop = loop_for(binding, self._counters, self._loss.mean_size(self._model.output_shape))

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from packgrad.graph.arena import Buffer
 from packgrad.graph.plan import Plan
+from packgrad.graph.plot import plot_arena
 from packgrad.tables import plain_text, table
 
 if TYPE_CHECKING:
@@ -52,6 +54,10 @@ class Memory:
     @property
     def ram(self) -> int:
         return self.total - self.flash
+
+    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
+        """Draws the arena, offset against time, into `path` if given; returns the figure."""
+        return plot_arena(self._buffers, f"The arena. Its peak is at {self.peak}", path)
 
     def __rich__(self) -> Table:
         arena = self.activations + self.scratch

@@ -119,8 +119,9 @@ def _wire_buffers(graph: Graph, passes: Sequence[Op]) -> dict[Wire, Buffer]:
             buffers[target] = fresh(target, time)
             for donor in _overwritable(step, target):
                 if last_read[donor] == time and donor not in outputs:
-                    buffers[donor].last = buffers[target].last
-                    buffers[target] = buffers[donor]
+                    shared, own = buffers[donor], buffers[target]
+                    shared.name, shared.layer, shared.last = own.name, own.layer, own.last
+                    buffers[target] = shared
                     break
     return buffers
 

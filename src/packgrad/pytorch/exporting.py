@@ -10,7 +10,6 @@ from packgrad.core.errors import ArgumentError, CapabilityError
 from packgrad.extras import require
 from packgrad.model import Sequential
 from packgrad.registry import Layer
-from packgrad.registry.counterparts import counterpart_class
 from packgrad.registry.layer import describe, shapes_through
 
 
@@ -41,15 +40,11 @@ def _chain(layers: Sequence[Layer], shape: Shape, prefix: str) -> list[Any]:
 def _module(layer: Layer, shape: Shape, path: str) -> Any:
     import torch
 
-    if getattr(layer, "torch_counterpart", None) is None:
+    if layer.torch_counterpart is None:
         raise CapabilityError(
             f"{describe(path, layer)} declares no PyTorch counterpart; set its `torch_counterpart`"
         )
-    module = (
-        layer.to_torch(shape)
-        if hasattr(layer, "to_torch")
-        else counterpart_class(layer.torch_counterpart)(**layer.arguments)
-    )
+    module = layer.to_torch(shape)
     for name, branch in layer.branches().items():
         setattr(module, name, torch.nn.Sequential(*_chain(branch, shape, f"{path}.{name}.")))
     for name, parameter in layer.parameters().items():

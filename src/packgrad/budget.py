@@ -1,0 +1,132 @@
+"""Fitting a training plan into a RAM budget, and saying what would help if it does not fit."""
+
+from __future__ import annotations
+
+import copy
+import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from typing import Any
+
+from packgrad.core.checks import whole_number
+from packgrad.core.errors import ArgumentError, BudgetError, PackgradError
+from packgrad.graph.build import training_graph, weights_of
+from packgrad.graph.memory import account
+from packgrad.graph.plan import Graph, Plan
+from packgrad.losses import Loss
+from packgrad.model import Sequential
+from packgrad.optimizers import Optimizer
+from packgrad.registry.layer import named_parameters
+
+_UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9}
+_UNITS |= {"kib": 2**10, "mib": 2**20, "gib": 2**30}
+# Staging less than this saves nothing that matters, so the next size tried is a single row.
+_LEAST_BLOCK_BYTES = 256
+_ITEMS_SHOWN = _CHANGES_SHOWN = 4
+
+
+def parse_budget(budget: int | str | None) -> int | None:
+    """Bytes, from a number or from text such as "48KiB". A KB is 1,000 bytes and a KiB 1,024."""
+    if isinstance(budget, str):
+        match = re.fullmatch(r"\s*(\d{1,18}(?:\.\d{1,9})?)\s*([a-zA-Z]*)\s*", budget, re.ASCII)
+        if match is None or match[2].lower() not in _UNITS:
+            raise ArgumentError(
+                f"cannot read the budget {budget!r}; give bytes, or a number with one of B, KB, "
+                "KiB, MB, MiB, GB, GiB, such as '48KiB'"
+            )
+        budget = int(Decimal(match[1]) * _UNITS[match[2].lower()])
+    elif isinstance(budget, float) and budget.is_integer():
+        budget = int(budget)
+    return None if budget is None else whole_number("budget", budget, 0, 2**63)
+
+
+def ram_of(plan: Plan) -> int:
+    return account(plan).ram
+
+
+def closest_plan(graph: Graph, budget: int | None) -> Plan:
+    """The plan with the largest blocks that fits `budget`, or else the smallest there is."""
+    block_bytes, tried = graph.block_bytes, []
+    while True:
+        plan = Plan(graph, block_bytes)
+        if budget is None or (ram := ram_of(plan)) <= budget:
+            return plan
+        tried.append((ram, plan))
+        if block_bytes == 0:
+            return min(tried, key=lambda pair: pair[0])[1]
+        block_bytes = block_bytes // 2 if block_bytes > _LEAST_BLOCK_BYTES else 0
+
+
+def skeleton(model: Sequential) -> Sequential:
+    """A copy without values: it can be planned and changed at no cost, but not run."""
+    keys = named_parameters(model.layers)
+    memo: dict[int, Any] = {id(t): None for key, t in weights_of(model).items() if key in keys}
+    return copy.deepcopy(model, memo)
+
+
+@dataclass
+class Setup:
+    """All that decides how much memory training takes."""
+
+    model: Sequential
+    optimizer: Optimizer
+    loss: Loss
+    micro_batch: int
+
+    def least_ram(self) -> int:
+        graph = training_graph(self.model, self.loss, self.optimizer, self.micro_batch)
+        return ram_of(Plan(graph, block_bytes=0))
+
+
+def check_budget(plan: Plan, budget: int | None, setup: Setup) -> None:
+    """Raises `BudgetError` unless `plan`, the closest for `setup`, fits."""
+    if budget is None or (least := ram_of(plan)) <= budget:
+        return
+    message = f"training needs at least {least:,} bytes of RAM, but the budget is {budget:,}."
+    items = ", ".join(f"{name} ({nbytes:,})" for nbytes, name in _largest_items(plan))
+    message += f" Its largest items: {items}."
+    helpful = sorted((ram, change) for ram, change in _changes(setup) if ram < least)
+    if changes := "; ".join(f"{change} -> {ram:,}" for ram, change in helpful[:_CHANGES_SHOWN]):
+        message += f" What would help most, each on its own: {changes}."
+    raise BudgetError(message, least=least)
+
+
+def _largest_items(plan: Plan) -> list[tuple[int, str]]:
+    written = {op.target for op in plan.ops}
+    items = [(slot.nbytes, name) for name, slot in plan.graph.stored.items() if slot in written]
+    items += [(buffer.nbytes, buffer.name) for buffer in plan.buffers]
+    return sorted(items, key=lambda item: -item[0])[:_ITEMS_SHOWN]
+
+
+def _changes(setup: Setup) -> Iterator[tuple[int, str]]:
+    """Each change that could be made, with the RAM that it would leave."""
+    bare = skeleton(setup.model)
+    for description, apply in _candidates(bare).items():
+        changed = replace(setup, model=bare.copy())
+        try:
+            apply(changed)
+            if any(p.trainable for p in named_parameters(changed.model.layers).values()):
+                yield changed.least_ram(), description
+        except PackgradError:  # some layer does not support it
+            continue
+
+
+def _candidates(model: Sequential) -> dict[str, Callable[[Setup], object]]:
+    def packing(format: str) -> Callable[[Setup], None]:
+        def apply(setup: Setup) -> None:
+            setup.model.set_precision(weights=format, grads=format)
+            setup.optimizer = setup.optimizer.with_state(format)
+
+        return apply
+
+    trained = [key for key, p in named_parameters(model.layers).items() if p.trainable]
+    last = int(trained[-1].partition(".")[0]) if trained else 0
+    return {
+        "micro_batch=1": lambda setup: setattr(setup, "micro_batch", 1),
+        "weights, grads and state 'sym:8/64'": packing("sym:8/64"),
+        "weights, grads and state 'sym:4/64'": packing("sym:4/64"),
+        "set_precision(saved='sym:4/64')": lambda s: s.model.set_precision(saved="sym:4/64"),
+        "freeze('weight')": lambda setup: setup.model.freeze("weight"),
+        f"model[:{last}].freeze()": lambda setup: setup.model[:last].freeze(),
+    }

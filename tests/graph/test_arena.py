@@ -1,0 +1,148 @@
+"""The reported arena is all that a step touches, and nothing dead in it is ever read."""
+
+import itertools
+import sys
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import packgrad as pg
+from packgrad import layers as L
+from packgrad import trainer as trainer_module
+from packgrad.core import numpy_kernel
+from packgrad.core.op import Op
+from packgrad.core.schedule import Step, schedule
+from packgrad.core.tensor import location_of
+from packgrad.graph.arena import Buffer, place
+from packgrad.graph.plan import Binding
+from packgrad.workloads import MODELS, PROFILES, Profile
+
+GUARD, GUARD_BYTE, POISON = 4096, 0xA5, 0xFF  # 0xFF makes every float a NaN
+FOUR_BITS = Profile(dict.fromkeys(("weights", "grads", "saved"), "sym:4/64"), "sym:4/64")
+ONE_SCALE = Profile({"weights": "asym:5", "grads": "sym:7", "wires": "asym:9/16"}, "sym:6")
+ALL_PROFILES = PROFILES | {"4 bits": FOUR_BITS, "one scale": ONE_SCALE}
+
+
+class PoisonedBinding(Binding):
+    """Lies between guard bytes, and before every op overwrites all that is not alive."""
+
+    def __init__(self, plan, tensors):
+        super().__init__(plan, tensors)
+        steps = [
+            (self._poisoner(time), step) for time, step in enumerate(self.passes + self.update)
+        ]
+        self.passes = list(itertools.chain(*steps[: plan.update_start]))
+        self.update = list(itertools.chain(*steps[plan.update_start :]))
+
+    def allocate(self, plan):
+        self.block = np.full(plan.arena_bytes + 2 * GUARD, GUARD_BYTE, np.uint8)
+        self.arena = self.block[GUARD:-GUARD]
+        PoisonedBinding.latest = self
+        return {buffer: self.arena[buffer.offset : buffer.end] for buffer in plan.buffers}
+
+    def _poisoner(self, time):
+        inputs = {self.plan.buffer_of(wire) for wire in self.plan.graph.inputs.values()}
+        alive = [b for b in self.plan.buffers if (b.first < time or b in inputs) and time <= b.last]
+
+        @numpy_kernel
+        def poison(*, out):
+            start = 0
+            for buffer in sorted(alive, key=lambda b: b.offset):
+                self.arena[start : buffer.offset] = POISON
+                start = buffer.end
+            self.arena[start:] = POISON
+
+        op = Op(poison, (), pg.Tensor.zeros(1))
+        return Step(op, schedule(op, 1, 0), (), location_of(op.target), {})
+
+
+def trained(model, profile, micro_batch):
+    trainer = pg.Trainer(model, profile.apply(model), micro_batch=micro_batch)
+    rng = np.random.default_rng(0)
+    trainer.fit(rng.standard_normal((5, *model.input_shape)), rng.integers(6, size=5), 1, 3)
+    return trainer
+
+
+@pytest.mark.parametrize("micro_batch", [1, 2])
+@pytest.mark.parametrize("profile", ALL_PROFILES)
+@pytest.mark.parametrize("name", MODELS)
+def test_training_needs_only_the_live_bytes_of_the_reported_arena(
+    name, profile, micro_batch, monkeypatch
+):
+    clean = trained(MODELS[name](), ALL_PROFILES[profile], micro_batch)
+    monkeypatch.setattr(trainer_module, "Binding", PoisonedBinding)
+    poisoned = trained(MODELS[name](), ALL_PROFILES[profile], micro_batch)
+
+    binding, memory = PoisonedBinding.latest, poisoned.memory
+    assert binding.arena.size == memory.activations + memory.scratch
+    assert (binding.block[:GUARD] == GUARD_BYTE).all()
+    assert (binding.block[-GUARD:] == GUARD_BYTE).all()
+    assert (binding.arena == POISON).any()
+    for key, expected in clean.model.state_dict().items():
+        assert poisoned.model.state_dict()[key].tobytes() == expected.tobytes(), key
+
+
+def assert_no_overlap(buffers, size):
+    assert all(buffer.offset >= 0 and buffer.end <= size for buffer in buffers)
+    assert all(buffer.offset % 8 == 0 for buffer in buffers)
+    for a, b in itertools.combinations(buffers, 2):
+        if a.first <= b.last and b.first <= a.last:
+            assert a.end <= b.offset or b.end <= a.offset, (a, b)
+
+
+lifetimes = st.tuples(st.integers(0, 40), st.integers(0, 40), st.integers(1, 3000), st.booleans())
+
+
+@given(st.lists(lifetimes, min_size=1, max_size=40), st.integers(0, 40))
+def test_no_two_live_buffers_overlap(drawn, turn):
+    buffers = [Buffer("", "", size, min(a, b), max(a, b), scratch) for a, b, size, scratch in drawn]
+    turn = min(turn, max(buffer.last for buffer in buffers))
+    assert_no_overlap(buffers, place(buffers, turn))
+
+
+BLOCKS = [
+    lambda: L.Conv1d(4, 4, 3, padding="same"),
+    lambda: L.GroupNorm(2, 4),
+    lambda: L.MaxPool1d(3, 1, 1),
+    lambda: L.Linear(21, 21),
+    L.ReLU,
+    L.Dropout,
+    L.Quantization,
+    L.Softmax,
+]
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from(BLOCKS), st.booleans()), min_size=1, max_size=10),
+    st.sampled_from(list(ALL_PROFILES.values())),
+    st.integers(1, 3),
+)
+def test_no_two_live_buffers_of_a_model_overlap(drawn, profile, micro_batch):
+    layers = [make().freeze() if frozen else make() for make, frozen in drawn]
+    model = pg.Sequential(*layers, input_shape=(4, 21))
+    memory = pg.Trainer(model, profile.apply(model), "mse", micro_batch).memory
+    assert_no_overlap(memory._buffers, memory.activations + memory.scratch)
+
+
+def lines_to_plan(blocks):
+    """Counts executed lines, which unlike time does not depend on the machine."""
+    layers = [layer for _ in range(blocks) for layer in (L.Linear(8, 8), L.ReLU())]
+    model = pg.Sequential(*layers, input_shape=(8,))
+    counter, previous = itertools.count(), sys.gettrace()
+
+    def count(frame, event, argument):
+        next(counter)
+        return count
+
+    sys.settrace(count)
+    try:
+        pg.Trainer(model, pg.SGD(0.1, 0.9))
+    finally:
+        sys.settrace(previous)
+    return next(counter)
+
+
+def test_ten_times_the_layers_take_ten_times_the_work_to_plan():
+    assert lines_to_plan(100) < 11 * lines_to_plan(10)
