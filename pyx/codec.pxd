@@ -29,7 +29,7 @@ cdef void read_codes(
 ) noexcept nogil
 
 cdef Span empty_span() noexcept nogil
-cdef bint widen(Span* span, const float* values, Py_ssize_t count, bint signed_ends) noexcept nogil
+cdef bint widen(Span* span, const float* values, Py_ssize_t count, float slack) noexcept nogil
 cdef Mapping map_values(const pg_tensor* t, Span span, const Encoding* how) noexcept nogil
 cdef bint map_codes(
     const pg_tensor* t, Span span, float scale, bint keep, const Encoding* how, Mapping* mapping

@@ -40,10 +40,10 @@ cdef Span empty_span() noexcept nogil:
     return Span(INFINITY, -INFINITY)
 
 
-cdef bint widen(Span* span, const float* values, Py_ssize_t count, bint signed_ends) noexcept nogil:
+cdef bint widen(Span* span, const float* values, Py_ssize_t count, float slack) noexcept nogil:
     """Makes `span` cover the values; False if one is not finite.
 
-    Without `signed_ends` the span is symmetric, which is faster and all that a fresh scale needs.
+    Up to a magnitude of `slack` it may be symmetric, which saves a pass.
     """
     cdef float low, high
     if count == 0:
@@ -52,7 +52,7 @@ cdef bint widen(Span* span, const float* values, Py_ssize_t count, bint signed_e
     if not high <= FLT_MAX:
         return False
     low = -high
-    if signed_ends:
+    if high > slack:
         vec.ranges(values, count, count, &low, &high)
     span.low = min(span.low, low)
     span.high = max(span.high, high)
@@ -130,45 +130,52 @@ cdef void write_mapped(
             t.zero[0] = mapping.grid.zero
 
 
+cdef bint choose_grids(
+    const pg_tensor* t, Py_ssize_t first, Py_ssize_t count, float* values, const Encoding* how
+) noexcept nogil:
+    """Stores the grids of up to GROUPS_AT_ONCE groups; False if a value is not finite."""
+    cdef float[GROUPS_AT_ONCE] lows, highs
+    cdef Py_ssize_t group = first // t.group, groups = (count + t.group - 1) // t.group, i
+    cdef pg_grid grid
+    vec.magnitudes(values, count, t.group, highs)
+    if t.zero == NULL and not (how.keep_scale or how.never_zero):
+        return vec.symmetric_scales(
+            highs, groups, pg_highest_code(t), how.stochastic, t.scale + group
+        )
+    for i in range(groups):
+        if not highs[i] <= FLT_MAX:
+            return False
+    vec.ranges(values, count, t.group, lows, highs)
+    for i in range(groups):
+        grid = pg_choose_grid(
+            t, first + i * t.group, lows[i], highs[i], how.stochastic, how.keep_scale
+        )
+        t.scale[group + i] = grid.scale
+        if t.zero != NULL:
+            t.zero[group + i] = grid.zero
+        if how.never_zero and highs[i] > 0:
+            lift(values + i * t.group, min(t.group, count - i * t.group), grid.scale)
+    return True
+
+
 cdef bint write_groups(
     const pg_tensor* t, Py_ssize_t first, Py_ssize_t count, float* values, const Encoding* how
 ) noexcept nogil:
     """Stores whole groups, using up `values`; False, part of the way, if one is not finite."""
-    cdef float[GROUPS_AT_ONCE] lows, highs
-    cdef pg_tensor tensor = t[0]  # a local copy, which the stores below cannot alias
-    cdef Encoding encoding = how[0]
     cdef pg_rounding rounding = rounding_for(t, first, how)
-    cdef bint signed_ends = t.zero != NULL or how.keep_scale
-    cdef Py_ssize_t end = first + count, group = first // t.group, groups, i
-    cdef pg_grid grid
+    cdef Py_ssize_t end = first + count, group = first // t.group
     while first < end:
-        count = min(end - first, GROUPS_AT_ONCE * tensor.group)
-        groups = (count + tensor.group - 1) // tensor.group
-        vec.magnitudes(values, count, tensor.group, highs)
-        for i in range(groups):
-            if not highs[i] <= FLT_MAX:
-                return False
-            lows[i] = -highs[i]
-        if signed_ends:
-            vec.ranges(values, count, tensor.group, lows, highs)
-        for i in range(groups):
-            grid = pg_choose_grid(
-                &tensor, first + i * tensor.group, lows[i], highs[i], encoding.stochastic,
-                encoding.keep_scale
-            )
-            tensor.scale[group + i] = grid.scale
-            if tensor.zero != NULL:
-                tensor.zero[group + i] = grid.zero
-            if encoding.never_zero and highs[i] > 0:
-                lift(values + i * tensor.group, min(t.group, count - i * t.group), grid.scale)
+        count = min(end - first, GROUPS_AT_ONCE * t.group)
+        if not choose_grids(t, first, count, values, how):
+            return False
         rounding.first = first
-        rounding.scale = tensor.scale + group
-        rounding.zero = tensor.zero + group if tensor.zero != NULL else NULL
+        rounding.scale = t.scale + group
+        rounding.zero = t.zero + group if t.zero != NULL else NULL
         vec.quantize(values, count, &rounding, <int32_t*>values)
         vec.pack(<int32_t*>values, count, t.bits, t.data + first // 8 * t.bits)
         first += count
         values += count
-        group += groups
+        group += GROUPS_AT_ONCE
     return True
 
 

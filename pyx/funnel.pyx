@@ -1,5 +1,6 @@
 """The funnel, the only writer of stored tensors: stage, compute in blocks of rows, deliver."""
 
+from libc.math cimport INFINITY
 from libc.string cimport memmove, memset
 
 from packgrad.core.codec cimport (
@@ -7,7 +8,7 @@ from packgrad.core.codec cimport (
     write_mapped
 )
 from packgrad.core.kernel cimport NON_FINITE, OK, Kernel
-from packgrad.core.rules cimport pg_noise_key
+from packgrad.core.rules cimport pg_highest_code, pg_noise_key
 from packgrad.core.simd cimport vec
 from packgrad.core.staging cimport stage
 
@@ -177,8 +178,10 @@ cdef void settle(
 cdef bint measure(
     BoundOp* op, Delivery* d, float* values, Py_ssize_t first, Py_ssize_t count
 ) noexcept nogil:
+    # A fresh symmetric scale needs only the magnitude, and so do codes that plainly fit.
+    cdef float slack = pg_highest_code(&d.target) if op.keeps_codes else INFINITY
     settle(op, d, values, first, count)
-    return widen(&d.span, values, count, d.target.zero != NULL or op.keeps_scale or op.keeps_codes)
+    return widen(&d.span, values, count, 0 if d.target.zero != NULL or op.keeps_scale else slack)
 
 
 cdef bint check(

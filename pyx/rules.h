@@ -72,14 +72,11 @@ static inline void pg_write_fields(const int32_t *codes, ptrdiff_t count, int bi
 #define PG_MIX_SECOND UINT32_C(0x846CA68B)
 #define PG_NOISE_UNIT (1.0f / 16777216.0f)
 
-/* Well mixed in the high bits. The multipliers are those of Chris Wellons's lowbias32. */
-static inline uint32_t pg_mix(uint32_t h) {
-    h = (h ^ (h >> 16)) * PG_MIX_FIRST;
-    return (h ^ (h >> 15)) * PG_MIX_SECOND;
-}
-
+/* The multipliers are those of Chris Wellons's lowbias32. */
 static inline uint32_t pg_absorb(uint32_t key, uint32_t word) {
-    const uint32_t h = pg_mix(key + word + PG_INDEX_STEP);
+    uint32_t h = key + word + PG_INDEX_STEP;
+    h = (h ^ (h >> 16)) * PG_MIX_FIRST;
+    h = (h ^ (h >> 15)) * PG_MIX_SECOND;
     return h ^ (h >> 16);
 }
 
@@ -90,9 +87,10 @@ static inline uint32_t pg_noise_key(uint64_t seed, uint64_t counter, uint32_t st
     return pg_absorb(key, (uint32_t)counter);
 }
 
-/* Uniform in [0, 1). */
+/* Uniform in [0, 1). The key is mixed already, so one round tells the elements apart. */
 static inline float pg_noise(uint32_t key, ptrdiff_t index) {
-    return (float)(pg_mix(key + (uint32_t)index * PG_INDEX_STEP) >> 8) * PG_NOISE_UNIT;
+    const uint32_t h = key + (uint32_t)index * PG_INDEX_STEP;
+    return (float)((h ^ (h >> 15)) * PG_MIX_SECOND >> 8) * PG_NOISE_UNIT;
 }
 
 /* ---- Rounding, for |x| < 2^31 ---- */

@@ -44,6 +44,7 @@ cdef extern from "vector/primitives.h" nogil:
         ptrdiff_t out_row, out_line, out_step
         const float* bias
         int start
+        bint wide
 
     ctypedef struct pg_windows:
         ptrdiff_t count, stride, rows, row_step, taps, tap_step
@@ -61,13 +62,16 @@ cdef extern from "vector/primitives.h" nogil:
         void (*decode)(const pg_tensor*, ptrdiff_t, ptrdiff_t, float, bint, float*) nogil
         void (*magnitudes)(const float*, ptrdiff_t, ptrdiff_t, float*) nogil
         void (*ranges)(const float*, ptrdiff_t, ptrdiff_t, float*, float*) nogil
+        bint (*symmetric_scales)(const float*, ptrdiff_t, int32_t, bint, float*) nogil
         void (*quantize)(const float*, ptrdiff_t, const pg_rounding*, int32_t*) nogil
         void (*pack)(const int32_t*, ptrdiff_t, int, uint8_t*) nogil
 
         void (*product)(const pg_product*) nogil
         void (*pair_product)(const pg_product*) nogil
+        ptrdiff_t (*sparse_product)(const pg_product*) nogil
         void (*pair)(const float*, const float*, ptrdiff_t, float*) nogil
-        void (*narrow)(const int64_t*, ptrdiff_t, int64_t, float*) nogil
+        void (*pair_planes)(const float*, ptrdiff_t, ptrdiff_t, float*) nogil
+        void (*sums_to_floats)(const void*, bint, ptrdiff_t, int64_t, float*) nogil
 
         void (*dots)(
             const float*, ptrdiff_t, const float*, ptrdiff_t, ptrdiff_t, const float*, float*,

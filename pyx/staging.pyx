@@ -1,5 +1,6 @@
 """The funnel's first phase: operands become the plain floats or codes that a kernel reads."""
 
+from libc.math cimport INFINITY
 from libc.stdint cimport uint8_t
 
 from packgrad.core.codec cimport (
@@ -7,7 +8,7 @@ from packgrad.core.codec cimport (
 )
 from packgrad.core.funnel cimport Source, sample_of
 from packgrad.core.kernel cimport Operand
-from packgrad.core.rules cimport pg_noise_key, pg_tensor
+from packgrad.core.rules cimport pg_highest_code, pg_noise_key, pg_tensor
 
 
 cdef bint stage(BoundOp* op, Py_ssize_t sample, Py_ssize_t samples) noexcept nogil:
@@ -105,11 +106,12 @@ cdef bint choose_mapping(
 ) noexcept nogil:
     """Measures the whole operand, `piece` elements at a time."""
     cdef Span span = empty_span()
+    cdef float slack = pg_highest_code(codes) if has_codes(t, source) else INFINITY
     cdef Py_ssize_t first = 0, count
     while first < t.size:
         count = min(piece, t.size - first)
         load(t, source, first, count)
-        if not widen(&span, source.staged, count, has_codes(t, source)):
+        if not widen(&span, source.staged, count, slack):
             return False
         first += count
     if has_codes(t, source):

@@ -31,13 +31,15 @@ def hardware() -> str:
 
 def peers_on_all_cores(model: str, rounds: int) -> dict[str, float]:
     environment = {k: v for k, v in os.environ.items() if not k.endswith("_NUM_THREADS")}
+    own_core = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, ALL_CORES)  # for the child to inherit
     result = subprocess.run(
         [sys.executable, __file__, "--peers-on-all-cores", f"--rounds={rounds}", model],
         env=environment,
-        preexec_fn=lambda: os.sched_setaffinity(0, ALL_CORES),
         check=True,
         stdout=subprocess.PIPE,
     )
+    os.sched_setaffinity(0, own_core)
     times: dict[str, float] = json.loads(result.stdout)
     return times
 

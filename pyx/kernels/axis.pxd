@@ -12,4 +12,4 @@ cdef inline Py_ssize_t ceil_div(Py_ssize_t a, Py_ssize_t b) noexcept nogil:
     """ceil(a / b), or 0 if `a` is negative."""
     if a <= 0:
         return 0
-    return a if b == 1 else (a + b - 1) // b
+    return a if b < 2 else (a + b - 1) // b

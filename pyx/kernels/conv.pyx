@@ -6,15 +6,15 @@ same kernels with the roles of input and output exchanged.
 
 from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport int64_t
-from libc.string cimport memset
 
 from packgrad.core.kernel cimport OK, Call, Kernel, Operand
 from packgrad.core.kernels.axis cimport Axis, ceil_div
 from packgrad.core.kernels.planes cimport (
-    Planes, fill_planes, gradient_planes, input_planes, list_reaching_taps, list_taps
+    Planes, clear_padding, fill_planes, gradient_planes, input_planes, list_reaching_taps,
+    list_taps
 )
 from packgrad.core.kernels.products cimport (
-    carve, choose_result, finish_sums, is_zero, multiply, pair_along, pair_planes
+    carve, choose_result, finish_sums, is_zero, multiply, needs_wide_sums, pair_along
 )
 from packgrad.core.simd cimport (
     PG_ADD, PG_FRESH, PG_MAX_LANES, PG_RESUME, pg_product, pg_tap, vec
@@ -116,17 +116,18 @@ cdef class ConvForward(_Convolution):
             width=self.width.out, taps=work.taps, a=NULL, a_row=self.row, a_depth=self.taps, b=NULL,
             b_depth=self.planes.size, b_line=self.planes.width.extent,
             b_padded=work.planes_bytes > 0, out=NULL, out_row=self.out_size,
-            out_line=self.width.out, out_step=1, bias=NULL, start=PG_FRESH
+            out_line=self.width.out, out_step=1, bias=NULL, start=PG_FRESH,
+            wide=needs_wide_sums(call, self.row)
         )
         if call.first == 0:
             list_taps(&self.planes, &self.height, &self.width, work.taps)
-            memset(work.planes, 0, work.planes_bytes)
+            clear_padding(&self.planes, work.planes, work.planes_bytes)
         if call.integer:
             choose_result(
                 call, x.scale, is_zero(x.values, self.inputs * self.in_size), bias, self.outputs
             )
             pair_along(weight, call.rows * self.row, self.taps, work.pairs)
-            weight = work.pairs
+            weight, p.a_depth = work.pairs, 2 * self.taps
 
         while row < call.first + call.rows:
             p.rows = self.rows_in_group(call, row)
@@ -136,16 +137,16 @@ cdef class ConvForward(_Convolution):
                 if row % self.group_outputs == 0:  # otherwise the block before left them ready
                     fill_planes(&self.planes, p.b, self.group_inputs, work.planes)
                     if call.integer:
-                        pair_planes(work.planes, self.group_inputs, self.planes.size, work.planes)
+                        vec.pair_planes(work.planes, p.depth, self.planes.size, work.planes)
                 p.b = work.planes
             out = call.out + (row - call.first) * self.out_size
-            p.out = <void*>work.sums if call.integer else <void*>out
+            p.out = <void*>work.sums if p.wide else <void*>out
             p.bias = bias.values + row if self.has_bias and not call.integer else NULL
             multiply(&p, call)
             for r in range(p.rows if call.integer else 0):
                 finish_sums(
-                    call, x.scale, work.sums + r * self.out_size, self.out_size, bias, row + r,
-                    out + r * self.out_size
+                    call, x.scale, work.sums + r * self.out_size if p.wide else NULL, self.out_size,
+                    bias, row + r, out + r * self.out_size
                 )
             row += p.rows
         return OK
@@ -170,7 +171,7 @@ cdef class ConvInputGrad(_Convolution):
         cdef bint copies = self.copies(integer, self.width.size // self.width.stride)
         cdef Work parts = self.lay_out(
             <char*>work + sums_bytes if work != NULL else NULL,
-            copies * min(rows, self.group_outputs), 0, integer * rows * self.row, 0
+            copies * min(rows, self.group_outputs), 0, integer * ((rows + 1) // 2) * self.row, 0
         )
         parts.sums = <int64_t*>sums
         parts.nbytes += sums_bytes
@@ -188,17 +189,16 @@ cdef class ConvInputGrad(_Convolution):
             a_row=self.taps, a_depth=self.row, b=NULL, b_depth=self.planes.size,
             b_line=self.planes.width.extent, b_padded=work.planes_bytes > 0, out=NULL,
             out_row=self.in_size, out_line=self.height.stride * self.width.size,
-            out_step=self.width.stride, bias=NULL, start=PG_FRESH
+            out_step=self.width.stride, bias=NULL, start=PG_FRESH,
+            wide=needs_wide_sums(call, self.group_outputs * self.taps)
         )
         if call.first == 0:
-            memset(work.planes, 0, work.planes_bytes)
+            clear_padding(&self.planes, work.planes, work.planes_bytes)
         if call.integer:
             choose_result(
                 call, dy.scale, self.has_bias and is_zero(dy.values, self.outputs * self.out_size),
                 bias, self.inputs
             )
-            pair_along(weight, call.rows * self.row, self.row, work.pairs)
-            weight = work.pairs
 
         while row < call.first + call.rows:
             channel = row // self.group_outputs * self.group_inputs
@@ -209,7 +209,9 @@ cdef class ConvInputGrad(_Convolution):
             if p.b_padded:
                 fill_planes(&self.planes, p.b, p.depth, work.planes)
                 if call.integer:
-                    pair_planes(work.planes, p.depth, self.planes.size, work.planes)
+                    vec.pair_planes(work.planes, p.depth, self.planes.size, work.planes)
+                    vec.pair_planes(p.a, p.depth, self.row, work.pairs)
+                    p.a = work.pairs
                 p.b = work.planes
             p.bias = bias.values + channel if self.has_bias and not call.integer else NULL
             p.start = PG_RESUME if row % self.group_outputs else PG_FRESH
@@ -217,8 +219,8 @@ cdef class ConvInputGrad(_Convolution):
             row += p.depth
             for r in range(p.rows if call.integer and row % self.group_outputs == 0 else 0):
                 finish_sums(
-                    call, dy.scale, work.sums + r * self.in_size, self.in_size, bias, channel + r,
-                    out + r * self.in_size
+                    call, dy.scale, work.sums + r * self.in_size if p.wide else NULL, self.in_size,
+                    bias, channel + r, out + r * self.in_size
                 )
         return OK
 
@@ -236,7 +238,7 @@ cdef class ConvInputGrad(_Convolution):
                     &self.planes, &self.height, &self.width, line, column, work.taps
                 )
                 at = line * self.width.size + column
-                p.out = <void*>(work.sums + at) if call.integer else <void*>(out + at)
+                p.out = <void*>(work.sums + at) if p.wide else <void*>(out + at)
                 multiply(p, call)
 
 
@@ -267,14 +269,15 @@ cdef class ConvWeightGrad(_Convolution):
         cdef pg_product p = pg_product(
             rows=0, depth=0, tap_count=1, lines=1, width=0, taps=&ONLY_TAP, a=NULL,
             a_row=self.out_size, a_depth=1, b=work.panel, b_depth=PANEL_TAPS, b_line=0,
-            b_padded=True, out=NULL, out_row=self.row, out_line=0, out_step=1, bias=NULL, start=0
+            b_padded=True, out=NULL, out_row=self.row, out_line=0, out_step=1, bias=NULL, start=0,
+            wide=needs_wide_sums(call, self.out_size)
         )
         if call.first == 0:
             list_taps(&self.planes, &self.height, &self.width, work.taps)
-            memset(work.planes, 0, work.planes_bytes)
+            clear_padding(&self.planes, work.planes, work.planes_bytes)
         if call.integer:
             pair_along(a, call.rows * self.out_size, 1, work.pairs)
-            a = work.pairs
+            a, p.a_depth = work.pairs, 2
 
         while row < call.first + call.rows:
             p.rows = self.rows_in_group(call, row)
@@ -283,14 +286,17 @@ cdef class ConvWeightGrad(_Convolution):
             for panel in range(ceil_div(self.row, PANEL_TAPS)):
                 column = panel * PANEL_TAPS
                 at = (row - call.first) * self.row + column
-                p.out = <void*>(work.sums + at) if call.integer else <void*>(call.out + at)
+                p.out = <void*>(work.sums + at) if p.wide else <void*>(call.out + at)
                 p.a = a + (row - call.first) * self.out_size
                 p.width = min(PANEL_TAPS, self.row - column)
                 self.correlate(call, &p, &work, x, column)
             row += p.rows
         if call.integer:
             choose_result(call, dy.scale, False, NULL, 0)
-            finish_sums(call, dy.scale, work.sums, call.rows * self.row, NULL, 0, call.out)
+            finish_sums(
+                call, dy.scale, work.sums if p.wide else NULL, call.rows * self.row, NULL, 0,
+                call.out
+            )
         return OK
 
     cdef void correlate(
@@ -323,7 +329,7 @@ cdef class ConvWeightGrad(_Convolution):
                 if position == self.width.out:
                     line, position = line + 1, 0
             if call.integer:
-                pair_planes(work.panel, p.depth, PANEL_TAPS, work.panel)
+                vec.pair_planes(work.panel, p.depth, PANEL_TAPS, work.panel)
             multiply(p, call)
             p.a += p.depth
             p.start = PG_ADD

@@ -4,11 +4,10 @@ A sample is `vectors` rows of `inputs` features. The weight is [outputs, inputs]
 """
 
 from libc.stdint cimport int64_t
-from libc.string cimport memset
 
 from packgrad.core.kernel cimport OK, Call, Kernel, Operand
 from packgrad.core.kernels.products cimport (
-    carve, choose_result, finish_sums, is_zero, multiply, pair_along, pair_planes
+    carve, choose_result, finish_sums, is_zero, multiply, pair_along
 )
 from packgrad.core.simd cimport PG_ADD, PG_FRESH, PG_RESUME, pg_product, pg_tap, vec
 
@@ -38,6 +37,12 @@ cdef Work lay_out(void* work, Py_ssize_t a, Py_ssize_t b, Py_ssize_t sums) noexc
     return parts
 
 
+cdef void multiply_sparsely(pg_product p) noexcept nogil:
+    cdef Py_ssize_t done = vec.sparse_product(&p) if 4 <= p.depth <= 64 else 0
+    p.b, p.out, p.width = p.b + done, <float*>p.out + done, p.width - done
+    vec.product(&p)
+
+
 cdef class _Linear(Kernel):
     cdef Py_ssize_t vectors, inputs, outputs
 
@@ -45,12 +50,11 @@ cdef class _Linear(Kernel):
         self.vectors, self.inputs, self.outputs = vectors, inputs, outputs
 
     cdef pg_product across_inputs(self) noexcept nogil:
-        cdef pg_product p
-        memset(&p, 0, sizeof(p))
-        p.taps = &ONLY_TAP
-        p.tap_count = p.lines = p.out_step = 1
-        p.width = p.b_depth = p.out_row = self.inputs
-        return p
+        return pg_product(
+            rows=0, depth=0, tap_count=1, lines=1, width=self.inputs, taps=&ONLY_TAP, a=NULL,
+            a_row=0, a_depth=0, b=NULL, b_depth=self.inputs, b_line=0, b_padded=False, out=NULL,
+            out_row=self.inputs, out_line=0, out_step=1, bias=NULL, start=PG_FRESH, wide=False
+        )
 
 
 cdef class LinearForward(_Linear):
@@ -122,8 +126,8 @@ cdef class LinearInputGrad(_Linear):
         if call.integer:
             if call.first == 0:
                 pair_along(a, self.vectors * self.outputs, 1, work.a)
-            pair_planes(b, call.rows, self.inputs, work.b)
-            a, b, p.out = work.a, work.b, work.sums
+            vec.pair_planes(b, call.rows, self.inputs, work.b)
+            a, b, p.a_depth, p.out, p.wide = work.a, work.b, 2, work.sums, True
         while done < call.rows:
             p.depth = min(call.rows - done, ROWS_AT_ONCE if p.rows < 4 else 4 * ROWS_AT_ONCE)
             p.a = a + call.first + done
@@ -166,18 +170,26 @@ cdef class LinearWeightGrad(_Linear):
         if call.integer:
             choose_result(call, dy.scale, False, NULL, 0)
         # A single product of codes is rounded once as a float, so it needs no integer sum.
-        if not call.integer or (p.depth == 1 and call.gives_codes):
+        if p.depth == 1 and (call.gives_codes or not call.integer):
+            for done in range(call.rows):
+                vec.scale(
+                    p.b, self.inputs, dy.values[call.first + done], call.add,
+                    call.out + done * self.inputs
+                )
+            return OK
+        if not call.integer:
             while done < call.rows:
                 p.rows = min(call.rows - done, 4 if p.depth < 4 else 4 * ROWS_AT_ONCE)
                 p.a = dy.values + call.first + done
                 p.out = call.out + done * self.inputs
-                vec.product(&p)
+                multiply_sparsely(p)
                 done += p.rows
             return OK
         work = self.work(call.work, call.rows)
         pair_along(dy.values, self.vectors * self.outputs, self.outputs, work.a)
-        pair_planes(p.b, self.vectors, self.inputs, work.b)
+        vec.pair_planes(p.b, self.vectors, self.inputs, work.b)
         p.rows, p.a, p.b, p.out = call.rows, work.a + call.first, work.b, work.sums
+        p.a_depth, p.wide = 2 * self.outputs, True
         multiply(&p, call)
         finish_sums(call, dy.scale, work.sums, call.rows * self.inputs, NULL, 0, call.out)
         return OK

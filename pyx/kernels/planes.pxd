@@ -19,6 +19,7 @@ ctypedef struct Planes:
 
 cdef Planes input_planes(const Axis* height, const Axis* width) noexcept nogil
 cdef Planes gradient_planes(const Axis* height, const Axis* width) noexcept nogil
+cdef void clear_padding(const Planes* planes, float* copy, Py_ssize_t nbytes) noexcept nogil
 cdef void fill_planes(
     const Planes* planes, const float* source, Py_ssize_t channels, float* copy
 ) noexcept nogil

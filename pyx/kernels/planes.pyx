@@ -1,7 +1,9 @@
 """Padded, phase-split copies of channels, and the tap offsets into them."""
 
+from libc.string cimport memset
+
 from packgrad.core.kernels.axis cimport ceil_div, span_of
-from packgrad.core.simd cimport vec
+from packgrad.core.simd cimport PG_MAX_LANES, vec
 
 
 cdef Planes planes_of(Side height, Side width) noexcept nogil:
@@ -44,6 +46,22 @@ cdef inline Py_ssize_t inside(const Side* side, Py_ssize_t phase, Py_ssize_t* fi
     return min(side.extent, ceil_div(side.size + side.pad - phase, side.stride)) - first[0]
 
 
+cdef void clear_padding(const Planes* planes, float* copy, Py_ssize_t nbytes) noexcept nogil:
+    """Zeroes at least the padding of some channels' planes, and the spare vector after them."""
+    cdef const Side* width = &planes.width
+    cdef Py_ssize_t at = 0, end = nbytes // 4, gap = planes.size - width.size
+    cdef bint single_lines = planes.size == width.extent and planes.height.pad == 0
+    if not (end and single_lines and width.stride == 1 and width.pad <= gap <= PG_MAX_LANES):
+        memset(copy, 0, nbytes)
+        return
+    # One short store covers the gap from each line's end to the next one's start.
+    memset(copy, 0, 4 * PG_MAX_LANES)
+    while at + PG_MAX_LANES < end:
+        memset(copy + at + width.pad + width.size, 0, 4 * PG_MAX_LANES)
+        at += planes.size
+    memset(copy + end - PG_MAX_LANES, 0, 4 * PG_MAX_LANES)
+
+
 cdef void fill_planes(
     const Planes* planes, const float* source, Py_ssize_t channels, float* copy
 ) noexcept nogil:
@@ -74,21 +92,25 @@ cdef void fill_planes(
                 )
 
 
+cdef inline Py_ssize_t place_of(
+    Py_ssize_t position, Py_ssize_t stride, Py_ssize_t per_phase, Py_ssize_t per_step
+) noexcept nogil:
+    if stride < 2:  # spares the common case a division
+        return position * per_step
+    return position % stride * per_phase + position // stride * per_step
+
+
 cdef void list_taps(
     const Planes* planes, const Axis* height, const Axis* width, pg_tap* taps
 ) noexcept nogil:
     """Each tap's place in the weight, and in a channel of `input_planes`."""
-    cdef Py_ssize_t ky, kx, y, x, phase, index = 0
+    cdef Py_ssize_t ky, kx, y, x, index = 0
+    cdef Py_ssize_t line = planes.width.extent, phase_size = planes.height.extent * line
     for ky in range(height.kernel):
-        y = ky * height.dilation
+        y = place_of(ky * height.dilation, height.stride, planes.width.phases * phase_size, line)
         for kx in range(width.kernel):
-            x = kx * width.dilation
-            phase = y % height.stride * planes.width.phases + x % width.stride
-            taps[index].a = index
-            taps[index].b = (
-                (phase * planes.height.extent + y // height.stride) * planes.width.extent
-                + x // width.stride
-            )
+            x = place_of(kx * width.dilation, width.stride, phase_size, 1)
+            taps[index] = pg_tap(index, y + x)
             index += 1
 
 

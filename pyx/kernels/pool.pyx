@@ -226,7 +226,7 @@ cdef class MaxPoolGrad(_Pool):
                 else:
                     vec.window_route(dy + at, winners + at, &run.windows, call.out + to)
         if wide:
-            vec.narrow(sums, self.x_size, 0, call.out)
+            vec.sums_to_floats(sums, True, self.x_size, 0, call.out)
         return OK
 
 
@@ -307,7 +307,7 @@ cdef class AvgPoolGrad(_Pool):
                         dy, &run.windows, 1 if call.gives_codes else divisor, call.out + to
                     )
         if wide:
-            vec.narrow(sums, self.x_size, 0, call.out)
+            vec.sums_to_floats(sums, True, self.x_size, 0, call.out)
         if not self.adaptive:
             call.scale /= <float>divisor
         return OK

@@ -9,9 +9,7 @@ from packgrad.core.simd cimport pg_product
 cdef void pair_along(
     const float* codes, Py_ssize_t count, Py_ssize_t distance, float* pairs
 ) noexcept nogil
-cdef void pair_planes(
-    const float* codes, Py_ssize_t planes, Py_ssize_t size, float* pairs
-) noexcept nogil
+cdef bint needs_wide_sums(const Call* call, Py_ssize_t terms) noexcept nogil
 cdef void multiply(const pg_product* p, const Call* call) noexcept nogil
 
 cdef void choose_result(

@@ -1,13 +1,15 @@
 """Sums of products in either arithmetic.
 
-On codes, a kernel first pairs both factors along the depth, then multiplies into 64-bit sums, and
-last turns those into its raw result.
+On codes, a kernel first pairs both factors along the depth, then multiplies into integer sums,
+and last turns those into its raw result. Short sums take 32 bits and lie in the result's own
+memory; long ones take 64, in scratch.
 """
 
 from libc.float cimport FLT_MAX, FLT_MIN
-from libc.math cimport roundf
+from libc.math cimport fabsf
 from libc.stdint cimport INT32_MAX, int16_t
 
+from packgrad.core.rules cimport pg_round_half_away
 from packgrad.core.simd cimport PG_ADD, PG_FRESH, vec
 
 # Half the range of int64, which leaves the other half to the sum.
@@ -23,28 +25,28 @@ cdef void pair_along(
     vec.pair(codes + paired, NULL, count - paired, pairs + paired)
 
 
-cdef void pair_planes(
-    const float* codes, Py_ssize_t planes, Py_ssize_t size, float* pairs
-) noexcept nogil:
-    """For `pg_product.b`: merges each two planes into one, in place if `pairs` is `codes`."""
-    cdef Py_ssize_t plane
-    for plane in range(0, planes, 2):
-        vec.pair(
-            codes + plane * size, codes + (plane + 1) * size if plane + 1 < planes else NULL, size,
-            pairs + plane // 2 * size
-        )
+cdef inline Py_ssize_t terms_in_32_bits(const Call* call) noexcept nogil:
+    return INT32_MAX >> (call.operands[0].bits + call.operands[1].bits - 2)
+
+
+cdef bint needs_wide_sums(const Call* call, Py_ssize_t terms) noexcept nogil:
+    """Whether this many products, rounded up to pairs, can pass half the range of 32 bits."""
+    return call.integer and 2 * terms > terms_in_32_bits(call) // 2
 
 
 cdef void multiply(const pg_product* p, const Call* call) noexcept nogil:
-    """The product of operands 0 and 1. Codes come paired, and `p.out` is then int64."""
+    """The product of operands 0 and 1. Codes come paired, and `p.out` then holds integers.
+
+    `p.depth` counts codes even then, but the strides in depth lead from one pair to the next.
+    """
     if not call.integer:
         vec.product(p)
         return
     cdef pg_product piece = p[0]
     cdef Py_ssize_t left = (p.depth + 1) // 2
-    cdef Py_ssize_t safe_terms = INT32_MAX >> (call.operands[0].bits + call.operands[1].bits - 2)
-    cdef Py_ssize_t safe_depth = safe_terms // (2 * max(p.tap_count, 1))
-    piece.a_depth *= 2
+    cdef Py_ssize_t safe_depth = left
+    if p.wide:
+        safe_depth = terms_in_32_bits(call) // (2 * max(p.tap_count, 1))
     if safe_depth == 0:
         piece.depth = left
         multiply_wide(&piece)
@@ -110,11 +112,18 @@ cdef void finish_sums(
     const Call* call, float scale, const int64_t* sums, Py_ssize_t count, const Operand* bias,
     Py_ssize_t index, float* out
 ) noexcept nogil:
-    """Writes sums that share element `index` of the bias, as `choose_result` decided."""
+    """Writes sums that share element `index` of the bias, as `choose_result` decided.
+
+    If `sums` is NULL they are not wide, and lie in `out`.
+    """
     cdef float offset = bias.values[index] * bias.scale if bias != NULL else 0
+    cdef const void* source = <const void*>out if sums == NULL else <const void*>sums
+    cdef int64_t seed = 0
     cdef Py_ssize_t i
-    if call.gives_codes:
-        vec.narrow(sums, count, <int64_t>roundf(offset / call.scale), out)
-    else:
+    if call.gives_codes and offset != 0:
+        offset /= call.scale
+        seed = pg_round_half_away(offset) if fabsf(offset) < INT32_MAX // 2 else <int64_t>offset
+    vec.sums_to_floats(source, sums != NULL, count, seed, out)
+    if not call.gives_codes:
         for i in range(count):
-            out[i] = <float>(<double>sums[i] * scale * call.operands[1].scale) + offset
+            out[i] = <float>(<double>out[i] * scale * call.operands[1].scale) + offset

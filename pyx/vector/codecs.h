@@ -14,7 +14,16 @@ INLINE ints unpacked(const uint8_t *p, int part, int bits, int32_t mask, const i
     return ((ints)at_top >> splat_int(32 - bits)) & mask;
 }
 
-INLINE void decode_singly(const pg_tensor *t, ptrdiff_t first, ptrdiff_t end, float zero, float step,
+INLINE void decode_eight(const uint8_t *p, int bits, int32_t mask, float zero, float step, const int add,
+                         float *out, const int layout) {
+    UNROLLED for (int part = 0; part < 8 / LANES; part++, out += LANES) {
+        floats value = to_floats(unpacked(p, part, bits, mask, layout));
+        value = (layout >= AS_NIBBLES ? value + zero : value) * step;
+        store(out, add ? load(out) + value : value);
+    }
+}
+
+static __attribute__((noinline)) void decode_singly(const pg_tensor *t, ptrdiff_t first, ptrdiff_t end, float zero, float step,
                           int add, float *out) {
     for (ptrdiff_t i = first; i < end; i++, out++) {
         const float value = ((float)pg_read_code(t, i) + zero) * step;
@@ -26,10 +35,23 @@ INLINE void decode_as(const pg_tensor *source, ptrdiff_t first, ptrdiff_t count,
                       const int add, float *out, const int layout) {
     const pg_tensor t = *source;
     const ptrdiff_t end = first + count, bytes = (t.size * t.stored_bits + 7) / 8;
-    const ptrdiff_t reach = layout == AS_FIELDS ? WORDS_AT_REACH : layout == AS_NIBBLES ? 4 : t.stored_bits;
-    const ptrdiff_t readable = bytes < reach ? 0 : ((bytes - reach) / t.stored_bits + 1) * 8;
+    const ptrdiff_t width = layout == AS_WORDS ? 32 : layout == AS_BYTES ? 8 : t.bits;
+    const ptrdiff_t reach = layout == AS_FIELDS ? WORDS_AT_REACH : layout == AS_NIBBLES ? 4 : width;
+    const ptrdiff_t readable = bytes < reach ? 0 : ((bytes - reach) / width + 1) * 8;
     const int32_t mask = t.zero ? pg_highest_code(&t) : -1;
     for (ptrdiff_t i = first, group = first / t.group; i < end; group++) {
+        if (t.group % 32 == 0 && i == group * t.group) { /* whole groups need none of the care below */
+            const uint8_t *p = t.data + (i >> 3) * width;
+            float *to = out + (i - first);
+            for (; i + t.group <= least(end, readable); i += t.group, group++) {
+                const float step = t.scale[group] * factor;
+                const float zero = layout >= AS_NIBBLES && t.zero ? (float)t.zero[group] : 0.0f;
+                for (const float *stop = to + t.group; to < stop;)
+                    UNROLLED for (int eighth = 0; eighth < 4; eighth++, p += width, to += 8)
+                        decode_eight(p, t.bits, mask, zero, step, add, to, layout);
+            }
+            if (i == end) break;
+        }
         const ptrdiff_t stop = least(end, (group + 1) * t.group), vector_stop = least(stop, readable);
         const float step = t.scale[group] * factor, zero = t.zero ? (float)t.zero[group] : 0.0f;
         if (i & 7) {
@@ -37,14 +59,12 @@ INLINE void decode_as(const pg_tensor *source, ptrdiff_t first, ptrdiff_t count,
             decode_singly(source, i, aligned, zero, step, add, out + (i - first));
             i = aligned;
         }
-        for (const uint8_t *p = t.data + (i >> 3) * t.stored_bits; i + 8 <= vector_stop;
-             i += 8, p += t.stored_bits)
-            UNROLLED for (int part = 0; part < 8 / LANES; part++) {
-                float *to = out + (i - first) + part * LANES;
-                floats value = to_floats(unpacked(p, part, t.bits, mask, layout));
-                value = (layout >= AS_NIBBLES ? value + zero : value) * step;
-                store(to, add ? load(to) + value : value);
-            }
+        const uint8_t *p = t.data + (i >> 3) * width;
+        for (; i + 32 <= vector_stop; i += 32, p += 4 * width)
+            UNROLLED for (int eighth = 0; eighth < 4; eighth++)
+                decode_eight(p + eighth * width, t.bits, mask, zero, step, add, out + (i - first) + 8 * eighth, layout);
+        for (; i + 8 <= vector_stop; i += 8, p += width)
+            decode_eight(p, t.bits, mask, zero, step, add, out + (i - first), layout);
         if (i < stop) decode_singly(source, i, stop, zero, step, add, out + (i - first));
         i = stop;
     }
@@ -69,10 +89,12 @@ static void magnitudes(const float *x, ptrdiff_t count, ptrdiff_t group, float *
     for (ptrdiff_t i = 0; i < count; largest++) {
         const ptrdiff_t stop = least(count, i + group);
         ints best = splat_int(0), other = best;
-        for (; i + 2 * LANES <= stop; i += 2 * LANES) {
-            best = greater_int(best, (ints)load(x + i) & INT32_MAX);
-            other = greater_int(other, (ints)load(x + i + LANES) & INT32_MAX);
-        }
+        for (; i + 4 * LANES <= stop; i += 4 * LANES)
+            UNROLLED for (int lane = 0; lane < 4 * LANES; lane += 2 * LANES) {
+                best = greater_int(best, (ints)load(x + i + lane) & INT32_MAX);
+                other = greater_int(other, (ints)load(x + i + lane + LANES) & INT32_MAX);
+            }
+        for (; i + LANES <= stop; i += LANES) best = greater_int(best, (ints)load(x + i) & INT32_MAX);
         for (; i < stop; i++) best = greater_int(best, splat_int(load_word(x + i) & INT32_MAX));
         best = greater_int(best, other);
         FOLD(best, greater_int);
@@ -100,33 +122,63 @@ static void ranges(const float *x, ptrdiff_t count, ptrdiff_t group, float *low,
     }
 }
 
+/* pg_symmetric_scale of each magnitude. Returns 0, part of the way, if one is not finite. */
+static int symmetric_scales(const float *largest, ptrdiff_t count, int32_t highest, int stochastic, float *scales) {
+    for (ptrdiff_t i = 0; i < count;) {
+        if (i + LANES <= count) {
+            const floats magnitude = load(largest + i);
+            const floats plain = choose(magnitude == 0, splat(1.0f), magnitude / (float)highest);
+            if (lane_bits((plain >= FLT_MIN) & (magnitude < FLT_MAX / 4)) == (1u << LANES) - 1) {
+                store(scales + i, plain);
+                i += LANES;
+                continue;
+            }
+        }
+        if (!(largest[i] <= FLT_MAX)) return 0;
+        scales[i] = pg_symmetric_scale(largest[i], highest, stochastic);
+        i++;
+    }
+    return 1;
+}
+
 enum { BY_SCALE, BY_FACTOR, BY_BOTH_AND_ZERO };
 
-INLINE ints rounded(floats x, float factor, float step, float zero, words state, const int stochastic,
-                    const int mapping) {
-    x = mapping == BY_SCALE ? x / step : mapping == BY_FACTOR ? x * factor : x * factor / step - zero;
-    if (!stochastic) return truncated(x + (floats)(((ints)x & INT32_MIN) | (ints)splat(PG_ALMOST_HALF)));
-    const floats below = floored(x);
-    return truncated(below) - (noise_at(state) < x - below);
+INLINE floats on_grid(floats x, float factor, float step, float zero, const int mapping) {
+    return mapping == BY_SCALE ? x / step : mapping == BY_FACTOR ? x * factor : x * factor / step - zero;
+}
+
+INLINE ints rounded(floats x, words state, ints lowest, ints highest, const int stochastic) {
+    const ints code = stochastic ? truncated(floored(x)) - (noise_at(state) < x - floored(x))
+                                 : truncated(x + (floats)(((ints)x & INT32_MIN) | (ints)splat(PG_ALMOST_HALF)));
+    return lesser_int(greater_int(code, lowest), highest);
 }
 
 INLINE void quantize_as(const float *x, ptrdiff_t count, const pg_rounding *rounding, int32_t *codes,
                         const int stochastic, const int mapping) {
     const pg_rounding r = *rounding;
     const ints lowest = splat_int(r.lowest), highest = splat_int(r.highest);
-    words state = noise_state(r.key, r.first);
+    words state = noise_state(r.key, r.first), advance = (words){0} + (uint32_t)LANES * PG_INDEX_STEP;
+    IN_REGISTER(advance);
     for (ptrdiff_t i = 0, group = 0; i < count; group++) {
         const ptrdiff_t stop = least(count, i + r.group);
         const float step = r.scale[group], zero = r.zero ? (float)r.zero[group] : 0.0f;
-        for (; i + LANES <= stop; i += LANES, state += (uint32_t)LANES * PG_INDEX_STEP) {
-            const ints q = rounded(load(x + i), r.factor, step, zero, state, stochastic, mapping);
-            store(codes + i, (floats)lesser_int(greater_int(q, lowest), highest));
+        for (; i + 4 * LANES <= stop; i += 4 * LANES) {
+            floats mapped[4]; /* the divisions start together, so that the rest can hide their latency */
+            UNROLLED for (int v = 0; v < 4; v++) {
+                mapped[v] = on_grid(load(x + i + v * LANES), r.factor, step, zero, mapping);
+                IN_REGISTER(mapped[v]);
+            }
+            UNROLLED for (int v = 0; v < 4; v++, state += advance)
+                store(codes + i + v * LANES, (floats)rounded(mapped[v], state, lowest, highest, stochastic));
+        }
+        for (; i + LANES <= stop; i += LANES, state += advance) {
+            const floats mapped = on_grid(load(x + i), r.factor, step, zero, mapping);
+            store(codes + i, (floats)rounded(mapped, state, lowest, highest, stochastic));
         }
         if (i < stop) { /* only the last group can be ragged */
             floats rest = splat(x[i]);
             memcpy(&rest, x + i, (size_t)(stop - i) * sizeof *x);
-            ints q = rounded(rest, r.factor, step, zero, state, stochastic, mapping);
-            q = lesser_int(greater_int(q, lowest), highest);
+            const ints q = rounded(on_grid(rest, r.factor, step, zero, mapping), state, lowest, highest, stochastic);
             memcpy(codes + i, &q, (size_t)(stop - i) * sizeof *codes);
             i = stop;
         }
@@ -135,9 +187,8 @@ INLINE void quantize_as(const float *x, ptrdiff_t count, const pg_rounding *roun
 
 INLINE void quantize_any(const float *x, ptrdiff_t count, const pg_rounding *r, int32_t *codes,
                          const int stochastic) {
-    if (!r->zero && r->factor == 1.0f) quantize_as(x, count, r, codes, stochastic, BY_SCALE);
-    else if (!r->zero && count <= r->group && *r->scale == 1.0f)
-        quantize_as(x, count, r, codes, stochastic, BY_FACTOR);
+    if (!r->zero && count <= r->group && *r->scale == 1.0f) quantize_as(x, count, r, codes, stochastic, BY_FACTOR);
+    else if (!r->zero && r->factor == 1.0f) quantize_as(x, count, r, codes, stochastic, BY_SCALE);
     else quantize_as(x, count, r, codes, stochastic, BY_BOTH_AND_ZERO);
 }
 
@@ -174,6 +225,13 @@ static void pack(const int32_t *codes, ptrdiff_t count, int bits, uint8_t *strea
             store(stream + i, (floats)quartered((ints)load(codes + i), (ints)load(codes + i + LANES),
                                                 (ints)load(codes + i + 2 * LANES),
                                                 (ints)load(codes + i + 3 * LANES)));
+    else if (bits == 1)
+        for (; i + 8 <= count; i += 8) {
+            unsigned byte = 0;
+            UNROLLED for (int lane = 0; lane < 8; lane += LANES)
+                byte |= lane_bits((ints)((words)load(codes + i + lane) << 31) >> 31) << lane;
+            stream[i >> 3] = (uint8_t)byte;
+        }
     else i = bits < 8 ? pack_fields(codes, count, bits, stream, 0) : pack_fields(codes, count, bits, stream, 1);
     pg_write_fields(codes + i, count - i, bits, stream + i / 8 * bits);
 }

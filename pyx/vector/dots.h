@@ -12,9 +12,7 @@ INLINE void dot_tile(const float *x, const float *w, ptrdiff_t length, const flo
         UNROLLED for (int v = 0; v < vectors; v++) loaded[v] = load(x + v * length + i);
         UNROLLED for (int r = 0; r < rows; r++) {
             floats weights = load(w + r * length + i);
-#ifdef PG_AVX2
-            __asm__("" : "+x"(weights)); /* or the compiler loads it again for each product */
-#endif
+            IN_REGISTER(weights);
             UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = fused(weights, loaded[v], sums[r][v]);
         }
     }

@@ -1,11 +1,10 @@
 /* One output for each input. */
 
 static void scale(const float *x, ptrdiff_t count, float factor, int add, float *out) {
-    if (add) {
-        INDEPENDENT for (ptrdiff_t i = 0; i < count; i++) out[i] += x[i] * factor;
-    } else {
-        INDEPENDENT for (ptrdiff_t i = 0; i < count; i++) out[i] = x[i] * factor;
-    }
+    ptrdiff_t i = 0;
+    if (add) BY_FOURS for (; i + LANES <= count; i += LANES) store(out + i, load(out + i) + load(x + i) * factor);
+    else BY_FOURS for (; i + LANES <= count; i += LANES) store(out + i, load(x + i) * factor);
+    for (; i < count; i++) out[i] = add ? out[i] + x[i] * factor : x[i] * factor;
 }
 
 /* NaN passes through, so that a diverged run shows in the loss. */
@@ -17,7 +16,7 @@ INLINE floats rectified(floats x, float slope, float ceiling, const int leaky) {
 static void rectify(const float *x, ptrdiff_t count, float slope, float ceiling, float *out) {
     ptrdiff_t i = 0;
     if (slope == 0)
-        for (; i + LANES <= count; i += LANES) store(out + i, rectified(load(x + i), slope, ceiling, 0));
+        BY_FOURS for (; i + LANES <= count; i += LANES) store(out + i, rectified(load(x + i), slope, ceiling, 0));
     else
         for (; i + LANES <= count; i += LANES) store(out + i, rectified(load(x + i), slope, ceiling, 1));
     for (; i < count; i++) out[i] = rectified(splat(x[i]), slope, ceiling, slope != 0)[0];
@@ -26,7 +25,7 @@ static void rectify(const float *x, ptrdiff_t count, float slope, float ceiling,
 /* One bit for each value: whether 0 < x < ceiling. */
 static void mark_between(const float *x, ptrdiff_t count, float ceiling, uint8_t *mask) {
     ptrdiff_t i = 0;
-    for (; i + 8 <= count; i += 8) {
+    BY_FOURS for (; i + 8 <= count; i += 8) {
         unsigned bits = 0;
         UNROLLED for (int lane = 0; lane < 8; lane += LANES)
             bits |= lane_bits((load(x + i + lane) > 0) & (load(x + i + lane) < ceiling)) << lane;

@@ -17,10 +17,18 @@
 /* Inlining with constant arguments is how one loop serves several cases at full speed. */
 #define INLINE static inline __attribute__((always_inline))
 #define UNROLLED _Pragma("GCC unroll 8")
+#define BY_FOURS _Pragma("GCC unroll 4")
 #ifdef __clang__
 #define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
 #else
 #define INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
+/* Makes the compiler finish `v` in a register here, and not reorder its way into spilling. */
+#ifdef PG_AVX2
+#define IN_REGISTER(v) __asm__ volatile("" : "+x"(v))
+#else
+#define IN_REGISTER(v) (void)0
 #endif
 
 #define VECTOR(bytes) __attribute__((vector_size(bytes)))
@@ -71,9 +79,8 @@ INLINE floats evens(floats a, floats b) {
     return (floats)_mm256_permute4x64_pd((__m256d)_mm256_shuffle_ps(a, b, 0x88), 0xD8);
 }
 
-INLINE floats odds(floats a, floats b) {
-    return (floats)_mm256_permute4x64_pd((__m256d)_mm256_shuffle_ps(a, b, 0xDD), 0xD8);
-}
+/* Undoes the order in which SHUFFLE_QUADS leaves the pairs of its two inputs; its own inverse. */
+INLINE floats untangled(floats v) { return (floats)_mm256_permute4x64_pd((__m256d)v, 0xD8); }
 
 /* Two vectors of values below 2^16 as one of 16-bit values. */
 INLINE words halved(ints a, ints b) {
@@ -103,8 +110,8 @@ INLINE floats load_quads(const float *p, const ptrdiff_t *offsets) {
 #define SHUFFLE_QUADS(a, b, i, j, k, l) \
     __builtin_shufflevector(a, b, i, j, k + 8, l + 8, i + 4, j + 4, k + 12, l + 12)
 #define SWAP_QUADS(v) __builtin_shufflevector(v, v, 4, 5, 6, 7, 0, 1, 2, 3)
-#define INTERLEAVE_LOW(a, b) __builtin_shufflevector(a, b, 0, 8, 1, 9, 2, 10, 3, 11)
-#define INTERLEAVE_HIGH(a, b) __builtin_shufflevector(a, b, 4, 12, 5, 13, 6, 14, 7, 15)
+#define INTERLEAVE_LOW(a, b) __builtin_shufflevector(a, b, 0, 8, 1, 9, 4, 12, 5, 13)
+#define INTERLEAVE_HIGH(a, b) __builtin_shufflevector(a, b, 2, 10, 3, 11, 6, 14, 7, 15)
 
 #else
 
@@ -113,6 +120,7 @@ INLINE floats lesser(floats a, floats b) { return choose(a < b, a, b); }
 INLINE floats greater(floats a, floats b) { return choose(a > b, a, b); }
 INLINE floats evens(floats a, floats b) { return __builtin_shufflevector(a, b, 0, 2, 4, 6); }
 INLINE floats odds(floats a, floats b) { return __builtin_shufflevector(a, b, 1, 3, 5, 7); }
+INLINE floats untangled(floats v) { return v; }
 INLINE floats load_quads(const float *p, const ptrdiff_t *offsets) { return load(p + offsets[0]); }
 INLINE doubles load_doubles(const float *p) { return __builtin_convertvector(*(const half_floats *)p, doubles); }
 INLINE longs widened(ints v, int half) { return (longs){(uint64_t)v[2 * half], (uint64_t)v[2 * half + 1]}; }
@@ -206,9 +214,7 @@ INLINE float lane_sum(floats v) {
 
 /* pg_noise for the keyed indices `state` = key + index * PG_INDEX_STEP. */
 INLINE floats noise_at(words state) {
-    words h = (state ^ (state >> 16)) * PG_MIX_FIRST;
-    h = (h ^ (h >> 15)) * PG_MIX_SECOND;
-    return to_floats((ints)(h >> 8)) * PG_NOISE_UNIT;
+    return to_floats((ints)((state ^ (state >> 15)) * PG_MIX_SECOND >> 8)) * PG_NOISE_UNIT;
 }
 
 INLINE words noise_state(uint32_t key, ptrdiff_t index) {

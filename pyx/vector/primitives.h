@@ -49,6 +49,7 @@ typedef struct {
     ptrdiff_t out_row, out_line, out_step;
     const float *bias; /* or NULL */
     int start;
+    int wide; /* integer sums are int64, not int32 */
 } pg_product;
 
 /* `count` pooling windows side by side, all with the same taps inside the input. */
@@ -72,14 +73,17 @@ typedef struct {
     void (*decode)(const pg_tensor *t, ptrdiff_t first, ptrdiff_t count, float factor, int add, float *out);
     void (*magnitudes)(const float *x, ptrdiff_t count, ptrdiff_t group, float *largest);
     void (*ranges)(const float *x, ptrdiff_t count, ptrdiff_t group, float *low, float *high);
+    int (*symmetric_scales)(const float *largest, ptrdiff_t count, int32_t highest, int stochastic, float *scales);
     void (*quantize)(const float *x, ptrdiff_t count, const pg_rounding *rounding, int32_t *codes);
     void (*pack)(const int32_t *codes, ptrdiff_t count, int bits, uint8_t *stream);
 
     /* products.h */
     void (*product)(const pg_product *p);
     void (*pair_product)(const pg_product *p);
+    ptrdiff_t (*sparse_product)(const pg_product *p);
     void (*pair)(const float *low, const float *high, ptrdiff_t count, float *pairs);
-    void (*narrow)(const int64_t *sums, ptrdiff_t count, int64_t offset, float *out);
+    void (*pair_planes)(const float *codes, ptrdiff_t planes, ptrdiff_t size, float *pairs);
+    void (*sums_to_floats)(const void *sums, int wide, ptrdiff_t count, int64_t offset, float *out);
 
     /* dots.h */
     void (*dots)(const float *x, ptrdiff_t vectors, const float *w, ptrdiff_t rows, ptrdiff_t length,

@@ -1,7 +1,7 @@
-/* pg_product, in tiles of up to four rows by three vectors whose sums stay in registers.
+/* pg_product, in tiles of four rows by three vectors, or six by two, whose sums stay in registers.
  *
  * The same loops serve integers. There a word holds two 16-bit codes that are neighbours in depth,
- * one instruction multiplies and adds both, and `out` holds 64-bit sums. The caller keeps the
+ * one instruction multiplies and adds both, and `out` holds integers. The caller keeps the
  * depth short enough for 32 bits.
  */
 
@@ -12,7 +12,16 @@ typedef struct {
 } column;
 
 INLINE floats multiply_add(floats a, floats b, floats sum, const int pairs) {
-    return pairs ? (floats)((ints)sum + pair_sums((ints)a, (ints)b)) : fused(a, b, sum);
+    if (!pairs) return fused(a, b, sum);
+    sum = (floats)((ints)sum + pair_sums((ints)a, (ints)b));
+    IN_REGISTER(sum);
+    return sum;
+}
+
+/* What a vector of `out` becomes. Integer sums have no order to keep, so they resume by adding. */
+INLINE floats delivered(const float *out, floats sums, int start, const int pairs) {
+    if (pairs) return start == PG_FRESH ? sums : (floats)((ints)load(out) + (ints)sums);
+    return start == PG_ADD ? load(out) + sums : sums;
 }
 
 static __attribute__((noinline)) floats load_lanes(const float *out, const column *c, ptrdiff_t step) {
@@ -30,13 +39,16 @@ static __attribute__((noinline)) void finish_lanes(const pg_product *p, ptrdiff_
     for (int r = 0; r < rows; r++) {
         const ptrdiff_t at = (row + r) * p->out_row + c->out;
         float *out = (float *)p->out + at;
-        if (pairs) {
+        if (p->wide) {
             int64_t *wide = (int64_t *)p->out + at;
             for (int lane = first; lane < end; lane++)
                 wide[lane * step] = (start == PG_FRESH ? 0 : wide[lane * step]) + ((const int32_t *)&sums[r])[lane];
         } else if (step == 1 && end == LANES) {
-            const floats old = load(out);
-            store(out, choose(LANE_INDEX >= first, start == PG_ADD ? old + sums[r] : sums[r], old));
+            store(out, choose(LANE_INDEX >= first, delivered(out, sums[r], start, pairs), load(out)));
+        } else if (pairs) {
+            int32_t *whole = (int32_t *)out;
+            for (int lane = first; lane < end; lane++)
+                whole[lane * step] = (start == PG_FRESH ? 0 : whole[lane * step]) + ((const int32_t *)&sums[r])[lane];
         } else {
             for (int lane = first; lane < end; lane++) {
                 const float sum = ((const float *)&sums[r])[lane];
@@ -46,7 +58,7 @@ static __attribute__((noinline)) void finish_lanes(const pg_product *p, ptrdiff_
     }
 }
 
-INLINE void tile_step(floats sums[4][3], const float *const *a, ptrdiff_t a_at, const float *const *b,
+INLINE void tile_step(floats sums[6][3], const float *const *a, ptrdiff_t a_at, const float *const *b,
                       ptrdiff_t b_at, const int rows, const int vectors, const int pairs) {
     floats loaded[3];
     UNROLLED for (int v = 0; v < vectors; v++) loaded[v] = load(b[v] + b_at);
@@ -59,8 +71,8 @@ INLINE void tile_step(floats sums[4][3], const float *const *a, ptrdiff_t a_at, 
 /* `whole` says that every column is a full, contiguous vector. */
 INLINE void tile(const pg_product *p, ptrdiff_t row, const column *columns, const int whole, const int rows,
                  const int vectors, const int pairs) {
-    const float *a[4], *b[3];
-    floats sums[4][3];
+    const float *a[6], *b[3];
+    floats sums[6][3];
     const ptrdiff_t out_row = p->out_row;
     const int start = p->start;
     UNROLLED for (int v = 0; v < vectors; v++) b[v] = p->b + columns[v].b;
@@ -90,14 +102,14 @@ INLINE void tile(const pg_product *p, ptrdiff_t row, const column *columns, cons
     void *const base = p->out;
     UNROLLED for (int v = 0; v < vectors; v++) {
         if (!whole) {
-            floats spilled[4];
+            floats spilled[6];
             UNROLLED for (int r = 0; r < rows; r++) spilled[r] = sums[r][v];
             finish_lanes(p, row, rows, &columns[v], spilled, pairs);
             continue;
         }
         const ptrdiff_t at = row * out_row + columns[v].out;
         UNROLLED for (int r = 0; r < rows; r++) {
-            if (pairs) {
+            if (pairs && p->wide) {
                 UNROLLED for (int half = 0; half < 2; half++) {
                     int64_t *out = (int64_t *)base + at + r * out_row + half * LANES / 2;
                     const longs wide = widened((ints)sums[r][v], half);
@@ -105,7 +117,7 @@ INLINE void tile(const pg_product *p, ptrdiff_t row, const column *columns, cons
                 }
             } else {
                 float *out = (float *)base + at + r * out_row;
-                store(out, start == PG_ADD ? load(out) + sums[r][v] : sums[r][v]);
+                store(out, delivered(out, sums[r][v], start, pairs));
             }
         }
     }
@@ -114,8 +126,10 @@ INLINE void tile(const pg_product *p, ptrdiff_t row, const column *columns, cons
 INLINE void tiles_down(const pg_product *p, const column *columns, const int whole, const int vectors,
                        const int pairs) {
     ptrdiff_t row = 0;
+    if (vectors == 2) /* eight rows go faster as 4 + 4 than as 6 + 2 */
+        for (; row + 6 <= p->rows && row + 8 != p->rows; row += 6) tile(p, row, columns, whole, 6, 2, pairs);
     for (; row + 4 <= p->rows; row += 4) tile(p, row, columns, whole, 4, vectors, pairs);
-    if (p->rows & 2) tile(p, row, columns, whole, 2, vectors, pairs);
+    if (row + 2 <= p->rows) tile(p, row, columns, whole, 2, vectors, pairs);
     if (p->rows & 1) tile(p, p->rows - 1, columns, whole, 1, vectors, pairs);
 }
 
@@ -127,7 +141,7 @@ static void product_singly(const pg_product *p, int pairs) {
         for (ptrdiff_t i = 0; i < p->lines * p->width; i++) {
             const ptrdiff_t out = i / p->width * p->out_line + i % p->width * p->out_step;
             const float *a = p->a + row * p->a_row, *b = p->b + i / p->width * p->b_line + i % p->width;
-            at.out = pairs ? (void *)((int64_t *)p->out + out) : (void *)((float *)p->out + out);
+            at.out = p->wide ? (void *)((int64_t *)p->out + out) : (void *)((float *)p->out + out);
             floats sum = splat(pairs                   ? 0.0f
                                : p->start == PG_RESUME ? ((float *)at.out)[row * p->out_row]
                                : p->bias               ? p->bias[row]
@@ -139,8 +153,7 @@ static void product_singly(const pg_product *p, int pairs) {
         }
 }
 
-INLINE void product_of(const pg_product *original, const int pairs) {
-    const pg_product copy = *original, *p = &copy;
+INLINE void product_of(const pg_product *p, const int pairs) {
     if (p->width < LANES && !p->b_padded) {
         product_singly(p, pairs);
         return;
@@ -175,20 +188,69 @@ INLINE void product_of(const pg_product *original, const int pairs) {
 static void product(const pg_product *p) { product_of(p, 0); }
 static void pair_product(const pg_product *p) { product_of(p, 1); }
 
-/* Puts two codes in each word. Without `high`, the upper one is 0. */
-static void pair(const float *low, const float *high, ptrdiff_t count, float *pairs) {
-    uint32_t *out = (uint32_t *)pairs;
-    if (high) {
-        INDEPENDENT for (ptrdiff_t i = 0; i < count; i++)
-            out[i] = ((uint32_t)(int32_t)low[i] & 0xFFFF) | (uint32_t)(int32_t)high[i] << 16;
-    } else {
-        INDEPENDENT for (ptrdiff_t i = 0; i < count; i++) out[i] = (uint32_t)(int32_t)low[i] & 0xFFFF;
+/* A product with one tap, one line, no bias and a depth of at most 64 that skips the zeros of `a`,
+ * which a ReLU makes common. The sums are those of `product`. Returns how much of the width it has
+ * done: whole tiles only, and nothing if the zeros are too few to pay. */
+static ptrdiff_t sparse_product(const pg_product *p) {
+    enum { ROWS = 64, VECTORS = 8 };
+    const ptrdiff_t width = p->width - p->width % (VECTORS * LANES);
+    const ptrdiff_t a_depth = p->a_depth, b_depth = p->b_depth;
+    uint64_t nonzero[ROWS];
+    for (ptrdiff_t first = 0; first < p->rows && width; first += ROWS) {
+        const ptrdiff_t rows = least(ROWS, p->rows - first);
+        ptrdiff_t count = 0;
+        for (ptrdiff_t r = 0; r < rows; r++) {
+            uint64_t bits = 0;
+            for (ptrdiff_t d = p->depth - 1; d >= 0; d--)
+                bits = 2 * bits + ((uint32_t)load_word(p->a + (first + r) * p->a_row + d * a_depth) << 1 != 0);
+            nonzero[r] = bits;
+            count += __builtin_popcountll(bits);
+        }
+        if (first == 0 && 4 * count > 3 * rows * p->depth) return 0;
+        for (ptrdiff_t at = 0; at < width; at += VECTORS * LANES)
+            for (ptrdiff_t r = 0; r < rows; r++) {
+                const float *a = p->a + (first + r) * p->a_row, *b = p->b + at;
+                float *out = (float *)p->out + (first + r) * p->out_row + at;
+                floats sums[VECTORS] = {{0}};
+                for (uint64_t left = nonzero[r]; left; left &= left - 1) {
+                    const ptrdiff_t d = __builtin_ctzll(left);
+                    const float *line = b + d * b_depth;
+                    UNROLLED for (int v = 0; v < VECTORS; v++)
+                        sums[v] = fused(splat(a[d * a_depth]), load(line + v * LANES), sums[v]);
+                }
+                UNROLLED for (int v = 0; v < VECTORS; v++)
+                    store(out + v * LANES, delivered(out + v * LANES, sums[v], p->start, 0));
+            }
     }
+    return width;
 }
 
-/* The float nearest to each sum plus `offset`. Few processors convert 64-bit vectors, so the
- * common case, in which all fit 32 bits, goes through their low halves. */
-static void narrow(const int64_t *sums, ptrdiff_t count, int64_t offset, float *out) {
+/* Puts two codes in each word. Without `high`, the upper one is 0. */
+INLINE void pair_with(const float *low, const float *high, const int has_high, ptrdiff_t count, float *pairs) {
+    ptrdiff_t i = 0;
+    for (; i + 2 * LANES <= count; i += 2 * LANES)
+        UNROLLED for (int lane = 0; lane < 2 * LANES; lane += LANES) {
+            const words upper = has_high ? (words)truncated(load(high + i + lane)) << 16 : (words){0};
+            store(pairs + i + lane, (floats)(((words)truncated(load(low + i + lane)) & 0xFFFF) | upper));
+        }
+    for (; i < count; i++)
+        ((uint32_t *)pairs)[i] = ((uint32_t)(int32_t)low[i] & 0xFFFF) | (has_high ? (uint32_t)(int32_t)high[i] << 16 : 0);
+}
+
+static void pair(const float *low, const float *high, ptrdiff_t count, float *pairs) {
+    if (high) pair_with(low, high, 1, count, pairs);
+    else pair_with(low, NULL, 0, count, pairs);
+}
+
+/* For pg_product.b: merges each two planes into one. */
+static void pair_planes(const float *codes, ptrdiff_t planes, ptrdiff_t size, float *pairs) {
+    for (; planes > 1; planes -= 2, codes += 2 * size, pairs += size) pair_with(codes, codes + size, 1, size, pairs);
+    if (planes) pair(codes, NULL, size, pairs);
+}
+
+/* Few processors convert 64-bit vectors, so the common case, in which all fit 32 bits, goes through
+ * their low halves. */
+INLINE void wide_to_floats(const int64_t *sums, ptrdiff_t count, int64_t offset, float *out) {
     longs excess = {0};
     ptrdiff_t i = 0;
     for (; i + LANES <= count; i += LANES) {
@@ -200,4 +262,17 @@ static void narrow(const int64_t *sums, ptrdiff_t count, int64_t offset, float *
     for (int lane = 0; lane < LANES / 2; lane++)
         if (excess[lane] >> 32) i = 0;
     for (; i < count; i++) out[i] = (float)(sums[i] + offset);
+}
+
+/* The float nearest to each sum plus `offset`. Sums that are not `wide` lie within 2^30. */
+static void sums_to_floats(const void *sums, int wide, ptrdiff_t count, int64_t offset, float *out) {
+    const int32_t *small = sums;
+    ptrdiff_t i = 0;
+    if (wide) {
+        wide_to_floats(sums, count, offset, out);
+        return;
+    }
+    if (offset > -(1 << 30) && offset < 1 << 30)
+        BY_FOURS for (; i + LANES <= count; i += LANES) store(out + i, to_floats((ints)load(small + i) + (int32_t)offset));
+    for (; i < count; i++) out[i] = (float)(small[i] + offset);
 }

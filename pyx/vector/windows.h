@@ -16,7 +16,7 @@ INLINE void copy_lines_by(const float *x, ptrdiff_t lines, ptrdiff_t x_line, ptr
                           const ptrdiff_t stride, float *out, ptrdiff_t out_line) {
     for (; lines > 0; lines--, x += x_line, out += out_line) {
         if (count >= LANES) {
-            for (ptrdiff_t i = 0; i + LANES < count; i += LANES) store(out + i, load_strided(x + i * stride, stride));
+            BY_FOURS for (ptrdiff_t i = 0; i + LANES < count; i += LANES) store(out + i, load_strided(x + i * stride, stride));
             store(out + count - LANES, load_strided(x + (count - LANES) * stride, stride));
         } else if (count >= 4 && stride == 1) {
             *(quad *)out = *(const quad *)x;
@@ -72,13 +72,18 @@ INLINE floats best_of(const float *x, const pg_windows *w, const ptrdiff_t strid
 
 INLINE void window_max_by(const float *x, const pg_windows *w, const ptrdiff_t stride, float *largest,
                           int32_t *winners) {
-    for (ptrdiff_t next = 0; next < w->count; next += LANES) {
-        const ptrdiff_t i = least(next, w->count - LANES);
-        ints winner;
-        const floats best = best_of(x + i * stride, w, stride, &winner);
-        if (largest) store(largest + i, best);
-        else store(winners + i, (floats)winner);
-    }
+    ints winner;
+    if (largest)
+        for (ptrdiff_t next = 0; next < w->count; next += LANES) {
+            const ptrdiff_t i = least(next, w->count - LANES);
+            store(largest + i, best_of(x + i * stride, w, stride, &winner));
+        }
+    else
+        for (ptrdiff_t next = 0; next < w->count; next += LANES) {
+            const ptrdiff_t i = least(next, w->count - LANES);
+            best_of(x + i * stride, w, stride, &winner);
+            store(winners + i, (floats)winner);
+        }
 }
 
 /* Gives each window's largest value or, if `largest` is NULL, the number of the tap that holds it. */
@@ -91,6 +96,15 @@ static void window_max(const float *x, const pg_windows *windows, float *largest
             if (largest) largest[i] = best[0];
             else winners[i] = winner[0];
         }
+    } else if (w.stride == 2 && w.rows == 1 && w.taps == 2 && w.tap_step == 1) {
+        for (ptrdiff_t next = 0; next < w.count; next += LANES) { /* pairs side by side, the usual pool */
+            const ptrdiff_t i = least(next, w.count - LANES);
+            const floats a = load(x + 2 * i), b = load(x + 2 * i + LANES);
+            const floats left = SHUFFLE_QUADS(a, b, 0, 2, 0, 2), right = SHUFFLE_QUADS(a, b, 1, 3, 1, 3);
+            const ints wins = (right > left) | (right != right);
+            if (largest) store(largest + i, untangled(choose(wins, right, left)));
+            else store(winners + i, untangled((floats)(w.first_tap - wins)));
+        }
     } else if (w.stride == 1) window_max_by(x, &w, 1, largest, winners);
     else if (w.stride == 2) window_max_by(x, &w, 2, largest, winners);
     else window_max_by(x, &w, w.stride, largest, winners);
@@ -101,15 +115,16 @@ static void window_route(const float *dy, const float *winners, const pg_windows
     const pg_windows w = *windows;
     ptrdiff_t i = 0;
     if (w.stride == 2 && w.taps == 2 && w.tap_step == 1)
-        for (; i + LANES <= w.count; i += LANES)
-            for (ptrdiff_t row = 0; row < w.rows; row++) {
-                const float left_tap = (float)(w.first_tap + row * w.taps_per_row);
-                const floats left = (floats)((ints)load(dy + i) & (load(winners + i) == left_tap));
-                const floats right = (floats)((ints)load(dy + i) & (load(winners + i) == left_tap + 1));
+        for (ptrdiff_t row = 0; row < w.rows; row++) {
+            const float left_tap = (float)(w.first_tap + row * w.taps_per_row);
+            for (i = 0; i + LANES <= w.count; i += LANES) {
+                const floats left = untangled((floats)((ints)load(dy + i) & (load(winners + i) == left_tap)));
+                const floats right = untangled((floats)((ints)load(dy + i) & (load(winners + i) == left_tap + 1)));
                 float *to = dx + row * w.row_step + 2 * i;
                 store(to, load(to) + INTERLEAVE_LOW(left, right));
                 store(to + LANES, load(to + LANES) + INTERLEAVE_HIGH(left, right));
             }
+        }
     for (; i < w.count; i++) {
         const int32_t tap = (int32_t)winners[i] - w.first_tap;
         const ptrdiff_t place = w.rows == 1 ? tap * w.tap_step

@@ -182,8 +182,9 @@ models = {
 }
 grown, trainer = growth(lambda: train(4096, 2))
 small, rows = train(128, 1000), x[:, :128].copy()
-small.fit(rows, rows, batch_size=1)
-print(grown, trainer.memory.total, growth(lambda: small.fit(rows, rows, batch_size=1))[0])
+for _ in range(4):  # the first rounds warm up the measuring itself
+    further = growth(lambda: small.fit(rows, rows, batch_size=1))[0]
+print(grown, trainer.memory.total, further)
 """
 
 

@@ -18,8 +18,8 @@ Array = NDArray[Any]
 
 
 class Contender(NamedTuple):
-    #: Takes a step for each batch of the samples, and returns once the weights are written.
-    train: Callable[[Array, Array], object]
+    #: `train(x, y, epochs=1)` takes a step for each batch, and returns once the last is done.
+    train: Callable[..., object]
     weights: Callable[[], dict[str, Array]]
 
 
@@ -27,7 +27,7 @@ def ours(model: pg.Sequential, profile: str, at_once: int) -> Contender:
     model = model.copy()
     trainer = pg.Trainer(model, PROFILES[profile].apply(model, LR), micro_batch=at_once)
     return Contender(
-        lambda x, y: trainer.fit(x, y, batch_size=BATCH, shuffle=False, progress=False),
+        lambda x, y, epochs=1: trainer.fit(x, y, epochs, BATCH, shuffle=False, progress=False),
         model.state_dict,
     )
 
@@ -38,9 +38,9 @@ def pytorch(model: pg.Sequential, at_once: int) -> Contender:
     module = pg.to_torch(model)
     optimizer = torch.optim.SGD(module.parameters(), LR, MOMENTUM)
 
-    def train(x: Array, y: Array) -> None:
+    def train(x: Array, y: Array, epochs: int = 1) -> None:
         inputs, labels = torch.from_numpy(x), torch.from_numpy(y)
-        for start in range(0, len(x), at_once):
+        for start in list(range(0, len(x), at_once)) * epochs:
             part = slice(start, start + at_once)
             loss = torch.nn.functional.cross_entropy(module(inputs[part]), labels[part])
             (loss if at_once == BATCH else loss * (at_once / BATCH)).backward()
@@ -84,11 +84,11 @@ def jax_jit(model: pg.Sequential) -> Contender:
     state = [start, jax.tree.map(jnp.zeros_like, start)]
     on_device: dict[int, list[Any]] = {}
 
-    def train(x: Array, y: Array) -> None:
+    def train(x: Array, y: Array, epochs: int = 1) -> None:
         if len(x) not in on_device:  # so that, once warm, JAX pays for no transfer
             parts = [slice(i, i + BATCH) for i in range(0, len(x), BATCH)]
             on_device[len(x)] = [(jnp.asarray(x[p]), jnp.asarray(y[p])) for p in parts]
-        for batch in on_device[len(x)]:
+        for batch in on_device[len(x)] * epochs:
             state[:] = compiled(*state, *batch)
         jax.block_until_ready(state)
 

@@ -38,7 +38,8 @@ RACES = [
     Race("odd", ("float", 1), ("PyTorch", 1), 10),
     Race("odd", ("float", 64), ("PyTorch", 64), 2),
 ]
-SAMPLES = {"har": 512, "mlp": 1024, "odd": 512}
+# Samples and epochs in one timed run, which must be long beside the cost of starting it.
+RUNS = {"har": (512, 2), "mlp": (512, 6), "odd": (512, 1)}
 # How far one step may end from the first peer's, relative to the step. Stochastic rounding to 8
 # bits is noise larger than one step, so those profiles are compared by their gradient.
 FLOAT_TOLERANCE, QUANTIZED_TOLERANCE = 2e-3, 0.25
@@ -85,9 +86,10 @@ def microseconds(name: str, entrants: list[Entrant], rounds: int) -> dict[Entran
     """Each entrant's best time per training sample on one model."""
     _check_same_update(name, entrants)
     model = MODELS[name]()
-    x, y = contenders.random_data(model, SAMPLES.get(name, BATCH))
-    runs = {entrant: partial(_enter(model, entrant).train, x, y) for entrant in entrants}
-    return {k: 1e6 * t / len(x) for k, t in contenders.best_times(runs, rounds).items()}
+    samples, epochs = RUNS.get(name, (2 * BATCH, 1))
+    x, y = contenders.random_data(model, samples)
+    runs = {entrant: partial(_enter(model, entrant).train, x, y, epochs) for entrant in entrants}
+    return {k: 1e6 * t / samples / epochs for k, t in contenders.best_times(runs, rounds).items()}
 
 
 def multiply_adds(model: pg.Sequential) -> int:

@@ -17,9 +17,9 @@ from packgrad.core.tensor import location_of, tensor_at
 from packgrad.graph.arena import Buffer, place
 from packgrad.graph.slots import Slot, Stored, Wire
 
-# Staging may take an eighth of what the stored tensors do, within these bounds: who packs a model
+# Staging may take a fifth of what the stored tensors do, within these bounds: who packs a model
 # wants it small, and beyond the upper bound larger blocks are no faster.
-_LEAST_BLOCK_BYTES, _MOST_BLOCK_BYTES = 3 * 1024, 32 * 1024
+_LEAST_BLOCK_BYTES, _MOST_BLOCK_BYTES = 3 * 1024, 20 * 1024
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Graph:
 
     @property
     def block_bytes(self) -> int:
-        share = sum(slot.nbytes for slot in self.stored.values()) // 8
+        share = sum(slot.nbytes for slot in self.stored.values()) // 5
         return min(max(share, _LEAST_BLOCK_BYTES), _MOST_BLOCK_BYTES)
 
 
