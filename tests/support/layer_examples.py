@@ -7,13 +7,34 @@ LAYER_EXAMPLES = {
         (lambda: L.AdaptiveAvgPool1d(1), (3, 9)),
         (lambda: L.AdaptiveAvgPool1d(4), (2, 11)),
     ],
+    "AdaptiveAvgPool2d": [
+        (lambda: L.AdaptiveAvgPool2d(1), (3, 4, 5)),
+        (lambda: L.AdaptiveAvgPool2d((2, 3)), (2, 5, 7)),
+    ],
     "AvgPool1d": [
         (lambda: L.AvgPool1d(2), (3, 9)),
         (lambda: L.AvgPool1d(3, stride=2, padding=1), (2, 10)),
     ],
+    "AvgPool2d": [
+        (lambda: L.AvgPool2d(2), (3, 4, 5)),
+        (lambda: L.AvgPool2d((3, 2), stride=(2, 1), padding=1), (2, 5, 4)),
+    ],
+    "BatchNorm1d": [
+        (lambda: L.BatchNorm1d(5, statistics="running"), (5,)),
+        (lambda: L.BatchNorm1d(3), (3, 9)),
+    ],
+    "BatchNorm2d": [
+        (lambda: L.BatchNorm2d(3, statistics="running"), (3, 4, 5)),
+        (lambda: L.BatchNorm2d(2, momentum=0.3, affine=False), (2, 3, 5)),
+    ],
     "Conv1d": [
         (lambda: L.Conv1d(3, 5, 4, padding="same"), (3, 11)),
         (lambda: L.Conv1d(4, 6, 3, stride=2, dilation=2, groups=2, bias=False), (4, 13)),
+    ],
+    "Conv2d": [
+        (lambda: L.Conv2d(2, 3, (3, 2), padding="same"), (2, 4, 5)),
+        (lambda: L.Conv2d(3, 3, 3, stride=2, padding=1, groups=3, bias=False), (3, 5, 6)),
+        (lambda: L.Conv2d(3, 5, 1), (3, 2, 5)),
     ],
     "ConvTranspose1d": [
         (lambda: L.ConvTranspose1d(3, 2, 3), (3, 7)),
@@ -21,6 +42,7 @@ LAYER_EXAMPLES = {
     ],
     "Dropout": [(lambda: L.Dropout(0.3), (3, 13))],
     "Flatten": [(L.Flatten, (3, 5))],
+    "GELU": [(L.GELU, (3, 13))],
     "GroupNorm": [
         (lambda: L.GroupNorm(2, 6), (6, 5)),
         (lambda: L.GroupNorm(1, 3, affine=False), (3, 7)),
@@ -29,6 +51,7 @@ LAYER_EXAMPLES = {
         (lambda: L.LayerNorm(9), (3, 9)),
         (lambda: L.LayerNorm((3, 5), bias=False), (3, 5)),
     ],
+    "LeakyReLU": [(lambda: L.LeakyReLU(0.2), (3, 13))],
     "Linear": [
         (lambda: L.Linear(13, 5), (13,)),
         (lambda: L.Linear(7, 9, bias=False), (3, 7)),
@@ -37,7 +60,18 @@ LAYER_EXAMPLES = {
         (lambda: L.MaxPool1d(2), (3, 9)),
         (lambda: L.MaxPool1d(3, stride=2, padding=1, dilation=2), (2, 14)),
     ],
+    "MaxPool2d": [
+        (lambda: L.MaxPool2d(2), (3, 4, 5)),
+        (lambda: L.MaxPool2d((3, 2), stride=(2, 1), padding=1, dilation=(1, 2)), (2, 5, 6)),
+    ],
     "Quantization": [(L.Quantization, (3, 5))],
     "ReLU": [(L.ReLU, (3, 13))],
+    "ReLU6": [(L.ReLU6, (3, 13))],
+    "Residual": [
+        (lambda: L.Residual([L.Linear(7, 5), L.Tanh(), L.Linear(5, 7)]), (7,)),
+        (lambda: L.Residual(L.Conv1d(2, 3, 3, padding=1), L.Conv1d(2, 3, 1)), (2, 6)),
+    ],
+    "Sigmoid": [(L.Sigmoid, (3, 13))],
     "Softmax": [(L.Softmax, (7,)), (L.Softmax, (3, 5))],
+    "Tanh": [(L.Tanh, (3, 13))],
 }
