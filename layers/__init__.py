@@ -1,28 +1,43 @@
 """The built-in layers, with the names, arguments and weight layouts of `torch.nn`."""
 
-from packgrad.layers.adaptive_pool import AdaptiveAvgPool1d
-from packgrad.layers.conv import Conv1d, ConvTranspose1d
+from packgrad.layers.adaptive_pool import AdaptiveAvgPool1d, AdaptiveAvgPool2d
+from packgrad.layers.batch_norm import BatchNorm1d, BatchNorm2d
+from packgrad.layers.conv import Conv1d, Conv2d, ConvTranspose1d
+from packgrad.layers.curves import GELU, Sigmoid, Tanh
 from packgrad.layers.dropout import Dropout
 from packgrad.layers.flatten import Flatten
 from packgrad.layers.linear import Linear
 from packgrad.layers.norm import GroupNorm, LayerNorm
-from packgrad.layers.pool import AvgPool1d, MaxPool1d
+from packgrad.layers.pool import AvgPool1d, AvgPool2d, MaxPool1d, MaxPool2d
 from packgrad.layers.quantization import Quantization
-from packgrad.layers.rectifiers import ReLU
+from packgrad.layers.rectifiers import LeakyReLU, ReLU, ReLU6
+from packgrad.layers.residual import Residual
 from packgrad.layers.softmax import Softmax
 
 __all__ = [
+    "GELU",
     "AdaptiveAvgPool1d",
+    "AdaptiveAvgPool2d",
     "AvgPool1d",
+    "AvgPool2d",
+    "BatchNorm1d",
+    "BatchNorm2d",
     "Conv1d",
+    "Conv2d",
     "ConvTranspose1d",
     "Dropout",
     "Flatten",
     "GroupNorm",
     "LayerNorm",
+    "LeakyReLU",
     "Linear",
     "MaxPool1d",
+    "MaxPool2d",
     "Quantization",
     "ReLU",
+    "ReLU6",
+    "Residual",
+    "Sigmoid",
     "Softmax",
+    "Tanh",
 ]

@@ -41,3 +41,10 @@ class AdaptiveAvgPool1d(AdaptiveAvgPool):
 
     dims = 1
     torch_counterpart = "torch.nn.AdaptiveAvgPool1d"
+
+
+class AdaptiveAvgPool2d(AdaptiveAvgPool):
+    """Adaptive average pooling over [channels, height, width]."""
+
+    dims = 2
+    torch_counterpart = "torch.nn.AdaptiveAvgPool2d"

@@ -83,6 +83,13 @@ class Conv1d(Convolution):
     torch_counterpart = "torch.nn.Conv1d"
 
 
+class Conv2d(Convolution):
+    """A convolution over [channels, height, width]."""
+
+    dims = 2
+    torch_counterpart = "torch.nn.Conv2d"
+
+
 class ConvTranspose1d(Convolution):
     """The transpose of a Conv1d. The weight is [in_channels, out_channels / groups, size]."""
 

@@ -35,30 +35,41 @@ class Norm(Layer):
     def layout(self, x: Wire) -> Layout:
         raise NotImplementedError
 
+    def stats(self, tape: Tape, layout: Layout) -> Wire:
+        """Each block's mean and inverse deviation."""
+        return tape.wire("stats", 2 * layout.blocks, opaque=True)
+
     def forward(self, tape: Tape, x: Wire, y: Wire) -> None:
         layout = self.layout(x)
-        stats = tape.wire("stats", 2 * layout.blocks, opaque=True)
+        stats = self.stats(tape, layout)
         tape.write(norm.NormStats(layout, self.eps), [x], stats)
         kernel = norm.NormForward(layout, self.weight is not None, self.bias is not None)
         tape.write(kernel, [x, *present(self.weight, self.bias), stats], y)
 
     def backward(self, tape: Tape, x: Wire, y: Wire, dy: Wire, dx: Wire | None) -> None:
-        layout = self.layout(x)
-        stats = tape.wire("stats", 2 * layout.blocks, opaque=True)
-        outer = x.size // (layout.features * layout.inner)
-        for name, parameter, kernel, operands in (
-            ("weight", self.weight, norm.NormWeightGrad(layout), [dy, x, stats]),
-            ("bias", self.bias, ChannelSums(outer, layout.features, layout.inner), [dy]),
-        ):
-            if parameter is not None:
-                # Summed in float32 scratch, then delivered in the gradient's own format and mode.
-                sums = tape.wire(f"{name} sums", parameter.shape, shared=True)
-                arithmetic = self.precision.of_parameter(name).grad_arithmetic
-                tape.write(kernel, operands, sums, arithmetic=arithmetic)
-                tape.accumulate(identity, [sums], parameter, arithmetic="float32")
+        self.accumulate_gradients(tape, x, dy)
         if dx is not None:
-            input_grad = norm.NormInputGrad(layout, self.weight is not None)
-            tape.write(input_grad, [dy, x, stats, *present(self.weight)], dx)
+            layout = self.layout(x)
+            kernel = norm.NormInputGrad(layout, self.weight is not None)
+            tape.write(kernel, [dy, x, self.stats(tape, layout), *present(self.weight)], dx)
+
+    def accumulate_gradients(
+        self, tape: Tape, x: Wire, dy: Wire, arithmetic: str | None = None
+    ) -> dict[str, Wire]:
+        """Sums both gradients in float32 scratch, then delivers each in its own format and mode."""
+        layout = self.layout(x)
+        outer = x.size // (layout.features * layout.inner)
+        sums = {}
+        for name, kernel, operands in (
+            ("weight", norm.NormWeightGrad(layout), [dy, x, self.stats(tape, layout)]),
+            ("bias", ChannelSums(outer, layout.features, layout.inner), [dy]),
+        ):
+            sums[name] = tape.wire(f"{name} sums", layout.features, shared=True)
+            own_arithmetic = self.precision.of_parameter(name).grad_arithmetic
+            tape.write(kernel, operands, sums[name], arithmetic=arithmetic or own_arithmetic)
+            if (parameter := getattr(self, name)) is not None:
+                tape.accumulate(identity, [sums[name]], parameter, arithmetic="float32")
+        return sums
 
 
 class LayerNorm(Norm):

@@ -111,3 +111,17 @@ class AvgPool1d(AvgPool):
 
     dims = 1
     torch_counterpart = "torch.nn.AvgPool1d"
+
+
+class MaxPool2d(MaxPool):
+    """Max pooling over [channels, height, width]."""
+
+    dims = 2
+    torch_counterpart = "torch.nn.MaxPool2d"
+
+
+class AvgPool2d(AvgPool):
+    """Average pooling over [channels, height, width]."""
+
+    dims = 2
+    torch_counterpart = "torch.nn.AvgPool2d"

@@ -2,6 +2,7 @@
 
 import math
 
+from packgrad.core.checks import real_number
 from packgrad.core.kernels.elementwise import MarkBetween, PassMarked, Rectify, words_for
 from packgrad.layers._common import BOTH_ARITHMETICS
 from packgrad.registry import Layer, Tape, Wire
@@ -33,3 +34,20 @@ class ReLU(Rectifier):
     """max(x, 0)"""
 
     torch_counterpart = "torch.nn.ReLU"
+
+
+class ReLU6(Rectifier):
+    """min(max(x, 0), 6)"""
+
+    torch_counterpart = "torch.nn.ReLU6"
+    ceiling = 6.0
+
+
+class LeakyReLU(Rectifier):
+    """x, times `negative_slope` where it is negative."""
+
+    torch_counterpart = "torch.nn.LeakyReLU"
+
+    def __init__(self, negative_slope: float = 0.01, inplace: bool = False) -> None:
+        super().__init__()
+        self.negative_slope = real_number("negative_slope", negative_slope, least=-3e38)

@@ -51,7 +51,7 @@ ctypedef struct BoundOp:
     Py_ssize_t sample      # the one in hand, for messages
 
 
-cdef int run_op(BoundOp* op, const Clock* clock, Py_ssize_t samples) noexcept nogil
+cdef int run_op(BoundOp* op, const Clock* clock) noexcept nogil
 
 
 cdef inline pg_tensor sample_of(const Stored* stored, Py_ssize_t sample) noexcept nogil:

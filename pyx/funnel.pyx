@@ -23,8 +23,8 @@ ctypedef struct Delivery:
 ctypedef bint (*Consumer)(BoundOp*, Delivery*, float*, Py_ssize_t, Py_ssize_t) noexcept nogil
 
 
-cdef int run_op(BoundOp* op, const Clock* clock, Py_ssize_t samples) noexcept nogil:
-    cdef Py_ssize_t sample
+cdef int run_op(BoundOp* op, const Clock* clock) noexcept nogil:
+    cdef Py_ssize_t sample, samples = clock.samples
     cdef int index, status = OK
     if op.route == CLEAR:
         clear(&op.target.tensor)

@@ -18,6 +18,7 @@ cdef enum:
 ctypedef struct Clock:
     uint64_t seed
     uint64_t tick       # samples before this micro-batch; in an update, steps before this one
+    Py_ssize_t samples  # in this micro-batch
     double lr           # in an update
     float mean_factor   # in an update
 

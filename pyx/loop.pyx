@@ -167,7 +167,7 @@ cdef class Loop:
     ) noexcept nogil:
         cdef Py_ssize_t s, row, size = self.output_size
         cdef Clock clock = Clock(
-            self.counters.seed, self.counters.samples + self.counters.pending, 0, 1
+            self.counters.seed, self.counters.samples + self.counters.pending, samples, 0, 1
         )
         for s in range(samples):
             row = rows.order[position + s] if rows.order != NULL else position + s
@@ -178,7 +178,7 @@ cdef class Loop:
                 memset(self.targets + s * size, 0, 4 * size)
                 if 0 <= rows.labels[row] < size:  # another thread may have changed it since
                     self.targets[s * size + rows.labels[row]] = 1
-        cdef int status = self.passes.execute(&clock, samples)
+        cdef int status = self.passes.execute(&clock)
         if status != OK:
             return status
         self.counters.pending += samples
@@ -191,8 +191,8 @@ cdef class Loop:
 
     cdef int take_step(self, double lr) noexcept nogil:
         cdef float mean_factor = <float>1 / <float>(self.counters.pending * self.mean_size)
-        cdef Clock clock = Clock(self.counters.seed, self.counters.steps, lr, mean_factor)
-        cdef int status = self.update.execute(&clock, 1)
+        cdef Clock clock = Clock(self.counters.seed, self.counters.steps, 1, lr, mean_factor)
+        cdef int status = self.update.execute(&clock)
         if status == OK:
             self.counters.steps += 1
             self.counters.samples += self.counters.pending

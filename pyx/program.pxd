@@ -8,7 +8,7 @@ cdef class Program:
     cdef BoundOp* ops
     cdef Py_ssize_t count, failed_op
 
-    cdef int execute(self, const Clock* clock, Py_ssize_t samples) noexcept nogil
+    cdef int execute(self, const Clock* clock) noexcept nogil
     cdef object failure(self, int status, str where)
 
 

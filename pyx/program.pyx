@@ -114,18 +114,18 @@ cdef class Program:
 
     def run(self, uint64_t seed=0, uint64_t tick=0):
         """Runs once, for one sample."""
-        cdef Clock clock = Clock(seed, tick, 0, 1)
+        cdef Clock clock = Clock(seed, tick, 1, 0, 1)
         cdef int status
         with nogil:
-            status = self.execute(&clock, 1)
+            status = self.execute(&clock)
         if status != OK:
             raise self.failure(status, "")
 
-    cdef int execute(self, const Clock* clock, Py_ssize_t samples) noexcept nogil:
+    cdef int execute(self, const Clock* clock) noexcept nogil:
         cdef Py_ssize_t index
         cdef int status
         for index in range(self.count):
-            status = run_op(&self.ops[index], clock, samples)
+            status = run_op(&self.ops[index], clock)
             if status != OK:
                 self.failed_op = index
                 return status

@@ -191,7 +191,7 @@ def set_trainable(layers: Iterable[Layer], names: Sequence[str], trainable: bool
     parameters = {
         (key, key.rpartition(".")[2]): parameter
         for key, parameter in named_parameters(layers).items()
-        if not parameter.statistic
+        if not (names and parameter.statistic)
     }
     # Any layer may be told "weight" or "bias", so that a slice need not be searched first.
     own_names = {"weight", "bias", *(name for _, name in parameters)}

@@ -30,7 +30,7 @@ class Parameter:
         self._shape = checks.checked_shape("a parameter's shape", shape)
         self._init: Initializer | None = init
         self._statistic = statistic
-        self._trainable = not statistic
+        self._frozen = False
         self._format = FLOAT32
         self._value: Tensor | None = None
         self._revision = revisions.advance()
@@ -44,12 +44,17 @@ class Parameter:
         return self._statistic
 
     @property
+    def frozen(self) -> bool:
+        """Whether it has been frozen. A statistic never trains, but can be frozen too."""
+        return self._frozen
+
+    @property
     def trainable(self) -> bool:
-        return self._trainable
+        return not (self._frozen or self._statistic)
 
     @trainable.setter
     def trainable(self, trainable: bool) -> None:
-        self._trainable = checks.flag("trainable", trainable) and not self._statistic
+        self._frozen = not checks.flag("trainable", trainable)
         self._revision = revisions.advance()
 
     @property
@@ -68,7 +73,7 @@ class Parameter:
         return vars(self) | ({"_init": None} if self._value is not None else {})
 
     def __repr__(self) -> str:
-        return f"Parameter({self._shape}, format='{self._format}', trainable={self._trainable})"
+        return f"Parameter({self._shape}, format='{self._format}', trainable={self.trainable})"
 
 
 def encode_value(parameter: Parameter, value: Tensor | ArrayLike, name: str) -> Tensor:

@@ -9,6 +9,9 @@ class Identity(ElementwiseKernel):
 
 identity: Identity
 
+class Add(ElementwiseKernel):
+    def __init__(self) -> None: ...
+
 @disjoint_base
 class Rectify(ElementwiseKernel):
     def __init__(self, slope: float = 0.0, ceiling: float = ...) -> None: ...

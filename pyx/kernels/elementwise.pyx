@@ -30,6 +30,19 @@ cdef class Identity(ElementwiseKernel):
 identity = Identity()
 
 
+cdef class Add(ElementwiseKernel):
+    """(a, b)"""
+
+    def __init__(self):
+        super().__init__(2)
+
+    cdef int run(self, Call* call) noexcept nogil:
+        cdef bint over_b = call.out == call.operands[1].values
+        vec.scale(call.operands[over_b].values, call.rows, 1, False, call.out)
+        vec.scale(call.operands[not over_b].values, call.rows, 1, True, call.out)
+        return OK
+
+
 cdef class Rectify(ElementwiseKernel):
     """x * slope below 0, and at most `ceiling`. Only the plain ReLU can work on codes."""
 

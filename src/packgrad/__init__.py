@@ -1,6 +1,9 @@
 """Train and fine-tune small neural networks in kilobytes of RAM."""
 
-from packgrad import core, data, layers, registry, schedules, testing
+from importlib import import_module as _import_module
+from typing import TYPE_CHECKING as _TYPE_CHECKING
+
+from packgrad import core, layers, registry
 from packgrad._version import __version__
 from packgrad.core import Format, Tensor, quantize
 from packgrad.core.errors import (
@@ -13,8 +16,19 @@ from packgrad.core.errors import (
 )
 from packgrad.model import Sequential
 from packgrad.optimizers import SGD, AdamW
-from packgrad.pytorch import to_torch
 from packgrad.trainer import Trainer
+
+if _TYPE_CHECKING:
+    from packgrad import data, schedules, testing
+    from packgrad.pytorch import to_torch
+
+# What training does not need is imported on first use, which keeps `import packgrad` quick.
+_LATE_MODULES = ("data", "odts", "schedules", "testing")
+_LATE_FUNCTIONS = {
+    "from_torch": "pytorch",
+    "load": "checkpoints",
+    "to_torch": "pytorch",
+}
 
 __all__ = [
     "SGD",
@@ -39,3 +53,15 @@ __all__ = [
     "testing",
     "to_torch",
 ]
+
+if not _TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in _LATE_MODULES:
+            return _import_module(f"packgrad.{name}")
+        if name in _LATE_FUNCTIONS:
+            return getattr(_import_module(f"packgrad.{_LATE_FUNCTIONS[name]}"), name)
+        raise AttributeError(f"module 'packgrad' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

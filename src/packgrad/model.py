@@ -170,7 +170,12 @@ class Sequential:
             raise ArgumentError(f"expected a mapping from keys to arrays, but got {type(state)}")
         parameters = named_parameters(self._layers)
         missing = [key for key in parameters if key not in state]
-        unexpected = [key for key in state if key not in parameters]
+        # PyTorch's BatchNorm counts its batches, which nothing here needs.
+        unexpected = [
+            key
+            for key in state
+            if key not in parameters and not str(key).endswith(".num_batches_tracked")
+        ]
         if missing or unexpected:
             raise ShapeError(
                 f"the state does not fit the model: missing keys {missing}, "

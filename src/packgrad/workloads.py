@@ -8,6 +8,7 @@ from typing import NamedTuple
 from packgrad import layers as L
 from packgrad.model import Sequential
 from packgrad.optimizers import SGD, LearningRate
+from packgrad.registry import Layer
 
 __all__ = ["MODELS", "PROFILES", "Profile"]
 
@@ -57,7 +58,36 @@ def odd(seed: int = 0) -> Sequential:
     )
 
 
-MODELS: dict[str, Callable[..., Sequential]] = {"har": har, "mlp": mlp, "kws": kws, "odd": odd}
+def _normalized(convolution: L.Conv2d) -> list[Layer]:
+    # Running statistics are what fine-tuning one sample at a time uses.
+    return [convolution, L.BatchNorm2d(convolution.out_channels, statistics="running")]
+
+
+def ds_cnn(seed: int = 0) -> Sequential:
+    """MLPerf Tiny's depthwise separable network for keyword spotting, without its dropout."""
+    convolutions = [L.Conv2d(1, 64, (10, 4), stride=2, padding=(5, 1))]
+    for _ in range(4):
+        convolutions += [L.Conv2d(64, 64, 3, padding=1, groups=64), L.Conv2d(64, 64, 1)]
+    layers = [layer for conv in convolutions for layer in (*_normalized(conv), L.ReLU())]
+    head = (L.AdaptiveAvgPool2d(1), L.Flatten(), L.Linear(64, 12))
+    return Sequential(*layers, *head, input_shape=(1, 49, 10), seed=seed)
+
+
+def resnet8(seed: int = 0) -> Sequential:
+    """MLPerf Tiny's residual network for 32 by 32 colour images."""
+    layers = [*_normalized(L.Conv2d(3, 16, 3, padding=1)), L.ReLU()]
+    for inputs, outputs, stride in ((16, 16, 1), (16, 32, 2), (32, 64, 2)):
+        body = [*_normalized(L.Conv2d(inputs, outputs, 3, stride, padding=1)), L.ReLU()]
+        body += _normalized(L.Conv2d(outputs, outputs, 3, padding=1))
+        shortcut = L.Conv2d(inputs, outputs, 1, stride) if stride > 1 else None
+        layers += [L.Residual(body, shortcut), L.ReLU()]
+    head = (L.AvgPool2d(8), L.Flatten(), L.Linear(64, 10))
+    return Sequential(*layers, *head, input_shape=(3, 32, 32), seed=seed)
+
+
+MODELS: dict[str, Callable[..., Sequential]] = {
+    model.__name__: model for model in (har, mlp, kws, odd, ds_cnn, resnet8)
+}
 
 
 class Profile(NamedTuple):

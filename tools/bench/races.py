@@ -37,6 +37,8 @@ RACES = [
     Race("kws", ("float", 1), ("PyTorch", 64), 2),
     Race("odd", ("float", 1), ("PyTorch", 1), 10),
     Race("odd", ("float", 64), ("PyTorch", 64), 2),
+    Race("ds_cnn", ("float", 1), ("PyTorch", 64), 1.5),
+    Race("resnet8", ("float", 1), ("PyTorch", 64), 1.5),
 ]
 # Samples and epochs in one timed run, which must be long beside the cost of starting it.
 RUNS = {"har": (512, 2), "mlp": (512, 6), "odd": (512, 1)}

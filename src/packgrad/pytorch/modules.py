@@ -25,3 +25,16 @@ class Standardized(torch.nn.Sequential):
         for module in self:
             x = module(x)
         return x
+
+
+class Residual(torch.nn.Module):
+    """The counterpart of `packgrad.layers.Residual`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.body, self.shortcut = torch.nn.Sequential(), torch.nn.Sequential()
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        # The body gets a copy, since it may begin with an in-place activation.
+        total: torch.Tensor = self.body(x.clone()) + self.shortcut(x.clone())
+        return total
