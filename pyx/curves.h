@@ -33,6 +33,7 @@ static inline float pg_curve_slope(int curve, float at) {
         return 0.5f * (1.0f + erff(at * PG_SQRT_HALF) + at * PG_SQRT_2_OVER_PI * expf(-0.5f * at * at));
     default:
         gate = pg_gelu_tanh_gate(at);
+        if (fabsf(gate) == 1.0f) return 0.5f * (1.0f + gate); /* at * at could overflow */
         return 0.5f * (1.0f + gate + at * (1.0f - gate * gate) * PG_SQRT_2_OVER_PI *
                                          (1.0f + 3.0f * PG_GELU_CUBIC * at * at));
     }

@@ -14,9 +14,13 @@ WITH_PARAMETERS = {
     "ConvTranspose1d": lambda: L.ConvTranspose1d(4, 3, 3, stride=2),
     "LayerNorm": lambda: L.LayerNorm(10),
     "GroupNorm": lambda: L.GroupNorm(2, 4),
+    "BatchNorm1d": lambda: L.BatchNorm1d(4, statistics="running"),
 }
 WITHOUT_PARAMETERS = {
     "ReLU": L.ReLU,
+    "LeakyReLU": L.LeakyReLU,
+    "Tanh": L.Tanh,
+    "GELU": L.GELU,
     "MaxPool1d": lambda: L.MaxPool1d(2),
     "AvgPool1d": lambda: L.AvgPool1d(2),
     "AdaptiveAvgPool1d": lambda: L.AdaptiveAvgPool1d(3),

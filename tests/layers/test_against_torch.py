@@ -10,12 +10,14 @@ from hypothesis import strategies as st
 import packgrad as pg
 from packgrad.testing import run_layer
 from support.geometries import (
+    ACTIVATIONS,
     LARGE,
     LAYERS,
     NORMS,
     POOLS,
     PRODUCTS,
     Case,
+    along,
     cases,
     convolution,
     padding_of,
@@ -36,14 +38,15 @@ def one_thread():
 def autograd(case, layer, x, dy):
     """What PyTorch gives in float64. Padding is explicit, since it has "same" only in part."""
     args, padding = dict(case.args), (0, 0)
-    if case.name in ("Conv1d", "MaxPool1d", "AvgPool1d"):
-        padding, args["padding"] = padding_of(args, case.shape[-1]), 0
+    if case.name[:-2] in ("Conv", "MaxPool", "AvgPool"):
+        sides = [padding_of(along(args, axis), size) for axis, size in enumerate(case.shape[1:])]
+        padding, args["padding"] = sum(reversed(sides), ()), 0
+    training = args.pop("statistics", "batch") == "batch"
     module = getattr(torch.nn, case.name.replace("Quantization", "Identity"))(**args).double()
-    module.load_state_dict(
-        {name: torch.from_numpy(p.value.numpy()) for name, p in layer.parameters().items()}
-    )
+    values = {name: torch.from_numpy(p.value.numpy()) for name, p in layer.parameters().items()}
+    module.train(training).load_state_dict(module.state_dict() | values)
     x = torch.tensor(x, dtype=torch.float64, requires_grad=True)
-    fill = -math.inf if case.name == "MaxPool1d" else 0
+    fill = -math.inf if case.name.startswith("MaxPool") else 0
     y = module(torch.nn.functional.pad(x, padding, value=fill))
     y.backward(torch.tensor(dy, dtype=torch.float64))
     gradients = {f"{name}_grad": p.grad.numpy() for name, p in module.named_parameters()}
@@ -66,8 +69,8 @@ def assert_like_torch(case, layer, x, dy):
     return actual
 
 
-def test_every_layer_has_random_geometries():
-    assert set(LAYERS) == set(pg.layers.__all__)
+def test_every_layer_without_branches_has_random_geometries():
+    assert {*LAYERS, "Residual"} == set(pg.layers.__all__)
 
 
 @pytest.mark.parametrize("name", LAYERS)
@@ -101,10 +104,20 @@ def test_large_packed_weights_are_right_across_blocks(case, weights, grads):
 
 
 @settings(max_examples=40)
-@given(cases("MaxPool1d") | cases("ReLU"))
+@given(st.one_of(*map(cases, ["MaxPool1d", "MaxPool2d", "ReLU", "LeakyReLU"])))
 def test_ties_and_zeros_route_the_gradient_as_in_torch(case):
     layer, x, dy = case.build()
     assert_like_torch(case, layer, np.round(x), dy)
+
+
+@pytest.mark.parametrize(
+    ("name", "args"), [*((name, {}) for name in ACTIVATIONS), ("GELU", {"approximate": "tanh"})]
+)
+def test_activations_follow_torch_at_their_kinks_and_far_out(name, args):
+    case = Case(name, args, (65,))
+    layer, _, dy = case.build()
+    for reach in (1e-3, 8, 128, 1e4, 1e15, 1e30):
+        assert_like_torch(case, layer, np.linspace([-reach], reach, 65, dtype=np.float32).T, dy)
 
 
 @pytest.mark.parametrize("name", LAYERS)
@@ -114,6 +127,8 @@ def test_a_nan_reaches_exactly_the_outputs_that_depend_on_it(name, data):
     case = data.draw(cases(name))
     layer, x, dy = case.build()
     x.flat[data.draw(st.integers(0, x.size - 1))] = np.nan
+    if case.args.get("statistics") == "batch":  # there it is an error, to protect the statistics
+        layer.statistics, case.args["statistics"] = "running", "running"
     expected = autograd(case, layer, x, dy)["y"]
     assert np.array_equal(np.isnan(run_layer(layer, x, dy)["y"].numpy()), np.isnan(expected))
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import packgrad as pg
 from packgrad import layers
 from packgrad.testing import run_layer
-from support.geometries import LARGE, NORMS, POOLS, PRODUCTS, Case, cases, convolution
+from support.geometries import ACTIVATIONS, LARGE, NORMS, POOLS, PRODUCTS, Case, cases, convolution
 from support.integer_model import Codes, delivered, raw_results, staged
 
 CODES = ["sym_int32:8", "sym_int32:12", "sym_int32:16"]
@@ -62,6 +62,11 @@ LONG_SUMS = [
         for name in ("Conv1d", "ConvTranspose1d")
         for sizes in [(2, 2, 40, 1200), (300, 2, 3, 20), (2, 300, 3, 20), (2, 2, 700, 720)]
     ),
+    convolution("Conv2d", 70, 2, 3, 3, 9),
+    convolution("Conv2d", 2, 70, 3, 5, 9),
+    convolution("Conv2d", 600, 2, 1, 2, 9),
+    convolution("Conv2d", 2, 2, 3, 30, 30, groups=2),
+    Case("AvgPool2d", {"kernel_size": 25, "stride": 1, "padding": 0}, (1, 50, 50)),
     Case("AvgPool1d", {"kernel_size": 700, "stride": 1, "padding": 0}, (1, 1500)),
     Case("AdaptiveAvgPool1d", {"output_size": 1}, (2, 70_000)),
     Case("AdaptiveAvgPool1d", {"output_size": 3000}, (2, 2)),
@@ -132,6 +137,23 @@ def test_relu_between_two_formats_delivers_its_codes(case, inputs, wires):
         np.testing.assert_array_equal(results[key].numpy(), expected, err_msg=key)
 
 
+@pytest.mark.parametrize("name", [*ACTIVATIONS, "BatchNorm1d", "BatchNorm2d"])
+@settings(max_examples=10)
+@given(data=st.data(), inputs=st.sampled_from([*CODES, "sym:8", "asym:8"]), wires=formats)
+def test_layers_without_an_integer_rule_compute_in_float_on_the_codes(name, data, inputs, wires):
+    case = data.draw(cases(name))
+    layer, x, dy = case.build(arithmetic="sym_int32", wires=wires)
+    x, dy = pg.quantize(4 * x, inputs), pg.quantize(dy, inputs)
+    results, expected = run_layer(layer, x, dy), run_layer(case.build()[0], x.numpy(), dy.numpy())
+    step = results["y"].scale.max() * (wires != "float32") + 1 / 2047
+    for key, tensor in results.items():
+        allowed = 1e-5 * np.abs(expected[key].numpy()).max(initial=1)
+        allowed += tensor.scale.max() / 2 * tensor.format.quantized
+        if key == "dx" and name in ("Sigmoid", "Tanh"):  # the slope is from y, stored then staged
+            allowed += (step + step**2) * np.abs(dy.numpy()).max()
+        np.testing.assert_allclose(tensor.numpy(), expected[key].numpy(), 0, allowed, err_msg=key)
+
+
 @settings(max_examples=40)
 @given(cases("Quantization"), formats, formats, formats)
 def test_quantization_converts_each_direction_to_its_format(case, inputs, wires, grad_wires):
@@ -164,6 +186,7 @@ FIELDS = {
 WITH_PARAMETERS = [
     Case("Linear", {"in_features": 20, "out_features": 9}, (3, 20)),
     convolution("Conv1d", 3, 4, 3, 20),
+    convolution("Conv2d", 3, 4, 3, 5, 6),
     convolution("ConvTranspose1d", 3, 4, 3, 20),
     Case("LayerNorm", {"normalized_shape": (20,)}, (3, 20)),
     Case("GroupNorm", {"num_groups": 2, "num_channels": 4}, (4, 20)),

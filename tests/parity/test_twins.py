@@ -119,3 +119,9 @@ def test_the_script_takes_a_users_model_without_pytorch(tmp_path):
 def test_misuse_exits_with_2(arguments, message, capsys):
     assert main(arguments.split()) == 2
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["ds_cnn", "resnet8"])
+def test_the_models_with_batch_norm_and_branches_agree_with_torch(name):
+    pytest.importorskip("torch")
+    assert main([name]) == 0

@@ -21,13 +21,19 @@ class Case(NamedTuple):
         model = pg.Sequential(layer, input_shape=self.shape)
         model.set_precision(grad_rounding="half_away", **precision)
         for parameter in layer.parameters().values():
-            parameter.value = rng.standard_normal(parameter.shape, np.float32)
+            values = rng.standard_normal(parameter.shape, np.float32)
+            parameter.value = np.abs(values) + 0.5 if parameter.statistic else values
         x = rng.standard_normal((1, *self.shape), np.float32)
         return layer, x, rng.standard_normal((1, *model.output_shape), np.float32)
 
 
+def along(args, axis):
+    """The arguments of one axis of a layer that has a pair for some of them."""
+    return {key: value[axis] if isinstance(value, tuple) else value for key, value in args.items()}
+
+
 def padding_of(args, length):
-    """The zeros before and after the input."""
+    """The zeros before and after the input, on one axis."""
     padding, stride = args["padding"], args["stride"]
     if padding != "same":
         return (0, 0) if padding == "valid" else (padding, padding)
@@ -42,20 +48,43 @@ channels = st.sampled_from([1, 1, 2, 3, 4, 5, 7, 8, 9, 17])
 kernels = st.sampled_from([1, 2, 2, 3, 3, 4, 5, 8, 9, 17])
 strides = st.sampled_from([1, 1, 1, 2, 2, 3, 4, 7])
 dilations = st.sampled_from([1, 1, 1, 2, 3, 5])
+plane_widths = st.sampled_from([1, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 25, 33])
+heights = st.sampled_from([1, 2, 3, 4, 5, 9])
+plane_kernels = st.sampled_from([1, 2, 3, 3, 4, 5])
+plane_strides = st.sampled_from([1, 1, 2, 3])
+#: Kernel size, stride and dilation.
+usual_windows = st.sampled_from([(1, 1, 1), (1, 2, 1), (2, 2, 1), (3, 1, 1), (3, 2, 1)])
 leading_axes = st.lists(st.integers(1, 5), max_size=2).map(tuple)
 
 
 @st.composite
-def _windows(draw, dilations, widest_padding):
-    """Arguments and an input length that give an output of about one of `widths`."""
-    kernel, stride, dilation = draw(kernels), draw(strides), draw(dilations)
+def _axis(draw, kernel, stride, dilation, outputs, padding, widest_padding):
+    """Arguments and an input length that give about that many outputs."""
     span = dilation * (kernel - 1) + 1
-    padding = draw(st.sampled_from(["same", "valid"]) | st.integers(0, widest_padding(span)))
-    length = (draw(widths) - 1) * stride + 1 + draw(st.integers(0, stride - 1))
+    padding = padding or draw(st.integers(0, widest_padding(span)))
+    length = (outputs - 1) * stride + 1 + draw(st.integers(0, stride - 1))
     if padding != "same":
         length += span - 1 - (0 if padding == "valid" else 2 * padding)
     args = {"kernel_size": kernel, "stride": stride, "padding": padding, "dilation": dilation}
     return args, max(length, 1)
+
+
+@st.composite
+def _windows(draw, dims, dilations, widest_padding):
+    """Arguments and the sizes of an input, for one axis or two."""
+    named = draw(st.sampled_from(["same", "valid", None, None]))
+    if dims == 1:
+        window = map(draw, (kernels, strides, dilations, widths))
+        args, length = draw(_axis(*window, named, widest_padding))
+        return args, (length,)
+    window = draw(usual_windows | st.tuples(plane_kernels, plane_strides, dilations))
+    other = draw(st.just(window) | st.tuples(plane_kernels, plane_strides, dilations))
+    (down, height), (across, width) = (
+        draw(_axis(*axis, draw(outputs), named, widest_padding))
+        for axis, outputs in ((window, heights), (other, plane_widths))
+    )
+    args = {key: (down[key], across[key]) for key in down}
+    return args | ({"padding": named} if named else {}), (height, width)
 
 
 @st.composite
@@ -67,9 +96,10 @@ def _filters(draw):
 
 
 @st.composite
-def _conv(draw):
-    (window, length), filters = draw(_windows(dilations, lambda span: span + 2)), draw(_filters())
-    return window | filters, (filters["in_channels"], length)
+def _conv(draw, dims):
+    window, sizes = draw(_windows(dims, dilations, lambda span: span + 2))
+    filters = draw(_filters())
+    return window | filters, (filters["in_channels"], *sizes)
 
 
 @st.composite
@@ -83,17 +113,17 @@ def _conv_transpose(draw):
 
 
 @st.composite
-def _max_pool(draw):
-    args, length = draw(_windows(dilations, lambda span: span // 2))
+def _max_pool(draw, dims):
+    args, sizes = draw(_windows(dims, dilations, lambda span: span // 2))
     # Taps further apart than the input is long could miss it altogether.
-    return args, (draw(channels), max(length, args["dilation"]))
+    return args, (draw(channels), *np.maximum(sizes, args["dilation"]).tolist())
 
 
 @st.composite
-def _avg_pool(draw):
-    args, length = draw(_windows(st.just(1), lambda span: span // 2))
+def _avg_pool(draw, dims):
+    args, sizes = draw(_windows(dims, st.just(1), lambda span: span // 2))
     del args["dilation"]
-    return args, (draw(channels), length)
+    return args, (draw(channels), *sizes)
 
 
 @st.composite
@@ -120,6 +150,15 @@ def _group_norm(draw):
     return args, (groups * each, *rest)
 
 
+@st.composite
+def _batch_norm(draw, *sizes):
+    statistics = draw(st.sampled_from(["batch", "running"]))
+    *leading, width = map(draw, sizes)
+    args = {"num_features": draw(channels), "affine": draw(st.booleans()), "statistics": statistics}
+    args["eps"] = draw(st.sampled_from([1e-5, 0.1]))
+    return args, (args["num_features"], *leading, width + 3 * (statistics == "batch"))
+
+
 def _any_shape(**args):
     return st.builds(lambda leading, width: (args, (*leading, width)), leading_axes, widths)
 
@@ -128,23 +167,38 @@ _GEOMETRIES = {
     "AdaptiveAvgPool1d": st.tuples(
         st.fixed_dictionaries({"output_size": widths}), st.tuples(channels, widths)
     ),
-    "AvgPool1d": _avg_pool(),
-    "Conv1d": _conv(),
+    "AdaptiveAvgPool2d": st.tuples(
+        st.fixed_dictionaries({"output_size": st.just((1, 1)) | st.tuples(heights, plane_widths)}),
+        st.tuples(channels, heights, plane_widths),
+    ),
+    "AvgPool1d": _avg_pool(1),
+    "AvgPool2d": _avg_pool(2),
+    "BatchNorm1d": _batch_norm(widths),
+    "BatchNorm2d": _batch_norm(heights, plane_widths),
+    "Conv1d": _conv(1),
+    "Conv2d": _conv(2),
     "ConvTranspose1d": _conv_transpose(),
     "Dropout": _any_shape(p=0.0),
     "Flatten": _any_shape(),
+    "GELU": _any_shape() | _any_shape(approximate="tanh"),
     "GroupNorm": _group_norm(),
     "LayerNorm": _layer_norm(),
+    "LeakyReLU": _any_shape() | _any_shape(negative_slope=-1.5),
     "Linear": _linear(),
-    "MaxPool1d": _max_pool(),
+    "MaxPool1d": _max_pool(1),
+    "MaxPool2d": _max_pool(2),
     "Quantization": _any_shape(),
     "ReLU": _any_shape(),
+    "ReLU6": _any_shape(),
+    "Sigmoid": _any_shape(),
     "Softmax": _any_shape(dim=-1),
+    "Tanh": _any_shape(),
 }
 LAYERS = list(_GEOMETRIES)
-PRODUCTS = ["Linear", "Conv1d", "ConvTranspose1d"]
+PRODUCTS = ["Linear", "Conv1d", "Conv2d", "ConvTranspose1d"]
 NORMS = ["LayerNorm", "GroupNorm"]
-POOLS = ["MaxPool1d", "AvgPool1d", "AdaptiveAvgPool1d"]
+POOLS = [name for name in LAYERS if "Pool" in name]
+ACTIVATIONS = ["ReLU6", "LeakyReLU", "Sigmoid", "Tanh", "GELU"]
 
 
 def cases(name):
@@ -153,9 +207,9 @@ def cases(name):
     )
 
 
-def convolution(name, inputs, outputs, kernel_size, length, **args):
+def convolution(name, inputs, outputs, kernel_size, *lengths, **args):
     sizes = {"in_channels": inputs, "out_channels": outputs, "kernel_size": kernel_size}
-    return Case(name, sizes | {"stride": 1, "padding": 0} | args, (inputs, length))
+    return Case(name, sizes | {"stride": 1, "padding": 0} | args, (inputs, *lengths))
 
 
 #: Weights of several times what is staged at once, with blocks that end inside a group.
@@ -173,4 +227,10 @@ LARGE = [
             ((901, 901, 9, 20), {"groups": 901, "padding": 4}),
         ]
     ),
+    convolution("Conv2d", 37, 70, 3, 5, 9, padding="same"),
+    convolution("Conv2d", 131, 150, 1, 5, 5),
+    convolution("Conv2d", 131, 150, 1, 5, 6, stride=2),
+    convolution("Conv2d", 75, 81, (3, 4), 6, 11, groups=3, stride=(2, 1), dilation=(1, 2)),
+    convolution("Conv2d", 901, 901, 3, 4, 5, groups=901, padding=1),
+    convolution("Conv2d", 451, 902, 3, 5, 9, groups=451, stride=2, padding="same"),
 ]

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 import packgrad as pg
-from support.geometries import NORMS, padding_of
+from support.geometries import NORMS, along, padding_of
 
 f = np.float32
 
@@ -68,6 +68,16 @@ def _taps(args, length, windows=None):
     return np.where((at >= 0) & (at < length), at, length)
 
 
+def _flat_taps(args, sizes):
+    """`_taps` over any number of axes, with windows, taps and positions in row-major order."""
+    at, inside = np.zeros((1, 1), int), np.ones((1, 1), bool)
+    for axis, size in enumerate(sizes):
+        taps = _taps(along(args, axis), size)
+        at = np.kron(at * size, np.ones_like(taps)) + np.tile(taps, at.shape)
+        inside = np.kron(inside, taps < size)
+    return np.where(inside, at, np.prod(sizes))
+
+
 def _gather(x, taps, fill=0):
     return np.pad(x, [(0, 0), (0, 1)], constant_values=fill)[:, taps]
 
@@ -80,7 +90,8 @@ def _scatter(values, taps, length):
 
 def _convolution(x, w, d, taps, groups):
     x, length = _gather(x, taps), x.shape[1]
-    x, gw, gd = (array.reshape(groups, -1, *array.shape[1:]) for array in (x, w, d))
+    arrays = (x, w.reshape(*w.shape[:2], -1), d)
+    x, gw, gd = (array.reshape(groups, -1, *array.shape[1:]) for array in arrays)
     dx = np.einsum("gop,goik->gipk", gd, gw).reshape(-1, *taps.shape)
     y, dw = np.einsum("gipk,goik->gop", x, gw), np.einsum("gop,gipk->goik", gd, x)
     return y.reshape(d.shape), _scatter(dx, taps, length), dw.reshape(w.shape)
@@ -96,8 +107,9 @@ def _product(case, x, d, weight, bias=None):
         rows, d_rows = (codes.q.reshape(-1, codes.q.shape[-1]) for codes in (x, d))
         y, dx, dw, db = x.q @ weight.q.T + seed, d.q @ weight.q, d_rows.T @ rows, d_rows.sum(0)
     else:
-        if case.name == "Conv1d":
-            y, dx, dw = _convolution(x.q, weight.q, d.q, _taps(case.args, x.q.shape[1]), groups)
+        if case.name != "ConvTranspose1d":
+            taps = _flat_taps(case.args, case.shape[1:])
+            y, dx, dw = _convolution(x.q, weight.q, d.q, taps, groups)
         else:
             taps = _taps(case.args, d.q.shape[1], windows=x.q.shape[1])
             dx, y, dw = _convolution(d.q, weight.q, x.q, taps, groups)
@@ -111,7 +123,7 @@ def _product(case, x, d, weight, bias=None):
 
 
 def _max_pool(case, x, d):
-    taps = _taps(case.args, x.q.shape[1])
+    taps = _flat_taps(case.args, case.shape[1:])
     windows = _gather(x.q, taps, fill=-(2**40))
     wins = windows.argmax(2)[..., None] == np.arange(taps.shape[1])
     dx = _scatter(d.q[..., None] * wins, taps, x.q.shape[1])
@@ -119,15 +131,19 @@ def _max_pool(case, x, d):
 
 
 def _avg_pool(case, x, d):
-    taps, size = _taps(case.args, x.q.shape[1]), f(case.args["kernel_size"])
+    taps = _flat_taps(case.args, case.shape[1:])
+    size = f(taps.shape[1])
     dx = _scatter(d.q[..., None], taps, x.q.shape[1])
     return {"y": Codes(_gather(x.q, taps).sum(2), x.s / size), "dx": Codes(dx, d.s / size)}
 
 
 def _adaptive_pool(case, x, d):
-    length, count = x.q.shape[1], d.q.shape[1]
-    window, at = np.arange(count)[:, None], np.arange(length)
-    members = (at >= window * length // count) & (at < -(-(window + 1) * length // count))
+    members = np.ones((1, 1), bool)
+    for axis, length in enumerate(case.shape[1:]):
+        count = along(case.args, axis)["output_size"]
+        window, at = np.arange(count)[:, None], np.arange(length)
+        inside = (at >= window * length // count) & (at < -(-(window + 1) * length // count))
+        members = np.kron(members, inside)
     sizes = members.sum(1)
 
     def shares(totals):
@@ -168,9 +184,11 @@ def _norm(case, x, d, weight=None, bias=None):
 
 def raw_results(case, layer, x, dy):
     """The output and gradients of a product, pool or norm, before they are delivered."""
-    pools = {"MaxPool1d": _max_pool, "AvgPool1d": _avg_pool, "AdaptiveAvgPool1d": _adaptive_pool}
-    rule = _norm if case.name in NORMS else pools.get(case.name, _product)
+    pools = {"MaxPool": _max_pool, "AvgPool": _avg_pool, "AdaptiveAvgPool": _adaptive_pool}
+    rule = _norm if case.name in NORMS else pools.get(case.name[:-2], _product)
     x, d = (Codes(codes.q[0], codes.s) for codes in map(staged, (x, dy)))
+    if case.name.endswith("2d"):
+        x, d = (Codes(codes.q.reshape(len(codes.q), -1), codes.s) for codes in (x, d))
     parameters = {name: staged(p.value) for name, p in layer.parameters().items()}
     results = rule(case, x, d, **parameters)
     return {key: results[key] for key in ("y", "dx", *(f"{name}_grad" for name in parameters))}

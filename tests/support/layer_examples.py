@@ -22,6 +22,7 @@ LAYER_EXAMPLES = {
     "BatchNorm1d": [
         (lambda: L.BatchNorm1d(5, statistics="running"), (5,)),
         (lambda: L.BatchNorm1d(3), (3, 9)),
+        (lambda: L.BatchNorm1d(4), (4,)),
     ],
     "BatchNorm2d": [
         (lambda: L.BatchNorm2d(3, statistics="running"), (3, 4, 5)),

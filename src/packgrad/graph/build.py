@@ -11,7 +11,7 @@ from packgrad.core.checks import Shape
 from packgrad.core.kernels.elementwise import Standardize
 from packgrad.core.op import Op, conversion
 from packgrad.graph.plan import Graph
-from packgrad.graph.recorder import Node, Recording
+from packgrad.graph.recorder import INSPECTION_SAMPLES, Node, Recording
 from packgrad.graph.slots import Slot, Stored, Wire
 from packgrad.losses import Loss
 from packgrad.optimizers import Optimizer
@@ -119,7 +119,7 @@ def training_graph(
 
 def tracing_graph(model: Network, loss: Loss) -> tuple[Graph, dict[str, Slot]]:
     """One training sample with every probe kept, and those probes in execution order."""
-    passes = _Passes(model, loss, True, 1)
+    passes = _Passes(model, loss, True, INSPECTION_SAMPLES)
     probes = passes.recording.probes
     passes.outputs |= {name: slot for name, slot in probes.items() if isinstance(slot, Wire)}
-    return passes.graph(), probes
+    return replace(passes.graph(), samples=1), probes

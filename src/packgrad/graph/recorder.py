@@ -17,6 +17,10 @@ from packgrad.registry.layer import describe, named_parameters, shapes_through
 
 Operands = Sequence[registry.Wire | Parameter]
 
+#: What layers are told when one sample is inspected. It then counts as a short micro-batch, which
+#: every layer must take, whereas a layer may refuse to train at a micro-batch of one.
+INSPECTION_SAMPLES = 2
+
 
 def stream_of(name: str) -> int:
     """Which noise a tensor gets. It depends on the name alone, so not on what else is frozen."""

@@ -20,8 +20,10 @@ if TYPE_CHECKING:
     from rich.console import Group
 
 # Float sums in another order stay well within the first. The second is for a probe that is zero
-# but for rounding, such as the gradient of a bias that a norm cancels.
+# but for rounding.
 FLOAT_RTOL, ATOL = 1e-4, 1e-7
+# A float sum this small beside its terms is nothing but their rounding.
+_CANCELLED = 1e-5
 
 
 class Row(NamedTuple):
@@ -117,15 +119,26 @@ def compare(
     for probe in in_execution_order(in_a | in_b):
         name = probe.name
         if probe in in_a and probe in in_b:
-            rows.append(
-                _row(name, real_array(name, a[name]), real_array(name, b[name]), rtol, atol)
-            )
+            row = _row(name, real_array(name, a[name]), real_array(name, b[name]), rtol, atol)
+            rows.append(_unless_cancelled(row, b, rtol))
         else:
             status = "elided" if probe in explained and name not in required else "missing"
             rows.append(Row(name, status, f"not in {'B' if probe in in_a else 'A'}"))
     others = sorted(str(name) for name in {*a, *b} if parse(name) is None)
     rows += [Row(name, "ignored", "not the name of a probe") for name in others]
     return Report(tuple(rows), rtol, atol)
+
+
+def _unless_cancelled(row: Row, reference: Mapping[str, ArrayLike], rtol: float) -> Row:
+    """Measures a bias's gradient against its terms where they cancel, as they do before a norm."""
+    source = row.name.removesuffix(".bias.grad") + ".agrad"
+    if row.status != "diverged" or row.absolute_error is None or source not in reference:
+        return row
+    terms, sums = (np.asarray(reference[name], np.float64) for name in (source, row.name))
+    size = np.abs(terms).sum() / sums.size
+    if np.abs(sums).max() <= _CANCELLED * size < math.inf and row.absolute_error <= rtol * size:
+        return row._replace(status="ok", note="its terms cancel")
+    return row
 
 
 def _same_layout(a: Shape, b: Shape) -> bool:

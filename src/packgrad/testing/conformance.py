@@ -134,10 +134,12 @@ def _micro_batch(specimen: Specimen) -> None:
         grads = {f"the gradient of {key[2:]}": grad for key, grad in trainer.grads().items()}
         return {"the loss": loss, "dx": grads.pop("the gradient of dx"), **grads}
 
-    when = f"with micro_batch={_MICRO_BATCH}, against 1"
-    expect_near(evaluate(_MICRO_BATCH), evaluate(1), _REORDERED, when)
+    mixes_samples = _uses_batch_statistics(specimen)
+    fewest = 2 if mixes_samples else 1
+    when = f"with micro_batch={_MICRO_BATCH}, against {fewest}"
+    expect_near(evaluate(_MICRO_BATCH), evaluate(fewest), _REORDERED, when)
     together = train(_MICRO_BATCH)
-    if not _uses_batch_statistics(specimen):
+    if not mixes_samples:
         expect_near(together, train(1), _REORDERED, when)
 
 

@@ -10,7 +10,7 @@ from packgrad.core.program import Program
 from packgrad.core.tensor import location_of
 from packgrad.graph.build import weights_of
 from packgrad.graph.plan import Binding, Graph, Plan
-from packgrad.graph.recorder import Recording
+from packgrad.graph.recorder import INSPECTION_SAMPLES, Recording
 from packgrad.graph.runner import fresh_tensors
 from packgrad.graph.slots import Slot, Wire
 from packgrad.model import Sequential
@@ -40,7 +40,7 @@ class LayerRun:
             name: Wire(name, t.shape[1:], t.format, written=True) for name, t in given.items()
         }
         inputs["x"].needs_grad = dx
-        recording = Recording(training=True)
+        recording = Recording(training=True, samples=INSPECTION_SAMPLES)
         nodes = recording.forward([layer], inputs["x"])
         outputs = {"y": nodes[0].y}
         if (input_gradient := recording.backward(nodes, inputs["dy"])) is not None:
