@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
+import os
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Self, overload
@@ -21,6 +22,7 @@ from packgrad.registry.layer import (
     set_precision,
     set_trainable,
     shapes_through,
+    walk,
 )
 from packgrad.registry.parameter import encode_value, initialize, replace_value
 from packgrad.samples import Samples
@@ -195,6 +197,19 @@ class Sequential:
             start = piece.numbers[0]
             result.reshape(len(result), -1)[start : start + len(outputs)] = outputs
         return result
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one safetensors file for `pg.load`. If that fails, an old file is kept."""
+        from packgrad.checkpoints.saving import save_model
+
+        save_model(self, path)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        # A revision from another process could be given out again here, and hide that change.
+        for _, layer in walk(self._layers):
+            for part in (layer, *layer.parameters().values()):
+                vars(part)["_revision"] = revisions.advance()
 
     def __repr__(self) -> str:
         layers = "".join(f"    {layer!r},\n" for layer in self._layers)

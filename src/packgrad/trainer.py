@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import os
 import threading
-from collections.abc import Callable
-from typing import NamedTuple, TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -14,6 +16,7 @@ from packgrad.core import Tensor, checks
 from packgrad.core.errors import ArgumentError, ShapeError, StateError
 from packgrad.core.loop import Counters, Loop
 from packgrad.core.program import Program
+from packgrad.core.tensor import location_of
 from packgrad.graph.build import tracing_graph, training_graph, weights_of
 from packgrad.graph.memory import Memory, account
 from packgrad.graph.plan import Binding, Plan
@@ -26,6 +29,7 @@ from packgrad.optimizers import Optimizer
 from packgrad.progress import progress_bar
 from packgrad.registry.layer import walk
 from packgrad.samples import Samples
+from packgrad.snapshot import Snapshot
 
 _Result = TypeVar("_Result")
 
@@ -187,20 +191,80 @@ class Trainer:
         loop_for(binding, counters).feed(samples.piece(range(1)), 0)
         return {name: binding.tensor(slot).numpy() for name, slot in probes.items()}
 
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes all that is needed to go on byte for byte. If that fails, an old file is kept."""
+        from packgrad.checkpoints.saving import save_trainer
+
+        save_trainer(self, path)
+
+    @staticmethod
+    def load(path: str | os.PathLike[str]) -> Trainer:
+        """The trainer that `save` wrote, with its model as `.model`."""
+        from packgrad.checkpoints.loading import load_trainer
+
+        return load_trainer(path)
+
+    # ---- Taking the state out and putting it back ----
+
+    def _snapshot(self) -> Snapshot:
+        """A copy of the state as the next batch would find it. The trainer does not change."""
+        with self._alone():
+            counters = self._counters
+            if self._gradients_are_stale():
+                raise StateError(
+                    "a precision or a frozen parameter changed between backward and step, so "
+                    "this trainer cannot be saved or copied; undo that change until after step"
+                )
+            tensors, first_steps = self._state_for(self._next_plan())
+            return Snapshot(
+                {name: tensor.copy() for name, tensor in tensors.items()},
+                first_steps,
+                self._epoch,
+                counters.steps,
+                counters.samples,
+                counters.pending,
+            )
+
+    def _restore(self, snapshot: Snapshot) -> None:
+        """Sets weights, gradients, optimizer state and counters, or nothing if they do not fit."""
+        snapshot.check_fits(self._snapshot())
+        with self._alone():
+            self._first_steps = dict(snapshot.first_steps)
+            self._bind()
+            for name, tensor in (self._tensors | weights_of(self._model)).items():
+                parts = location_of(tensor)[:3], location_of(snapshot.tensors[name])[:3]
+                for own, given in zip(*parts, strict=True):
+                    own[:] = given
+            self._epoch, self._counters.steps = snapshot.epoch, snapshot.steps
+            self._counters.samples, self._counters.pending = snapshot.samples, snapshot.pending
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        settings = (self.loss, self.micro_batch, self.seed, self.budget)
+        return type(self), (self._model, self._optimizer, *settings), self._snapshot()
+
+    def __setstate__(self, snapshot: Snapshot) -> None:
+        self._restore(snapshot)
+
     # ---- Running ----
 
-    def _guarded(self, action: Callable[..., _Result], *arguments: object) -> _Result:
-        """Runs `action` alone. If it fails, the gradients since the last step are dropped."""
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
         if not self._lock.acquire(blocking=False):
             raise StateError("this trainer is already running; give each thread its own")
         try:
-            return action(*arguments)
-        except BaseException:
-            self._bound.zero_gradients.run()
-            self._counters.pending = 0
-            raise
+            yield
         finally:
             self._lock.release()
+
+    def _guarded(self, action: Callable[..., _Result], *arguments: object) -> _Result:
+        """Runs `action` alone. If it fails, the gradients since the last step are dropped."""
+        with self._alone():
+            try:
+                return action(*arguments)
+            except BaseException:
+                self._bound.zero_gradients.run()
+                self._counters.pending = 0
+                raise
 
     def _feed(
         self,
@@ -265,13 +329,16 @@ class Trainer:
 
     def _current(self) -> Loop:
         if self._watch.changed(self._model):
-            if self._counters.pending and self._settings() != self._bound.settings:
+            if self._gradients_are_stale():
                 raise StateError(
                     "a precision or a frozen parameter changed between backward and step, so "
                     "those gradients were dropped; make such changes after step"
                 )
             self._bind()
         return self._bound.loop
+
+    def _gradients_are_stale(self) -> bool:
+        return bool(self._counters.pending) and self._settings() != self._bound.settings
 
     def _settings(self) -> object:
         return [
@@ -290,20 +357,27 @@ class Trainer:
         setup = (self._model, self._loss, self._optimizer, self._micro_batch)
         return closest_plan(training_graph(*setup, first_step), self._budget)
 
-    def _bind(self) -> None:
-        """Plans anew. Parameters that still train keep their state, and the others lose it."""
-        plan, weights = self._plan(), weights_of(self._model)
+    def _state_for(self, plan: Plan) -> tuple[dict[str, Tensor], dict[str, int]]:
+        """The tensors and first steps under `plan`. Only what still trains keeps its state."""
         setup = Setup(self._model, self._optimizer, self._loss, self._micro_batch)
         check_budget(plan, self._budget, setup)
-        tensors = fresh_tensors(plan, self._tensors | weights)
-        binding = Binding(plan, tensors)
-        loop = loop_for(binding, self._counters, self._loss.mean_size(self._model.output_shape))
-        zeroing = Program(step for step in binding.update if step.op.kernel is None)
-        self._tensors = {name: tensor for name, tensor in tensors.items() if name not in weights}
-        self._first_steps = {
+        weights = weights_of(self._model)
+        tensors = weights | fresh_tensors(plan, self._tensors | weights)
+        first_steps = {
             key: self._first_steps.get(key, self._counters.steps)
             for key in weights
             if f"{key}.grad" in tensors
         }
+        return tensors, first_steps
+
+    def _bind(self) -> None:
+        """Plans anew."""
+        plan, weights = self._plan(), weights_of(self._model)
+        tensors, first_steps = self._state_for(plan)
+        binding = Binding(plan, tensors)
+        loop = loop_for(binding, self._counters, self._loss.mean_size(self._model.output_shape))
+        zeroing = Program(step for step in binding.update if step.op.kernel is None)
+        self._tensors = {name: tensor for name, tensor in tensors.items() if name not in weights}
+        self._first_steps = first_steps
         self._bound = _Bound(plan, loop, zeroing, self._settings())
         self._watch.note(self._model)

@@ -1,0 +1,141 @@
+"""From a file to a model or a trainer. Nothing in the file is trusted."""
+
+from __future__ import annotations
+
+import itertools
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+
+from packgrad.checkpoints.container import Arrays, Document, field, take_tensor, unpack
+from packgrad.checkpoints.limits import LIMITS, check_activations, check_limit
+from packgrad.checkpoints.recipes import Decoder
+from packgrad.core import checks
+from packgrad.core.errors import ArgumentError, FileFormatError, PackgradError
+from packgrad.core.formats import FLOAT32
+from packgrad.graph.build import STANDARDIZATION, inference_graph, training_graph, weights_of
+from packgrad.graph.plan import Plan
+from packgrad.losses import LOSSES
+from packgrad.model import Sequential
+from packgrad.optimizers import Optimizer
+from packgrad.registry import Layer, Precision
+from packgrad.registry.layer import named_parameters, walk
+from packgrad.registry.parameter import replace_value
+from packgrad.snapshot import Snapshot
+from packgrad.trainer import Trainer
+
+#: A trainer's arguments, and its snapshot's numbers, that a file holds under the same names.
+OPTIONS = ("loss", "micro_batch", "seed", "budget")
+COUNTERS = ("epoch", "steps", "samples", "pending")
+_LONGEST_REASON = 1000
+
+_Result = TypeVar("_Result")
+
+
+def load(path: str | os.PathLike[str]) -> Sequential:
+    """The model in a file that `model.save` or `trainer.save` wrote."""
+    return _load(path, read_model)
+
+
+def load_trainer(path: str | os.PathLike[str]) -> Trainer:
+    return _load(path, read_trainer)
+
+
+def _load(path: str | os.PathLike[str], read: Callable[[Document, Arrays], _Result]) -> _Result:
+    name = checked_path(path)
+    with open(name, "rb") as file, refusing(f"cannot load {name}"):
+        return read(*unpack(file))
+
+
+def checked_path(path: object) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"path must be text or a Path, but got {type(path).__name__}")
+    return os.fsdecode(path)
+
+
+@contextmanager
+def refusing(action: str) -> Iterator[None]:
+    """Blames the file for any error, since its values reach layers that can raise anything."""
+    try:
+        yield
+    except Exception as error:
+        known = isinstance(error, PackgradError)
+        reason = str(error) if known else f"{type(error).__name__}: {error}"
+        raise FileFormatError(f"{action}: {reason[:_LONGEST_REASON]}") from error
+
+
+def read_model(document: Document, arrays: Arrays) -> Sequential:
+    """Takes the model's tensors out of `arrays`."""
+    described, decoder = field(document, "model", dict), Decoder()
+    shape = checks.checked_shape("input_shape", field(described, "input_shape", list))
+    layers = decoder.decode(field(described, "layers", list))
+    if not all(isinstance(layer, Layer) for layer in layers):
+        raise FileFormatError("'layers' holds something that is not a layer")
+    _set_precisions(layers, field(described, "precisions", dict))
+    check_activations(layers, shape)
+    _set_parameters(layers, field(described, "frozen", list), arrays)
+    model = Sequential(*layers, input_shape=shape)
+    if field(described, "standardized", bool):
+        mean, std = (take_tensor(arrays, name, shape[:1], FLOAT32) for name in STANDARDIZATION)
+        model.standardize(mean.data, std.data)
+    model.classes = decoder.decode(field(described, "classes", object))
+    check_limit("bytes in the arena", Plan(inference_graph(model, None, 1)).arena_bytes)
+    if "trainer" not in document:
+        _expect_no_more(arrays)
+    return model
+
+
+def _set_precisions(layers: list[Layer], precisions: Document) -> None:
+    by_path = dict(itertools.islice(walk(layers), LIMITS["layers"] + 1))
+    check_limit("layers", len(by_path))
+    if strays := precisions.keys() - by_path.keys():
+        raise FileFormatError(f"it has a precision for layer {min(strays)!r}, but no such layer")
+    for path, layer in by_path.items():
+        layer.precision = Precision(**precisions.get(path, {}))
+
+
+def _set_parameters(layers: list[Layer], frozen: list[str], arrays: Arrays) -> None:
+    """Gives every parameter its value, so that no initializer will run."""
+    parameters, frozen_keys = named_parameters(layers), set(frozen)
+    if strays := frozen_keys - parameters.keys():
+        raise FileFormatError(f"it freezes {strays.pop()!r}, but has no such parameter")
+    for key, parameter in parameters.items():
+        value = take_tensor(arrays, key, parameter.shape, parameter._format)
+        if not value.format.quantized and not np.isfinite(value.data).all():
+            raise FileFormatError(f"tensor {key} holds a NaN or an infinity")
+        replace_value(parameter, value, value.format)
+        parameter.trainable = key not in frozen_keys
+
+
+def read_trainer(document: Document, arrays: Arrays) -> Trainer:
+    if "trainer" not in document:
+        raise FileFormatError(
+            "it holds a model without training state; read it with pg.load and make a new Trainer"
+        )
+    model, described = read_model(document, arrays), field(document, "trainer", dict)
+    optimizer = Decoder().decode(field(described, "optimizer", dict))
+    if not isinstance(optimizer, Optimizer):
+        raise FileFormatError("'optimizer' is not an optimizer")
+    options: dict[str, Any] = {name: field(described, name, object) for name in OPTIONS}
+    loss = LOSSES[checks.one_of("loss", options["loss"], LOSSES)]
+    micro_batch = checks.whole_number("micro_batch", options["micro_batch"])
+    graph = training_graph(model, loss, optimizer, micro_batch)
+    check_limit("bytes in the arena", Plan(graph).arena_bytes)
+    tensors = weights_of(model)
+    for name, slot in graph.stored.items():
+        if name not in tensors:
+            tensors[name] = take_tensor(arrays, name, slot.shape, slot.format)
+    _expect_no_more(arrays)
+    counters = {name: field(described, name, int) for name in COUNTERS}
+    snapshot = Snapshot(tensors, field(described, "first_steps", dict), **counters)
+    trainer = Trainer(model, optimizer, **options)
+    trainer._restore(snapshot)
+    return trainer
+
+
+def _expect_no_more(arrays: Arrays) -> None:
+    if arrays:
+        raise FileFormatError(f"it holds the tensor {min(arrays)!r}, which belongs to nothing")

@@ -1,0 +1,71 @@
+"""From a model or a trainer to a file."""
+
+from __future__ import annotations
+
+import io
+import os
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from packgrad.checkpoints import loading
+from packgrad.checkpoints.container import Arrays, Document, arrays_of, pack, unpack
+from packgrad.checkpoints.recipes import encode
+from packgrad.core import Tensor
+from packgrad.core.errors import ArgumentError, PackgradError
+from packgrad.files import write_atomically
+from packgrad.graph.build import weights_of
+from packgrad.model import Sequential
+from packgrad.registry.layer import describe, named_parameters, walk
+from packgrad.trainer import Trainer
+
+
+def save_model(model: Sequential, path: str | os.PathLike[str]) -> None:
+    _write(path, {"model": _describe(model)}, weights_of(model), loading.read_model)
+
+
+def save_trainer(trainer: Trainer, path: str | os.PathLike[str]) -> None:
+    snapshot = trainer._snapshot()
+    described = {
+        "optimizer": _encode("the optimizer", trainer.optimizer),
+        **{name: getattr(trainer, name) for name in loading.OPTIONS},
+        **{name: getattr(snapshot, name) for name in loading.COUNTERS},
+        "first_steps": snapshot.first_steps,
+    }
+    document = {"model": _describe(trainer.model), "trainer": described}
+    _write(path, document, snapshot.tensors, loading.read_trainer)
+
+
+def _describe(model: Sequential) -> Document:
+    return {
+        "input_shape": model.input_shape,
+        "layers": [_encode(describe(str(i), layer), layer) for i, layer in enumerate(model)],
+        "precisions": {
+            path: given for path, layer in walk(model.layers) if (given := layer.precision.given)
+        },
+        "frozen": [key for key, p in named_parameters(model.layers).items() if p.frozen],
+        "standardized": model.standardization is not None,
+        "classes": _encode("the classes", model.classes),
+    }
+
+
+def _encode(what: str, value: object) -> Any:
+    try:
+        return encode(value)
+    except RecursionError:
+        raise ArgumentError(f"cannot save {what}: it is nested too deeply") from None
+    except PackgradError as error:
+        raise type(error)(f"cannot save {what}: {error}") from None
+
+
+def _write(
+    path: str | os.PathLike[str],
+    document: Document,
+    tensors: Mapping[str, Tensor],
+    read: Callable[[Document, Arrays], object],
+) -> None:
+    name = loading.checked_path(path)
+    # Reading it back means that a good file is never replaced by one that would be refused.
+    with loading.refusing(f"cannot save {name}, since it would not load"):
+        content = pack(document, arrays_of(tensors))
+        read(*unpack(io.BytesIO(content)))
+    write_atomically(name, content)

@@ -1,0 +1,47 @@
+"""All that training changes, as plain data."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from packgrad.core import Tensor
+from packgrad.core.checks import seed_number, whole_number
+from packgrad.core.errors import ShapeError
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """What `Trainer._snapshot` gives and `Trainer._restore` takes."""
+
+    #: Weights, gradients and optimizer state, under the names of their slots.
+    tensors: Mapping[str, Tensor]
+    #: For each parameter that trains, the steps taken before it began to.
+    first_steps: Mapping[str, int]
+    epoch: int
+    steps: int
+    #: The samples in all whole steps, and those whose gradients wait for a step.
+    samples: int
+    pending: int
+
+    def __post_init__(self) -> None:
+        whole_number("epoch", self.epoch, least=0)
+        whole_number("pending", self.pending, least=0)
+        seed_number(self.steps, "steps")
+        seed_number(self.samples, "samples")
+        for key, step in self.first_steps.items():
+            whole_number(f"the first step of {key}", step, 0, self.steps)
+
+    def check_fits(self, own: Snapshot) -> None:
+        """Raises `ShapeError` unless it can take the place of `own`."""
+        expected, given = own._layout(), self._layout()
+        for name in expected | given:
+            if expected.get(name) != given.get(name):
+                raise ShapeError(
+                    f"the state does not fit this trainer: {name} should be "
+                    f"{expected.get(name, 'absent')}, but is {given.get(name, 'absent')}"
+                )
+
+    def _layout(self) -> dict[str, str]:
+        layout = {name: f"{t.format} of shape {t.shape}" for name, t in self.tensors.items()}
+        return layout | {f"the first step of {key}": "given" for key in self.first_steps}
