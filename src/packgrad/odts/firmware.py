@@ -1,0 +1,63 @@
+"""Where firmware would compute something other than the layers do."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+from packgrad.core.checks import Shape
+from packgrad.core.formats import FLOAT32
+from packgrad.odts.fields import Math
+from packgrad.odts.records import FLATTEN, Record
+from packgrad.odts.settings import GRADIENT_ARITHMETICS
+from packgrad.registry import Layer
+
+#: The note on a Flatten that has no record, and the one on a layer that came with conflicts.
+ADDED, AS_FOUND = "added", "as_found"
+
+
+def rows(shape: Shape) -> int:
+    return math.prod(shape[:-1])
+
+
+def needs_shape(following: Iterable[Record]) -> Record | None:
+    """The first of these records that would notice if its input had been flattened."""
+    for record in following:
+        if record is FLATTEN:
+            break
+        if not record.shapeless:
+            return record
+    return None
+
+
+def conflicts(record: Record, layers: Sequence[Layer], index: int) -> Iterator[str]:
+    """What firmware cannot do of the precision of `layers[index]`, between its neighbours."""
+    layer, precision = layers[index], layers[index].precision
+    arriving = layers[index - 1].precision.wires if index else FLOAT32
+    returning = (
+        layers[index + 1].precision.grad_wires if index + 1 < len(layers) else precision.wires
+    )
+    passes = [("wires", "arithmetic", arriving)]
+    if any(earlier.parameters() for earlier in layers[:index]):
+        passes.append(("grad_wires", "dx_arithmetic", returning))
+    for wire, arithmetic, format in passes if record.hands_on else ():
+        required = {wire: str(format)}
+        if Math(arithmetic) in record.fields:
+            required[arithmetic] = format.kind
+        for name, value in required.items():
+            if getattr(precision, name) != value:
+                yield (
+                    f"firmware converts nothing in it, and {format} arrives, but it has "
+                    f"{name}={getattr(precision, name)}; set its {name} to {value}, or convert "
+                    "with a Quantization layer"
+                )
+    if record.converts and not (arriving.quantized or precision.wires.quantized):
+        yield "firmware refuses to convert float32 to float32; remove it, or set its wires"
+    for name in GRADIENT_ARITHMETICS if layer.parameters() else ():
+        if Math(name) not in record.fields and getattr(precision, name) != precision.dx_arithmetic:
+            yield (
+                f"ODTS has one arithmetic for its backward pass, but {name} is "
+                f"{getattr(precision, name)}; set it to {precision.dx_arithmetic}, as dx_arithmetic"
+            )
+    if precision.saved is not None:
+        yield f"ODTS has no place for saved={precision.saved}; use set_precision(saved=None)"

@@ -1,0 +1,92 @@
+"""From a model to a file."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from packgrad.core.checks import Shape
+from packgrad.core.errors import ArgumentError, CapabilityError, PackgradError
+from packgrad.files import write_atomically
+from packgrad.model import Sequential
+from packgrad.odts import encoding, firmware
+from packgrad.odts.encoding import Writer, within
+from packgrad.odts.records import Record, record_of
+from packgrad.odts.settings import note, settings_of
+from packgrad.registry import Layer
+from packgrad.registry.layer import describe, shapes_through
+
+
+def save(model: Sequential, path: str | os.PathLike[str], version: int = 2) -> None:
+    """Writes `model` as an ODTS file with zeroed gradients. Firmware takes only its own version.
+
+    Only version 3 says which parameters are frozen. If the call raises, `path` is as it was.
+    """
+    if not isinstance(model, Sequential) or not isinstance(path, str | os.PathLike):
+        raise ArgumentError(
+            f"expected a pg.Sequential and a path, but got {type(model).__name__} and "
+            f"{type(path).__name__}"
+        )
+    if version not in encoding.VERSIONS:
+        raise CapabilityError(f"packgrad writes ODTS versions 2 and 3, but got version {version!r}")
+    if model.standardization is not None:
+        raise CapabilityError(
+            "ODTS has no place for the model's standardization; apply it to the inputs in "
+            "firmware, and save model.copy().standardize(None, None)"
+        )
+    write_atomically(path, _content(model.layers, model.input_shape, int(version)))
+
+
+@contextmanager
+def _writing(index: int, layer: Layer) -> Iterator[None]:
+    try:
+        yield
+    except PackgradError as error:
+        raise type(error)(f"{describe(str(index), layer)}: {error}") from None
+
+
+def _content(layers: Sequence[Layer], input_shape: Shape, version: int) -> bytes:
+    records = []
+    for index, layer in enumerate(layers):
+        with _writing(index, layer):
+            records.append(record_of(layer))
+    written = [index for index in range(len(layers)) if not _is_implied(layers, records, index)]
+    shapes = shapes_through(layers, input_shape)
+    writer = Writer(version)
+    writer.content += encoding.MAGIC
+    writer.number(version)
+    writer.number(within("the number of layers", len(written), encoding.MAX_LAYERS))
+    for index, (layer, record) in enumerate(zip(layers, records, strict=True)):
+        with _writing(index, layer):
+            if index in written:
+                writer.number(record.tag, "B")
+                settings = settings_of(layer)
+                for field in record.fields:
+                    field.write(writer, layer, settings)
+            _check_output(record, shapes[index + 1])
+            for conflict in firmware.conflicts(record, layers, index):
+                if conflict not in note(layer, firmware.AS_FOUND):
+                    raise CapabilityError(conflict)
+    within("the file's size", len(writer.content), encoding.MAX_FILE_BYTES)
+    return bytes(writer.content)
+
+
+def _is_implied(layers: Sequence[Layer], records: Sequence[Record], index: int) -> bool:
+    """Whether it is a Flatten that `load` added, and would add again."""
+    following = records[index + 1 :]
+    return (
+        bool(note(layers[index], firmware.ADDED) and following)
+        and following[0].whole_sample
+        and not firmware.needs_shape(following)
+    )
+
+
+def _check_output(record: Record, shape: Shape) -> None:
+    within("the size of its output", math.prod(shape), encoding.MAX_ACTIVATIONS)
+    if record.whole_sample and firmware.rows(shape) > 1:
+        raise CapabilityError(
+            f"firmware runs it over the whole sample, but here it keeps the rows of {shape} "
+            "apart; flatten all axes first, with Flatten()"
+        )
