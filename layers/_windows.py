@@ -1,13 +1,15 @@
 """The base of layers that slide a window along one or two axes."""
 
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from packgrad.core.checks import Shape
+from packgrad.core.errors import CapabilityError
 from packgrad.core.kernels.geometry import Axis, slide
 from packgrad.layers._common import Sizes, padding_per_axis, per_axis
 from packgrad.registry import Layer
 from packgrad.registry.counterparts import counterpart_class
+from packgrad.registry.layer import torch_arguments
 
 
 class Windowed(Layer):
@@ -47,6 +49,23 @@ class Windowed(Layer):
         unpadded.register_forward_pre_hook(partial(pad_input, amounts, self.padding_value))
         return unpadded
 
+    @classmethod
+    def from_torch(cls, module: Any, shape: Shape) -> Self:
+        """Turns the hook that `to_torch` may have added back into padding."""
+        arguments = torch_arguments(cls, module)
+        hooks = [hook for hook in module._forward_pre_hooks.values() if is_padding_hook(hook)]
+        if not hooks:
+            return cls(**arguments)
+        amounts = hooks[0].args[0]
+        before, after = amounts[-2::-2], amounts[::-2]
+        arguments["padding"] = before if before == after else "same"
+        layer = cls(**arguments)
+        layer.output_shape(shape)
+        sides = [(axis.pad, layer._pad_after(axis)) for axis in layer.axes(shape)]
+        if sides != list(zip(before, after, strict=True)):
+            raise CapabilityError("its padding was made for another input_shape")
+        return layer
+
     def _pad_after(self, axis: Axis) -> int:
         if self.padding != "same":
             return axis.pad
@@ -55,6 +74,10 @@ class Windowed(Layer):
     def pads_like_torch(self) -> bool:
         """Whether the counterpart takes any equal padding that this layer can have."""
         return True
+
+
+def is_padding_hook(hook: object) -> bool:
+    return isinstance(hook, partial) and hook.func is pad_input
 
 
 def pad_input(amounts: Shape, value: float, module: Any, inputs: tuple[Any]) -> Any:

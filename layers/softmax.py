@@ -1,6 +1,6 @@
 """Probabilities from logits."""
 
-from typing import Any
+from typing import Any, Self
 
 from packgrad.core.checks import MAX_AXES, Shape, whole_number
 from packgrad.core.errors import ShapeError
@@ -25,6 +25,11 @@ class Softmax(Layer):
         if not shape or self.dim not in (-1, len(shape)):
             raise ShapeError(f"it works along the last axis only, but has dim={self.dim}")
         return shape
+
+    @classmethod
+    def from_torch(cls, module: Any, shape: Shape) -> Self:
+        implicit = 0 if len(shape) == 2 else 1  # what PyTorch makes of dim=None
+        return cls(implicit if module.dim is None else module.dim)
 
     def to_torch(self, shape: Shape) -> Any:
         return counterpart_class(self.torch_counterpart)(dim=-1)

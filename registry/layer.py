@@ -64,6 +64,14 @@ class Layer:
         """A fresh counterpart for samples of `shape`. Override it if the arguments differ."""
         return counterpart_class(self.torch_counterpart)(**self.arguments)
 
+    @classmethod
+    def from_torch(cls, module: Any, shape: Shape) -> Self:
+        """A fresh layer that does to samples of `shape` what `module`, a counterpart, does.
+
+        Override it if the arguments differ. Parameters are copied afterwards, by name.
+        """
+        return cls(**torch_arguments(cls, module))
+
     def parameters(self) -> dict[str, Parameter]:
         """The layer's own parameters and statistics by name, without those of its branches."""
         return {name: value for name, value in vars(self).items() if isinstance(value, Parameter)}
@@ -116,6 +124,32 @@ class Layer:
         args, kwargs = self._constructed_with
         given = [*map(repr, args), *(f"{name}={value!r}" for name, value in kwargs.items())]
         return f"{type(self).__name__}({', '.join(given)})"
+
+
+def torch_arguments(layer_class: type[Layer], module: Any) -> dict[str, Any]:
+    """The arguments of `layer_class`, read off the attributes of its counterpart `module`."""
+    ours, theirs = (
+        {
+            name: argument.default
+            for name, argument in list(inspect.signature(cls.__init__).parameters.items())[1:]
+            if argument.kind not in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD)
+        }
+        for cls in (layer_class, counterpart_class(layer_class.torch_counterpart))
+    )
+    slots = module._parameters  # an argument such as `bias` says whether its slot is filled
+    for name, default in theirs.items():
+        ignored = name in ours or name in slots or name in ("inplace", "device", "dtype")
+        if not ignored and (value := getattr(module, name, default)) != default:
+            raise CapabilityError(f"{layer_class.__name__} has nothing like {name}={value!r}")
+    arguments = {}
+    for name, default in ours.items():
+        if hasattr(module, name):
+            arguments[name] = slots[name] is not None if name in slots else getattr(module, name)
+        elif name in theirs or default is inspect.Parameter.empty:
+            raise CapabilityError(
+                f"it has no attribute {name!r}; give {layer_class.__name__} a `from_torch`"
+            )
+    return arguments
 
 
 def walk(layers: Iterable[Layer], prefix: str = "") -> Iterator[tuple[str, Layer]]:
