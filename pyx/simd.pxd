@@ -79,6 +79,12 @@ cdef extern from "vector/primitives.h" nogil:
         ) nogil
         int64_t (*exact_dot)(const float*, const float*, ptrdiff_t) nogil
         void (*row_sums)(const float*, ptrdiff_t, ptrdiff_t, bint, float*) nogil
+        void (*filter)(
+            const float*, const pg_tap*, ptrdiff_t, const float*, float, ptrdiff_t, float*
+        ) nogil
+        void (*correlate)(
+            const float*, const float*, const pg_tap*, ptrdiff_t, ptrdiff_t, bint, float*
+        ) nogil
 
         void (*copy_lines)(
             const float*, ptrdiff_t, ptrdiff_t, ptrdiff_t, ptrdiff_t, float*, ptrdiff_t

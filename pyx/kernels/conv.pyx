@@ -9,6 +9,7 @@ from libc.stdint cimport int64_t
 
 from packgrad.core.kernel cimport OK, Call, Kernel, Operand
 from packgrad.core.kernels.axis cimport Axis, ceil_div
+from packgrad.core.kernels.depthwise cimport Depthwise, correlate_channels, filter_channels
 from packgrad.core.kernels.planes cimport (
     Planes, clear_padding, fill_planes, gradient_planes, input_planes, list_reaching_taps,
     list_taps
@@ -46,7 +47,7 @@ cdef class _Convolution(Kernel):
     cdef Planes planes
     cdef Py_ssize_t inputs, outputs, group_inputs, group_outputs
     cdef Py_ssize_t taps, row, in_size, out_size
-    cdef bint has_bias
+    cdef bint has_bias, depthwise
 
     def __cinit__(self, inputs, outputs, groups, axes, has_bias=False):
         height, width = two_axes(axes)
@@ -59,10 +60,39 @@ cdef class _Convolution(Kernel):
         self.row = self.group_inputs * self.taps
         self.in_size, self.out_size = height.size * width.size, height.out * width.out
         self.has_bias = has_bias
+        self.depthwise = inputs == outputs == groups
         self.planes = input_planes(&self.height, &self.width)
 
     def work_bytes(self, rows, integer):
+        if self.depthwise and not integer:
+            return self.depthwise_work(NULL).nbytes
         return self.work(NULL, rows, integer).nbytes
+
+    cdef Work depthwise_work(self, void* work) noexcept nogil:
+        return self.lay_out(work, 1, self.planes.size + PG_MAX_LANES, 0, 0)
+
+    cdef Depthwise begin_depthwise(self, const Call* call, bint backwards) noexcept nogil:
+        """For positions of the output or, `backwards`, of the input."""
+        cdef Work work = self.depthwise_work(call.work)
+        clear_padding(&self.planes, work.planes, work.planes_bytes)
+        if backwards:
+            list_reaching_taps(&self.planes, &self.height, &self.width, 0, 0, work.taps)
+        else:
+            list_taps(&self.planes, &self.height, &self.width, work.taps)
+        return Depthwise(
+            &self.planes, work.taps, self.taps, self.height.size if backwards else self.height.out,
+            self.width.size if backwards else self.width.out, work.planes, work.panel
+        )
+
+    cdef int filter_depthwise(self, const Call* call, bint backwards, float* out) noexcept nogil:
+        cdef Depthwise d = self.begin_depthwise(call, backwards)
+        cdef Py_ssize_t source_size = self.out_size if backwards else self.in_size
+        filter_channels(
+            &d, call.rows, call.operands[0].values + call.first * source_size,
+            call.operands[1].values,
+            call.operands[2].values + call.first if self.has_bias else NULL, out
+        )
+        return OK
 
     cdef Work work(self, void* work, Py_ssize_t rows, bint integer) noexcept nogil:
         return self.lay_out(work, 0, 0, 0, 0)
@@ -105,6 +135,8 @@ cdef class ConvForward(_Convolution):
         )
 
     cdef int run(self, Call* call) noexcept nogil:
+        if self.depthwise and not call.integer:
+            return self.filter_depthwise(call, False, call.out)
         cdef const Operand* x = &call.operands[0]
         cdef const Operand* bias = &call.operands[2] if self.has_bias else NULL
         cdef const float* weight = call.operands[1].values
@@ -161,6 +193,7 @@ cdef class ConvInputGrad(_Convolution):
             inputs * self.in_size, blocks=Blocks(outputs, (1,), whole_result=True), integer=True
         )
         self.planes = gradient_planes(&self.height, &self.width)
+        self.depthwise &= self.height.stride == 1 and self.width.stride == 1
 
     cdef Work work(self, void* work, Py_ssize_t rows, bint integer) noexcept nogil:
         # The sums go first: they last from block to block, and the last block may be shorter.
@@ -178,6 +211,8 @@ cdef class ConvInputGrad(_Convolution):
         return parts
 
     cdef int run(self, Call* call) noexcept nogil:
+        if self.depthwise and not call.integer:
+            return self.filter_depthwise(call, True, call.out + call.first * self.in_size)
         cdef const Operand* dy = &call.operands[0]
         cdef const Operand* bias = &call.operands[2] if self.has_bias else NULL
         cdef const float* weight = call.operands[1].values
@@ -263,7 +298,12 @@ cdef class ConvWeightGrad(_Convolution):
     cdef int run(self, Call* call) noexcept nogil:
         cdef const Operand* dy = &call.operands[0]
         cdef const float* a = dy.values
-        cdef const float* x
+        cdef const float* x = call.operands[1].values
+        cdef Depthwise d
+        if self.depthwise and not call.integer:
+            d = self.begin_depthwise(call, False)
+            correlate_channels(&d, call.rows, a, x + call.first * self.in_size, call.add, call.out)
+            return OK
         cdef Work work = self.work(call.work, call.rows, call.integer)
         cdef Py_ssize_t row = call.first, panel, column, at
         cdef pg_product p = pg_product(

@@ -83,3 +83,39 @@ static void row_sums(const float *x, ptrdiff_t rows, ptrdiff_t length, int add, 
         out[r] = add ? out[r] + total : total;
     }
 }
+
+INLINE void filter_vectors(const float *x, const pg_tap *taps, ptrdiff_t tap_count, const float *weights,
+                           float bias, float *out, const int vectors) {
+    floats sums[8];
+    UNROLLED for (int v = 0; v < vectors; v++) sums[v] = splat(bias);
+    for (const pg_tap *tap = taps; tap < taps + tap_count; tap++)
+        UNROLLED for (int v = 0; v < vectors; v++)
+            sums[v] = fused(splat(weights[tap->a]), load(x + tap->b + v * LANES), sums[v]);
+    UNROLLED for (int v = 0; v < vectors; v++) store(out + v * LANES, sums[v]);
+}
+
+/* out[i] = bias + the sum over taps of weights[a] * x[b + i]. Rounds `length` up to a vector. */
+static void filter(const float *x, const pg_tap *taps, ptrdiff_t tap_count, const float *weights, float bias,
+                   ptrdiff_t length, float *out) {
+    ptrdiff_t i = 0;
+    for (; i + 7 * LANES < length; i += 8 * LANES) filter_vectors(x + i, taps, tap_count, weights, bias, out + i, 8);
+    for (; i + 2 * LANES < length; i += 3 * LANES) filter_vectors(x + i, taps, tap_count, weights, bias, out + i, 3);
+    for (; i < length; i += LANES) filter_vectors(x + i, taps, tap_count, weights, bias, out + i, 1);
+}
+
+INLINE void correlate_taps(const float *dy, const float *x, const pg_tap *taps, ptrdiff_t length, int add,
+                           float *out, const int count) {
+    floats sums[5] = {{0}};
+    for (ptrdiff_t i = 0; i < length; i += LANES)
+        UNROLLED for (int t = 0; t < count; t++) sums[t] = fused(load(dy + i), load(x + taps[t].b + i), sums[t]);
+    UNROLLED for (int t = 0; t < count; t++) out[taps[t].a] = (add ? out[taps[t].a] : 0.0f) + lane_sum(sums[t]);
+}
+
+/* out[a] = the sum of dy[i] * x[b + i], for each tap. Rounds `length` up to a vector. */
+static void correlate(const float *dy, const float *x, const pg_tap *taps, ptrdiff_t tap_count, ptrdiff_t length,
+                      int add, float *out) {
+    ptrdiff_t t = 0;
+    for (; t + 5 <= tap_count; t += 5) correlate_taps(dy, x, taps + t, length, add, out, 5);
+    for (; t + 2 <= tap_count; t += 2) correlate_taps(dy, x, taps + t, length, add, out, 2);
+    if (t < tap_count) correlate_taps(dy, x, taps + t, length, add, out, 1);
+}

@@ -90,6 +90,10 @@ typedef struct {
                  const float *bias, float *out, ptrdiff_t out_stride);
     int64_t (*exact_dot)(const float *x, const float *w, ptrdiff_t length);
     void (*row_sums)(const float *x, ptrdiff_t rows, ptrdiff_t length, int add, float *out);
+    void (*filter)(const float *x, const pg_tap *taps, ptrdiff_t tap_count, const float *weights, float bias,
+                   ptrdiff_t length, float *out);
+    void (*correlate)(const float *dy, const float *x, const pg_tap *taps, ptrdiff_t tap_count,
+                      ptrdiff_t length, int add, float *out);
 
     /* windows.h */
     void (*copy_lines)(const float *x, ptrdiff_t lines, ptrdiff_t x_line, ptrdiff_t count,

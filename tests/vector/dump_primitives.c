@@ -65,6 +65,9 @@ static void products(ptrdiff_t n) {
     CLOSE(dots, out, 4 * 6, x, 4, y, 6, n, positive, out, 6);
     wide[0] = vec->exact_dot(codes, codes + 1, n);
     show("exact_dot", "exact", wide, 2);
+    CLOSE(filter, out, n, x, taps, 3, y, 0.5f, n, out);
+    memset(other + n, 0, PG_MAX_LANES * sizeof *other);
+    CLOSE(correlate, out, 3, other, y, taps, 3, n, 1, out);
     CLOSE(row_sums, out, 5, x, 5, n, 1, out);
     EXACT(transpose, out, 8 * width, x, columns, 8, width, out, 8);
 }
