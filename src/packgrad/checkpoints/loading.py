@@ -75,6 +75,7 @@ def read_model(document: Document, arrays: Arrays) -> Sequential:
     if not all(isinstance(layer, Layer) for layer in layers):
         raise FileFormatError("'layers' holds something that is not a layer")
     _set_precisions(layers, field(described, "precisions", dict))
+    _set_notes(layers, field({"notes": {}} | described, "notes", dict))
     check_activations(layers, shape)
     _set_parameters(layers, field(described, "frozen", list), arrays)
     model = Sequential(*layers, input_shape=shape)
@@ -95,6 +96,15 @@ def _set_precisions(layers: list[Layer], precisions: Document) -> None:
         raise FileFormatError(f"it has a precision for layer {min(strays)!r}, but no such layer")
     for path, layer in by_path.items():
         layer.precision = Precision(**precisions.get(path, {}))
+
+
+def _set_notes(layers: list[Layer], notes: Document) -> None:
+    by_path = dict(walk(layers))
+    for path in notes:
+        if path not in by_path:
+            raise FileFormatError(f"it has notes for layer {path!r}, but no such layer")
+        own = field(notes, path, dict)
+        vars(by_path[path])["notes"] = {name: field(own, name, str) for name in own}
 
 
 def _set_parameters(layers: list[Layer], frozen: list[str], arrays: Arrays) -> None:

@@ -170,7 +170,11 @@ def _registered_name(kind: type[Layer]) -> str:
 
 
 def _attributes(layer: Layer) -> dict[str, object]:
-    return {key: _outline(value) for key, value in vars(layer).items() if key[:1] != "_"}
+    return {
+        key: _outline(value)
+        for key, value in vars(layer).items()
+        if key[:1] != "_" and key != "notes"  # Notes are stored apart.
+    }
 
 
 def _outline(value: Any) -> object:

@@ -42,6 +42,9 @@ def _describe(model: Sequential) -> Document:
         "precisions": {
             path: given for path, layer in walk(model.layers) if (given := layer.precision.given)
         },
+        "notes": {
+            path: notes for path, layer in walk(model.layers) if (notes := vars(layer).get("notes"))
+        },
         "frozen": [key for key, p in named_parameters(model.layers).items() if p.frozen],
         "standardized": model.standardization is not None,
         "classes": _encode("the classes", model.classes),
