@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
+
+import numpy as np
 
 from packgrad.core.errors import ShapeError
 
@@ -32,8 +35,14 @@ class Axis(NamedTuple):
         if self.dilation <= self.size:
             return self.pad < self.span and (self.out - 1) * self.stride - self.pad < self.size
         # The taps are so far apart that they can step over the whole input.
-        origins = range(-self.pad, self.out * self.stride - self.pad, self.stride)
-        return all(-self.span < at < self.size and at % self.dilation < self.size for at in origins)
+        first, last = -self.pad, (self.out - 1) * self.stride - self.pad
+        if first <= -self.span or last >= self.size:
+            return False
+        # The remainders repeat after one period, and only so many differ that are small enough.
+        period = min(self.out, self.dilation // math.gcd(self.stride, self.dilation))
+        if period > self.size:
+            return False
+        return bool(((first + np.arange(period) * self.stride) % self.dilation < self.size).all())
 
 
 def slide(size: int, kernel: int, stride: int, dilation: int, padding: int | str) -> Axis:
