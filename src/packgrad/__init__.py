@@ -19,14 +19,18 @@ from packgrad.optimizers import SGD, AdamW
 from packgrad.trainer import Trainer
 
 if _TYPE_CHECKING:
-    from packgrad import data, schedules, testing
-    from packgrad.pytorch import to_torch
+    from packgrad import data, odts, schedules, testing
+    from packgrad.checkpoints import load
+    from packgrad.pytorch import from_torch, to_torch
+    from packgrad.searching import Configuration, search
 
 # What training does not need is imported on first use, which keeps `import packgrad` quick.
 _LATE_MODULES = ("data", "odts", "schedules", "testing")
-_LATE_FUNCTIONS = {
+_LATE_NAMES = {
+    "Configuration": "searching",
     "from_torch": "pytorch",
     "load": "checkpoints",
+    "search": "searching",
     "to_torch": "pytorch",
 }
 
@@ -35,6 +39,7 @@ __all__ = [
     "AdamW",
     "BudgetError",
     "CapabilityError",
+    "Configuration",
     "FileFormatError",
     "Format",
     "NonFiniteError",
@@ -46,10 +51,14 @@ __all__ = [
     "__version__",
     "core",
     "data",
+    "from_torch",
     "layers",
+    "load",
+    "odts",
     "quantize",
     "registry",
     "schedules",
+    "search",
     "testing",
     "to_torch",
 ]
@@ -59,8 +68,8 @@ if not _TYPE_CHECKING:
     def __getattr__(name: str) -> object:
         if name in _LATE_MODULES:
             return _import_module(f"packgrad.{name}")
-        if name in _LATE_FUNCTIONS:
-            return getattr(_import_module(f"packgrad.{_LATE_FUNCTIONS[name]}"), name)
+        if name in _LATE_NAMES:
+            return getattr(_import_module(f"packgrad.{_LATE_NAMES[name]}"), name)
         raise AttributeError(f"module 'packgrad' has no attribute {name!r}")
 
     def __dir__() -> list[str]:
