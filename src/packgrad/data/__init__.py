@@ -1,5 +1,6 @@
 """From recordings to arrays of samples."""
 
 from packgrad.data.signals import windows
+from packgrad.data.tables import Table, read_table
 
-__all__ = ["windows"]
+__all__ = ["Table", "read_table", "windows"]

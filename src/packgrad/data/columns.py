@@ -1,0 +1,88 @@
+"""Choosing columns by index, name or predicate."""
+
+from __future__ import annotations
+
+import unicodedata
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+
+from packgrad.core.errors import ArgumentError
+from packgrad.data.source import Source, shown
+
+Selector: TypeAlias = int | str | Callable[[str], bool]
+
+
+def folded(name: str) -> str:
+    """A name without regard to case, spacing, or how its accents are encoded."""
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+
+
+def is_column(value: object) -> bool:
+    """Whether this is an index or a name."""
+    return isinstance(value, str | int | np.integer) and not isinstance(value, bool)
+
+
+def selectors(ignore: Selector | Iterable[Selector] | None) -> list[Selector]:
+    """The `ignore` option as a list."""
+    if ignore is None:
+        return []
+    items = list(ignore) if isinstance(ignore, Iterable) and not is_column(ignore) else [ignore]
+    for item in items:
+        if not (is_column(item) or callable(item)):
+            raise ArgumentError(f"ignore takes indices, names or functions, but got {item!r}")
+    return items  # type: ignore[return-value]
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The columns of one file."""
+
+    source: Source
+    names: list[str] | None
+    width: int
+    #: The header's line, or else the first line of data.
+    line: int
+
+    def all_of(self, option: str, selector: Selector) -> list[int]:
+        """The columns meant. Only a predicate may mean none."""
+        if callable(selector):
+            return [column for column, name in enumerate(self.names or []) if selector(name)]
+        if isinstance(selector, str):
+            return self._named(option, selector)
+        if not -self.width <= selector < self.width:
+            raise self.source.error(
+                f"{option}={selector} is no column; pass an index from 0 to {self.width - 1}",
+                self.line,
+            )
+        return [int(selector) % self.width]
+
+    def one_of(self, option: str, selector: int | str) -> int:
+        """The one column meant."""
+        first, *others = self.all_of(option, selector)
+        if others:
+            raise self.source.error(
+                f"several columns are named {selector!r}; "
+                f"pass an index, such as {option}={first} or {option}={others[0]}",
+                self.line,
+                others[0],
+            )
+        return first
+
+    def _named(self, option: str, name: str) -> list[int]:
+        if self.names is None:
+            raise self.source.error(
+                f"found no header in which to look up {name!r}; "
+                f"pass an index as {option}=, or header=True",
+                self.line,
+            )
+        for spelling in (str, folded):
+            wanted = spelling(name)
+            if found := [i for i, other in enumerate(self.names) if spelling(other) == wanted]:
+                return found
+        listed = ", ".join(map(shown, self.names[:20])) + (", ..." if self.width > 20 else "")
+        raise self.source.error(
+            f"no column is named {name!r}; {option}= takes an index or one of {listed}", self.line
+        )

@@ -1,0 +1,77 @@
+"""Finding what separates a file's cells."""
+
+from __future__ import annotations
+
+import re
+from contextlib import closing, suppress
+
+from packgrad.core.errors import FileFormatError
+from packgrad.data.numerals import is_number, is_numberlike
+from packgrad.data.source import Row, Source
+
+_SAMPLE_LINES = 500
+_SAMPLE_CHARACTERS = 200_000
+_LEAST_LINES = 8
+DECLARATION = re.compile(r'"?sep=([^"\n]?)"?[,;\t ]*\n?', re.IGNORECASE)
+
+
+def sample_lines(source: Source) -> list[str]:
+    """The top of the file, from which its layout is judged."""
+    sample: list[str] = []
+    filled = characters = 0
+    with closing(source.lines()) as lines:
+        for line in lines:
+            sample.append(line)
+            if line.strip(",;\t\n "):
+                filled += 1
+                characters += len(line)
+            if filled >= (_LEAST_LINES if characters > _SAMPLE_CHARACTERS else _SAMPLE_LINES):
+                break
+    return sample
+
+
+def sample_rows(source: Source, lines: list[str], delimiter: str) -> list[Row]:
+    """The rows up to the first that cannot be read: the sample may end inside quotes."""
+    rows: list[Row] = []
+    with suppress(FileFormatError):
+        for row in source.rows(lines, delimiter):
+            rows.append(row)  # noqa: PERF402 (list() would lose the rows before an error)
+    return rows
+
+
+def find_delimiter(source: Source, lines: list[str], decimal: str | None, labelled: bool) -> str:
+    """The declared delimiter, or else the one that leaves most of the text as numbers."""
+    if lines and (declared := DECLARATION.fullmatch(lines[0])) and declared[1]:
+        return declared[1]
+    splits = {delimiter: sample_rows(source, lines, delimiter) for delimiter in "\t;,"}
+    dividing = [delimiter for delimiter, rows in splits.items() if _divides(rows)]
+    if not dividing:
+        # One column, with any delimiter left trailing; or a fault that reading will report.
+        return max(",;\t", key=lambda delimiter: _numeric_characters(splits[delimiter]))
+    best = max(dividing, key=lambda delimiter: _numeric_characters(splits[delimiter]))
+    if best != "," or labelled or decimal == ".":
+        return best
+
+    # Commas may also be the decimal marks of a single column.
+    if any(len(row.cells) == 2 and not any(map(is_numberlike, row.cells)) for row in splits[","]):
+        return ","
+    whole = [row for row in splits[";"] if any(map(is_numberlike, row.cells[0].split(",")))]
+    if not whole or not all(is_number(row.cells[0]) for row in whole):
+        return ","
+    if decimal == ",":
+        return ";"
+    row = next((row for row in whole if "," in row.cells[0]), whole[0])
+    raise source.error(
+        f"{row.cells[0].strip()[:40]!r} may be two columns or one number; "
+        "pass delimiter=',' for two columns, or decimal=',' for a decimal comma",
+        row.line,
+        0,
+    )
+
+
+def _divides(rows: list[Row]) -> bool:
+    return any(len(row.cells) > 1 and any(map(is_number, row.cells)) for row in rows)
+
+
+def _numeric_characters(rows: list[Row]) -> int:
+    return sum(len(cell.strip()) for row in rows for cell in row.cells if is_number(cell))

@@ -1,0 +1,216 @@
+"""Telling title, header, comments and data apart."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+
+from packgrad.data.columns import folded
+from packgrad.data.delimiters import DECLARATION
+from packgrad.data.numerals import is_missing, is_number, is_numberlike
+from packgrad.data.source import Row, Source, shown
+
+HEADER_HINT = "if this line names the columns, pass header={line}"
+_LABEL_NAMES = {"label", "labels", "class", "target", "category", "activity", "gesture"}
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Where a table lies in its file."""
+
+    delimiter: str
+    header: Row | None
+    first_line: int
+    width: int
+    #: Columns with neither a name nor values, as beside a table in a spreadsheet.
+    blank: list[int]
+
+    @property
+    def names(self) -> list[str] | None:
+        if self.header is None:
+            return None
+        names = [cell.strip() for cell in self.header.cells]
+        names[0] = names[0].removeprefix("# ").strip()  # as numpy.savetxt writes a header
+        return names
+
+    def data_rows(self, source: Source) -> Iterator[Row]:
+        """The rows of data, each of them `width` cells long."""
+        header = self.header.cells if self.header else None
+        for row in source.rows(source.lines(), self.delimiter):
+            line, cells = row
+            if line < self.first_line or cells == header:
+                continue
+            if cells[0].startswith(("#", "//")) and _is_comment(row, self.width):
+                continue
+            if len(cells) != self.width:
+                raise self._wrong_width(source, row)
+            for column in self.blank:
+                if cells[column].strip():
+                    problem = f"{shown(cells[column])} is in a column that is empty further up"
+                    raise source.error(f"{problem}; move or remove it", line, column)
+            yield row
+
+    def _wrong_width(self, source: Source, row: Row) -> Exception:
+        count = len(row.cells)
+        advice = "complete the row or remove it"
+        if count > self.width:
+            advice = "correct the row, or pass delimiter="
+        if not any(map(is_number, row.cells)):
+            advice = "start the line with # if it is a remark"
+        origin = f", as in the header on line {self.header.line}" if self.header else ""
+        return source.error(
+            f"expected {self.width} cells{origin}, but the row has {count}; {advice}",
+            row.line,
+            min(count, self.width),
+        )
+
+
+def find_layout(
+    source: Source, rows: list[Row], delimiter: str, header: bool | int | None, names: list[str]
+) -> Layout:
+    """Judges the file's first `rows`. `names` are column names that the caller expects."""
+    if rows and DECLARATION.fullmatch(delimiter.join(rows[0].cells)):
+        rows = rows[1:]
+    if not isinstance(header, bool | None):
+        rows = [row for row in rows if row.line >= header]
+        if not rows or rows[0].line != header:
+            raise source.error("header= must be a line with names, near the top", header)
+        return _layout(source, delimiter, rows[0], rows[1:], 0)
+
+    width, numeric = _shape(rows)
+    start = next((i for i, row in enumerate(rows) if _is_data(row, width, numeric)), len(rows))
+    top = rows[: start + 1]
+    at = None
+    if header is not False:
+        at = _named_header(top, width, names)
+        if at is None:
+            at = _worded_header(rows[:start], width, numeric)
+    if at is not None:
+        # Above a header, one word makes a title. A row without any is data that would be lost.
+        for row in rows[:at]:
+            if len(row.cells) > 1 and all(is_number(cell) or not cell for cell in row.cells):
+                raise source.error(
+                    f"found numbers above the header; pass header={rows[at].line} to skip them",
+                    row.line,
+                    0,
+                )
+        return _layout(source, delimiter, rows[at], rows[at + 1 :], width)
+
+    at = next((i for i, row in enumerate(rows) if not _is_title(row, width)), len(rows))
+    rows = rows[at:]
+    if header and rows:
+        return _layout(source, delimiter, rows[0], rows[1:], width)
+    if header is None and len(rows) > 1 and _may_be_header(rows, width, numeric):
+        raise source.error(
+            "this row may be a header or data; pass header=True or header=False", rows[0].line, 0
+        )
+    return _layout(source, delimiter, None, rows, width)
+
+
+def _layout(
+    source: Source, delimiter: str, header: Row | None, data: list[Row], width: int
+) -> Layout:
+    if not data:
+        # The sample stops short of a row that cannot be read, which is then the real fault.
+        for _ in source.rows(source.lines(), delimiter):
+            pass
+        raise source.error("expected rows of numbers, but found none", header and header.line)
+    if header:
+        width = len(header.cells)
+    rows = [header, *data] if header else data
+    filled = {i for row in rows for i, cell in enumerate(row.cells) if cell.strip()}
+    blank = [column for column in range(width) if column not in filled]
+    return Layout(delimiter, header, data[0].line, width, blank)
+
+
+def _shape(rows: list[Row]) -> tuple[int, list[int]]:
+    """The usual length of a row of data, and the columns that usually hold numbers."""
+    data = [row.cells for row in rows if any(map(is_number, row.cells))]
+    data = data or [row.cells for row in rows]
+    lengths = Counter(map(len, data))
+    width = max(lengths, key=lambda length: (lengths[length], length), default=0)
+    usual = [cells for cells in data if len(cells) == width]
+    numeric = [
+        column
+        for column in range(width)
+        if 2 * sum(is_number(cells[column]) for cells in usual) >= len(usual)
+    ]
+    return width, numeric or list(range(width))
+
+
+def _pick(row: Row, columns: list[int]) -> list[str]:
+    return [row.cells[column].strip() for column in columns if column < len(row.cells)]
+
+
+def _is_data(row: Row, width: int, numeric: list[int]) -> bool:
+    numbers = sum(map(is_number, _pick(row, numeric)))
+    return 2 * numbers > len(numeric) and len(row.cells) >= width and not _is_comment(row, width)
+
+
+def _is_comment(row: Row, width: int) -> bool:
+    """A row that starts with # is still data if it has the cells for it: #1 may be a label."""
+    first, *rest = row.cells
+    if not first.startswith(("#", "//")) or any("\n" in cell for cell in row.cells):
+        return False
+    if len(row.cells) != width:
+        return True
+    return not is_missing(first) and not any(map(is_number, rest))
+
+
+def _is_title(row: Row, width: int) -> bool:
+    """Whether a row that no header follows is surely not data."""
+    cells = [cell for cell in row.cells if cell.strip()]
+    if _is_comment(row, width):
+        return True
+    return len(cells) == 1 and len(row.cells) < width and not is_numberlike(cells[0])
+
+
+def _named_header(rows: list[Row], width: int, names: list[str]) -> int | None:
+    wanted = set(map(folded, names))
+    for index, row in enumerate(rows):
+        if len(row.cells) == width and wanted & set(map(folded, row.cells)):
+            return index
+    return None
+
+
+def _worded_header(rows: list[Row], width: int, numeric: list[int]) -> int | None:
+    """The first row with names over the numbers. A second one is then reported as bad data."""
+
+    def has_names(row: Row) -> bool:
+        cells = _pick(row, numeric)
+        names = [cell for cell in cells if cell and not is_numberlike(cell)]
+        return bool(names) and not any(map(is_number, cells))
+
+    worded = [index for index, row in enumerate(rows) if has_names(row)]
+    plain = [index for index in worded if not _is_comment(rows[index], width)]
+    fitting = [index for index in plain if len(rows[index].cells) == width]
+    # A comment may be the header, if the data come right after it.
+    if worded and worded[-1] == len(rows) - 1 and len(rows[-1].cells) == width:
+        fitting.append(worded[-1])
+    # A header of the wrong length is still the header, so that the mismatch gets reported.
+    misfits = [index for index in plain if not _is_title(rows[index], width)]
+    return next(iter(fitting + misfits[::-1]), None)
+
+
+def _may_be_header(rows: list[Row], width: int, numeric: list[int]) -> bool:
+    """Whether a first row with numbers in it stands out from the rest as a header would."""
+    first, rest = rows[0], [row for row in rows[1:] if len(row.cells) == width]
+    if len(first.cells) != width or not rest:
+        return False
+    for column, cell in enumerate(first.cells):
+        if cell.strip() and not is_numberlike(cell):
+            below = [row.cells[column] for row in rest]
+            if all(map(is_number, below)) or (folded(cell) in _LABEL_NAMES and cell not in below):
+                return True
+    cells = _pick(first, numeric)
+    if not all(re.fullmatch("[0-9]{1,9}", cell) for cell in cells):
+        return False
+    numbers = list(map(int, cells))
+    below = [cell for row in rest for cell in _pick(row, numeric)]
+    fractions = 2 * sum("." in cell or "," in cell for cell in below) > len(below)
+    if numbers == list(range(len(numbers))):  # as pandas names columns
+        return len(numbers) > 3 or (fractions and len(numbers) > 1)
+    return fractions and len(numbers) > 2 and all(a < b for a, b in pairwise(numbers))

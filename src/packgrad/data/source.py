@@ -1,0 +1,156 @@
+"""From a file's bytes to lines of text and rows of cells."""
+
+from __future__ import annotations
+
+import codecs
+import csv
+import os
+import re
+import stat
+from collections.abc import Generator, Iterable, Iterator
+from typing import NamedTuple
+
+from packgrad.core.errors import ArgumentError, FileFormatError
+
+MAX_ROW_CHARACTERS = 4_000_000
+MAX_COLUMNS = 100_000
+
+# UTF-32 comes first, as one of its marks starts with one of UTF-16's.
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32-le",
+    codecs.BOM_UTF32_BE: "utf-32-be",
+    codecs.BOM_UTF16_LE: "utf-16-le",
+    codecs.BOM_UTF16_BE: "utf-16-be",
+    codecs.BOM_UTF8: "utf-8",
+}
+_UNDECODABLE = "\udcff"
+_NOT_TEXT = re.compile("[\x00-\x08\x0e-\x1f\udcff]")
+
+# A decoder reads ahead, so its own error could not tell the line. This leaves a mark in place.
+codecs.register_error("packgrad.mark", lambda error: (_UNDECODABLE, error.end))  # type: ignore[attr-defined]
+
+
+class Row(NamedTuple):
+    """The line where a row starts, and its cells up to the last that is not empty."""
+
+    line: int
+    cells: list[str]
+
+
+def shown(text: str) -> str:
+    """A user's text, made short and safe for a message."""
+    return repr(text if len(text) <= 40 else text[:40] + "...")
+
+
+class Source:
+    """A text file that can be read many times over, and that names places in errors."""
+
+    def __init__(self, path: str, encoding: str | None) -> None:
+        self.path = path
+        if not stat.S_ISREG(os.stat(path).st_mode):
+            raise self.error("expected a file, but this is a folder, a pipe or a device")
+        if encoding is not None:
+            try:
+                "".encode(encoding)
+            except (LookupError, TypeError, ValueError):
+                raise ArgumentError(
+                    f"encoding must name a text encoding, such as 'cp1250', but got {encoding!r}"
+                ) from None
+        self.encoding = encoding or self._find_encoding()
+
+    def error(
+        self, problem: str, line: int | None = None, column: int | None = None
+    ) -> FileFormatError:
+        """An error at an index of a column, which it counts from 1, as editors do."""
+        place = self.path
+        if line is not None:
+            place += f", line {line}"
+        if column is not None:
+            place += f", column {column + 1}"
+        return FileFormatError(f"{place}: {problem}")
+
+    def lines(self) -> Generator[str, None, None]:
+        """Every line, ended by a line feed whatever ended it in the file."""
+        with open(self.path, encoding=self.encoding, errors="packgrad.mark") as file:
+            number = 0
+            try:
+                while line := file.readline(MAX_ROW_CHARACTERS + 1):
+                    number += 1
+                    if line[-1] != "\n":
+                        line = line.removesuffix("\x1a") + "\n"  # DOS ends files with Ctrl-Z.
+                    if len(line) > MAX_ROW_CHARACTERS + 1 or _NOT_TEXT.search(line):
+                        raise self._bad_line(line, number)
+                    # Files that were joined have byte-order marks in the middle too.
+                    yield line.lstrip("\ufeff")
+            except UnicodeError as error:
+                raise self.error(f"{error}; pass another encoding=", number + 1) from None
+
+    def rows(self, lines: Iterable[str], delimiter: str) -> Iterator[Row]:
+        """The rows in `lines` that are not empty."""
+        start, length, exhausted = 1, 0, False
+
+        def feed() -> Iterator[str]:
+            nonlocal length, exhausted
+            for line in lines:
+                length += len(line)
+                if length > MAX_ROW_CHARACTERS + 1:
+                    raise self._too_long(start)
+                yield line
+            exhausted = True
+
+        # Not strict, which would refuse a space after a closing quote.
+        reader = csv.reader(feed(), delimiter=delimiter, skipinitialspace=True)
+        try:
+            for cells in reader:
+                if exhausted:
+                    raise self.error("a quote is never closed; close it", start, len(cells) - 1)
+                while cells and not cells[-1].strip():
+                    cells.pop()
+                if len(cells) > MAX_COLUMNS:
+                    raise self.error(
+                        f"a row may have {MAX_COLUMNS:,} columns, but this has {len(cells):,}",
+                        start,
+                    )
+                if cells:
+                    yield Row(start, cells)
+                start, length = reader.line_num + 1, 0
+        except csv.Error as error:
+            raise self.error(
+                f"{error}; look for a quote that is never closed, or pass delimiter=", start
+            ) from None
+
+    def _too_long(self, line: int) -> FileFormatError:
+        return self.error(
+            f"a row may have {MAX_ROW_CHARACTERS:,} characters, but this has more", line
+        )
+
+    def _bad_line(self, line: str, number: int) -> FileFormatError:
+        found = _NOT_TEXT.search(line)
+        if found is None:
+            return self._too_long(number)
+        what = "invalid bytes" if found[0] == _UNDECODABLE else f"the control code {found[0]!r}"
+        return self.error(
+            f"expected {self.encoding} text, but found {what} at character {found.start() + 1}; "
+            "if the file is binary or damaged, save it again as CSV, or else pass encoding=",
+            number,
+        )
+
+    def _find_encoding(self) -> str:
+        with open(self.path, "rb") as file:
+            head = file.read(4096)
+        for mark, encoding in _BYTE_ORDER_MARKS.items():
+            if head.startswith(mark):
+                return encoding
+        # Digits and delimiters are ASCII, so in UTF-16 every other byte of them is zero.
+        even, odd = head[::2].count(0), head[1::2].count(0)
+        if abs(even - odd) > len(head) / 4:
+            return "utf-16-be" if even > odd else "utf-16-le"
+        # The first text beyond ASCII decides. Windows-1252 is hardly ever valid as UTF-8.
+        with open(self.path, encoding="utf-8", errors="packgrad.mark") as text:
+            while block := text.read(1 << 20):
+                if not block.isascii():
+                    valid = re.search("[^\x00-\x7f\udcff]", block)
+                    return "utf-8" if valid else "cp1252"
+                if "\0" in block:
+                    break
+        return "utf-8"

@@ -1,0 +1,151 @@
+"""Reading CSV and TSV files into arrays."""
+
+from __future__ import annotations
+
+import os
+from array import array
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from packgrad.core.checks import whole_number
+from packgrad.core.errors import ArgumentError
+from packgrad.data.columns import Columns, Selector, is_column, selectors
+from packgrad.data.delimiters import find_delimiter, sample_lines, sample_rows
+from packgrad.data.labels import Labels
+from packgrad.data.layout import HEADER_HINT, Layout, find_layout
+from packgrad.data.numerals import Numerals, find_decimal, is_number
+from packgrad.data.source import Row, Source
+
+_BLOCK_CELLS = 2048
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The contents of a CSV or TSV file."""
+
+    #: `[rows, columns]`, without the label and the ignored columns.
+    values: NDArray[np.float64]
+    #: Integers, floats or text, one per row; None if no label was asked for.
+    labels: NDArray[Any] | None
+    #: The names of the columns in `values`; None without a header.
+    columns: list[str] | None
+    #: The label column's name as the file spells it; None without a label or a header.
+    label_name: str | None
+
+
+def read_table(
+    path: str | os.PathLike[str],
+    label: int | str | None = None,
+    *,
+    ignore: Selector | Iterable[Selector] | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    header: bool | int | None = None,
+    encoding: str | None = None,
+) -> Table:
+    """Reads a table of numbers. A bad or ambiguous file raises `FileFormatError`.
+
+    `label` is a column's index, or its name in any letter case. `ignore` leaves out columns: an
+    index, a name, a predicate on the name, or a list of these. The other options are found from
+    the file unless given. `header` is True, False, or the header's line, counted from 1.
+    """
+    _check_options(path, label, delimiter, decimal, header)
+    ignored = selectors(ignore)
+    source = Source(os.fsdecode(path), encoding)
+    lines = sample_lines(source)
+    delimiter = delimiter or find_delimiter(source, lines, decimal, label is not None)
+    expected = [name for name in (label, *ignored) if isinstance(name, str)]
+    layout = find_layout(source, sample_rows(source, lines, delimiter), delimiter, header, expected)
+    label_column, kept = _choose_columns(source, layout, label, ignored)
+
+    # Where commas separate the cells, nobody groups thousands with a point.
+    usual = "." if delimiter == "," and layout.width > 1 else ""
+    cells = ((row.line, i, row.cells[i]) for row in layout.data_rows(source) for i in kept)
+    mark = decimal or find_decimal(source, cells, usual)
+    numerals = Numerals(mark or ".", certain=decimal is not None, delimited=layout.width > 1)
+
+    labels = None if label_column is None else Labels(source, label_column)
+    values = array("d")
+    for block in _blocks(layout.data_rows(source), max(1, _BLOCK_CELLS // layout.width)):
+        values.frombytes(_read_block(source, layout, block, kept, numerals).tobytes())
+        if labels:
+            for row in block:
+                labels.add(row)
+    if not values:
+        raise source.error("expected rows of numbers, but found none", layout.first_line)
+    if labels and mark is None:
+        mark = find_decimal(source, labels.numbers(), usual)
+        numerals = Numerals(mark or ".", certain=False, delimited=True)
+
+    names = layout.names
+    return Table(
+        values=np.frombuffer(values, np.float64).reshape(-1, len(kept)),
+        labels=labels.finish(numerals) if labels else None,
+        columns=[names[column] for column in kept] if names else None,
+        label_name=names[label_column] if names and label_column is not None else None,
+    )
+
+
+def _check_options(
+    path: object, label: object, delimiter: object, decimal: object, header: object
+) -> None:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"path must be a file's path, but got {type(path).__name__}")
+    if label is not None and not is_column(label):
+        raise ArgumentError(f"label must be a column's index or name, but got {label!r}")
+    if delimiter is not None and (
+        not isinstance(delimiter, str)
+        or len(delimiter) != 1
+        or delimiter.isalnum()
+        or delimiter in '"\r\n\0.+-'
+    ):
+        raise ArgumentError(f"delimiter must be one character, such as ';', but got {delimiter!r}")
+    if decimal not in (None, ".", ","):
+        raise ArgumentError(f"decimal must be '.' or ',', but got {decimal!r}")
+    if not isinstance(header, bool | None):
+        whole_number("header, unless True or False, is a line number and", header)
+
+
+def _choose_columns(
+    source: Source, layout: Layout, label: int | str | None, ignored: list[Selector]
+) -> tuple[int | None, list[int]]:
+    """The label's column, and those of the values."""
+    line = layout.header.line if layout.header else layout.first_line
+    columns = Columns(source, layout.names, layout.width, line)
+    label_column = None if label is None else columns.one_of("label", label)
+    left_out = {label_column, *layout.blank}
+    for selector in ignored:
+        left_out.update(columns.all_of("ignore", selector))
+    kept = [column for column in range(layout.width) if column not in left_out]
+    if not kept:
+        raise source.error("label= and ignore= leave no column of values; check delimiter=", line)
+    return label_column, kept
+
+
+def _blocks(rows: Iterator[Row], size: int) -> Iterator[list[Row]]:
+    while block := list(islice(rows, size)):
+        yield block
+
+
+def _read_block(
+    source: Source, layout: Layout, block: list[Row], kept: list[int], numerals: Numerals
+) -> NDArray[np.float64]:
+    plain = numerals.read_plain([cells[column] for _, cells in block for column in kept])
+    if plain is not None:
+        return plain
+    values = []
+    for line, cells in block:
+        for column in kept:
+            try:
+                values.append(numerals.read(cells[column]))
+            except ValueError as error:
+                problem = str(error)
+                if line == layout.first_line and not any(is_number(cells[i]) for i in kept):
+                    problem += "; " + HEADER_HINT.format(line=line)
+                raise source.error(problem, line, column) from None
+    return np.array(values)
