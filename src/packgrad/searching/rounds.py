@@ -1,0 +1,225 @@
+"""The search: a brief round for all candidates, and a full one for the survivors."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+import os
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from packgrad.budget import parse_budget
+from packgrad.core import checks
+from packgrad.core.errors import ArgumentError
+from packgrad.losses import LOSSES
+from packgrad.model import Sequential
+from packgrad.optimizers import Optimizer
+from packgrad.progress import progress_bar
+from packgrad.searching.candidates import Candidate, Planner
+from packgrad.searching.configuration import Configuration
+from packgrad.searching.results import Row, SearchResult, with_front_marked
+from packgrad.searching.splitting import split
+from packgrad.searching.store import Store
+from packgrad.searching.trials import Outcome, Problem, Trial
+from packgrad.searching.workers import Workers
+
+#: The brief round takes one epoch for each this many of the full one.
+_BRIEF_SHARE = 5
+_LEADERS = 3
+_MOST_SEEDS = 10_000
+
+
+def search(
+    model: Sequential,
+    optimizer: Optimizer,
+    x: ArrayLike,
+    y: ArrayLike,
+    validation: tuple[ArrayLike, ArrayLike] | None = None,
+    budget: int | str | None = None,
+    epochs: int = 10,
+    seeds: int | Iterable[int] = 1,
+    executor: Executor | None = None,
+    *,
+    configurations: Iterable[Configuration | Mapping[str, Any]] | None = None,
+    folder: str | os.PathLike[str] | None = None,
+    loss: str = "cross_entropy",
+    batch_size: int = 32,
+    progress: bool | None = None,
+) -> SearchResult:
+    """Finds the formats and frozen layers with which `model` trains best within `budget`.
+
+    Trials start from the model's present weights, and leave it and `optimizer` unchanged. Without
+    `validation`, a fifth of the samples is held out. `seeds` is a count or the seeds themselves.
+    `configurations` takes the place of the automatic candidates, and all of them train fully.
+    Trials run on `executor`, or else on a thread for each core. With `folder`, finished trials are
+    stored there, and the same search goes on from them.
+    """
+    if not isinstance(model, Sequential) or not isinstance(optimizer, Optimizer):
+        raise ArgumentError(
+            "search takes a pg.Sequential and one of packgrad's optimizers, but got "
+            f"{type(model).__name__} and {type(optimizer).__name__}"
+        )
+    if executor is not None and not isinstance(executor, Executor):
+        raise ArgumentError(
+            f"executor must be a concurrent.futures.Executor, but got {type(executor).__name__}; "
+            "for Dask, pass client.get_executor()"
+        )
+    epochs, seeds = checks.whole_number("epochs", epochs), _checked_seeds(seeds)
+    batch_size, budget = checks.whole_number("batch_size", batch_size), parse_budget(budget)
+    criterion = LOSSES[checks.one_of("loss", loss, LOSSES)]
+    training, held_out, origin = split(model, criterion, x, y, validation)
+    planner = Planner(model, optimizer, criterion, budget)
+    sweep = configurations is not None
+    candidates = planner.given(_checked(configurations)) if sweep else planner.automatic()
+    entries = [_Entry(candidate) for candidate in candidates]
+    start = model.copy(), copy.copy(optimizer)
+    problem = Problem(*start, training, held_out, loss, batch_size, budget)
+    store = None if folder is None else Store(folder, problem)
+    with Workers(problem, executor) as workers:
+        rounds = _Rounds(workers, store, progress)
+        if sweep:
+            finalists = [entry for entry in entries if not entry.candidate.refusal]
+            rounds.train(finalists, seeds, epochs, "training")
+        else:
+            finalists = rounds.narrow(entries, seeds, epochs)
+    return _result(problem, entries, finalists, origin)
+
+
+@dataclass(eq=False)
+class _Entry:
+    """A candidate, and its latest outcome for each seed."""
+
+    candidate: Candidate
+    outcomes: dict[int, Outcome] = field(default_factory=dict)
+
+    @property
+    def failure(self) -> str | None:
+        failures = (outcome.failure for outcome in self.outcomes.values() if outcome.failure)
+        return next(failures, self.candidate.refusal)
+
+    @property
+    def scores(self) -> list[float]:
+        return [outcome.score for outcome in self.outcomes.values() if outcome.score is not None]
+
+    def row(self) -> Row:
+        candidate, outcomes, scores = self.candidate, self.outcomes.values(), self.scores
+        spread = statistics.stdev(scores) if len(scores) > 1 else 0.0
+        return Row(
+            candidate.configuration,
+            candidate.ram,
+            candidate.total,
+            candidate.frozen,
+            score=None if self.failure else statistics.fmean(scores),
+            spread=None if self.failure else spread,
+            seconds=sum((outcome.seconds for outcome in outcomes), 0.0),
+            epochs=min((outcome.epochs for outcome in outcomes), default=0),
+            seeds=len(outcomes),
+            failure=self.failure,
+        )
+
+
+def _ranked(entries: Iterable[_Entry]) -> list[_Entry]:
+    """Those that did not fail, the best first. Of two as good, the smaller wins."""
+    alive = (entry for entry in entries if not entry.failure)
+    return sorted(alive, key=lambda entry: (-statistics.fmean(entry.scores), entry.candidate.ram))
+
+
+def _survivors(entries: Sequence[_Entry]) -> list[_Entry]:
+    """The leaders, and the best of two kinds, since a brief round can mislead.
+
+    One kind trains the most of the model, which can start slowly. The other freezes more.
+    """
+    ranked, least_frozen = _ranked(entries), entries[0].candidate.frozen
+    deep = [entry for entry in ranked if entry.candidate.frozen == least_frozen]
+    shallow = [entry for entry in ranked if entry.candidate.frozen != least_frozen]
+    return list(dict.fromkeys(ranked[:_LEADERS] + deep[:1] + shallow[:1]))
+
+
+@dataclass
+class _Rounds:
+    workers: Workers
+    store: Store | None
+    progress: bool | None
+
+    def narrow(self, entries: list[_Entry], seeds: Sequence[int], epochs: int) -> list[_Entry]:
+        """Trains all briefly and the survivors fully, and returns those."""
+        self.train(entries, seeds[:1], -(-epochs // _BRIEF_SHARE), "trying candidates")
+        # If all survivors diverge later on, the next best get their turn.
+        while survivors := _survivors(entries):
+            self.train(survivors, seeds, epochs, "training the best")
+            if _ranked(survivors):
+                break
+        return survivors
+
+    def train(self, entries: list[_Entry], seeds: Sequence[int], epochs: int, title: str) -> None:
+        runs = [(entry, seed) for entry in entries for seed in seeds]
+        trials = [
+            Trial(entry.candidate.configuration, seed, epochs, entry.outcomes.get(seed))
+            for entry, seed in runs
+        ]
+        outcomes = {n: known for n, trial in enumerate(trials) if (known := self._known(trial))}
+        missing = [(n, trial) for n, trial in enumerate(trials) if n not in outcomes]
+        with progress_bar(len(trials), title, self.progress) as advance:
+            advance(len(outcomes))
+            for number, outcome in self.workers.run(missing):
+                outcomes[number] = outcome
+                if self.store is not None:
+                    self.store.save(trials[number], outcome)
+                advance(1)
+        for number, (entry, seed) in enumerate(runs):
+            entry.outcomes[seed] = outcomes[number]
+
+    def _known(self, trial: Trial) -> Outcome | None:
+        if trial.start is not None and trial.start.epochs == trial.epochs:
+            return trial.start
+        return None if self.store is None else self.store.load(trial)
+
+
+def _result(
+    problem: Problem, entries: list[_Entry], finalists: list[_Entry], validation: str
+) -> SearchResult:
+    rows = tuple(with_front_marked([entry.row() for entry in entries]))
+    metrics = (o.metric for entry in entries for o in entry.outcomes.values() if o.metric)
+    best_row = best = None
+    if ranked := _ranked(finalists):
+        winner = ranked[0]
+        seed, outcome = list(winner.outcomes.items())[int(np.argmax(winner.scores))]
+        assert outcome.snapshot is not None
+        best_row = rows[entries.index(winner)]
+        best = problem.trainer(best_row.configuration, seed)
+        best._restore(outcome.snapshot)
+    return SearchResult(rows, validation, next(metrics, None), problem.budget, best_row, best)
+
+
+def _checked_seeds(seeds: int | Iterable[int]) -> list[int]:
+    if isinstance(seeds, str) or not isinstance(seeds, Iterable):
+        return list(range(checks.whole_number("seeds", seeds, most=_MOST_SEEDS)))
+    given = [checks.seed_number(seed) for seed in itertools.islice(seeds, _MOST_SEEDS + 1)]
+    checks.whole_number("the number of seeds", len(given), most=_MOST_SEEDS)
+    if len(set(given)) < len(given):
+        raise ArgumentError(f"seeds must all differ, but got {given}")
+    return given
+
+
+def _checked(configurations: object) -> list[Configuration]:
+    if isinstance(configurations, str | Mapping) or not isinstance(configurations, Iterable):
+        raise ArgumentError(f"configurations must be a list, but got {configurations!r}")
+    checked = []
+    for given in configurations:
+        if isinstance(given, Mapping) and all(isinstance(name, str) for name in given):
+            checked.append(Configuration(**given))
+        elif isinstance(given, Configuration):
+            checked.append(given)
+        else:
+            raise ArgumentError(
+                f"a configuration must be a Configuration or a dict of its arguments, not {given!r}"
+            )
+    if not checked:
+        raise ArgumentError("configurations is empty; leave it out for the automatic ones")
+    return checked
