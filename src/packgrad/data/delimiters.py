@@ -35,7 +35,7 @@ def sample_rows(source: Source, lines: list[str], delimiter: str) -> list[Row]:
     rows: list[Row] = []
     with suppress(FileFormatError):
         for row in source.rows(lines, delimiter):
-            rows.append(row)  # noqa: PERF402 (list() would lose the rows before an error)
+            rows.append(row)  # One by one, to keep those before an error.
     return rows
 
 

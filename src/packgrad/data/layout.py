@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import pairwise, takewhile
 
 from packgrad.data.columns import folded
 from packgrad.data.delimiters import DECLARATION
@@ -38,15 +38,20 @@ class Layout:
 
     def data_rows(self, source: Source) -> Iterator[Row]:
         """The rows of data, each of them `width` cells long."""
-        header = self.header.cells if self.header else None
+        # Loggers repeat the header when they restart. One of numbers alone could be data too.
+        header = self.header.cells if self.header else []
+        if all(is_number(cell) or not cell for cell in header):
+            header = []
         for row in source.rows(source.lines(), self.delimiter):
-            line, cells = row
+            line, cells, written = row
             if line < self.first_line or cells == header:
                 continue
             if cells[0].startswith(("#", "//")) and _is_comment(row, self.width):
                 continue
             if len(cells) != self.width:
-                raise self._wrong_width(source, row)
+                if not len(cells) < self.width <= written:
+                    raise self._wrong_width(source, row)
+                cells.extend([""] * (self.width - len(cells)))
             for column in self.blank:
                 if cells[column].strip():
                     problem = f"{shown(cells[column])} is in a column that is empty further up"
@@ -82,12 +87,25 @@ def find_layout(
 
     width, numeric = _shape(rows)
     start = next((i for i, row in enumerate(rows) if _is_data(row, width, numeric)), len(rows))
-    top = rows[: start + 1]
+    # A row that shares a text with the data below, such as a label, is data itself.
+    texts = {
+        (column, cell)
+        for row in rows[start + 1 :]
+        if _is_data(row, width, numeric) and row.cells != rows[start].cells
+        for column, cell in enumerate(row.cells)
+        if cell.strip() and not is_numberlike(cell)
+    }
+    top = list(
+        takewhile(
+            lambda row: len(row.cells) != width or texts.isdisjoint(enumerate(row.cells)),
+            rows[: start + 1],
+        )
+    )
     at = None
     if header is not False:
         at = _named_header(top, width, names)
         if at is None:
-            at = _worded_header(rows[:start], width, numeric)
+            at = _worded_header(top[:start], width, numeric)
     if at is not None:
         # Above a header, one word makes a title. A row without any is data that would be lost.
         for row in rows[:at]:
@@ -169,7 +187,7 @@ def _is_title(row: Row, width: int) -> bool:
 
 
 def _named_header(rows: list[Row], width: int, names: list[str]) -> int | None:
-    wanted = set(map(folded, names))
+    wanted = {folded(name) for name in names if not is_numberlike(name)}
     for index, row in enumerate(rows):
         if len(row.cells) == width and wanted & set(map(folded, row.cells)):
             return index

@@ -47,7 +47,8 @@ def is_missing(cell: str) -> bool:
 
 def is_numberlike(cell: str) -> bool:
     """Whether this is a number, a mistyped or missing one, or a time: anything but a name."""
-    return is_number(cell) or is_missing(cell) or bool(_MISTYPED.fullmatch(cell.strip()))
+    start = cell.strip()[:100]  # The pattern is slow on long text.
+    return is_number(cell) or is_missing(cell) or bool(_MISTYPED.fullmatch(start))
 
 
 def find_decimal(source: Source, cells: Iterable[tuple[int, int, str]], usual: str) -> str | None:

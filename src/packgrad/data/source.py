@@ -27,14 +27,18 @@ _UNDECODABLE = "\udcff"
 _NOT_TEXT = re.compile("[\x00-\x08\x0e-\x1f\udcff]")
 
 # A decoder reads ahead, so its own error could not tell the line. This leaves a mark in place.
-codecs.register_error("packgrad.mark", lambda error: (_UNDECODABLE, error.end))  # type: ignore[attr-defined]
+codecs.register_error("packgrad.mark", lambda error: (_UNDECODABLE, error.end))
 
 
 class Row(NamedTuple):
-    """The line where a row starts, and its cells up to the last that is not empty."""
+    """One record of a file."""
 
+    #: Where it starts, counted from 1.
     line: int
+    #: Up to the last that is not empty.
     cells: list[str]
+    #: How many cells the file has here, empty ones included.
+    written: int
 
 
 def shown(text: str) -> str:
@@ -88,6 +92,9 @@ class Source:
     def rows(self, lines: Iterable[str], delimiter: str) -> Iterator[Row]:
         """The rows in `lines` that are not empty."""
         start, length, exhausted = 1, 0, False
+        gap = re.escape(delimiter)
+        # csv would join "4"5 into 45.
+        joined = re.compile(rf'(?:^|{gap}) ?"[+-]?[0-9][0-9.,]*"(?!{gap})[0-9.,eE]')
 
         def feed() -> Iterator[str]:
             nonlocal length, exhausted
@@ -95,6 +102,8 @@ class Source:
                 length += len(line)
                 if length > MAX_ROW_CHARACTERS + 1:
                     raise self._too_long(start)
+                if '"' in line and joined.search(line):
+                    raise self.error("a number goes on after its closing quote; correct it", start)
                 yield line
             exhausted = True
 
@@ -104,6 +113,7 @@ class Source:
             for cells in reader:
                 if exhausted:
                     raise self.error("a quote is never closed; close it", start, len(cells) - 1)
+                written = len(cells)
                 while cells and not cells[-1].strip():
                     cells.pop()
                 if len(cells) > MAX_COLUMNS:
@@ -112,7 +122,7 @@ class Source:
                         start,
                     )
                 if cells:
-                    yield Row(start, cells)
+                    yield Row(start, cells, written)
                 start, length = reader.line_num + 1, 0
         except csv.Error as error:
             raise self.error(

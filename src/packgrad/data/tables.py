@@ -135,11 +135,11 @@ def _blocks(rows: Iterator[Row], size: int) -> Iterator[list[Row]]:
 def _read_block(
     source: Source, layout: Layout, block: list[Row], kept: list[int], numerals: Numerals
 ) -> NDArray[np.float64]:
-    plain = numerals.read_plain([cells[column] for _, cells in block for column in kept])
+    plain = numerals.read_plain([row.cells[column] for row in block for column in kept])
     if plain is not None:
         return plain
     values = []
-    for line, cells in block:
+    for line, cells, _ in block:
         for column in kept:
             try:
                 values.append(numerals.read(cells[column]))
