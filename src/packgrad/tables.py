@@ -16,6 +16,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() or c == "\n" else repr(c)[1:-1] for c in text)
 
 
+def one_line(name: object) -> str:
+    """A label or a path as printable text, with its line breaks spelled out too."""
+    return printable(str(name)).replace("\n", "\\n")
+
+
 def table(
     columns: Sequence[str],
     rows: Iterable[Sequence[object]],

@@ -3,33 +3,43 @@
 from __future__ import annotations
 
 import argparse
+import io
 import os
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import NoReturn
 
 from packgrad import PackgradError, __version__
-from packgrad.cli import demo, layers
-from packgrad.tables import printable
+from packgrad.cli import demo, evaluate, layers, plan, predict, search, train
+from packgrad.cli.advice import as_options
+from packgrad.cli.output import tell
+from packgrad.tables import one_line
 
 __all__ = ["main"]
 
-_COMMANDS = {"demo": demo, "layers": layers}
+_COMMANDS = {
+    "plan": plan,
+    "train": train,
+    "search": search,
+    "eval": evaluate,
+    "predict": predict,
+    "layers": layers,
+    "demo": demo,
+}
 _FAILED, _MISUSED, _INTERRUPTED = 1, 2, 130
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        self.exit(_MISUSED, _line(f"{self.prog}: {message}; see '{self.prog} --help'") + "\n")
-
-
-def _line(message: str) -> str:
-    return printable(" ".join(message.splitlines()))
+        self.exit(_MISUSED, one_line(f"{self.prog}: {message}; see '{self.prog} --help'") + "\n")
 
 
 def _parser() -> argparse.ArgumentParser:
     parser = _Parser(
-        prog="packgrad", description="Train small neural networks in kilobytes of RAM."
+        prog="packgrad",
+        description="Train small neural networks in kilobytes of RAM.",
+        epilog="To start from your own recordings, see 'packgrad train --help'.",
     )
     parser.add_argument("--version", action="version", version=f"packgrad {__version__}")
     commands = parser.add_subparsers(metavar="COMMAND", required=True)
@@ -40,25 +50,47 @@ def _parser() -> argparse.ArgumentParser:
             help=description.partition("\n")[0],
             description=description,
             formatter_class=argparse.RawDescriptionHelpFormatter,
+            allow_abbrev=False,  # or a new option could break a script
         )
         module.add_arguments(command)
+        operands = [
+            str(a.metavar) + "..." * (a.nargs == "+") for a in command._get_positional_actions()
+        ]
+        command.usage = " ".join(["%(prog)s", *operands, "[options]"])
         command.set_defaults(run=module.run)
     return parser
 
 
+def _reason(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename is not None and error.strerror:
+        return f"{error.filename}: {error.strerror}"
+    if isinstance(error, PackgradError | OSError):
+        return as_options(str(error))
+    if isinstance(error, MemoryError):
+        return f"out of memory; use less data, a larger --stride or a smaller model. {error}"
+    return f"unexpected {type(error).__name__}: {error}; PACKGRAD_TRACEBACK=1 shows where"
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs a command and returns its exit status. A mistake gets one line on standard error."""
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
     arguments = _parser().parse_args(argv)
     try:
-        arguments.run(arguments)
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}")
+            arguments.run(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader has seen enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _FAILED
-    except (PackgradError, OSError) as error:
-        print(_line(f"packgrad: {error}"), file=sys.stderr)
+    except Exception as error:
+        if os.environ.get("PACKGRAD_TRACEBACK"):
+            raise
+        tell(_reason(error))
         return _FAILED
     except KeyboardInterrupt:
-        print("packgrad: interrupted", file=sys.stderr)
+        tell("interrupted")
         return _INTERRUPTED
     return 0

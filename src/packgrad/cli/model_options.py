@@ -1,0 +1,170 @@
+"""MODEL and the options that turn it into a trainer."""
+
+from __future__ import annotations
+
+import argparse
+from typing import TYPE_CHECKING
+
+from packgrad import SGD, AdamW, Trainer
+from packgrad.cli import values
+from packgrad.core.errors import ArgumentError
+from packgrad.losses import LOSSES
+from packgrad.optimizers import LearningRate, Optimizer
+
+if TYPE_CHECKING:
+    from packgrad.model_files import ModelFile
+
+MODEL_HELP = """\
+MODEL is a checkpoint, an ODTS file, or a TOML file such as this one, for 2 classes and windows of
+119 rows of 6 channels. Layers take PyTorch's arguments; 'packgrad layers' lists them.
+
+  input_shape = [6, 119]
+  layers = [
+    { type = "Conv1d", in_channels = 6, out_channels = 8, kernel_size = 5 },
+    { type = "ReLU" },
+    { type = "AdaptiveAvgPool1d", output_size = 1 },
+    { type = "Flatten" },
+    { type = "Linear", in_features = 8, out_features = 2 },
+  ]
+"""
+_FORMATS = {
+    "weights": "parameters",
+    "grads": "gradients",
+    "saved": "activations kept for the backward pass",
+}
+
+
+def add_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a TOML file, checkpoint or ODTS file")
+    parser.add_argument(
+        "--input-shape", type=values.shape, metavar="C,T", help="one sample's shape, for ODTS files"
+    )
+    parser.add_argument(
+        "--loss", choices=list(LOSSES), help="mse fits numbers (a checkpoint's, or cross_entropy)"
+    )
+    parser.epilog = MODEL_HELP
+
+
+def add_trainer(parser: argparse.ArgumentParser) -> None:
+    """MODEL, and all that `trainer_for` reads."""
+    add_model(parser)
+    add_tuning(parser)
+    add = parser.add_argument_group("the trainer").add_argument
+    add("--budget", type=values.budget, metavar="SIZE", help="the most RAM to use, such as 32KiB")
+    add("--micro-batch", type=values.count, default=1, metavar="N", help="samples in RAM (1)")
+
+
+def add_tuning(parser: argparse.ArgumentParser) -> None:
+    """Precision, freezing, and all that `optimizer_for` reads."""
+    add = parser.add_argument_group(
+        "precision and freezing",
+        "FORMAT is float32, sym:BITS or asym:BITS; sym:8/64 has a scale for every 64 values.",
+    ).add_argument
+    for name, what in _FORMATS.items():
+        add(f"--{name}", type=values.number_format, metavar="FORMAT", help=f"storage of {what}")
+    add(
+        "--state",
+        type=values.number_format,
+        default="float32",
+        metavar="FORMAT",
+        help="storage of the optimizer's state",
+    )
+    add(
+        "--precision",
+        type=values.assignment,
+        action="append",
+        default=[],
+        metavar="FIELD=VALUE",
+        help="any other precision field, such as wires=sym:8; repeatable",
+    )
+    add("--freeze", type=int, metavar="N", help="freeze the first N layers; -1 is all but the last")
+    add("--bias-only", action="store_true", help="freeze all weights, and train the biases")
+    add("--unfreeze", action="store_true", help="first undo the freezing that MODEL has")
+    add = parser.add_argument_group("the optimizer").add_argument
+    add("--optimizer", type=str.lower, choices=("sgd", "adamw"), default="sgd", help="(sgd)")
+    add("--lr", type=float, help="learning rate (0.01 for sgd, 0.001 for adamw)")
+    add("--momentum", type=float, metavar="M", help="for sgd (0.9); 0 needs no state")
+    add("--weight-decay", type=float, metavar="W", help="(0 for sgd, 0.01 for adamw)")
+    add(
+        "--schedule",
+        choices=("constant", "cosine", "step", "exponential"),
+        default="constant",
+        help="how the learning rate falls (constant)",
+    )
+    add("--gamma", type=float, help="its factor (0.1 for step, 0.9 for exponential)")
+    add("--step-size", type=values.count, metavar="N", help="epochs in a step (10)")
+    add("--epochs", type=values.count, default=20, metavar="N", help="in all (%(default)s)")
+    add("--batch-size", type=values.count, default=16, metavar="N", help="(%(default)s)")
+    add("--seed", type=int, default=0, metavar="N", help="of new weights, order and rounding (0)")
+
+
+def model_for(arguments: argparse.Namespace) -> ModelFile:
+    """MODEL as it is in its file, with the loss to use."""
+    from packgrad.model_files import open_model
+
+    opened = open_model(arguments.model, arguments.input_shape, getattr(arguments, "seed", 0))
+    return opened._replace(loss=arguments.loss or opened.loss)
+
+
+def trained_model_for(arguments: argparse.Namespace) -> ModelFile:
+    if not (opened := model_for(arguments)).pretrained:
+        raise ArgumentError(
+            f"{arguments.model} describes a model, but has no weights; give the checkpoint that "
+            "'packgrad train' writes"
+        )
+    return opened
+
+
+def tuned_model_for(arguments: argparse.Namespace) -> ModelFile:
+    """MODEL with the precision and the freezing of the options."""
+    opened = model_for(arguments)
+    model = opened.model
+    formats = {name: value for name in _FORMATS if (value := getattr(arguments, name))}
+    model.set_precision(**(formats | dict(arguments.precision)))
+    if arguments.unfreeze:
+        model.unfreeze()
+    if arguments.freeze:
+        if abs(arguments.freeze) >= len(model):
+            raise ArgumentError(
+                f"--freeze must be between {1 - len(model)} and {len(model) - 1}, since the model "
+                f"has {len(model)} layers, but got {arguments.freeze}"
+            )
+        model[: arguments.freeze].freeze()
+    if arguments.bias_only:
+        model.freeze("weight")
+    return opened
+
+
+def _learning_rate(arguments: argparse.Namespace, default: float) -> LearningRate:
+    from packgrad import schedules
+
+    lr: float = default if arguments.lr is None else arguments.lr
+    schedule, gamma = arguments.schedule, arguments.gamma
+    if gamma is not None and schedule not in ("step", "exponential"):
+        raise ArgumentError("--gamma needs --schedule step or --schedule exponential")
+    if arguments.step_size and schedule != "step":
+        raise ArgumentError("--step-size needs --schedule step")
+    if schedule == "step":
+        return schedules.Step(lr, arguments.step_size or 10, 0.1 if gamma is None else gamma)
+    if schedule == "exponential":
+        return schedules.Exponential(lr, 0.9 if gamma is None else gamma)
+    return schedules.Cosine(lr, arguments.epochs) if schedule == "cosine" else lr
+
+
+def optimizer_for(arguments: argparse.Namespace) -> Optimizer:
+    settings = {"state": arguments.state}
+    if arguments.weight_decay is not None:
+        settings["weight_decay"] = arguments.weight_decay
+    if arguments.optimizer == "sgd":
+        momentum = 0.9 if arguments.momentum is None else arguments.momentum
+        return SGD(_learning_rate(arguments, 0.01), momentum, **settings)
+    if arguments.momentum is not None:
+        raise ArgumentError("--momentum belongs to --optimizer sgd")
+    return AdamW(_learning_rate(arguments, 0.001), **settings)
+
+
+def trainer_for(arguments: argparse.Namespace, opened: ModelFile | None = None) -> Trainer:
+    """The trainer that MODEL and the options of `add_trainer` describe."""
+    opened = opened or tuned_model_for(arguments)
+    options = (opened.loss, arguments.micro_batch, arguments.seed, arguments.budget)
+    return Trainer(opened.model, optimizer_for(arguments), *options)

@@ -1,0 +1,124 @@
+"""What commands print, and checking where they may write."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import math
+import os
+import sys
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from packgrad.core.errors import ArgumentError
+from packgrad.graph.memory import Memory
+from packgrad.metrics import Evaluation
+from packgrad.tables import one_line, printable, show, table
+
+_INPUTS = ("model", "data", "labels", "validation_data")
+_SIZES = ("ram", "flash", "total", "weights", "grads", "optimizer", "activations", "scratch")
+_SCORES = ("accuracy", "precision", "recall", "f1")
+
+
+def add_json(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print only JSON on standard output")
+
+
+def add_checkpoint(parser: argparse.ArgumentParser, what: str) -> None:
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", default="model.safetensors", help=f"{what} (%(default)s)"
+    )
+
+
+def tell(message: str) -> None:
+    """One line on standard error."""
+    print(printable(" ".join(f"packgrad: {message}".splitlines())), file=sys.stderr)
+
+
+def print_json(value: object) -> None:
+    """Strict JSON in ASCII. A number that is not finite becomes null."""
+    print(json.dumps(_finite(value), allow_nan=False))
+
+
+def _finite(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_finite(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def check_paths(
+    arguments: argparse.Namespace,
+    outputs: Iterable[str | None] = (),
+    plots: Iterable[str | None] = (),
+) -> None:
+    """Refuses, before any work, to write over an input or where writing would fail."""
+    pictures = [path for path in plots if path is not None]
+    given = [getattr(arguments, name, None) or [] for name in _INPUTS]
+    inputs = [path for paths in given for path in ([paths] if isinstance(paths, str) else paths)]
+    taken: dict[object, str] = {}
+    for path in inputs:
+        if (identity := _identity(path)) in taken:
+            raise ArgumentError(f"{taken[identity]} and {path} are the same file; give it once")
+        taken[identity] = f"the input {path}"
+    for path in [*(path for path in outputs if path is not None), *pictures]:
+        if (identity := _identity(path)) in taken:
+            raise ArgumentError(
+                f"writing {path} would overwrite {taken[identity]}; choose another name"
+            )
+        taken[identity] = f"the output {path}"
+        target = Path(os.path.realpath(path))
+        if target.is_dir() or path.endswith(os.sep):
+            raise ArgumentError(f"cannot write {path!r}: it is a folder; name a file")
+        if not target.parent.is_dir():
+            raise ArgumentError(f"cannot write {path}: there is no folder {target.parent}")
+        if not os.access(target if target.is_char_device() else target.parent, os.W_OK):
+            raise ArgumentError(f"cannot write {path}: its folder is read-only")
+    if pictures:
+        from packgrad.plots import picture_format
+
+        for path in pictures:
+            picture_format(path)
+
+
+def check_confusion(arguments: argparse.Namespace, loss: str) -> None:
+    if arguments.plot_confusion and loss == "mse":
+        raise ArgumentError("--plot-confusion needs classes, but the loss mse fits numbers")
+
+
+def _identity(path: str) -> object:
+    """The same for every name of a file, through symbolic and hard links."""
+    real = os.path.realpath(path)
+    try:
+        status = os.stat(real)
+    except OSError:
+        return real
+    return status.st_dev, status.st_ino
+
+
+def memory_json(memory: Memory) -> dict[str, int]:
+    return {name: getattr(memory, name) for name in _SIZES}
+
+
+def memory_line(memory: Memory, budget: int | None) -> str:
+    within = "" if budget is None else f", within the budget of {budget:,}"
+    return f"training takes {memory.ram:,} bytes of RAM{within}"
+
+
+def evaluation_json(result: Evaluation) -> dict[str, Any]:
+    scores = {name: getattr(result, name) for name in ("loss", *_SCORES)}
+    return scores | {"confusion": None if result.confusion is None else result.confusion.tolist()}
+
+
+def show_evaluation(title: str, result: Evaluation, classes: Sequence[object]) -> None:
+    if result.confusion is None or not classes:
+        show(f"{title}: loss {result.loss:.4g}")
+        return
+    scores = ", ".join(f"{name} {getattr(result, name):.1%}" for name in _SCORES)
+    names = [one_line(name) for name in classes]
+    rows = [(name, *row) for name, row in zip(names, result.confusion.tolist(), strict=True)]
+    show(
+        f"{title}: {scores}, loss {result.loss:.4g}", "", table(["true \\ predicted", *names], rows)
+    )

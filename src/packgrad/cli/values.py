@@ -1,0 +1,58 @@
+"""Reading the values of options. argparse turns a refusal into a line that names the option."""
+
+from __future__ import annotations
+
+import re
+from argparse import ArgumentTypeError
+from collections.abc import Callable
+from typing import TypeVar
+
+from packgrad import Format, PackgradError
+from packgrad.budget import parse_budget
+
+_Value = TypeVar("_Value")
+
+
+def _option(parse: Callable[[str], _Value]) -> Callable[[str], _Value]:
+    def checked(text: str) -> _Value:
+        try:
+            return parse(text)
+        except PackgradError as error:
+            raise ArgumentTypeError(str(error)) from None
+
+    return checked
+
+
+budget = _option(parse_budget)
+number_format = _option(lambda text: str(Format(text)))
+
+
+def count(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,9}", text) or not int(text):
+        raise ArgumentTypeError(f"expected a whole number from 1 to 999999999, but got {text!r}")
+    return int(text)
+
+
+def shape(text: str) -> tuple[int, ...]:
+    return tuple(map(count, re.split(r"\s*[,x ]\s*", text.strip("[](), "))))
+
+
+def share(text: str) -> float:
+    if not re.fullmatch(r"0|0?\.[0-9]+", text):
+        raise ArgumentTypeError(f"expected a share below 1, such as 0.2, but got {text!r}")
+    return float(text)
+
+
+def column(text: str) -> int | str:
+    return int(text) if re.fullmatch(r"-?[0-9]{1,9}", text) else text
+
+
+def delimiter(text: str) -> str:
+    return {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "space": " "}.get(text, text)
+
+
+def assignment(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise ArgumentTypeError(f"expected FIELD=VALUE, such as wires=sym:8, but got {text!r}")
+    return name.replace("-", "_"), value

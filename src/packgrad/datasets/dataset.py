@@ -1,0 +1,99 @@
+"""Samples that know where they came from, and splitting them."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from packgrad.core.errors import ArgumentError, ShapeError
+from packgrad.datasets.labels import name_of
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Arrays with one entry for each sample."""
+
+    x: NDArray[np.float32]
+    #: Labels as the files have them, or rows of targets.
+    y: NDArray[Any]
+    files: NDArray[np.object_]
+    #: The sample is the rows from `starts` up to `stops` of its file's data, counted from 0.
+    starts: NDArray[np.int64]
+    stops: NDArray[np.int64]
+
+    def __len__(self) -> int:
+        return len(self.x)
+
+    def __getitem__(self, chosen: NDArray[np.bool_]) -> Dataset:
+        return Dataset(*(getattr(self, field.name)[chosen] for field in fields(self)))
+
+
+def joined(parts: Sequence[Dataset]) -> Dataset:
+    for part in parts:
+        if part.y.shape[1:] != parts[0].y.shape[1:]:
+            raise ShapeError(f"{parts[0].files[0]} and {part.files[0]} have targets of two shapes")
+    if len(parts) == 1:
+        return parts[0]
+    columns = ([getattr(part, field.name) for part in parts] for field in fields(Dataset))
+    return Dataset(*map(np.concatenate, columns))
+
+
+def split(data: Dataset, share: float, by_class: bool) -> tuple[Dataset, Dataset]:
+    """Training and validation data. The latter is the last `share` of each class.
+
+    Neighbours in a recording are alike, so a random choice would flatter the model. Windows that
+    overlap a validation window go to neither side.
+    """
+    groups: dict[str, list[int]] = {}
+    for index, label in enumerate(data.y):
+        groups.setdefault(f"class {name_of(label)!r}" if by_class else "the data", []).append(index)
+    training, validation = np.zeros((2, len(data)), bool)
+    for group, members in groups.items():
+        kept = len(members) - max(1, min(round(share * len(members)), len(members) - 1))
+        validation[members[kept:]] = True
+        first_held = members[kept]
+        while kept and _overlap(data, members[kept - 1], first_held):
+            kept -= 1
+        if not kept:
+            raise ArgumentError(
+                f"{group} has too few samples ({len(members)}) to hold some out that share no "
+                "reading with the rest; record more, or pass --validation-data or --validation 0"
+            )
+        training[members[:kept]] = True
+    return data[training], data[validation]
+
+
+def _overlap(data: Dataset, earlier: int, later: int) -> bool:
+    if data.files[earlier] != data.files[later]:
+        return False
+    if data.stops[earlier] - data.starts[earlier] > 1 or data.x.ndim != 3:
+        return bool(data.stops[earlier] > data.starts[later])
+    # These windows were cut elsewhere, so only their values can tell the stride.
+    first, second, size = data.x[later - 1], data.x[later], data.x.shape[2]
+    for stride in range(1, size):
+        common = first[:, stride:]
+        if np.array_equal(common, second[:, :-stride]) and np.ptp(common) > 0:
+            return bool((later - earlier) * stride < size)
+    return False
+
+
+def channel_statistics(x: NDArray[np.float32]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The mean and std of each channel. A constant channel gets a std of 1."""
+    channels = [x[:, channel] for channel in range(x.shape[1])]
+    mean = np.array([values.mean(dtype=np.float64) for values in channels])
+    std = np.array([values.std(dtype=np.float64) for values in channels])
+    constant = std <= np.maximum(np.abs(mean) * 1e-9, np.finfo(np.float32).tiny)
+    return mean, np.where(constant, 1, std)
+
+
+def digest(*arrays: NDArray[Any]) -> str:
+    """Changes whenever a value does."""
+    summary = hashlib.sha256()
+    for array in arrays:
+        summary.update(np.ascontiguousarray(array).data)
+    return summary.hexdigest()

@@ -1,0 +1,87 @@
+"""From the labels in files to a model's outputs. They are matched by name, never by order."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from packgrad.core.errors import ArgumentError, ShapeError
+from packgrad.model import Sequential
+
+_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
+_MOST_LISTED = 12
+_ORIGIN = "a file's class is its name up to the first dot, unless --label names a column"
+
+
+def name_of(label: object) -> str:
+    """The same text for 1, 1.0 and "1", and for an accent however a file system stores it."""
+    if isinstance(label, float) and label.is_integer():
+        label = int(label)
+    return unicodedata.normalize("NFC", str(label))
+
+
+def class_of_file(path: str) -> str:
+    name = Path(path).name
+    return name.partition(".")[0] or name
+
+
+def listing(names: Iterable[object]) -> str:
+    shown = [repr(name) for name in names]
+    return ", ".join(shown[:_MOST_LISTED]) + (", ..." if len(shown) > _MOST_LISTED else "")
+
+
+def class_count(model: Sequential) -> int:
+    if len(model.output_shape) != 1:
+        raise ShapeError(
+            f"a classifier has one output for each class, but this model's output has shape "
+            f"{model.output_shape}; end it with Flatten and Linear, or pass --loss mse"
+        )
+    return model.output_shape[0]
+
+
+def classes_for(model: Sequential, labels: NDArray[Any]) -> list[Any]:
+    """Names for the model's outputs: the labels in sorted order, unless they are indices."""
+    outputs = class_count(model)
+    names: list[Any] = sorted({name_of(label) for label in labels})
+    if all(_WHOLE.fullmatch(name) for name in names):
+        names = sorted(map(int, names))
+        if len(names) > 1 and names[0] >= 0 and names[-1] < outputs:
+            return list(range(outputs))
+    if len(names) == 1:
+        raise ArgumentError(f"the data has only the class {names[0]!r}; {_ORIGIN}")
+    if len(names) != outputs:
+        raise ShapeError(
+            f"the model has {outputs} outputs, but the data has {len(names)} classes "
+            f"({listing(names)}); give the last layer one output for each class ({_ORIGIN})"
+        )
+    return names
+
+
+def classes_of(model: Sequential) -> list[Any]:
+    return model.classes or list(range(class_count(model)))
+
+
+def probabilities(model: Sequential, outputs: NDArray[np.float32]) -> NDArray[np.float32]:
+    if len(model) and model[-1].gives_probabilities:
+        return outputs
+    powers = np.exp(outputs - outputs.max(axis=1, keepdims=True))
+    return np.asarray(powers / powers.sum(axis=1, keepdims=True))
+
+
+def indices(labels: NDArray[Any], files: NDArray[Any], classes: list[Any]) -> NDArray[np.int64]:
+    """The output that each label names."""
+    outputs = {name_of(name): index for index, name in enumerate(classes)}
+    found = np.array([outputs.get(name_of(label), -1) for label in labels], np.int64)
+    if found.min() < 0:
+        first = int(found.argmin())
+        raise ArgumentError(
+            f"{files[first]} has the class {name_of(labels[first])!r}, but the model knows "
+            f"{listing(classes)}; {_ORIGIN}"
+        )
+    return found

@@ -1,0 +1,211 @@
+"""Cutting files into the samples that a model takes."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from packgrad.core.checks import as_float32
+from packgrad.core.errors import ArgumentError, FileFormatError, ShapeError
+from packgrad.data import read_table, windows
+from packgrad.datasets import columns
+from packgrad.datasets.arrays import as_labels, class_labels, holds_arrays, read_arrays
+from packgrad.datasets.dataset import Dataset, joined
+from packgrad.datasets.labels import class_of_file, classes_of, indices, listing
+from packgrad.model import Sequential
+
+
+@dataclass
+class Reader:
+    """Reads files for `model`, and tells whatever it leaves out or rearranges."""
+
+    model: Sequential
+    tell: Callable[[str], None]
+    #: What `y` is to hold: "classes", "numbers", or None if labels are not needed.
+    targets: str | None = "classes"
+    label: int | str | None = None
+    stride: int | None = None
+    ignore: Sequence[int | str] = ()
+    keep: Sequence[str] = ()
+    by_position: bool = False
+    #: More arguments for `read_table`.
+    dialect: dict[str, Any] = field(default_factory=dict)
+    #: The names of the channels: those of the model's training data, or else of the first table.
+    channels: list[str] | None = None
+    _named_by: str = "the model's training data"
+    _headerless: str | None = None
+
+    def read(
+        self, paths: Sequence[str], parts: Sequence[str], labels: str | None = None
+    ) -> Dataset:
+        """The samples of all files. `parts` chooses within an .npz; `labels` is an .npy file."""
+        if labels is not None and (len(paths) != 1 or not holds_arrays(paths[0])):
+            raise ArgumentError("--labels goes with one .npy file; for tables, use --label")
+        return joined(
+            [
+                self._arrays(path, parts, labels) if holds_arrays(path) else self._table(path)
+                for path in paths
+            ]
+        )
+
+    def pair(self, data: Dataset) -> tuple[NDArray[Any], NDArray[Any]]:
+        """`x` and `y` as a trainer takes them."""
+        if self.targets == "numbers":
+            return data.x, data.y
+        return data.x, indices(data.y, data.files, classes_of(self.model))
+
+    def _arrays(self, path: str, parts: Sequence[str], labels: str | None) -> Dataset:
+        x, y, classes, key = read_arrays(path, parts)
+        if key is not None and key.lower() != "x":
+            self.tell(f"{path}: reading {key}")
+        if x.dtype.kind not in "biuf" or not x.size or not x.ndim:
+            raise FileFormatError(f"{path}: expected numbers, but got {x.dtype} of shape {x.shape}")
+        shape = self.model.input_shape
+        one_sample = x.shape == shape
+        x = x[None] if one_sample else x
+        y = read_arrays(labels).x if labels else y
+        if self.targets is None:
+            y = None
+        elif y is None and key is not None:
+            raise FileFormatError(f"{path} has {key}, but no labels named y{key[1:]}")
+        if y is not None:
+            if y.shape[:1] != x.shape[:1]:
+                raise ShapeError(f"{path} has {len(x)} samples, but labels of shape {y.shape}")
+            if self.targets == "classes":
+                y = class_labels(path, y, classes or self._text_classes())
+        if x.shape[1:] == shape:
+            return self._samples(path, x, y, np.arange(len(x)), 1)
+        if x.ndim > 2:
+            hint = "; channels come first, so swap its last axes" * (x.shape[:0:-1] == shape)
+            raise ShapeError(f"{path} has samples of shape {x.shape[1:]}, not {shape}{hint}")
+        return self._cut(path, x.reshape(len(x), -1), y)
+
+    def _text_classes(self) -> list[Any] | None:
+        """The model's classes, if an integer in an array can only be an index into them."""
+        classes = self.model.classes or []
+        return classes if all(isinstance(c, str) and not c.isdigit() for c in classes) else None
+
+    def _table(self, path: str) -> Dataset:
+        kept = {columns.folded(str(name)) for name in (*self.keep, self.label)}
+        clocks: dict[str, None] = {}
+
+        def is_clock(name: str) -> bool:
+            if found := columns.names_a_time(name) and columns.folded(name) not in kept:
+                clocks[name] = None
+            return found
+
+        table = read_table(path, self.label, ignore=[*self.ignore, is_clock], **self.dialect)
+        values, names = table.values, None if table.columns is None else list(table.columns)
+        labels = None if table.labels is None else as_labels(np.asarray(table.labels))
+        first = names[0] if names else ""
+        if (
+            values.size
+            and columns.folded(first) not in kept
+            and columns.rises(values[:, 0], labels)
+        ):
+            width = values.shape[1]
+            spare = not self._fits(width) and self._fits(width - 1)
+            if columns.names_a_counter(first) or (columns.is_unnamed(first) and spare):
+                clocks[first or "the first column"] = None
+                values, names = values[:, 1:], names and names[1:]
+            elif columns.is_unnamed(first) and len(values) > 10:
+                self.tell(f"{path}: the first column always rises; if it is a time, use --ignore 0")
+        if clocks:
+            self.tell(f"left out as time, which is no channel: {listing(clocks)}")
+        self._check_width(path, values.shape[1], names, list(clocks))
+        return self._cut(path, self._in_order(path, values, names), labels)
+
+    def _fits(self, width: int) -> bool:
+        shape = self.model.input_shape
+        return width == math.prod(shape) or (len(shape) == 2 and width == shape[0])
+
+    def _check_width(
+        self, path: str, width: int, names: list[str] | None = None, clocks: Sequence[str] = ()
+    ) -> None:
+        if self._fits(width):
+            return
+        shape = self.model.input_shape
+        wanted = f"{math.prod(shape)} for a whole sample in each row"
+        wanted = f"{shape[0]} for a signal, or {wanted}" if len(shape) == 2 else wanted
+        hint = f"for this signal, the model's input_shape is [{width}, rows in a window]"
+        if self._fits(width - 1):
+            hint = "if one is no channel, name it with --label or --ignore"
+        elif clocks and self._fits(width + 1):
+            hint = f"if {clocks[-1]!r} is a channel, name it with --keep"
+        raise ShapeError(
+            f"{path} has {width} columns of readings{f' ({listing(names)})' if names else ''}, "
+            f"but input_shape {list(shape)} takes {wanted}; {hint}"
+        )
+
+    def _in_order(self, path: str, values: NDArray[Any], names: list[str] | None) -> NDArray[Any]:
+        if self.by_position:
+            return values
+        if names is None:
+            self._headerless = path
+            if self.channels:
+                self.tell(f"{path} has no header; taking its columns as {listing(self.channels)}")
+            return values
+        if self.channels is None:
+            self.channels, self._named_by = names, path
+            if self._headerless:
+                self.tell(
+                    f"{self._headerless} has no header; taking its columns as {listing(names)}"
+                )
+        order = columns.order_of(path, names, self.channels, self._named_by)
+        if order == sorted(order):
+            return values
+        self.tell(f"{path}: columns put in the order {listing(self.channels)}")
+        return values[:, order]
+
+    def _cut(self, path: str, rows: NDArray[Any], y: NDArray[Any] | None) -> Dataset:
+        """Each row is a sample, or else each stretch of one label is cut into windows."""
+        shape = self.model.input_shape
+        self._check_width(path, rows.shape[1])
+        if rows.shape[1] == math.prod(shape):
+            return self._samples(path, rows.reshape(-1, *shape), y, np.arange(len(rows)), 1)
+        size, stride = shape[1], self.stride or shape[1]
+        changes = [] if y is None else np.unique((y[1:] != y[:-1]).nonzero()[0]) + 1
+        stretches = list(itertools.pairwise([0, *changes, len(rows)]))
+        whole = [(start, stop) for start, stop in stretches if stop - start >= size]
+        if not whole:
+            raise ShapeError(
+                f"{path}: a window takes {size} rows, but the longest stretch of one class has "
+                f"{max(stop - start for start, stop in stretches)}; shorten input_shape"
+            )
+        used = sum(stop - start - (stop - start - size) % stride for start, stop in whole)
+        if used < len(rows):
+            self.tell(f"{path}: {len(rows) - used:,} of {len(rows):,} rows fill no whole window")
+        x = np.concatenate([windows(rows[start:stop], size, stride) for start, stop in whole])
+        starts = np.concatenate([np.arange(a, b - size + 1, stride) for a, b in whole])
+        return self._samples(path, x, None if y is None else y[starts], starts, size)
+
+    def _samples(
+        self, path: str, x: NDArray[Any], y: NDArray[Any] | None, starts: NDArray[Any], rows: int
+    ) -> Dataset:
+        x = as_float32(x)
+        finite = np.isfinite(x).reshape(len(x), -1).all(axis=1)
+        if not finite.all():
+            raise FileFormatError(
+                f"{path}: the sample from row {starts[finite.argmin()]} of the data holds a value "
+                "that is no finite float32; remove the sample or fill the value in"
+            )
+        if self.targets == "numbers":
+            y = _numbers(path, y)
+        elif y is None:
+            y = np.full(len(x), class_of_file(path), object)
+        return Dataset(x, y, np.full(len(x), path, object), starts, starts + rows)
+
+
+def _numbers(path: str, y: NDArray[Any] | None) -> NDArray[np.float32]:
+    if y is None:
+        raise ArgumentError(f"{path}: the loss mse needs targets; pass --label or --labels")
+    try:
+        return y.astype(np.float32)
+    except ValueError as error:
+        raise FileFormatError(f"{path}: the loss mse needs numbers as targets: {error}") from None

@@ -1,0 +1,72 @@
+"""Pictures of a training run. Names in them are never read as mathtext."""
+
+from __future__ import annotations
+
+import io
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from packgrad.core.errors import ArgumentError
+from packgrad.extras import require
+from packgrad.files import write_atomically
+from packgrad.tables import one_line
+
+_FORMATS = ("png", "svg", "pdf")
+_LONGEST_NAME = 30
+# With more classes there is no room for a count in each cell.
+_MOST_COUNTED = 25
+
+
+def picture_format(path: str) -> str:
+    """The format that `path` names. It raises unless such a picture can be drawn."""
+    require("matplotlib", "plot")
+    if (suffix := Path(path).suffix[1:].lower()) not in _FORMATS:
+        raise ArgumentError(f"a plot's name must end in .png, .svg or .pdf, but got {path}")
+    return suffix
+
+
+def plot_losses(curves: Mapping[str, Sequence[float]], path: str) -> None:
+    """Draws each curve against the epoch."""
+    axes = _axes(7, 4)
+    for name, losses in curves.items():
+        if losses:
+            axes.plot(range(1, len(losses) + 1), losses, marker=".", label=name)
+    axes.set(xlabel="epoch", ylabel="loss")
+    axes.xaxis.get_major_locator().set_params(integer=True)
+    axes.legend()
+    _save(axes, path)
+
+
+def plot_confusion(confusion: NDArray[np.int64], classes: Sequence[object], path: str) -> None:
+    """Draws the counts, with a row for each true class."""
+    side = min(4 + 0.4 * len(classes), 20)
+    axes = _axes(side, side)
+    axes.imshow(confusion, cmap="Blues", vmin=0)
+    names = [_shortened(one_line(name)) for name in classes]
+    axes.set_xticks(range(len(names)), names, parse_math=False, rotation=45, ha="right")
+    axes.set_yticks(range(len(names)), names, parse_math=False)
+    axes.set(xlabel="predicted", ylabel="true")
+    if len(names) <= _MOST_COUNTED:
+        for (row, column), count in np.ndenumerate(confusion):
+            colour = "white" if count > confusion.max() / 2 else "black"
+            axes.text(column, row, str(count), ha="center", va="center", color=colour)
+    _save(axes, path)
+
+
+def _shortened(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 3]}..."
+
+
+def _axes(width: float, height: float) -> Any:
+    figure = require("matplotlib.figure", "plot").Figure((width, height), layout="constrained")
+    return figure.subplots()
+
+
+def _save(axes: Any, path: str) -> None:
+    picture = io.BytesIO()
+    axes.figure.savefig(picture, format=picture_format(path))
+    write_atomically(path, picture.getvalue())
