@@ -10,7 +10,7 @@ from packgrad.model_files import open_model
 
 
 def read(*paths, **options):
-    return Reader(open_model("m.toml").model, print, **options).read(paths, [""])
+    return Reader(open_model("m.toml").model, **options).read(paths, [""])
 
 
 def outputs(user, data):
@@ -39,6 +39,13 @@ def test_validation_shares_no_reading_and_has_every_class(user, stride, ready_ma
     assert not set(training.x.flat) & set(validation.x.flat)
 
 
+def test_a_stray_label_is_named(trained):
+    rows = [(*row, "Up" if i == 4 else "up") for i, row in enumerate(trained.signal(3))]
+    trained.write("log.csv", rows, "a,b,label")
+    assert trained.json("eval model.safetensors log.csv --label label")["samples"] == 9
+    assert "10 of 100 rows" in trained.err and "the label 'Up'" in trained.err
+
+
 def test_a_class_too_small_to_split_is_named(user):
     user.write("up.csv", user.signal(3, 10))
     assert "class 'up' has too few" in user.refused("train m.toml up.csv down.csv")
@@ -64,8 +71,7 @@ def test_a_time_column_is_left_out_and_told(trained, header, clock):
 
 def test_time_does_not_stand_in_for_a_missing_channel(user):
     user.write("up.csv", user.signal(3), "time,b")
-    assert user.run("train m.toml up.csv down.csv") == 1
-    assert "--keep" in user.err
+    assert "--keep" in user.refused("train m.toml up.csv down.csv")
     assert read("up.csv", keep=["Time"]).x.shape == (10, 2, 10)
 
 
@@ -102,10 +108,10 @@ def test_an_npz_gives_each_command_its_part(user):
         for name, part in parts.items()
         for k, a in zip("xy", (x, y), strict=True)
     }
-    np.savez("all.npz", classes=["even", "odd"], **arrays)
+    np.savez("all.npz", classes=["zero", "one"], **arrays)
     result = user.json("train m.toml all.npz --epochs 1")
     assert (result["classes"], result["samples"]) == (
-        ["even", "odd"],
+        ["zero", "one"],
         {"training": 12, "validation": 3},
     )
     assert user.json("eval model.safetensors all.npz")["samples"] == 5

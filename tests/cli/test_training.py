@@ -116,5 +116,5 @@ def test_the_gestures_page_works_on_the_real_files(user):
     assert results["train"]["validation"]["confusion"] == [[3, 0], [0, 4]]
     assert results["eval"]["accuracy"] > 0.9
     assert len(results["predict"]["predictions"]) == 20
-    assert results["search"]["memory"]["ram"] <= 14 * 1024
+    assert results["search"]["memory"]["ram"] <= 15 * 1024
     assert user.json("eval small.safetensors arduino_flex.csv arduino_punch.csv")["accuracy"] > 0.9

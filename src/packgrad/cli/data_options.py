@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import functools
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from numpy.typing import NDArray
@@ -81,7 +80,6 @@ def reader_for(arguments: argparse.Namespace, opened: ModelFile, labelled: bool 
 
     return Reader(
         opened.model,
-        functools.cache(tell),  # the same news of many files is told once
         targets=("numbers" if opened.loss == "mse" else "classes") if labelled else None,
         label=arguments.label,
         stride=arguments.stride,
@@ -97,6 +95,12 @@ def read_data(arguments: argparse.Namespace, reader: Reader, parts: tuple[str, .
     return reader.read(
         arguments.data, [arguments.split] if arguments.split else parts, arguments.labels
     )
+
+
+def tell_notes(reader: Reader) -> None:
+    """Call it once the data is known to be good, so that a mistake's line stands alone."""
+    for note in dict.fromkeys(reader.notes):
+        tell(note)
 
 
 class TrainingData(NamedTuple):
@@ -119,7 +123,7 @@ def training_data_for(arguments: argparse.Namespace, opened: ModelFile) -> Train
     arguments.data = sorted(arguments.data)
     data = read_data(arguments, reader, _TRAINING_PARTS)
     if reader.targets == "classes" and model.classes is None:
-        model.classes = classes_for(model, data.y)
+        model.classes = classes_for(model, data.y, reader.listed_classes)
     try:
         reader.pair(data)
     except ArgumentError as error:
@@ -130,8 +134,11 @@ def training_data_for(arguments: argparse.Namespace, opened: ModelFile) -> Train
     elif arguments.standardize or not opened.pretrained:
         model.standardize(*channel_statistics(data.x))
     elif model.standardization is None:
-        tell(f"{arguments.model} has weights for unscaled data; --standardize would scale it")
+        reader.notes.append(
+            f"{arguments.model} has weights for unscaled data; --standardize would scale it"
+        )
     validation = None if held_out is None else reader.pair(held_out)
+    tell_notes(reader)
     return TrainingData(reader.pair(data), validation, source, reader.channels or [])
 
 

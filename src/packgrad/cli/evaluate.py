@@ -27,6 +27,7 @@ def run(arguments: argparse.Namespace) -> None:
     reader = data_options.reader_for(arguments, opened)
     x, y = reader.pair(data_options.read_data(arguments, reader, data_options.TEST_PARTS))
     result = Trainer(opened.model.freeze(), SGD(lr=0), opened.loss).evaluate(x, y)
+    data_options.tell_notes(reader)
     classes = classes_of(opened.model) if reader.targets == "classes" else []
     if arguments.plot_confusion and result.confusion is not None:
         plot_confusion(result.confusion, classes, arguments.plot_confusion)

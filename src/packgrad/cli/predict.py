@@ -26,6 +26,7 @@ def run(arguments: argparse.Namespace) -> None:
     model, reader = opened.model, data_options.reader_for(arguments, opened, labelled=False)
     data = data_options.read_data(arguments, reader, data_options.TEST_PARTS)
     outputs = model.predict(data.x)
+    data_options.tell_notes(reader)
     rows: list[dict[str, Any]] = [
         {"file": file, "row": int(start)}
         for file, start in zip(data.files, data.starts, strict=True)

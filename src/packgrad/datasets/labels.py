@@ -45,10 +45,12 @@ def class_count(model: Sequential) -> int:
     return model.output_shape[0]
 
 
-def classes_for(model: Sequential, labels: NDArray[Any]) -> list[Any]:
-    """Names for the model's outputs: the labels in sorted order, unless they are indices."""
+def classes_for(model: Sequential, labels: NDArray[Any], listed: list[Any] | None) -> list[Any]:
+    """Names for the model's outputs: as `listed`, or the indices, or the labels in sorted order."""
     outputs = class_count(model)
     names: list[Any] = sorted({name_of(label) for label in labels})
+    if listed and len(listed) == outputs and set(names) <= set(map(name_of, listed)):
+        return listed
     if all(_WHOLE.fullmatch(name) for name in names):
         names = sorted(map(int, names))
         if len(names) > 1 and names[0] >= 0 and names[-1] < outputs:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -23,10 +23,9 @@ from packgrad.model import Sequential
 
 @dataclass
 class Reader:
-    """Reads files for `model`, and tells whatever it leaves out or rearranges."""
+    """Reads files for `model`, and notes whatever it leaves out or rearranges."""
 
     model: Sequential
-    tell: Callable[[str], None]
     #: What `y` is to hold: "classes", "numbers", or None if labels are not needed.
     targets: str | None = "classes"
     label: int | str | None = None
@@ -38,6 +37,9 @@ class Reader:
     dialect: dict[str, Any] = field(default_factory=dict)
     #: The names of the channels: those of the model's training data, or else of the first table.
     channels: list[str] | None = None
+    #: The names in the first `classes` array, in its order.
+    listed_classes: list[Any] | None = None
+    notes: list[str] = field(default_factory=list)
     _named_by: str = "the model's training data"
     _headerless: str | None = None
 
@@ -62,8 +64,9 @@ class Reader:
 
     def _arrays(self, path: str, parts: Sequence[str], labels: str | None) -> Dataset:
         x, y, classes, key = read_arrays(path, parts)
+        self.listed_classes = self.listed_classes or classes
         if key is not None and key.lower() != "x":
-            self.tell(f"{path}: reading {key}")
+            self.notes.append(f"{path}: reading {key}")
         if x.dtype.kind not in "biuf" or not x.size or not x.ndim:
             raise FileFormatError(f"{path}: expected numbers, but got {x.dtype} of shape {x.shape}")
         shape = self.model.input_shape
@@ -115,9 +118,11 @@ class Reader:
                 clocks[first or "the first column"] = None
                 values, names = values[:, 1:], names and names[1:]
             elif columns.is_unnamed(first) and len(values) > 10:
-                self.tell(f"{path}: the first column always rises; if it is a time, use --ignore 0")
+                self.notes.append(
+                    f"{path}: the first column always rises; if it is a time, use --ignore 0"
+                )
         if clocks:
-            self.tell(f"left out as time, which is no channel: {listing(clocks)}")
+            self.notes.append(f"left out as time, which is no channel: {listing(clocks)}")
         self._check_width(path, values.shape[1], names, list(clocks))
         return self._cut(path, self._in_order(path, values, names), labels)
 
@@ -149,18 +154,20 @@ class Reader:
         if names is None:
             self._headerless = path
             if self.channels:
-                self.tell(f"{path} has no header; taking its columns as {listing(self.channels)}")
+                self.notes.append(
+                    f"{path} has no header; taking its columns as {listing(self.channels)}"
+                )
             return values
         if self.channels is None:
             self.channels, self._named_by = names, path
             if self._headerless:
-                self.tell(
+                self.notes.append(
                     f"{self._headerless} has no header; taking its columns as {listing(names)}"
                 )
         order = columns.order_of(path, names, self.channels, self._named_by)
         if order == sorted(order):
             return values
-        self.tell(f"{path}: columns put in the order {listing(self.channels)}")
+        self.notes.append(f"{path}: columns put in the order {listing(self.channels)}")
         return values[:, order]
 
     def _cut(self, path: str, rows: NDArray[Any], y: NDArray[Any] | None) -> Dataset:
@@ -180,7 +187,13 @@ class Reader:
             )
         used = sum(stop - start - (stop - start - size) % stride for start, stop in whole)
         if used < len(rows):
-            self.tell(f"{path}: {len(rows) - used:,} of {len(rows):,} rows fill no whole window")
+            self.notes.append(
+                f"{path}: {len(rows) - used:,} of {len(rows):,} rows fill no whole window"
+            )
+        if y is not None and self.targets == "classes":
+            cut = {y[start] for start, _ in whole}
+            if lost := [label for label in dict.fromkeys(y) if label not in cut]:
+                self.notes.append(f"{path}: no whole window has the label {listing(lost)}")
         x = np.concatenate([windows(rows[start:stop], size, stride) for start, stop in whole])
         starts = np.concatenate([np.arange(a, b - size + 1, stride) for a, b in whole])
         return self._samples(path, x, None if y is None else y[starts], starts, size)
