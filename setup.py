@@ -30,7 +30,9 @@ core = Extension(
     "*",
     [f"{PACKAGE}/core/**/*.pyx"],
     include_dirs=["pyx"],
-    depends=sorted(str(header) for header in Path("pyx").rglob("*.h")),
+    depends=sorted(
+        str(header) for header in Path("pyx").rglob("*.h") if "portable" not in header.parts
+    ),
     extra_compile_args=FLAGS,
 )
 setup(

@@ -1,6 +1,7 @@
 """The compiled core: formats, tensors, the funnel, and what a kernel is."""
 
 from packgrad.core.blocks import Blocks
+from packgrad.core.counterparts import CFunction
 from packgrad.core.formats import Format
 from packgrad.core.kernel import ElementwiseKernel, Kernel, require_abi
 from packgrad.core.kernels.elementwise import identity
@@ -10,6 +11,7 @@ from packgrad.core.tensor import Tensor, execute_op, quantize
 
 __all__ = [
     "Blocks",
+    "CFunction",
     "ElementwiseKernel",
     "Format",
     "Kernel",

@@ -54,6 +54,7 @@ cdef class Kernel:
     cdef readonly str name
     cdef readonly bint integer, direct, batched, adds
     cdef readonly tuple in_place
+    cdef public object c_counterpart
     cdef tuple _operands
     cdef object _result, _blocks
     cdef object __weakref__

@@ -4,11 +4,13 @@ from typing import Self
 from typing_extensions import disjoint_base
 
 from packgrad.core.blocks import Blocks
+from packgrad.core.counterparts import CFunction
 
 def require_abi(compiled_against: int) -> None: ...
 
 @disjoint_base
 class Kernel:
+    c_counterpart: CFunction | None
     @property
     def name(self) -> str: ...
     @property

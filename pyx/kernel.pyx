@@ -24,6 +24,8 @@ cdef class Kernel:
     batched:  it takes several samples at once. Otherwise it is called for each.
     adds:     it honours `call.add`, so a float gradient needs no scratch.
     in_place: the operands whose memory `out` may share.
+
+    For `export_c`, set `c_counterpart` to a `CFunction` that does the same.
     """
 
     def __cinit__(self, *args, **kwargs):

@@ -6,18 +6,20 @@
 #ifndef PACKGRAD_RULES_H
 #define PACKGRAD_RULES_H
 
-#include <float.h>
 #include <math.h>
-#include <stddef.h>
 #include <stdint.h>
+#include <string.h>
+
+#define PG_LARGEST 0x1.fffffep127f
+#define PG_LEAST_NORMAL 0x1p-126f
 
 /* One tensor, or one sample of a wire. */
 typedef struct {
     uint8_t *data;
     float *scale;    /* one per group; NULL for float32 */
     int32_t *zero;   /* one per group; NULL unless the codes are unsigned */
-    ptrdiff_t size;  /* elements */
-    ptrdiff_t group; /* elements that share a scale */
+    intptr_t size;  /* elements */
+    intptr_t group; /* elements that share a scale */
     int bits;        /* width of a code */
     int stored_bits; /* width that an element takes in `data` */
 } pg_tensor;
@@ -39,7 +41,7 @@ static inline int32_t pg_lowest_code(const pg_tensor *t) {
 }
 
 /* Field `index` of a stream of `bits`-wide fields (at most 24), low bit first. */
-static inline uint32_t pg_read_field(const uint8_t *stream, ptrdiff_t index, int bits) {
+static inline uint32_t pg_read_field(const uint8_t *stream, intptr_t index, int bits) {
     const size_t position = (size_t)index * (size_t)bits;
     const uint8_t *byte = stream + position / 8;
     int have = 8 - (int)(position % 8);
@@ -48,17 +50,21 @@ static inline uint32_t pg_read_field(const uint8_t *stream, ptrdiff_t index, int
     return field & ((UINT32_C(1) << bits) - 1);
 }
 
-static inline int32_t pg_read_code(const pg_tensor *t, ptrdiff_t index) {
-    if (t->stored_bits == 32) return ((const int32_t *)(const void *)t->data)[index];
+static inline int32_t pg_read_code(const pg_tensor *t, intptr_t index) {
+    if (t->stored_bits == 32) {
+        int32_t code;
+        memcpy(&code, t->data + 4 * index, sizeof code);
+        return code;
+    }
     const int32_t field = (int32_t)pg_read_field(t->data, index, t->bits);
     return field > pg_highest_code(t) ? field - (INT32_C(1) << t->bits) : field;
 }
 
 /* Packs codes from a byte boundary on. The spare bits of the last byte become 0. */
-static inline void pg_write_fields(const int32_t *codes, ptrdiff_t count, int bits, uint8_t *stream) {
+static inline void pg_write_fields(const int32_t *codes, intptr_t count, int bits, uint8_t *stream) {
     uint32_t pending = 0;
     int have = 0;
-    for (ptrdiff_t i = 0; i < count; i++) {
+    for (intptr_t i = 0; i < count; i++) {
         pending |= ((uint32_t)codes[i] & ((UINT32_C(1) << bits) - 1)) << have;
         for (have += bits; have >= 8; have -= 8, pending >>= 8) *stream++ = (uint8_t)pending;
     }
@@ -88,7 +94,7 @@ static inline uint32_t pg_noise_key(uint64_t seed, uint64_t counter, uint32_t st
 }
 
 /* Uniform in [0, 1). The key is mixed already, so one round tells the elements apart. */
-static inline float pg_noise(uint32_t key, ptrdiff_t index) {
+static inline float pg_noise(uint32_t key, intptr_t index) {
     const uint32_t h = key + (uint32_t)index * PG_INDEX_STEP;
     return (float)((h ^ (h >> 15)) * PG_MIX_SECOND >> 8) * PG_NOISE_UNIT;
 }
@@ -112,9 +118,9 @@ static inline int32_t pg_round_stochastic(float x, float noise) {
 /* A subnormal scale is too coarse to trust its rounding, so take the next one up. Where the
  * processor flushes subnormals that is still 0, and the least normal number has to do. */
 static inline float pg_usable_scale(float scale) {
-    if (scale >= FLT_MIN) return scale;
+    if (scale >= PG_LEAST_NORMAL) return scale;
     scale = nextafterf(scale, 1.0f);
-    return scale > 0 ? scale : FLT_MIN;
+    return scale > 0 ? scale : PG_LEAST_NORMAL;
 }
 
 static inline float pg_symmetric_scale(float magnitude, int32_t highest, int stochastic) {
@@ -122,7 +128,7 @@ static inline float pg_symmetric_scale(float magnitude, int32_t highest, int sto
     const float scale = pg_usable_scale(magnitude / (float)highest);
     /* Noise can tip the most negative value one code further. */
     const float reach = (float)(highest + (stochastic != 0));
-    return scale * reach <= FLT_MAX ? scale : nextafterf(FLT_MAX / reach, 0.0f);
+    return scale * reach <= PG_LARGEST ? scale : nextafterf(PG_LARGEST / reach, 0.0f);
 }
 
 /* Stochastic rounding spends one code on covering both ends: a clipped end would bias it. */
@@ -136,15 +142,15 @@ static inline pg_grid pg_asymmetric_grid(float low, float high, int32_t top, int
     }
     for (;;) {
         const float span = high - low;
-        grid.scale = pg_usable_scale(span <= FLT_MAX ? span / steps : high / steps - low / steps);
+        grid.scale = pg_usable_scale(span <= PG_LARGEST ? span / steps : high / steps - low / steps);
         if (fabsf(low / grid.scale) >= 2147483648.0f) grid.scale = fabsf(low) / 1073741824.0f;
         const float offset = low / grid.scale;
         grid.zero = stochastic ? (int32_t)floorf(offset) : pg_round_half_away(offset);
         const float zero = (float)grid.zero;
-        if (fabsf(zero * grid.scale) <= FLT_MAX && fabsf(((float)top + zero) * grid.scale) <= FLT_MAX)
+        if (fabsf(zero * grid.scale) <= PG_LARGEST && fabsf(((float)top + zero) * grid.scale) <= PG_LARGEST)
             return grid;
         /* An end of the grid lies past the largest float: pull both in by part of a step. */
-        const float pull = 0.125f * (grid.scale < FLT_MAX ? grid.scale / FLT_MAX : 1.0f) + FLT_EPSILON;
+        const float pull = 0.125f * (grid.scale < PG_LARGEST ? grid.scale / PG_LARGEST : 1.0f) + 0x1p-23f;
         low *= 1.0f - pull;
         high *= 1.0f - pull;
     }
@@ -153,23 +159,23 @@ static inline pg_grid pg_asymmetric_grid(float low, float high, int32_t top, int
 /* Whether values from `low` to `high` get codes of `t` on the symmetric grid `scale`. */
 static inline int pg_fits(const pg_tensor *t, float low, float high, float scale, int stochastic) {
     const float lowest = (float)pg_lowest_code(t), highest = (float)pg_highest_code(t);
-    if (!(lowest * scale >= -FLT_MAX)) return 0;
+    if (!(lowest * scale >= -PG_LARGEST)) return 0;
     if (stochastic) return low / scale >= lowest && high / scale <= highest;
     return low / scale > lowest - 0.5f && high / scale < highest + 0.5f;
 }
 
 /* Whether any code from `first`, a multiple of 8, to the end of its group is not 0. */
-static inline int pg_group_in_use(const pg_tensor *t, ptrdiff_t first) {
-    const ptrdiff_t end = t->size - first < t->group ? t->size : first + t->group;
-    const ptrdiff_t last_byte = (end * t->stored_bits - 1) / 8;
-    for (ptrdiff_t byte = first / 8 * t->stored_bits; byte <= last_byte; byte++)
+static inline int pg_group_in_use(const pg_tensor *t, intptr_t first) {
+    const intptr_t end = t->size - first < t->group ? t->size : first + t->group;
+    const intptr_t last_byte = (end * t->stored_bits - 1) / 8;
+    for (intptr_t byte = first / 8 * t->stored_bits; byte <= last_byte; byte++)
         if (t->data[byte]) return 1;
     return 0;
 }
 
 /* The grid for the group at `first`, whose new values lie from `low` to `high`. With `keep_scale`
  * a group in use keeps its grid for as long as they fit. */
-static inline pg_grid pg_choose_grid(const pg_tensor *t, ptrdiff_t first, float low, float high,
+static inline pg_grid pg_choose_grid(const pg_tensor *t, intptr_t first, float low, float high,
                                      int stochastic, int keep_scale) {
     if (t->zero) return pg_asymmetric_grid(low, high, pg_highest_code(t), stochastic);
     pg_grid grid = {0.0f, 0};

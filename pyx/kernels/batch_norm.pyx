@@ -10,6 +10,8 @@ from libc.math cimport sqrtf
 from packgrad.core.kernel cimport NON_FINITE, OK, Call, Kernel
 from packgrad.core.simd cimport pg_norm_run, vec
 
+from packgrad.core.counterparts import built_in
+
 cdef float ONE = 1
 
 
@@ -33,6 +35,7 @@ cdef class RunningStats(_BatchNorm):
     def __init__(self, channels, length, eps):
         Kernel.__init__(self, [channels, channels], 2 * channels)
         self.eps = eps
+        self.c_counterpart = built_in(self, reals=[self.eps])
 
     cdef int run(self, Call* call) noexcept nogil:
         self.take_running(call)
@@ -45,6 +48,7 @@ cdef class BatchStats(_BatchNorm):
     def __init__(self, channels, length, eps):
         Kernel.__init__(self, [channels, channels, channels * length], 2 * channels, batched=True)
         self.eps = eps
+        self.c_counterpart = built_in(self, [channels, length], [self.eps])
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef Py_ssize_t channel, sample, stride = call.operands[2].stride
@@ -77,6 +81,9 @@ cdef class RunningUpdate(_BatchNorm):
     def __init__(self, channels, length, eps, momentum, of_variance):
         Kernel.__init__(self, [channels, 2 * channels], channels, in_place=[0])
         self.eps, self.momentum, self.of_variance = eps, momentum, of_variance
+        self.c_counterpart = built_in(
+            self, [channels, length, of_variance], [self.eps, self.momentum]
+        )
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* running = call.operands[0].values
@@ -102,6 +109,7 @@ cdef class RunningInputGrad(_BatchNorm):
         size = channels * length
         Kernel.__init__(self, [size, 2 * channels] + [channels] * has_weight, size, in_place=[0])
         self.has_weight = has_weight
+        self.c_counterpart = built_in(self, [channels, length])
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef Py_ssize_t channel, at
@@ -126,6 +134,7 @@ cdef class BatchInputGrad(_BatchNorm):
             self, [size, size, 2 * channels] + [channels] * (2 + has_weight), size, in_place=[0]
         )
         self.has_weight = has_weight
+        self.c_counterpart = built_in(self, [channels, length])
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* stats = call.operands[2].values

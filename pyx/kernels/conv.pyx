@@ -23,6 +23,7 @@ from packgrad.core.simd cimport (
 
 from packgrad.core.blocks import Blocks
 from packgrad.core.checks import checked_shape
+from packgrad.core.counterparts import built_in
 from packgrad.core.kernels.geometry import two_axes
 
 
@@ -60,6 +61,7 @@ cdef class _Convolution(Kernel):
         self.row = self.group_inputs * self.taps
         self.in_size, self.out_size = height.size * width.size, height.out * width.out
         self.has_bias = has_bias
+        self.c_counterpart = built_in(self, [*height, *width, inputs // groups, outputs // groups])
         self.depthwise = inputs == outputs == groups
         self.planes = input_planes(&self.height, &self.width)
 

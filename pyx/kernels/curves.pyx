@@ -2,6 +2,8 @@
 
 from packgrad.core.kernel cimport OK, Call, ElementwiseKernel
 
+from packgrad.core.counterparts import built_in
+
 
 cdef extern from "curves.h" nogil:
     enum:
@@ -27,6 +29,7 @@ cdef class Curve(ElementwiseKernel):
     def __init__(self, name):
         super().__init__(1)
         self.curve = CURVES[name]
+        self.c_counterpart = built_in(self, [self.curve])
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef Py_ssize_t i
@@ -43,6 +46,7 @@ cdef class CurveGrad(ElementwiseKernel):
     def __init__(self, name):
         super().__init__(2)
         self.curve = CURVES[name]
+        self.c_counterpart = built_in(self, [self.curve])
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* dy = call.operands[0].values

@@ -8,6 +8,7 @@ from packgrad.core.rules cimport pg_noise_key
 from packgrad.core.simd cimport vec
 
 from packgrad.core.blocks import Blocks
+from packgrad.core.counterparts import built_in
 
 
 def words_for(bits):
@@ -21,6 +22,7 @@ cdef class Identity(ElementwiseKernel):
     def __init__(self):
         super().__init__(1, integer=True, adds=True)
         self.name = "identity"
+        self.c_counterpart = built_in(self)
 
     cdef int run(self, Call* call) noexcept nogil:
         vec.scale(call.operands[0].values, call.rows, 1, call.add, call.out)
@@ -35,6 +37,7 @@ cdef class Add(ElementwiseKernel):
 
     def __init__(self):
         super().__init__(2)
+        self.c_counterpart = built_in(self)
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef bint over_b = call.out == call.operands[1].values
@@ -52,6 +55,7 @@ cdef class Rectify(ElementwiseKernel):
         plain = slope == 0 and ceiling == INFINITY
         super().__init__(1, integer=plain, direct=plain)
         self.slope, self.ceiling = slope, ceiling
+        self.c_counterpart = built_in(self, reals=[self.slope, self.ceiling])
 
     cdef int run(self, Call* call) noexcept nogil:
         vec.rectify(call.operands[0].values, call.rows, self.slope, self.ceiling, call.out)
@@ -67,6 +71,7 @@ cdef class MarkBetween(Kernel):
         blocks = Blocks(size, (0,), whole_result=True, step=8)
         super().__init__([size], words_for(size), blocks=blocks)
         self.ceiling = ceiling
+        self.c_counterpart = built_in(self, reals=[self.ceiling])
 
     cdef int run(self, Call* call) noexcept nogil:
         vec.mark_between(
@@ -86,6 +91,7 @@ cdef class PassMarked(Kernel):
             direct=slope == 0, in_place=[0]
         )
         self.slope = slope
+        self.c_counterpart = built_in(self, reals=[self.slope])
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const uint8_t* mask = <const uint8_t*>call.operands[1].values + call.first // 8
@@ -102,6 +108,7 @@ cdef class Drop(ElementwiseKernel):
         super().__init__(1, integer=True, direct=True)
         self.p = p
         self.gain = <float>1 / (<float>1 - self.p) if self.p < 1 else 1
+        self.c_counterpart = built_in(self, reals=[self.p, self.gain])
 
     cdef int run(self, Call* call) noexcept nogil:
         vec.drop(
@@ -121,6 +128,7 @@ cdef class Standardize(Kernel):
     def __init__(self, channels, length):
         super().__init__([channels * length, channels, channels], channels * length, in_place=[0])
         self.channels, self.length = channels, length
+        self.c_counterpart = built_in(self)
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* x = call.operands[0].values

@@ -12,6 +12,7 @@ from packgrad.core.kernels.products cimport (
 from packgrad.core.simd cimport PG_ADD, PG_FRESH, PG_RESUME, pg_product, pg_tap, vec
 
 from packgrad.core.blocks import Blocks
+from packgrad.core.counterparts import built_in
 
 
 cdef enum:
@@ -48,6 +49,7 @@ cdef class _Linear(Kernel):
 
     def __cinit__(self, vectors, inputs, outputs, *args, **kwargs):
         self.vectors, self.inputs, self.outputs = vectors, inputs, outputs
+        self.c_counterpart = built_in(self, [vectors, inputs, outputs])
 
     cdef pg_product across_inputs(self) noexcept nogil:
         return pg_product(
@@ -205,6 +207,7 @@ cdef class ChannelSums(Kernel):
             [outer * channels * inner], channels, integer=True, batched=True, adds=True
         )
         self.outer, self.channels, self.inner = outer, channels, inner
+        self.c_counterpart = built_in(self, [outer, channels, inner])
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* x = call.operands[0].values

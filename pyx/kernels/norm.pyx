@@ -15,6 +15,8 @@ from packgrad.core.kernels.products cimport choose_result, finish_sums
 from packgrad.core.rules cimport pg_round_half_away
 from packgrad.core.simd cimport pg_norm_run, vec
 
+from packgrad.core.counterparts import built_in
+
 
 cdef enum:
     # Integer arithmetic gives n 12 bits.
@@ -58,6 +60,7 @@ cdef class NormStats(_Norm):
     def __init__(self, layout, eps):
         Kernel.__init__(self, [self.size], 2 * self.blocks, integer=True)
         self.eps = eps
+        self.c_counterpart = built_in(self, layout, [self.eps])
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* x
@@ -94,6 +97,7 @@ cdef class NormForward(_Norm):
             self, [self.size] + [self.features] * (has_weight + has_bias) + [2 * self.blocks],
             self.size, integer=True, in_place=[0]
         )
+        self.c_counterpart = built_in(self, layout)
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* stats = call.operands[1 + self.has_weight + self.has_bias].values
@@ -145,6 +149,7 @@ cdef class NormWeightGrad(_Norm):
 
     def __init__(self, layout):
         Kernel.__init__(self, [self.size, self.size, 2 * self.blocks], self.features, adds=True)
+        self.c_counterpart = built_in(self, layout)
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* dy = call.operands[0].values
@@ -175,6 +180,7 @@ cdef class NormInputGrad(_Norm):
             self, [self.size, self.size, 2 * self.blocks] + [self.features] * has_weight,
             self.size, in_place=[0]
         )
+        self.c_counterpart = built_in(self, layout)
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* dy = call.operands[0].values

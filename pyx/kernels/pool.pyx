@@ -9,6 +9,7 @@ from packgrad.core.rules cimport pg_tensor
 from packgrad.core.simd cimport pg_windows, vec
 
 from packgrad.core.checks import whole_number
+from packgrad.core.counterparts import built_in
 from packgrad.core.kernels.elementwise import words_for
 from packgrad.core.kernels.geometry import two_axes
 
@@ -77,6 +78,7 @@ cdef class _Pool(Kernel):
     cdef bint adaptive
     # Whether so many windows share a position that its gradient's codes need a 64-bit sum.
     cdef bint crowded
+    cdef tuple geometry  # as the portable kernels read it
 
     def __cinit__(self, channels, axes, adaptive=False):
         height, width = two_axes(axes)
@@ -89,6 +91,7 @@ cdef class _Pool(Kernel):
         self.in_size, self.out_size = height.size * width.size, height.out * width.out
         self.x_size, self.y_size = channels * self.in_size, channels * self.out_size
         self.crowded = overlap(height, adaptive) * overlap(width, adaptive) > MOST_FLOAT_TERMS
+        self.geometry = (*height, *width, channels, adaptive, self.crowded)
 
     cdef bint advance(self, Run* run) noexcept nogil:
         """Moves `run`, which starts zeroed, on to the next; False after the last."""
@@ -163,6 +166,7 @@ cdef class MaxPool(_Pool):
 
     def __init__(self, channels, axes):
         Kernel.__init__(self, [self.x_size], self.y_size, integer=True)
+        self.c_counterpart = built_in(self, self.geometry)
 
     cdef int run(self, Call* call) noexcept nogil:
         self.find_maxima(call.operands[0].values, call.out, NULL)
@@ -177,6 +181,7 @@ cdef class MaxPoolWinners(_Pool):
     def __init__(self, channels, axes):
         self.bits = winner_bits(axes)
         Kernel.__init__(self, [self.x_size], winner_words(self.y_size, axes), integer=True)
+        self.c_counterpart = built_in(self, [*self.geometry, self.bits])
 
     def work_bytes(self, rows, integer):
         return 4 * self.y_size
@@ -197,6 +202,7 @@ cdef class MaxPoolGrad(_Pool):
         Kernel.__init__(
             self, [self.y_size, winner_words(self.y_size, axes)], self.x_size, integer=True
         )
+        self.c_counterpart = built_in(self, [*self.geometry, self.bits])
 
     def work_bytes(self, rows, integer):
         return 4 * self.y_size + 8 * self.x_size * (integer and self.crowded)
@@ -235,6 +241,7 @@ cdef class AvgPool(_Pool):
 
     def __init__(self, channels, axes, adaptive=False):
         Kernel.__init__(self, [self.x_size], self.y_size, integer=True)
+        self.c_counterpart = built_in(self, self.geometry)
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef Run run = first_run()
@@ -275,6 +282,7 @@ cdef class AvgPoolGrad(_Pool):
         while self.adaptive and longest <= LONGEST_INTEGER_SHARE and self.advance(&run):
             longest = max(longest, self.divisor(&run))
         self.rounds_shares = self.adaptive and longest <= LONGEST_INTEGER_SHARE
+        self.c_counterpart = built_in(self, [*self.geometry, self.rounds_shares])
 
     def work_bytes(self, rows, integer):
         return 8 * self.x_size * (integer and self.crowded)

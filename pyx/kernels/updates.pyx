@@ -6,6 +6,8 @@ from packgrad.core.kernel cimport OK, Call, ElementwiseKernel
 from packgrad.core.rules cimport pg_adam, pg_adam_at, pg_sgd
 from packgrad.core.simd cimport vec
 
+from packgrad.core.counterparts import built_in
+
 
 cdef class _Sgd(ElementwiseKernel):
     cdef float momentum, weight_decay
@@ -13,6 +15,7 @@ cdef class _Sgd(ElementwiseKernel):
     def __init__(self, momentum, weight_decay):
         super().__init__(3 if momentum else 2)
         self.momentum, self.weight_decay = momentum, weight_decay
+        self.c_counterpart = built_in(self, reals=[self.momentum, self.weight_decay])
 
     cdef inline pg_sgd rule(self, const Call* call) noexcept nogil:
         return pg_sgd(call.operands[0].scale, self.weight_decay, self.momentum, call.clock.lr)
@@ -47,6 +50,7 @@ cdef class Descend(ElementwiseKernel):
 
     def __init__(self):
         super().__init__(2)
+        self.c_counterpart = built_in(self)
 
     cdef int run(self, Call* call) noexcept nogil:
         vec.descend(
@@ -63,6 +67,7 @@ cdef class _Adam(ElementwiseKernel):
     def __init__(self, operands, settings):
         super().__init__(operands)
         self.beta1, self.beta2, self.eps, self.weight_decay, self.packed, self.first_step = settings
+        self.c_counterpart = built_in(self, [self.packed], [*settings[:4], self.first_step])
 
     cdef inline pg_adam rule(self, const Call* call) noexcept nogil:
         return pg_adam_at(

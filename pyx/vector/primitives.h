@@ -7,6 +7,9 @@
 #ifndef PACKGRAD_PRIMITIVES_H
 #define PACKGRAD_PRIMITIVES_H
 
+#include <float.h>
+#include <stddef.h>
+
 #include "../rules.h"
 #include "../update_rules.h"
 

@@ -1,0 +1,59 @@
+/* The contract between the funnel and a kernel in portable C, for one sample at a time. */
+#ifndef PACKGRAD_KERNEL_H
+#define PACKGRAD_KERNEL_H
+
+#include "rules.h"
+
+#define PG_MAX_OPERANDS 8
+
+/* What a kernel returns. */
+enum { PG_OK, PG_NON_FINITE, PG_FAILED };
+
+typedef struct {
+    uint64_t seed;
+    uint64_t tick;     /* samples before this one; in an update, steps before this one */
+    float lr;          /* in an update */
+    float mean_factor; /* in an update */
+} pg_clock;
+
+typedef struct {
+    /* Plain floats, or codes if the call is `integer`. An operand that is cut starts at row `first`. */
+    const float *values;
+    int32_t size; /* elements of the whole operand */
+    float scale;  /* what a value is worth; 1 unless they are codes */
+} pg_operand;
+
+typedef struct {
+    pg_operand operands[PG_MAX_OPERANDS];
+    int operand_count;
+    float *out;          /* starts at row `first`, unless the kernel asked for the whole result */
+    int32_t out_size;    /* elements of the whole result */
+    int32_t first, rows; /* the block to compute */
+    int add;             /* add to `out`; only for a kernel that `adds` */
+    int integer;         /* the operands are codes */
+    void *work;          /* the scratch that the kernel declares, kept between blocks */
+
+    /* The kernel may change these two. Given codes, it starts as giving codes at operand 0's scale. */
+    int gives_codes;
+    float scale;
+
+    const int32_t *ints; /* the constants of its CFunction */
+    const double *reals;
+    const pg_clock *clock;
+    uint32_t stream; /* the same in a layer's forward and backward */
+} pg_call;
+
+static inline int32_t pg_least(int32_t a, int32_t b) { return a < b ? a : b; }
+static inline int pg_is_finite(float x) { return fabsf(x) <= PG_LARGEST; }
+
+/* Operand `index`, or NULL if the op has none. */
+static inline const pg_operand *pg_optional(const pg_call *call, int index) {
+    return index < call->operand_count ? &call->operands[index] : NULL;
+}
+
+/* Writes element `index` of the result, or adds to it if the call asks for that. */
+static inline void pg_give(const pg_call *call, int32_t index, float value) {
+    call->out[index] = call->add ? call->out[index] + value : value;
+}
+
+#endif

@@ -1,0 +1,1 @@
+# Nothing here is visible to Python; staging.pxd has the interface.
