@@ -15,6 +15,12 @@ for shipped in ("py.typed", "core/kernel.pxd", "core/kernel.pyi"):
     assert resources.files("packgrad").joinpath(shipped).is_file(), shipped
 assert all(pg.registry.get(name) is getattr(pg.layers, name) for name in pg.layers.__all__)
 
+# The portable C ships with the package.
+model = pg.Sequential(pg.layers.Linear(4, 2), pg.layers.GELU(), input_shape=(4,))
+pg.export_c(pg.Trainer(model, pg.AdamW()), "firmware")
+assert Path("firmware/example/cortex_m4/memory.ld").is_file()
+subprocess.run("cc *.c example/main.c -lm && ./a.out", shell=True, cwd="firmware", check=True)
+
 command = [Path(sys.executable).with_name("packgrad"), "demo", "--json"]
 demo = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
 print(f"demo: {demo['before']:.1%} before, {demo['after']:.1%} after")

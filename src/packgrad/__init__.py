@@ -21,6 +21,7 @@ from packgrad.trainer import Trainer
 if _TYPE_CHECKING:
     from packgrad import data, odts, schedules, testing
     from packgrad.checkpoints import load
+    from packgrad.export import export_c, import_c
     from packgrad.pytorch import from_torch, to_torch
     from packgrad.searching import Configuration, search
 
@@ -28,7 +29,9 @@ if _TYPE_CHECKING:
 _LATE_MODULES = ("data", "odts", "schedules", "testing")
 _LATE_NAMES = {
     "Configuration": "searching",
+    "export_c": "export",
     "from_torch": "pytorch",
+    "import_c": "export",
     "load": "checkpoints",
     "search": "searching",
     "to_torch": "pytorch",
@@ -51,7 +54,9 @@ __all__ = [
     "__version__",
     "core",
     "data",
+    "export_c",
     "from_torch",
+    "import_c",
     "layers",
     "load",
     "odts",

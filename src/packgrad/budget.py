@@ -21,8 +21,6 @@ from packgrad.registry.layer import named_parameters
 
 _UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9}
 _UNITS |= {"kib": 2**10, "mib": 2**20, "gib": 2**30}
-# Staging less than this saves nothing that matters, so the next size tried is a single row.
-_LEAST_BLOCK_BYTES = 256
 _ITEMS_SHOWN = _CHANGES_SHOWN = 4
 
 
@@ -47,15 +45,12 @@ def ram_of(plan: Plan) -> int:
 
 def closest_plan(graph: Graph, budget: int | None) -> Plan:
     """The plan with the largest blocks that fits `budget`, or else the smallest there is."""
-    block_bytes, tried = graph.block_bytes, []
-    while True:
-        plan = Plan(graph, block_bytes)
-        if budget is None or (ram := ram_of(plan)) <= budget:
-            return plan
-        tried.append((ram, plan))
-        if block_bytes == 0:
-            return min(tried, key=lambda pair: pair[0])[1]
-        block_bytes = block_bytes // 2 if block_bytes > _LEAST_BLOCK_BYTES else 0
+    tried = []
+    for block_bytes in graph.block_sizes():
+        tried.append(Plan(graph, block_bytes))
+        if budget is None or ram_of(tried[-1]) <= budget:
+            return tried[-1]
+    return min(tried, key=ram_of)
 
 
 def skeleton(model: Sequential) -> Sequential:

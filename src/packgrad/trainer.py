@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import os
 import threading
 from collections.abc import Callable, Iterator
@@ -237,6 +238,17 @@ class Trainer:
                     own[:] = given
             self._epoch, self._counters.steps = snapshot.epoch, snapshot.steps
             self._counters.samples, self._counters.pending = snapshot.samples, snapshot.pending
+
+    def _copy_with(self, micro_batch: int, budget: int | None) -> Trainer:
+        """An independent trainer in the same state."""
+        snapshot, model, optimizer = (
+            self._snapshot(),
+            self._model.copy(),
+            copy.copy(self._optimizer),
+        )
+        other = Trainer(model, optimizer, self.loss, micro_batch, self.seed, budget)
+        other._restore(snapshot)
+        return other
 
     def __reduce__(self) -> tuple[Any, ...]:
         settings = (self.loss, self.micro_batch, self.seed, self.budget)

@@ -81,6 +81,7 @@ class _Passes:
             self.names,
             recording.samples,
             self.outputs.get("loss"),
+            recording.probes,
         )
 
 

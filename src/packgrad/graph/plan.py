@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,6 +20,7 @@ from packgrad.graph.slots import Slot, Stored, Wire
 # Staging may take a fifth of what the stored tensors do, within these bounds: who packs a model
 # wants it small, and beyond the upper bound larger blocks are no faster.
 _LEAST_BLOCK_BYTES, _MOST_BLOCK_BYTES = 3 * 1024, 20 * 1024
+_SMALLEST_USEFUL_BLOCK_BYTES = 256
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,16 @@ class Graph:
     samples: int = 1
     #: The last wire that the forward pass writes.
     turn: Wire | None = None
+    #: What a trace reports, in execution order.
+    probes: Mapping[str, Slot] = field(default_factory=dict)
+
+    def block_sizes(self) -> Iterator[int]:
+        """The usual staging size, and then ever smaller ones down to 0, which means single rows."""
+        size = self.block_bytes
+        while size > _SMALLEST_USEFUL_BLOCK_BYTES:
+            yield size
+            size //= 2
+        yield from (size, 0)
 
     @property
     def block_bytes(self) -> int:
@@ -186,6 +197,7 @@ class Binding:
             assert (tensor.size, tensor.format) == (slot.size, slot.format), slot.name
             return location_of(tensor)
         memory = self._memory[self.plan.buffer_of(slot)]
-        zero_offset = slot.scale_offset + 4 * slot.format.groups(slot.size)
         stride = slot.sample_bytes if slot.per_sample else 0
-        return Location(memory, memory[slot.scale_offset :], memory[zero_offset:], stride)
+        return Location(
+            memory, memory[slot.scale_offset :], memory[slot.zero_point_offset :], stride
+        )

@@ -57,6 +57,10 @@ class Wire(Slot):
         return -(-self.format.data_bytes(self.size) // 4) * 4
 
     @property
+    def zero_point_offset(self) -> int:
+        return self.scale_offset + 4 * self.format.groups(self.size)
+
+    @property
     def sample_bytes(self) -> int:
         grids = self.format.nbytes(self.size) - self.format.data_bytes(self.size)
         return self.scale_offset + grids

@@ -1,0 +1,170 @@
+"""Writes the folder of C, and reads a firmware's blob back into the trainer."""
+
+from __future__ import annotations
+
+import math
+import os
+import re
+from collections.abc import Iterable
+from dataclasses import replace
+from pathlib import Path
+
+from numpy.typing import ArrayLike
+
+from packgrad import core
+from packgrad.core.errors import ArgumentError, FileFormatError, PackgradError
+from packgrad.export import c_text
+from packgrad.export.layout import Layout
+from packgrad.export.self_check import self_check
+from packgrad.export.tables import Tables
+from packgrad.files import write_atomically
+from packgrad.graph.build import inference_graph
+from packgrad.graph.memory import account
+from packgrad.graph.plan import Plan
+from packgrad.losses import LOSSES
+from packgrad.snapshot import Snapshot
+from packgrad.trainer import Trainer
+
+_HERE, _CORE = Path(__file__).parent, Path(core.__file__).parent
+_LOCAL_INCLUDE = re.compile(r'^\s*#\s*include\s+"([\w.-]+)"', re.MULTILINE)
+_PREFIX = re.compile(r"(?!pg(_|$))[a-z][a-z0-9_]{0,39}", re.ASCII | re.IGNORECASE)
+# Offsets in the tables have 32 bits.
+_MOST_BYTES = 2**31 - 1
+
+
+def export_c(
+    trainer: Trainer,
+    folder: str | os.PathLike[str],
+    *,
+    prefix: str = "packgrad",
+    samples: tuple[ArrayLike, ArrayLike] | None = None,
+) -> None:
+    """Writes the trainer's plan at `micro_batch=1`, from its present state on, as C99.
+
+    `prefix` replaces "packgrad" in the names of files, functions and macros. The self-check in the
+    sub-folder "example" takes one step on the first few `samples`, `(x, y)`, or on random ones.
+    """
+    if not isinstance(folder, str | os.PathLike):
+        raise ArgumentError(f"folder must be a path, but got {folder!r}")
+    write_files(Path(folder), exported_files(trainer, prefix, samples), prefix)
+
+
+def exported_files(
+    trainer: Trainer, prefix: str, samples: tuple[ArrayLike, ArrayLike] | None = None
+) -> dict[str, str]:
+    """The text of every file of an export, by its path within the folder."""
+    if not isinstance(prefix, str) or not _PREFIX.fullmatch(prefix):
+        raise ArgumentError(
+            "prefix must be a letter and up to 39 more letters, digits or underscores, and not "
+            f"'pg', which the runtime uses; got {prefix!r}"
+        )
+    twin, snapshot, layout = _on_device(trainer)
+    plan = twin._bound.plan
+    if max(account(plan).total, layout.blob_bytes) > _MOST_BYTES:
+        raise ArgumentError(f"an exported model can take at most {_MOST_BYTES:,} bytes")
+    tables = Tables(plan, _inference_within(twin, plan.arena_bytes), layout)
+    counts = (snapshot.samples, snapshot.steps, snapshot.pending)
+    mean_size = LOSSES[twin.loss].mean_size(twin.model.output_shape)
+    constants = {"PG_SEED": twin.seed, "PG_MEAN_SIZE": mean_size}
+
+    def renamed(text: str) -> str:
+        return text.replace("packgrad_", f"{prefix}_").replace("PACKGRAD_", f"{prefix.upper()}_")
+
+    def fixed(path: Path) -> str:
+        return renamed(path.read_text(encoding="utf-8"))
+
+    kernel_files = {source: _kernel_file(source) for source in tables.kernels.values()}
+    runtime = {name: fixed(source) for source, name in kernel_files.items()}
+    runtime |= {f.name: fixed(f) for f in _HERE.glob("runtime/*.[ch]") if f.stem != "model"}
+    runtime |= {header.name: fixed(header) for header in _headers(kernel_files)}
+    runtime["tables.h"] = tables.source(kernel_files, snapshot.tensors, counts, constants, prefix)
+
+    header = fixed(_HERE / "runtime/model.h").replace("/* SIZES */", _sizes(twin, layout, prefix))
+    files = {f"{prefix}_model.h": header, f"{prefix}_model.c": fixed(_HERE / "runtime/model.c")}
+    files |= {f"{prefix}_runtime/{name}": text for name, text in runtime.items()}
+    example = (path for path in (_HERE / "example").rglob("*") if path.is_file())
+    files |= {str(path.relative_to(_HERE)): fixed(path) for path in example}
+    files["example/self_check.h"] = self_check(twin, samples)
+    return files
+
+
+def import_c(trainer: Trainer, blob: bytes | str | os.PathLike[str]) -> None:
+    """Loads what exported firmware has saved, as bytes or a file, into the trainer it came from.
+
+    Weights, gradients, optimizer state and counters are all replaced, or none if that fails.
+    """
+    _, snapshot, layout = _on_device(trainer)
+    if isinstance(blob, bytes | bytearray | memoryview):
+        name, content = "the blob", bytes(blob)
+    elif isinstance(blob, str | os.PathLike):
+        with open(blob, "rb") as file:
+            name, content = os.fspath(blob), file.read(layout.blob_bytes + 1)
+    else:
+        raise ArgumentError(f"blob must be bytes or a path, but got {type(blob).__name__}")
+    (samples, steps, pending), tensors = layout.read_blob(content, name)
+    try:
+        tensors = {**snapshot.tensors, **tensors}
+        snapshot = replace(snapshot, tensors=tensors, samples=samples, steps=steps, pending=pending)
+    except PackgradError as error:
+        raise FileFormatError(f"{name} holds impossible counters: {error}") from None
+    trainer._restore(snapshot)
+
+
+def _on_device(trainer: Trainer) -> tuple[Trainer, Snapshot, Layout]:
+    """An independent trainer in the same state that holds one sample at a time."""
+    if not isinstance(trainer, Trainer):
+        raise ArgumentError(f"expected a pg.Trainer, but got {type(trainer).__name__}")
+    snapshot, twin = trainer._snapshot(), trainer._copy_with(1, trainer.budget)
+    return twin, snapshot, Layout(twin._bound.plan, snapshot.tensors, trainer.seed)
+
+
+def _inference_within(trainer: Trainer, arena_bytes: int) -> Plan:
+    graph = inference_graph(trainer.model, None, 1)
+    plans = []
+    for block_bytes in graph.block_sizes():
+        plans.append(Plan(graph, block_bytes))
+        if plans[-1].arena_bytes <= arena_bytes:
+            break
+    return min(plans, key=lambda plan: plan.arena_bytes)
+
+
+def _kernel_file(source: Path) -> str:
+    """A name that says whose kernel it is, so that a plugin's file cannot replace another."""
+    return re.sub(r"\W", "_", f"{source.parent.name}_{source.stem}", flags=re.ASCII) + ".c"
+
+
+def _headers(sources: Iterable[Path]) -> set[Path]:
+    """The headers that the runtime and these files include, directly or not."""
+    found = {_CORE / "portable/kernel.h"}
+    waiting = [*found, *sources]
+    while waiting:
+        source = waiting.pop()
+        for name in _LOCAL_INCLUDE.findall(source.read_text(encoding="utf-8")):
+            places = (folder / name for folder in (_CORE / "portable", _CORE, source.parent))
+            if (header := next(filter(Path.is_file, places), None)) and header not in found:
+                found.add(header)
+                waiting.append(header)
+    return found
+
+
+def _sizes(trainer: Trainer, layout: Layout, prefix: str) -> str:
+    model = trainer.model
+    macros: dict[str, object] = {
+        "INPUT_SIZE": f"{math.prod(model.input_shape)} {c_text.comment(str(model.input_shape))}",
+        "OUTPUT_SIZE": f"{math.prod(model.output_shape)} {c_text.comment('and of a target')}",
+        "RAM_BYTES": trainer.memory.ram,
+        "BLOB_BYTES": layout.blob_bytes,
+    }
+    if model.classes is not None:
+        macros["CLASS_NAMES"] = f"{{{', '.join(c_text.string(str(c)) for c in model.classes)}}}"
+    return "\n".join(f"#define {prefix.upper()}_{name} {value}" for name, value in macros.items())
+
+
+def write_files(folder: Path, files: dict[str, str], prefix: str) -> None:
+    """Writes `files`, and removes the kernels that only an earlier export used."""
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(folder / name, text.encode())
+    for stale in folder.glob(f"{prefix}_runtime/portable_*.c"):
+        if str(stale.relative_to(folder)) not in files:
+            stale.unlink()

@@ -1,0 +1,105 @@
+"""Where a trainer's stored tensors lie on a device, and the blob that carries those that change."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import struct
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+
+import numpy as np
+
+from packgrad.core import Tensor
+from packgrad.core.errors import FileFormatError, NonFiniteError, PackgradError
+from packgrad.core.tensor import location_of
+from packgrad.graph.plan import Plan
+from packgrad.graph.slots import Stored
+
+BLOB_MAGIC, BLOB_VERSION = b"PGST", 1
+# Magic, version and the plan's fingerprint; samples, steps and pending samples; a CRC-32.
+_HEADER, _COUNTERS, _CRC = struct.Struct("<4sI16s"), struct.Struct("<QQQ"), struct.Struct("<I")
+
+Counts = tuple[int, int, int]
+
+
+class Region:
+    """Tensors end to end. Arrays of words come before packed streams, so nothing is padded."""
+
+    def __init__(self, slots: Iterable[Stored]) -> None:
+        self.slots = sorted(slots, key=lambda slot: slot.name)
+        parts = [
+            (slot.format.packed and index == 0, slot.name, index, nbytes)
+            for slot in self.slots
+            for index, nbytes in enumerate(_part_sizes(slot))
+            if nbytes
+        ]
+        #: The bytes of each tensor's data (0), scales (1) and zero points (2).
+        self.spans: dict[tuple[str, int], slice] = {}
+        self.nbytes = 0
+        for _, name, index, nbytes in sorted(parts, key=lambda part: part[0]):
+            self.spans[name, index] = slice(self.nbytes, self.nbytes + nbytes)
+            self.nbytes += nbytes
+
+    def join(self, tensors: Mapping[str, Tensor]) -> bytes:
+        return b"".join(location_of(tensors[name])[:3][i].tobytes() for name, i in self.spans)
+
+    def split(self, content: bytes) -> Iterator[tuple[str, Tensor]]:
+        for slot in self.slots:
+            spans = (self.spans.get((slot.name, part), slice(0)) for part in range(3))
+            data, scales, zeros = (content[span] for span in spans)
+            scale = np.frombuffer(scales or struct.pack("<f", 1), "<f4")
+            zero_point = np.frombuffer(zeros or bytes(4), "<i4")
+            tensor = Tensor.from_buffer(data, slot.shape, slot.format, scale, zero_point)
+            if not np.isfinite(tensor.numpy()).all():
+                raise NonFiniteError(f"{slot.name} is not finite")
+            yield slot.name, tensor
+
+
+def _part_sizes(slot: Stored) -> tuple[int, int, int]:
+    grid_bytes = 4 * slot.format.groups(slot.size)
+    return slot.format.data_bytes(slot.size), grid_bytes, grid_bytes * slot.format.has_zero_point
+
+
+class Layout:
+    """`state` holds what the plan writes, and `flash` the rest."""
+
+    def __init__(self, plan: Plan, tensors: Mapping[str, Tensor], seed: int) -> None:
+        written = {op.target for op in plan.ops}
+        stored = plan.graph.stored.values()
+        self.state = Region(slot for slot in stored if slot in written)
+        self.flash = Region(slot for slot in stored if slot not in written)
+        # Only what gives the state its meaning. Ops and block sizes may change between releases,
+        # and a blob must still load.
+        slots = {**plan.graph.stored, **plan.graph.probes}
+        described = {name: (slot.shape, str(slot.format)) for name, slot in slots.items()}
+        layers = {path: name for path, name in plan.graph.names.items() if path != "input"}
+        digest = hashlib.sha256(json.dumps([seed, layers, described], sort_keys=True).encode())
+        digest.update(self.flash.join(tensors))
+        self.header = _HEADER.pack(BLOB_MAGIC, BLOB_VERSION, digest.digest()[:16])
+
+    @property
+    def blob_bytes(self) -> int:
+        return _HEADER.size + _COUNTERS.size + self.state.nbytes + _CRC.size
+
+    def read_blob(self, blob: bytes, name: str) -> tuple[Counts, dict[str, Tensor]]:
+        """The counters and tensors of a blob that firmware with this layout saved."""
+        if len(blob) < _HEADER.size or not blob.startswith(BLOB_MAGIC):
+            raise FileFormatError(f"{name} is not a blob saved by exported firmware")
+        if (version := _HEADER.unpack_from(blob)[1]) != BLOB_VERSION:
+            raise FileFormatError(f"{name} has version {version}, but only {BLOB_VERSION} is known")
+        if not blob.startswith(self.header):
+            raise FileFormatError(
+                f"{name} belongs to another plan; load it into a trainer with the layers, "
+                "precisions, frozen weights, optimizer and seed that were exported"
+            )
+        body, crc = blob[: -_CRC.size], blob[-_CRC.size :]
+        if len(blob) != self.blob_bytes or crc != _CRC.pack(zlib.crc32(body)):
+            raise FileFormatError(
+                f"{name} is damaged: it must have {self.blob_bytes:,} bytes and a matching checksum"
+            )
+        try:
+            tensors = dict(self.state.split(body[_HEADER.size + _COUNTERS.size :]))
+        except PackgradError as error:
+            raise FileFormatError(f"{name} holds an impossible tensor: {error}") from None
+        return _COUNTERS.unpack_from(blob, _HEADER.size), tensors

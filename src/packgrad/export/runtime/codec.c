@@ -1,0 +1,105 @@
+/* Between floats and stored tensors, one element at a time. */
+
+typedef struct {
+    float low, high;
+} pg_span;
+
+/* code = round(value * factor / divisor - grid.zero), and the code then belongs to `grid`. */
+typedef struct {
+    float factor, divisor;
+    pg_grid grid;
+    float least; /* if positive, smaller values are raised to it */
+} pg_mapping;
+
+typedef struct {
+    int stochastic, keep_scale, never_zero;
+    uint32_t key;
+} pg_encoding;
+
+static const pg_span pg_empty_span = {HUGE_VALF, -HUGE_VALF};
+
+/* Writes or adds decoded values. `factor` goes into the scale, where there is one. */
+static void pg_read_values(const pg_tensor *t, int32_t first, int32_t count, float factor, int add, float *out) {
+    for (int32_t i = 0; i < count; i++) {
+        const int32_t at = first + i, group = at / (int32_t)t->group;
+        const float value = t->scale ? ((float)pg_read_code(t, at) + (t->zero ? (float)t->zero[group] : 0.0f)) *
+                                           (t->scale[group] * factor)
+                                     : ((const float *)(const void *)t->data)[at] * factor;
+        out[i] = add ? out[i] + value : value;
+    }
+}
+
+/* Writes code plus zero point, for a tensor with one scale. */
+static void pg_read_codes(const pg_tensor *t, int32_t first, int32_t count, float *out) {
+    for (int32_t i = 0; i < count; i++) out[i] = (float)pg_read_code(t, first + i) + (t->zero ? (float)*t->zero : 0.0f);
+}
+
+/* Makes `span` cover the values; 0 if one is not finite. */
+static int pg_widen(pg_span *span, const float *values, int32_t count) {
+    for (int32_t i = 0; i < count; i++) {
+        if (!pg_is_finite(values[i])) return 0;
+        if (values[i] < span->low) span->low = values[i];
+        if (values[i] > span->high) span->high = values[i];
+    }
+    return 1;
+}
+
+static float pg_span_magnitude(pg_span span) { return -span.low > span.high ? -span.low : span.high; }
+
+/* How floats within `span` become the codes of the group at `first`. */
+static void pg_map_values(const pg_tensor *t, int32_t first, pg_span span, const pg_encoding *how,
+                          pg_mapping *mapping) {
+    mapping->grid = pg_choose_grid(t, first, span.low, span.high, how->stochastic, how->keep_scale);
+    mapping->factor = 1.0f;
+    mapping->divisor = mapping->grid.scale;
+    mapping->least = how->never_zero && span.high > 0 ? mapping->grid.scale : 0.0f;
+}
+
+/* How codes at `scale` become the symmetric codes of `t`; 0 if their values overflow. */
+static int pg_map_codes(const pg_tensor *t, pg_span span, float scale, int keep, const pg_encoding *how,
+                        pg_mapping *mapping) {
+    const float magnitude = pg_span_magnitude(span) * scale;
+    const pg_mapping unchanged = {1.0f, 1.0f, {scale, 0}, 0.0f};
+    *mapping = unchanged;
+    if (!pg_is_finite(magnitude)) return 0;
+    if (!(keep && (float)pg_lowest_code(t) <= span.low && span.high <= (float)pg_highest_code(t))) {
+        mapping->grid.scale = pg_symmetric_scale(magnitude, pg_highest_code(t), how->stochastic);
+        mapping->factor = scale / mapping->grid.scale;
+    }
+    return 1;
+}
+
+/* The code that element `index` of `t` gets for `value`. */
+static int32_t pg_code_for(const pg_tensor *t, int32_t index, float value, const pg_mapping *mapping,
+                           const pg_encoding *how) {
+    if (mapping->least > 0 && value < mapping->least) value = mapping->least;
+    const float x = value * mapping->factor / mapping->divisor - (float)mapping->grid.zero;
+    const int32_t code = how->stochastic ? pg_round_stochastic(x, pg_noise(how->key, index)) : pg_round_half_away(x);
+    return code < pg_lowest_code(t) ? pg_lowest_code(t) : pg_least(code, pg_highest_code(t));
+}
+
+/* Stores elements of one group from `first`, a multiple of 8. The grid goes in with the group's
+ * last element: until then, the codes not yet replaced need the old one. */
+static void pg_write_mapped(const pg_tensor *t, int32_t first, int32_t count, const float *values,
+                            const pg_mapping *mapping, const pg_encoding *how) {
+    const int32_t end = first + count, group = first / (int32_t)t->group;
+    int32_t codes[8];
+    for (int32_t at = first; at < end; at += 8) {
+        const int32_t some = pg_least(8, end - at);
+        for (int32_t i = 0; i < some; i++) codes[i] = pg_code_for(t, at + i, *values++, mapping, how);
+        if (t->stored_bits == 32) memcpy(t->data + 4 * at, codes, (size_t)some * 4);
+        else pg_write_fields(codes, some, t->bits, t->data + at / 8 * t->bits);
+    }
+    if (end == t->size || end % t->group == 0) {
+        t->scale[group] = mapping->grid.scale;
+        if (t->zero) t->zero[group] = mapping->grid.zero;
+    }
+}
+
+static void pg_clear(const pg_tensor *t) {
+    memset(t->data, 0, (size_t)(t->size / 8 * t->stored_bits + (t->size % 8 * t->stored_bits + 7) / 8));
+    for (intptr_t group = 0; t->scale && group <= (t->size - 1) / t->group; group++) {
+        t->scale[group] = 1.0f;
+        if (t->zero) t->zero[group] = 0;
+    }
+}

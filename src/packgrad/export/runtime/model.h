@@ -1,0 +1,51 @@
+/* A model exported by packgrad. It uses no heap. Its calls share one arena, so no two may run at once. */
+#ifndef PACKGRAD_MODEL_H
+#define PACKGRAD_MODEL_H
+
+#include <stdint.h>
+#include <string.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* SIZES */
+
+/* What the calls return. After an error the weights are unchanged, except as noted. */
+enum {
+    PACKGRAD_OK = 0,
+    PACKGRAD_BAD_ARGUMENT,  /* NULL, NaN, infinity or a negative lr; nothing has changed */
+    PACKGRAD_DIVERGED,      /* a result was not finite; gradients since the last step are dropped */
+    PACKGRAD_NO_SAMPLES,    /* a step without a backward before it */
+    PACKGRAD_KERNEL_FAILED, /* in a plugin's kernel; those gradients are dropped too */
+    PACKGRAD_IO_FAILED,     /* the reader or writer returned something other than 0 */
+    PACKGRAD_WRONG_BLOB,    /* it is damaged, or belongs to another plan */
+    PACKGRAD_STATE_LOST     /* a blob read well once and badly the second time: restore again or reset */
+};
+
+/* Adds one sample's gradients. A class is one-hot. `loss` may be NULL. */
+int packgrad_backward(const float *x, const float *target, float *loss);
+/* Updates from the mean of the gradients since the last step, and zeroes them. */
+int packgrad_step(float lr);
+int packgrad_predict(const float *x, float *out);
+
+/* Both return 0 on success. A writer gets PACKGRAD_BLOB_BYTES in order; a reader is asked twice. */
+typedef int (*packgrad_writer)(void *context, const void *bytes, size_t count);
+typedef int (*packgrad_reader)(void *context, size_t offset, void *bytes, size_t count);
+
+/* All that training changes, as one checksummed blob that Python can load too. */
+int packgrad_save(packgrad_writer write, void *context);
+int packgrad_restore(packgrad_reader read, void *context);
+
+#ifdef PACKGRAD_PROBES
+/* Gets each probe of every backward in pieces, in order. `shape` is text such as "(1, 6)". */
+typedef void (*packgrad_probe_writer)(void *context, const char *name, const char *shape, size_t first,
+                                      const float *values, size_t count);
+void packgrad_set_probe_writer(packgrad_probe_writer writer, void *context);
+#endif
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

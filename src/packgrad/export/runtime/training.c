@@ -1,0 +1,85 @@
+/* The three calls that train and predict. */
+
+#ifdef PACKGRAD_PROBES
+static packgrad_probe_writer pg_probe_writer;
+static void *pg_probe_context;
+
+void packgrad_set_probe_writer(packgrad_probe_writer writer, void *context) {
+    pg_probe_writer = writer;
+    pg_probe_context = context;
+}
+
+static void pg_report_probes(int32_t after) {
+    for (const pg_probe *probe = pg_probes; pg_probe_writer && probe->name; probe++) {
+        if (probe->after != after) continue;
+        const pg_tensor t = pg_tensor_at(probe->slot);
+        float values[8];
+        for (int32_t first = 0; first < t.size; first += 8) {
+            const int32_t count = pg_least(8, (int32_t)t.size - first);
+            pg_read_values(&t, first, count, 1.0f, 0, values);
+            pg_probe_writer(pg_probe_context, probe->name, probe->shape, (size_t)first, values, (size_t)count);
+        }
+    }
+}
+#else
+static void pg_report_probes(int32_t after) { (void)after; }
+#endif
+
+static int pg_run_tape(const pg_tape *tape, const pg_clock *clock) {
+    if (tape == &pg_training) pg_report_probes(PG_NONE);
+    for (int32_t index = tape->first; index < tape->end; index++) {
+        const int status = pg_run_op(&pg_ops[index], clock);
+        if (status != PG_OK) return status == PG_NON_FINITE ? PACKGRAD_DIVERGED : PACKGRAD_KERNEL_FAILED;
+        pg_report_probes(index);
+    }
+    return PACKGRAD_OK;
+}
+
+static int pg_take_input(int32_t slot, const float *values) {
+    const pg_tensor t = pg_tensor_at(slot);
+    pg_span span = pg_empty_span;
+    if (!values || !pg_widen(&span, values, (int32_t)t.size)) return 0;
+    memcpy(t.data, values, (size_t)t.size * sizeof *values);
+    return 1;
+}
+
+static int pg_drop_gradients(int status) {
+    for (int32_t index = pg_update.first; index < pg_update.end; index++)
+        if (pg_ops[index].route == PG_CLEAR) {
+            const pg_tensor gradient = pg_tensor_at(pg_ops[index].target);
+            pg_clear(&gradient);
+        }
+    pg_counters.pending = 0;
+    return status;
+}
+
+int packgrad_backward(const float *x, const float *target, float *loss) {
+    const pg_clock clock = {PG_SEED, pg_counters.samples + pg_counters.pending, 0.0f, 1.0f};
+    if (!pg_take_input(pg_training.x, x) || !pg_take_input(pg_training.target, target)) return PACKGRAD_BAD_ARGUMENT;
+    const int status = pg_run_tape(&pg_training, &clock);
+    if (status != PACKGRAD_OK) return pg_drop_gradients(status);
+    pg_counters.pending++;
+    if (loss) memcpy(loss, pg_tensor_at(pg_training.result).data, sizeof *loss);
+    return PACKGRAD_OK;
+}
+
+int packgrad_step(float lr) {
+    if (!(lr >= 0 && pg_is_finite(lr))) return PACKGRAD_BAD_ARGUMENT;
+    if (!pg_counters.pending) return PACKGRAD_NO_SAMPLES;
+    const pg_clock clock = {PG_SEED, pg_counters.steps, lr, 1.0f / (float)(pg_counters.pending * PG_MEAN_SIZE)};
+    /* The tape checks every parameter before it writes the first. */
+    const int status = pg_run_tape(&pg_update, &clock);
+    if (status != PACKGRAD_OK) return pg_drop_gradients(status);
+    pg_counters.steps++;
+    pg_counters.samples += pg_counters.pending;
+    pg_counters.pending = 0;
+    return PACKGRAD_OK;
+}
+
+int packgrad_predict(const float *x, float *out) {
+    const pg_clock clock = {0, 0, 0.0f, 1.0f};
+    if (!out || !pg_take_input(pg_inference.x, x)) return PACKGRAD_BAD_ARGUMENT;
+    const int status = pg_run_tape(&pg_inference, &clock);
+    if (status == PACKGRAD_OK) memcpy(out, pg_tensor_at(pg_inference.result).data, PACKGRAD_OUTPUT_SIZE * sizeof *out);
+    return status;
+}

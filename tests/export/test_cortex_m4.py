@@ -1,0 +1,93 @@
+"""Training on an emulated Cortex-M4. With -s, the tests print the sizes that they measure."""
+
+import copy
+import importlib.util
+
+import numpy as np
+import pytest
+
+import packgrad as pg
+from packgrad import demo
+from packgrad.workloads import PROFILES, har, kws
+from support.firmware import (
+    STEP,
+    Job,
+    assert_close,
+    random_job,
+    run,
+    run_on_cortex_m4,
+    sizes_on_cortex_m4,
+)
+from support.needs import program
+
+pytestmark = pytest.mark.slow
+
+
+def train_on_device(name, job, trainer, folder, **options):
+    """The outcome, once RAM and stack are seen to stay within what is promised."""
+    outcome = job.in_c(copy.deepcopy(trainer), folder, run_on_cortex_m4, **options)
+    text, data, bss = sizes_on_cortex_m4(folder)
+    ram = trainer.memory.ram
+    print(
+        f"\n{name}: flash {text + data}, RAM {data + bss} of {ram} planned, stack {outcome.stack}"
+    )
+    assert data + bss <= ram + 1024
+    assert 100 < outcome.stack < 1024
+    return outcome
+
+
+def test_the_demos_fine_tuning_raises_accuracy_as_in_python(tmp_path):
+    program("qemu-system-arm")
+    if importlib.util.find_spec("seglearn") is None:
+        pytest.skip("the extra 'demo' is not installed")
+    others, (x, y), (test_x, test_y) = demo.split(demo.load_recordings(), wearer=3)
+    trainer = demo.tuner_for(demo.pretrain(others).model)
+    before = trainer.evaluate(test_x, test_y).accuracy
+    rng, order = np.random.default_rng(0), []
+    for _ in range(demo.TUNING_EPOCHS):
+        rows = rng.permutation(len(x)).tolist()
+        for start in range(0, len(x), demo.BATCH_SIZE):
+            order += [*rows[start : start + demo.BATCH_SIZE], STEP]
+    job = Job(x, np.eye(demo.EXERCISES)[y], order, test_x, lr=0.01)
+
+    device = train_on_device("the demo", job, trainer, tmp_path)
+    on_device, in_python = (
+        np.mean(outcome.predictions.argmax(axis=1) == test_y)
+        for outcome in (device, job.in_python(trainer))
+    )
+    print(f"accuracy {before:.1%} before, {on_device:.1%} on the device, {in_python:.1%} in Python")
+    assert on_device >= before + 0.05
+    assert on_device == pytest.approx(in_python, abs=0.03)
+    loaded_back = device.trainer.model.predict(test_x)
+    np.testing.assert_allclose(loaded_back, device.predictions, atol=1e-4)
+    assert np.array_equal(loaded_back.argmax(axis=1), device.predictions.argmax(axis=1))
+
+
+def test_the_whole_of_har_trains_at_4_bits_in_48_kib(tmp_path):
+    model = har().set_precision(weights="sym:4/64", grads="sym:4/64", saved="sym:4/64")
+    trainer, start = pg.Trainer(model, pg.SGD(0.01, 0.9, state="sym:4/64")), model.state_dict()
+    job = random_job(model, classes=True)
+    device = train_on_device("4-bit har", job, trainer, tmp_path, ram_bytes=48 * 1024)
+    assert_close(device, job.in_python(trainer), start, quantized=True)
+    trained = device.trainer.model.state_dict()
+    assert all(not np.array_equal(trained[key], start[key]) for key in start)
+    with pytest.raises(AssertionError, match="do not fit"):  # the limit is real
+        job.in_c(trainer, tmp_path, run_on_cortex_m4, ram_bytes=40 * 1024)
+
+
+def test_adamw_norms_and_integer_arithmetic_keep_the_stack_small(tmp_path):
+    model = kws()
+    PROFILES["integer"].apply(model)
+    trainer = pg.Trainer(model, pg.AdamW(state="asym:8/64"))
+    job = random_job(model, classes=True, steps=1)
+    device = train_on_device("integer kws with AdamW", job, trainer, tmp_path)
+    np.testing.assert_allclose(device.losses, job.in_python(trainer).losses, rtol=5e-3)
+
+
+def test_the_example_builds_with_cmake_and_passes_its_self_check(tmp_path):
+    cmake, _, _ = map(program, ("cmake", "arm-none-eabi-gcc", "qemu-system-arm"))
+    pg.export_c(pg.Trainer(har(), pg.SGD(0.01)), tmp_path)
+    example = tmp_path / "example"
+    run(cmake, "-B", "build", "--toolchain", "cortex_m4/toolchain.cmake", cwd=example)
+    run(cmake, "--build", "build", cwd=example)
+    assert "self-check passed" in run(program("ctest"), "-V", "--test-dir", "build", cwd=example)

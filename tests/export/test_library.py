@@ -1,0 +1,256 @@
+"""What is written, and how its functions behave at their edges."""
+
+import copy
+import ctypes
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import packgrad as pg
+from packgrad import layers as L
+from packgrad.core import CFunction, numpy_kernel
+from packgrad.parity import save_probes
+from packgrad.registry import Layer, Parameter
+from packgrad.workloads import har
+from support.firmware import STRICT, assert_close, random_job, run, run_on_host, state_bytes
+from support.needs import ROOT, program
+
+pytestmark = pytest.mark.slow
+
+OK, BAD_ARGUMENT, DIVERGED, NO_SAMPLES, _, IO_FAILED, WRONG_BLOB, STATE_LOST = range(8)
+pointer, size_t = ctypes.c_void_p, ctypes.c_size_t
+Writer = ctypes.CFUNCTYPE(ctypes.c_int, pointer, pointer, size_t)
+Reader = ctypes.CFUNCTYPE(ctypes.c_int, pointer, size_t, pointer, size_t)
+
+
+def small_trainer(seed=0, **options):
+    layers = (L.Conv1d(2, 4, 3), L.ReLU(), L.Flatten(), L.Linear(32, 3))
+    model = pg.Sequential(*layers, input_shape=(2, 10), seed=seed)
+    model.set_precision(weights="sym:8/16", grads="asym:7")
+    model[0].freeze("weight")
+    return pg.Trainer(model, pg.SGD(0.1, 0.9), **options)
+
+
+class Firmware:
+    """An export of `trainer`, loaded into this process."""
+
+    def __init__(self, trainer, folder):
+        pg.export_c(trainer, folder)
+        run(
+            program("cc"),
+            *STRICT,
+            "-shared",
+            "-fPIC",
+            *folder.glob("*.c"),
+            "-lm",
+            "-o",
+            folder / "l.so",
+        )
+        self.c = ctypes.CDLL(str(folder / "l.so"))
+
+    def backward(self, x, target=(0, 1, 0)):
+        x, target = np.full(20, x, np.float32), np.array(target, np.float32)
+        return self.c.packgrad_backward(x.ctypes, target.ctypes, None)
+
+    def step(self, lr):
+        return self.c.packgrad_step(ctypes.c_float(lr))
+
+    def blob(self):
+        parts = []
+        writer = Writer(lambda _, data, count: parts.append(ctypes.string_at(data, count)) or 0)
+        assert self.c.packgrad_save(writer, None) == OK
+        return b"".join(parts)
+
+    def restore(self, blob):
+        def read(_, offset, data, count):
+            piece = blob[offset : offset + count]
+            ctypes.memmove(data, piece, len(piece))
+            return len(piece) != count
+
+        return self.c.packgrad_restore(Reader(read), None)
+
+
+@pytest.fixture
+def firmware(tmp_path):
+    return Firmware(small_trainer(), tmp_path)
+
+
+def test_an_error_leaves_the_state_as_after_the_last_step(firmware):
+    assert (firmware.backward(1), firmware.step(0.1)) == (OK, OK)
+    good = firmware.blob()
+    assert firmware.step(0.1) == NO_SAMPLES
+    assert firmware.backward(np.nan) == firmware.backward(1, (0, np.inf, 0)) == BAD_ARGUMENT
+    assert firmware.c.packgrad_predict(None, None) == firmware.step(-1) == BAD_ARGUMENT
+    assert (firmware.backward(100), firmware.step(3e38)) == (OK, DIVERGED)
+    assert (firmware.backward(1), firmware.backward(3e38, (3e38, 3e38, 0))) == (OK, DIVERGED)
+    assert firmware.blob() == good
+
+
+def test_a_blob_restores_and_a_bad_one_changes_nothing(firmware, tmp_path):
+    first = firmware.blob()
+    assert (firmware.backward(1), firmware.step(0.1), firmware.backward(2)) == (OK, OK, OK)
+    trained = firmware.blob()
+    for at in range(0, len(first), 7):
+        assert firmware.restore(first[:at] + bytes([first[at] ^ 1]) + first[at + 1 :]) == WRONG_BLOB
+    assert firmware.restore(first[:-1]) == IO_FAILED
+    assert (
+        firmware.restore(Firmware(small_trainer(seed=1), tmp_path / "other").blob()) == WRONG_BLOB
+    )
+    assert firmware.blob() == trained != first
+    assert firmware.restore(first) == OK
+    assert firmware.blob() == first
+
+
+def test_python_takes_only_a_whole_blob_of_its_own_plan(firmware):
+    firmware.backward(1)
+    firmware.step(0.1)
+    blob, trainer = firmware.blob(), small_trainer(micro_batch=4, budget="1MiB")
+    before = state_bytes(trainer)
+    for bad, reason in [
+        (b"", "not a blob"),
+        (blob[:4] + b"\x02" + blob[5:], "version 2"),
+        (blob[:-1], "damaged"),
+        (blob + b"\0", "damaged"),
+        (blob[:60] + bytes([blob[60] ^ 1]) + blob[61:], "damaged"),
+    ]:
+        with pytest.raises(pg.FileFormatError, match=reason):
+            pg.import_c(trainer, bad)
+    with pytest.raises(pg.FileFormatError, match="another plan"):
+        pg.import_c(small_trainer(seed=1), blob)
+    assert state_bytes(trainer) == before
+    pg.import_c(trainer, blob)
+    assert state_bytes(trainer)[1:] == (1, 1, 0)
+    assert state_bytes(trainer)[0]["3.weight"] != before[0]["3.weight"]
+
+
+def test_a_version_1_blob_keeps_loading():
+    folder = ROOT / "tests/export/data"
+    trainer = pg.Trainer.load(folder / "version1.safetensors")
+    pg.import_c(trainer, folder / "version1.blob")
+    expected = pg.Trainer.load(folder / "version1_trained.safetensors")
+    assert state_bytes(trainer) == state_bytes(expected)
+
+
+def test_the_library_is_plain_c_with_only_the_kernels_in_use(tmp_path):
+    pg.export_c(pg.Trainer(har(), pg.AdamW()), tmp_path)
+    trainer = small_trainer()
+    before = state_bytes(trainer)
+    pg.export_c(trainer, tmp_path)
+    assert state_bytes(trainer) == before
+    library = [*tmp_path.glob("*.[ch]"), *(tmp_path / "packgrad_runtime").iterdir()]
+    text = "".join(path.read_text() for path in library)
+    assert set(re.findall(r"#include <(.*)>", text)) == {"math.h", "stdint.h", "string.h"}
+    assert "pg_kernel_conv_forward" in text
+    assert not re.search("pg_kernel_(conv_input_grad|conv_weight_grad|max_pool|adam)", text)
+
+    run(program("cc"), *STRICT, "-O2", "-c", "packgrad_model.c", cwd=tmp_path)
+    symbols = [line.split()[-2:] for line in run("nm", tmp_path / "packgrad_model.o").splitlines()]
+    assert ["r", "pg_flash"] in symbols
+    assert {name for kind, name in symbols if kind.isupper() and kind != "U"} == {
+        f"packgrad_{name}" for name in ("backward", "step", "predict", "save", "restore")
+    }
+    assert not any("alloc" in name for _, name in symbols)
+
+
+def test_two_models_share_a_firmware_and_names_stay_text(tmp_path):
+    names = ['"); exit(1); /*', "??/\n*/ #error", "%s\\é packgrad_"]
+    for seed, prefix in enumerate(["left", "Right2"]):
+        trainer = small_trainer(seed)
+        trainer.model.classes = names
+        pg.export_c(trainer, tmp_path, prefix=prefix)
+    (tmp_path / "example/both.c").write_text(
+        '#include <stdio.h>\n#include "left_model.h"\n#include "Right2_model.h"\n'
+        "int main(void) {\n"
+        "    const char *names[] = RIGHT2_CLASS_NAMES;\n"
+        "    float x[LEFT_INPUT_SIZE] = {1}, a[LEFT_OUTPUT_SIZE], b[RIGHT2_OUTPUT_SIZE];\n"
+        '    printf("%s|%s|%s", names[0], names[1], names[2]);\n'
+        "    return left_predict(x, a) || Right2_predict(x, b) || a[0] == b[0];\n"
+        "}\n"
+    )
+    assert run_on_host(tmp_path, tmp_path / "example/both.c") == "|".join(names)
+
+
+@pytest.mark.parametrize("prefix", ["", "2fast", "a-b", "pg", "PG_x", "../up", "a\n", None])
+def test_a_prefix_must_be_an_identifier(prefix, tmp_path):
+    with pytest.raises(pg.PackgradError, match="prefix"):
+        pg.export_c(small_trainer(), tmp_path, prefix=prefix)
+    assert not any(tmp_path.iterdir())
+
+
+def test_the_self_check_passes_and_its_probes_match_pythons(tmp_path):
+    trainer = small_trainer()
+    x, y = np.random.default_rng(0).standard_normal((5, 2, 10)), [2, 0, 1, 1, 0]
+    pg.export_c(trainer, tmp_path / "c", samples=(x, y))
+    build, cmake = tmp_path / "build", program("cmake")
+    run(cmake, "-S", tmp_path / "c/example", "-B", build, "-DPROBES=ON")
+    run(cmake, "--build", build)
+    (tmp_path / "device").mkdir()
+    assert "self-check passed" in run(build / "self_check", cwd=tmp_path / "device")
+
+    probes = trainer.trace(x[:1], y[:1])
+    save_probes(probes, tmp_path / "python")
+    assert {path.stem for path in (tmp_path / "device").iterdir()} == set(probes)
+    run(sys.executable, ROOT / "tools/parity.py", tmp_path / "device", tmp_path / "python")
+
+
+def test_the_self_check_notices_a_step_that_does_nothing(tmp_path):
+    pg.export_c(small_trainer(), tmp_path)
+    kernel = tmp_path / "packgrad_runtime/portable_descend.c"
+    kernel.write_text(kernel.read_text().replace("call->clock->lr", "0"))
+    run(program("cc"), "packgrad_model.c", "example/main.c", "-lm", cwd=tmp_path)
+    result = subprocess.run([tmp_path / "a.out"], capture_output=True, text=True)
+    assert (result.returncode, "after a step: differs" in result.stdout) == (1, True)
+
+
+SHIFT_IN_C = """#include "kernel.h"
+static int shift_add(pg_call *call) {
+    const float *x = call->operands[0].values, *bias = call->operands[1].values;
+    for (int32_t i = 0; i < call->out_size; i++)
+        call->out[i] = x[i] + (float)call->reals[0] * bias[i];
+    return PG_OK;
+}
+static int shift_gradient(pg_call *call) {
+    for (int32_t i = 0; i < call->out_size; i++)
+        call->out[i] = (float)call->reals[0] * call->operands[0].values[i];
+    return PG_OK;
+}
+"""
+
+
+def test_a_plugin_can_supply_c_and_is_refused_by_name_without(tmp_path):
+    @numpy_kernel
+    def add(x, bias, *, out):
+        out[...] = x + 3 * bias
+
+    @numpy_kernel
+    def gradient(dy, *, out):
+        out[...] = 3 * dy.sum(axis=0)
+
+    class Shift(Layer):
+        def __init__(self):
+            super().__init__()
+            self.bias = Parameter(6, lambda rng, shape: rng.random(shape))
+
+        def forward(self, tape, x, y):
+            tape.write(add, [x, self.bias], y)
+
+        def backward(self, tape, x, y, dy, dx):
+            tape.accumulate(gradient, [dy], self.bias)
+
+    model = pg.Sequential(Shift(), L.Linear(6, 2), input_shape=(6,))
+    trainer, start, job = (
+        pg.Trainer(model, pg.SGD(0.1), "mse"),
+        model.state_dict(),
+        random_job(model),
+    )
+    (tmp_path / "shift.c").write_text(SHIFT_IN_C)
+    add.c_counterpart = CFunction("shift_add", tmp_path / "shift.c", reals=[3])
+    with pytest.raises(pg.CapabilityError, match=r"layer 0 \(Shift\): kernel gradient has no C"):
+        pg.export_c(trainer, tmp_path / "c")
+    assert not (tmp_path / "c").exists()
+    gradient.c_counterpart = add.c_counterpart._replace(name="shift_gradient")
+    in_c = job.in_c(copy.deepcopy(trainer), tmp_path / "c")
+    assert_close(in_c, job.in_python(trainer), start, quantized=False)

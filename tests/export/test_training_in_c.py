@@ -1,0 +1,135 @@
+"""The exported step against the compiled core, on this machine and under the sanitizers."""
+
+import copy
+import importlib
+import pkgutil
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import packgrad as pg
+from packgrad import layers as L
+from packgrad.core import ElementwiseKernel, Kernel, kernels
+from packgrad.export.tables import counterpart
+from packgrad.workloads import MODELS, PROFILES
+from support.firmware import assert_close, random_job, state_bytes
+from support.layer_examples import LAYER_EXAMPLES
+
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*batch statistics")]
+
+INTEGER = {"arithmetic": "sym_int32", "wires": "sym_int32:12", "weights": "sym:12"}
+
+
+def both(trainer, folder, **job_options):
+    job, start = random_job(trainer.model, **job_options), trainer.model.state_dict()
+    return job.in_c(copy.deepcopy(trainer), folder), job.in_python(trainer), start
+
+
+def trainers_for(name, fields):
+    """Each example of a layer, after a Linear that makes it compute `dx`."""
+    for make, shape in LAYER_EXAMPLES[name]:
+        model = pg.Sequential(L.Linear(shape[-1], shape[-1]), make(), input_shape=shape)
+        if len(shape) == 1 and hasattr(model[1], "statistics"):
+            model[1].statistics = "running"  # one value per channel has no batch statistics
+        yield pg.Trainer(model.set_precision(**fields), pg.SGD(0.1, 0.9, 0.01), "mse")
+
+
+@pytest.mark.parametrize("name", L.__all__)
+def test_every_built_in_layer_trains_in_c_as_in_python(name, tmp_path):
+    def compare(numbered):
+        number, (trainer, quantized) = numbered
+        assert_close(*both(trainer, tmp_path / str(number)), quantized)
+
+    cases = [(t, bool(fields)) for fields in ({}, INTEGER) for t in trainers_for(name, fields)]
+    with ThreadPoolExecutor(2) as pool:
+        list(pool.map(compare, enumerate(cases)))
+
+
+def test_every_kernel_has_a_counterpart_that_these_tests_run():
+    for module in pkgutil.iter_modules(kernels.__path__):
+        importlib.import_module(f"{kernels.__name__}.{module.name}")
+
+    def family(kind):
+        return {kind}.union(*(family(child) for child in kind.__subclasses__()))
+
+    built_in = {
+        kind
+        for kind in family(Kernel) - {Kernel, ElementwiseKernel}
+        if kind.__module__.startswith(kernels.__name__) and not kind.__name__.startswith("_")
+    }
+    trainers = [trainer for name in L.__all__ for trainer in trainers_for(name, {})]
+    trainers += [classifier(*case) for case in CLASSIFIERS]
+    ops = [op for trainer in trainers for op in trainer._bound.plan.ops if op.kernel]
+    assert {type(op.kernel) for op in ops if counterpart(op)} == built_in
+
+
+def classifier(final_softmax, optimizer):
+    layers = [L.Linear(12, 9), L.Tanh(), L.Linear(9, 5), *[L.Softmax()] * final_softmax]
+    model = pg.Sequential(*layers, input_shape=(12,))
+    return pg.Trainer(model.standardize(np.arange(12) / 12, 2), optimizer, seed=2**63 + 5)
+
+
+CLASSIFIERS = [(False, pg.AdamW()), (True, pg.SGD(0.1, weight_decay=0.1))]
+
+
+@pytest.mark.parametrize("case", CLASSIFIERS, ids=["logits, AdamW", "softmax, SGD"])
+def test_cross_entropy_standardization_and_both_optimizers(case, tmp_path):
+    assert_close(*both(classifier(*case), tmp_path, classes=True), quantized=False)
+
+
+@pytest.mark.parametrize(
+    ("name", "profile"), [("har", "float"), ("odd", "float"), ("mlp", "packed"), ("har", "integer")]
+)
+def test_whole_models_agree(name, profile, tmp_path):
+    model = MODELS[name]()
+    trainer = pg.Trainer(model, PROFILES[profile].apply(model))
+    assert_close(*both(trainer, tmp_path, classes=True), quantized=profile != "float")
+
+
+def integer_network():
+    """It has no float sum, so nothing excuses a single different byte."""
+    body = [L.Conv1d(12, 12, 3, padding="same", groups=3), L.ReLU()]
+    return pg.Sequential(
+        *(L.Conv1d(3, 12, 5, stride=2, padding=3), L.ReLU(), L.MaxPool1d(3, 2, 1), L.Dropout(0.2)),
+        *(L.Residual(body), L.ConvTranspose1d(12, 10, 4, 2, 1, groups=2), L.AvgPool1d(3, 2, 1)),
+        *(L.Quantization(), L.AdaptiveAvgPool1d(7), L.Linear(7, 9), L.Flatten(), L.Linear(90, 21)),
+        input_shape=(3, 61),
+    )
+
+
+EXACT_CASES = [
+    ({"weights": "sym:8", "grads": "sym:8", "wires": "sym_int32:12"}, pg.SGD(1, 0.9, 0.1, "sym:8")),
+    (
+        {"weights": "sym:4/16", "grads": "sym:3/24", "wires": "sym:7", "saved": "asym:5/8"},
+        pg.AdamW(state="sym:4/64"),
+    ),
+    (
+        {"weights": "asym:11", "grads": "asym:2/8", "wires": "asym:9", "grad_wires": "sym:13/40"},
+        pg.AdamW(state="asym:8"),
+    ),
+    (
+        {"weights": "sym_int32:16", "grads": "sym:16", "grad_mode": "fixed", "wires": "sym:16"},
+        pg.SGD(1, 0.5, state="asym:6/32"),
+    ),
+    ({"grads": "sym:6/8", "grad_mode": "fixed", "bias_grads": "float32"}, pg.AdamW()),
+]
+
+
+@pytest.mark.parametrize("tight", [False, True], ids=["usual blocks", "least budget"])
+@pytest.mark.parametrize(("fields", "optimizer"), EXACT_CASES, ids=range(len(EXACT_CASES)))
+def test_codecs_accumulation_and_integer_kernels_give_pythons_bytes(
+    fields, optimizer, tight, tmp_path
+):
+    model = integer_network().set_precision(arithmetic="sym_int32", rounding="stochastic", **fields)
+    model[5].freeze("weight")
+    with pytest.raises(pg.BudgetError) as refusal:
+        pg.Trainer(model, optimizer, "mse", budget=0)
+    trainer = pg.Trainer(
+        model, optimizer, "mse", seed=7, budget=refusal.value.least if tight else None
+    )
+    random_job(model, steps=1).in_python(trainer)  # so that the export starts in mid-batch
+    in_c, in_python, start = both(trainer, tmp_path)
+    assert state_bytes(in_c.trainer) == state_bytes(in_python.trainer)
+    assert np.array_equal(in_c.predictions, in_python.predictions)
+    assert not np.array_equal(start["0.weight"], model.state_dict()["0.weight"])
