@@ -10,10 +10,9 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from packgrad import odts
-from packgrad.checkpoints import container, loading
+from packgrad.checkpoints import container, loading, saving
 from packgrad.core.errors import ArgumentError, FileFormatError
 from packgrad.descriptions import read_description
-from packgrad.files import write_atomically
 from packgrad.model import Sequential
 from packgrad.odts.encoding import MAGIC
 from packgrad.trainer import Trainer
@@ -39,6 +38,7 @@ class ModelFile(NamedTuple):
     pretrained: bool
     record: Record
     loss: str = "cross_entropy"
+    has_trainer: bool = False
 
 
 def open_model(path: str, input_shape: Sequence[int] | None = None, seed: int = 0) -> ModelFile:
@@ -79,7 +79,9 @@ def _open_checkpoint(path: str) -> ModelFile:
                 [float(loss) for loss in container.field(stored, "validation_losses", list)],
             )
         loss = document.get("trainer", {}).get("loss", "cross_entropy")
-        return ModelFile(loading.read_model(document, arrays), True, record, loss)
+        return ModelFile(
+            loading.read_model(document, arrays), True, record, loss, "trainer" in document
+        )
 
 
 def model_digest(model: Sequential) -> str:
@@ -91,8 +93,4 @@ def model_digest(model: Sequential) -> str:
 
 def save_with_record(trainer: Trainer, record: Record, path: str) -> None:
     """Writes the trainer's checkpoint and the record as one file, so neither can lag behind."""
-    with tempfile.TemporaryDirectory() as folder:
-        trainer.save(plain := Path(folder, "checkpoint"))
-        with plain.open("rb") as file:
-            document, arrays = container.unpack(file)
-    write_atomically(path, container.pack(document | {_KEY: asdict(record)}, arrays))
+    saving.save_trainer(trainer, path, {_KEY: asdict(record)})

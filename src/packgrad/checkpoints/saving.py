@@ -23,7 +23,10 @@ def save_model(model: Sequential, path: str | os.PathLike[str]) -> None:
     _write(path, {"model": _describe(model)}, weights_of(model), loading.read_model)
 
 
-def save_trainer(trainer: Trainer, path: str | os.PathLike[str]) -> None:
+def save_trainer(
+    trainer: Trainer, path: str | os.PathLike[str], extra: Document | None = None
+) -> None:
+    """`extra` holds further keys of the metadata, which loading passes over."""
     snapshot = trainer._snapshot()
     described = {
         "optimizer": _encode("the optimizer", trainer.optimizer),
@@ -31,7 +34,7 @@ def save_trainer(trainer: Trainer, path: str | os.PathLike[str]) -> None:
         **{name: getattr(snapshot, name) for name in loading.COUNTERS},
         "first_steps": snapshot.first_steps,
     }
-    document = {"model": _describe(trainer.model), "trainer": described}
+    document = {"model": _describe(trainer.model), "trainer": described, **(extra or {})}
     _write(path, document, snapshot.tensors, loading.read_trainer)
 
 

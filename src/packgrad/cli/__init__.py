@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from packgrad import PackgradError, __version__
-from packgrad.cli import demo, evaluate, layers, plan, predict, search, train
+from packgrad.cli import demo, evaluate, export, layers, plan, predict, search, train
 from packgrad.cli.advice import as_options
 from packgrad.cli.output import tell
 from packgrad.tables import one_line
@@ -24,6 +24,7 @@ _COMMANDS = {
     "search": search,
     "eval": evaluate,
     "predict": predict,
+    "export": export,
     "layers": layers,
     "demo": demo,
 }

@@ -49,9 +49,16 @@ def add_trainer(parser: argparse.ArgumentParser) -> None:
     """MODEL, and all that `trainer_for` reads."""
     add_model(parser)
     add_tuning(parser)
-    add = parser.add_argument_group("the trainer").add_argument
-    add("--budget", type=values.budget, metavar="SIZE", help="the most RAM to use, such as 32KiB")
-    add("--micro-batch", type=values.count, default=1, metavar="N", help="samples in RAM (1)")
+    add_budget(parser)
+    parser.add_argument(
+        "--micro-batch", type=values.count, default=1, metavar="N", help="samples in RAM (1)"
+    )
+
+
+def add_budget(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--budget", type=values.budget, metavar="SIZE", help="the most RAM to use, such as 32KiB"
+    )
 
 
 def add_tuning(parser: argparse.ArgumentParser) -> None:

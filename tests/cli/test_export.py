@@ -1,0 +1,39 @@
+from pathlib import Path
+
+import numpy as np
+
+import packgrad as pg
+from support.trainers import labelled, small_trainer
+
+
+def exported(folder):
+    return {str(p.relative_to(folder)): p.read_bytes() for p in Path(folder).rglob("*.[ch]")}
+
+
+def test_a_checkpoint_is_exported_with_its_own_state(user):
+    trainer = small_trainer(packed=True, micro_batch=2)
+    trainer.fit(*labelled())
+    trainer.save("run.safetensors")
+    pg.export_c(trainer, "expected", prefix="net")
+    report = user.json("export run.safetensors out --prefix net")
+    assert exported("out") == exported("expected") != {}
+    assert "net_model.h" in report["files"]
+    assert report["ram"] < trainer.memory.ram  # one sample at a time
+    assert "budget" in user.refused("export run.safetensors small --budget 100")
+
+
+def test_options_make_a_new_trainer_and_the_user_is_told(user):
+    small_trainer().save("run.safetensors")
+    assert user.run("export run.safetensors out --optimizer adamw --freeze -1") == 0
+    assert "new trainer" in user.err
+    assert b"pg_kernel_adam_weights" in exported("out")["packgrad_runtime/tables.h"]
+
+
+def test_export_never_overwrites_its_input(user):
+    model = small_trainer().model
+    model.save("packgrad_model.c")
+    assert "overwrite" in user.refused("export packgrad_model.c .")
+    assert "packgrad_model.c" in user.refused("export packgrad_model.c packgrad_model.c")
+    assert "prefix" in user.refused("export packgrad_model.c out --prefix a-b")
+    x, _ = labelled()
+    assert np.array_equal(pg.load("packgrad_model.c").predict(x), model.predict(x))
