@@ -28,7 +28,7 @@ class Dropout(Layer):
 
     def forward(self, tape: Tape, x: Wire, y: Wire) -> None:
         if tape.training:
-            tape.write(Drop(self.p), [x], y)
+            tape.write(Drop(real_number("p", self.p, most=1)), [x], y)
         else:
             tape.view(x, y)
 

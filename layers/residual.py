@@ -15,6 +15,8 @@ Chain = Layer | Iterable[Layer]
 
 
 def _layers(name: str, chain: Chain) -> tuple[Layer, ...]:
+    if getattr(chain, "standardization", None) is not None:
+        raise ArgumentError(f"{name} is a standardized model, but only its layers would be used")
     layers = tuple(chain) if isinstance(chain, Iterable) else (chain,)
     if not all(isinstance(layer, Layer) for layer in layers):
         raise ArgumentError(f"{name} must be a layer or a list of layers, but got {chain!r}")

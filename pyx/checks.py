@@ -36,6 +36,8 @@ def seed_number(value: object, name: str = "seed") -> int:
 
 def real_number(name: str, value: object, least: float = 0.0, most: float = 3e38) -> float:
     """`value` as a float, if it is a number from `least` to `most`."""
+    if isinstance(value, np.floating):  # which would compare in its own precision
+        value = float(value)
     if isinstance(value, bool) or not isinstance(value, float | numbers.Real):
         raise ArgumentError(f"{name} must be a number, but got {value!r}")
     if not least <= value <= most:  # type: ignore[operator]
@@ -80,7 +82,9 @@ def real_array(name: str, value: object) -> NDArray[Any]:
     try:
         array = np.asarray(value)
     except (ValueError, TypeError, RuntimeError) as error:
-        raise ShapeError(f"{name} is not a rectangular array of numbers: {error}") from error
+        raise ShapeError(
+            f"{name} cannot be read as a rectangular array of numbers: {error}"
+        ) from error
     if array.dtype.kind not in "fiub":
         raise ArgumentError(f"{name} must hold real numbers, but its dtype is {array.dtype}")
     return array

@@ -6,6 +6,8 @@ import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
 from packgrad.core import Format
 from packgrad.core.checks import Shape, checked_shape
 from packgrad.core.errors import ArgumentError, CapabilityError, PluginError, ShapeError
@@ -78,10 +80,18 @@ class Layer:
 
     @property
     def arguments(self) -> dict[str, Any]:
-        """The constructor's arguments as they were given, by name."""
+        """The constructor's arguments by name. An attribute changed since takes their place."""
         args, kwargs = self._constructed_with
         signature = inspect.signature(type(self).__init__)
-        return dict(list(signature.bind(self, *args, **kwargs).arguments.items())[1:])
+        arguments = dict(list(signature.bind(self, *args, **kwargs).arguments.items())[1:])
+        at_first = vars(type(self)(*args, **kwargs))
+        for name in signature.parameters.keys() & at_first.keys() & vars(self).keys():
+            old, new = at_first[name], vars(self)[name]
+            if isinstance(old, Parameter) != isinstance(new, Parameter):
+                arguments[name] = new is not None  # such as `bias`
+            elif not isinstance(new, Parameter) and repr(old) != repr(new):
+                arguments[name] = new
+        return {k: v.item() if isinstance(v, np.generic) else v for k, v in arguments.items()}
 
     @property
     def precision(self) -> Precision:
@@ -112,8 +122,13 @@ class Layer:
         return self
 
     def __setattr__(self, name: str, value: object) -> None:
-        if isinstance(vars(self).get(name), Parameter) and not isinstance(value, Parameter | None):
-            raise ArgumentError(f"{name} is a Parameter; assign to `{name}.value`")
+        if name in ("trainable", "requires_grad") and not hasattr(type(self), name):
+            raise ArgumentError(f"setting a layer's {name} would do nothing; call freeze()")
+        if isinstance(old := vars(self).get(name), Parameter) and value is not None:
+            if not isinstance(value, Parameter):
+                raise ArgumentError(f"{name} is a Parameter; assign to `{name}.value`")
+            if value.shape != old.shape and old._value is not None:
+                raise ShapeError(f"{name} has shape {old.shape}, but got {value.shape}")
         if isinstance(value, Parameter) and not value.statistic:
             format = self._precision.of_parameter(name).format
             replace_value(value, reencoded(value, format), format)
@@ -169,6 +184,17 @@ def named_parameters(layers: Iterable[Layer]) -> dict[str, Parameter]:
     }
 
 
+def check_unshared(layers: Iterable[Layer]) -> None:
+    """Refuses a parameter that stands in two places: each would have its own gradient."""
+    first_keys: dict[int, str] = {}
+    for key, parameter in named_parameters(layers).items():
+        if (first := first_keys.setdefault(id(parameter), key)) != key:
+            raise ArgumentError(
+                f"{first} and {key} are the same parameter: a layer with parameters cannot be "
+                "given twice, nor a weight shared, so make a second one"
+            )
+
+
 def revision_of(layers: Iterable[Layer]) -> list[int]:
     """Differs whenever anything has changed that a plan of these layers depends on."""
     return [
@@ -188,7 +214,8 @@ def shapes_through(layers: Iterable[Layer], shape: Shape, prefix: str = "") -> l
     shapes = [shape]
     for index, layer in enumerate(layers):
         if not isinstance(layer, Layer):
-            raise ArgumentError(f"layer {prefix}{index} must be a Layer, but got {layer!r}")
+            hint = "; pg.from_torch converts a module" if hasattr(layer, "state_dict") else ""
+            raise ArgumentError(f"layer {prefix}{index} must be a Layer, but got {layer!r}{hint}")
         try:
             shapes.append(checked_shape("its output's shape", layer.output_shape(shapes[-1])))
         except ShapeError as error:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from packgrad.core import Tensor, checks, quantize
-from packgrad.core.errors import BudgetError, NonFiniteError, ShapeError, StateError
+from packgrad.core.errors import ArgumentError, BudgetError, NonFiniteError, ShapeError, StateError
 from packgrad.core.formats import FLOAT32, Format
 from packgrad.registry import revisions
 
@@ -67,6 +67,12 @@ class Parameter:
     @value.setter
     def value(self, value: Tensor | ArrayLike) -> None:
         replace_value(self, encode_value(self, value, "the parameter"), self._format)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        # PyTorch's `requires_grad` and `data` would otherwise be taken, and do nothing.
+        if not name.startswith("_") and not hasattr(type(self), name):
+            raise ArgumentError(f"a Parameter has no {name}; set `trainable` or `value`")
+        super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
         # Once it has served, the initializer is dropped: it is often a lambda, which cannot pickle.

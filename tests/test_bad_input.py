@@ -146,3 +146,19 @@ def test_predictions_that_cannot_be_allocated_are_refused():
     model = pg.Sequential(L.AdaptiveAvgPool1d(2**30), input_shape=(1, 1))
     with pytest.raises(pg.BudgetError, match="cannot allocate"):
         model.predict(np.zeros((2**20, 1, 1), np.float32))
+
+
+@pytest.mark.parametrize(
+    "settings", [{"betas": (0.9, np.float32(1))}, {"eps": np.float16(0)}, {"lr": np.float16("inf")}]
+)
+def test_numpy_scalars_meet_the_same_bounds_as_floats(settings):
+    with pytest.raises(pg.PackgradError, match="must be from"):
+        pg.AdamW(**settings)
+
+
+def test_very_many_classes_are_scored_without_a_confusion_matrix():
+    model = pg.Sequential(pg.layers.Linear(1, 100_000), input_shape=1)
+    x = np.array([[1.0], [-1.0]])
+    labels = model.predict(x).argmax(axis=1) - [0, 1]
+    result = pg.Trainer(model, pg.SGD(0.1)).evaluate(x, labels)
+    assert (result.accuracy, result.confusion) == (0.5, None)

@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.samples import Piece
+
+# Past this the confusion matrix would take gigabytes, and is left out.
+MOST_CONFUSED_CLASSES = 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,17 +45,16 @@ def evaluation(
 ) -> Evaluation:
     """Sums up inference. Unless `certain`, targets count as `classes` only if all are one-hot."""
     total, count = 0.0, 0
-    confusion = None
+    pairs: Counter[int] = Counter()
     for piece, outputs, loss in results:
         assert piece.y is not None
         total, count = total + loss, count + len(outputs)
         if classes and not certain and not _one_hot(piece.y):
-            classes, confusion = 0, None
+            classes = 0
         if classes:
             labels = piece.y if piece.y.ndim == 1 else piece.y.argmax(axis=1)
-            confusion = np.zeros((classes, classes), np.int64) if confusion is None else confusion
-            np.add.at(confusion, (labels, outputs.argmax(axis=1)), 1)
-    return Evaluation(total / count) if confusion is None else _scores(total / count, confusion)
+            pairs.update((labels * classes + outputs.argmax(axis=1)).tolist())
+    return _scores(total / count, pairs, classes) if classes else Evaluation(total / count)
 
 
 def _one_hot(rows: NDArray[np.float32]) -> bool:
@@ -59,11 +63,19 @@ def _one_hot(rows: NDArray[np.float32]) -> bool:
     return bool((rows.max(axis=1) == 1).all() and (np.count_nonzero(rows, axis=1) == 1).all())
 
 
-def _scores(loss: float, confusion: NDArray[np.int64]) -> Evaluation:
-    right, true, predicted = confusion.diagonal(), confusion.sum(axis=1), confusion.sum(axis=0)
+def _scores(loss: float, pairs: Counter[int], classes: int) -> Evaluation:
+    """`pairs` counts `label * classes + prediction`."""
+    rows, columns = np.divmod(list(pairs), classes)
+    counts = np.array(list(pairs.values()))
+    right = np.bincount(rows, counts * (rows == columns), classes)
+    true, predicted = (np.bincount(side, counts, classes) for side in (rows, columns))
+    confusion = None
+    if classes <= MOST_CONFUSED_CLASSES:
+        confusion = np.zeros((classes, classes), np.int64)
+        confusion[rows, columns] = counts
     occurs = true + predicted > 0
 
-    def macro(hits: NDArray[np.int64], cases: NDArray[np.int64]) -> float:
+    def macro(hits: NDArray[Any], cases: NDArray[Any]) -> float:
         return float(np.mean(hits[occurs] / np.maximum(cases[occurs], 1)))
 
     return Evaluation(

@@ -18,6 +18,7 @@ from packgrad.core.errors import ArgumentError, NonFiniteError, ShapeError
 from packgrad.inference import Inference
 from packgrad.registry import Layer, revisions
 from packgrad.registry.layer import (
+    check_unshared,
     named_parameters,
     set_precision,
     set_trainable,
@@ -44,15 +45,8 @@ class Sequential:
         self._scaling: tuple[Tensor, ...] = ()
         self._classes: list[Any] | None = None
         self._inference = Inference()
-        parameters = named_parameters(layers)
-        first_keys: dict[int, str] = {}
-        for key, parameter in parameters.items():
-            if (first := first_keys.setdefault(id(parameter), key)) != key:
-                raise ArgumentError(
-                    f"{first} and {key} are the same parameter: a layer with parameters cannot be "
-                    "given twice, so make a second one"
-                )
-        for key, parameter in parameters.items():
+        check_unshared(layers)
+        for key, parameter in named_parameters(layers).items():
             initialize(parameter, key, [zlib.crc32(key.encode()), seed])
 
     @property

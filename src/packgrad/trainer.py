@@ -136,6 +136,7 @@ class Trainer:
         epochs = checks.whole_number("epochs", epochs, least=0)
         batch_size = checks.whole_number("batch_size", batch_size)
         shuffle = checks.flag("shuffle", shuffle)
+        progress = None if progress is None else checks.flag("progress", progress)
         samples = self._samples(x, y)
         held_out = None if validation is None else self._validation_samples(validation)
         history = History()

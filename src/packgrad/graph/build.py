@@ -8,6 +8,7 @@ from typing import Protocol
 
 from packgrad.core import Tensor
 from packgrad.core.checks import Shape
+from packgrad.core.errors import ShapeError
 from packgrad.core.kernels.elementwise import Standardize
 from packgrad.core.op import Op, conversion
 from packgrad.graph.plan import Graph
@@ -16,7 +17,7 @@ from packgrad.graph.slots import Slot, Stored, Wire
 from packgrad.losses import Loss
 from packgrad.optimizers import Optimizer
 from packgrad.registry import Layer
-from packgrad.registry.layer import named_parameters, walk
+from packgrad.registry.layer import check_unshared, named_parameters, walk
 
 STANDARDIZATION = ("input.mean", "input.std")
 
@@ -28,6 +29,8 @@ class Network(Protocol):
     def layers(self) -> Sequence[Layer]: ...
     @property
     def input_shape(self) -> Shape: ...
+    @property
+    def output_shape(self) -> Shape: ...
     @property
     def _scaling(self) -> tuple[Tensor, ...]: ...
 
@@ -42,6 +45,7 @@ class _Passes:
     """The forward pass of a model and, if it has a loss, that loss."""
 
     def __init__(self, model: Network, loss: Loss | None, training: bool, samples: int) -> None:
+        check_unshared(model.layers)
         self.recording = Recording(training, samples)
         self.inputs = {"x": Wire("input", model.input_shape, layer="input", written=True)}
         self.outputs: dict[str, Wire] = {}
@@ -50,6 +54,11 @@ class _Passes:
         x = self._standardized(self.inputs["x"]) if model._scaling else self.inputs["x"]
         self.nodes: list[Node] = self.recording.forward(model.layers, x)
         self.y = self.nodes[-1].y if self.nodes else x
+        if self.y.shape != model.output_shape:
+            raise ShapeError(
+                f"a change to a layer makes the output {self.y.shape}, but the model was made with "
+                f"{model.output_shape}; make a new pg.Sequential of the layers"
+            )
         if loss is None:
             return
         self.inputs["target"] = Wire("target", self.y.shape, layer="input", written=True)
