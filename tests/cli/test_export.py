@@ -22,10 +22,10 @@ def test_a_checkpoint_is_exported_with_its_own_state(user):
     assert "budget" in user.refused("export run.safetensors small --budget 100")
 
 
-def test_options_make_a_new_trainer_and_the_user_is_told(user):
+def test_options_never_replace_a_checkpoints_trainer_unasked(user):
     small_trainer().save("run.safetensors")
-    assert user.run("export run.safetensors out --optimizer adamw --freeze -1") == 0
-    assert "new trainer" in user.err
+    assert "--new-trainer" in user.refused("export run.safetensors out --optimizer sgd")
+    assert user.run("export run.safetensors out --new-trainer --optimizer adamw --freeze -1") == 0
     assert b"pg_kernel_adam_weights" in exported("out")["packgrad_runtime/tables.h"]
 
 

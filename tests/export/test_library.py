@@ -85,8 +85,12 @@ def test_an_error_leaves_the_state_as_after_the_last_step(firmware):
     assert firmware.backward(np.nan) == firmware.backward(1, (0, np.inf, 0)) == BAD_ARGUMENT
     assert firmware.c.packgrad_predict(None, None) == firmware.step(-1) == BAD_ARGUMENT
     assert (firmware.backward(100), firmware.step(3e38)) == (OK, DIVERGED)
-    assert (firmware.backward(1), firmware.backward(3e38, (3e38, 3e38, 0))) == (OK, DIVERGED)
+    assert firmware.backward(1, (0, 0, 0)) == firmware.backward(1, (2, -1, 0)) == BAD_ARGUMENT
     assert firmware.blob() == good
+    assert (firmware.backward(1), firmware.step(1e15)) == (OK, OK)
+    huge = firmware.blob()
+    assert (firmware.backward(0), firmware.backward(1e30)) == (OK, DIVERGED)
+    assert firmware.blob() == huge
 
 
 def test_a_blob_restores_and_a_bad_one_changes_nothing(firmware, tmp_path):
@@ -196,8 +200,21 @@ def test_the_self_check_passes_and_its_probes_match_pythons(tmp_path):
     run(sys.executable, ROOT / "tools/parity.py", tmp_path / "device", tmp_path / "python")
 
 
-def test_the_self_check_notices_a_step_that_does_nothing(tmp_path):
-    pg.export_c(small_trainer(), tmp_path)
+@pytest.mark.filterwarnings("ignore:.*batch statistics")
+@pytest.mark.parametrize("seed", range(3))
+def test_the_self_check_allows_for_a_gradient_that_is_only_noise(seed, tmp_path):
+    layers = (L.Conv1d(2, 4, 3), L.BatchNorm1d(4), L.ReLU(), L.Flatten(), L.Linear(72, 2))
+    model = pg.Sequential(*layers, input_shape=(2, 20), seed=seed)
+    pg.export_c(pg.Trainer(model, pg.AdamW()), tmp_path, prefix="PACKGRAD_a")
+    assert "passed" in run_on_host(tmp_path, tmp_path / "example/main.c")
+
+
+@pytest.mark.parametrize("lr", [0.1, 1e-5, 0])
+def test_the_self_check_notices_a_step_that_does_nothing(lr, tmp_path):
+    trainer = small_trainer()
+    trainer.model.set_precision(weights="float32")
+    trainer.optimizer.lr = lr
+    pg.export_c(trainer, tmp_path)
     kernel = tmp_path / "packgrad_runtime/portable_descend.c"
     kernel.write_text(kernel.read_text().replace("call->clock->lr", "0"))
     run(program("cc"), "packgrad_model.c", "example/main.c", "-lm", cwd=tmp_path)

@@ -1,8 +1,7 @@
 """Write MODEL's training step into FOLDER as portable C.
 
 A checkpoint from 'packgrad train' or 'search' goes on exactly where it stopped, with its own
-optimizer and state. If you change a precision, freezing, loss or optimizer option from its default,
-or MODEL has no trainer, a new trainer is made from the options.
+optimizer and state. With --new-trainer, or if MODEL has no trainer, one is made from the options.
 """
 
 from __future__ import annotations
@@ -20,25 +19,35 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     model_options.add_model(parser)
     parser.add_argument("folder", metavar="FOLDER", help="made if it does not exist")
     model_options.add_tuning(parser)
+    # None tells an option that was left out from one that was given its default.
+    parser.set_defaults(**dict.fromkeys(_tuning_defaults()))
     model_options.add_budget(parser)
+    parser.add_argument(
+        "--new-trainer", action="store_true", help="leave a checkpoint's optimizer and state behind"
+    )
     parser.add_argument("--prefix", default="packgrad", help="of all C names (%(default)s)")
     output.add_json(parser)
 
 
-def _changes_training(arguments: argparse.Namespace) -> bool:
+def _tuning_defaults() -> dict[str, object]:
     tuning = argparse.ArgumentParser()
     model_options.add_tuning(tuning)
-    defaults = vars(tuning.parse_args([])) | {"loss": None}
-    return any(getattr(arguments, name) != default for name, default in defaults.items())
+    return vars(tuning.parse_args([]))
 
 
 def _trainer(arguments: argparse.Namespace) -> Trainer:
+    defaults = _tuning_defaults()
+    given = [name for name in ("loss", *defaults) if getattr(arguments, name) is not None]
+    vars(arguments).update({name: value for name, value in defaults.items() if name not in given})
     opened = model_options.tuned_model_for(arguments)
-    if opened.has_trainer and not _changes_training(arguments):
+    if opened.has_trainer and not arguments.new_trainer:
+        if given:
+            raise ArgumentError(
+                f"{arguments.model} has its own trainer, which --{given[0].replace('_', '-')} "
+                "cannot change; add --new-trainer to make one from the options"
+            )
         saved = Trainer.load(arguments.model)
         return saved._copy_with(1, saved.budget if arguments.budget is None else arguments.budget)
-    if opened.has_trainer:
-        output.tell("the options make a new trainer, so the checkpoint's optimizer is not used")
     optimizer = model_options.optimizer_for(arguments)
     return Trainer(opened.model, optimizer, opened.loss, 1, arguments.seed, arguments.budget)
 

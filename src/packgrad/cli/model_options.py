@@ -100,8 +100,8 @@ def add_tuning(parser: argparse.ArgumentParser) -> None:
     )
     add("--gamma", type=float, help="its factor (0.1 for step, 0.9 for exponential)")
     add("--step-size", type=values.count, metavar="N", help="epochs in a step (10)")
-    add("--epochs", type=values.count, default=20, metavar="N", help="in all (%(default)s)")
-    add("--batch-size", type=values.count, default=16, metavar="N", help="(%(default)s)")
+    add("--epochs", type=values.count, default=20, metavar="N", help="in all (20)")
+    add("--batch-size", type=values.count, default=16, metavar="N", help="(16)")
     add("--seed", type=int, default=0, metavar="N", help="of new weights, order and rounding (0)")
 
 

@@ -71,7 +71,7 @@ def run(arguments: argparse.Namespace) -> None:
         )
         return
     show(
-        f"{trainer.epoch} epochs on {samples:,} samples, last loss {record.losses[-1]:.4g}",
+        f"{trainer.epoch} epoch(s) on {samples:,} samples, last loss {record.losses[-1]:.4g}",
         output.memory_line(trainer.memory, trainer.budget),
     )
     scored = f"validation on {held_out:,} samples, {data.source}" if held_out else "training data"

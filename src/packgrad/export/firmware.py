@@ -64,11 +64,15 @@ def exported_files(
         raise ArgumentError(f"an exported model can take at most {_MOST_BYTES:,} bytes")
     tables = Tables(plan, _inference_within(twin, plan.arena_bytes), layout)
     counts = (snapshot.samples, snapshot.steps, snapshot.pending)
-    mean_size = LOSSES[twin.loss].mean_size(twin.model.output_shape)
-    constants = {"PG_SEED": twin.seed, "PG_MEAN_SIZE": mean_size}
+    constants = {
+        "PG_SEED": twin.seed,
+        "PG_MEAN_SIZE": LOSSES[twin.loss].mean_size(twin.model.output_shape),
+        "PG_NEEDS_CLASSES": int(LOSSES[twin.loss].needs_classes),
+    }
 
     def renamed(text: str) -> str:
-        return text.replace("packgrad_", f"{prefix}_").replace("PACKGRAD_", f"{prefix.upper()}_")
+        spellings = {"packgrad": prefix, "PACKGRAD": prefix.upper()}
+        return re.sub("(packgrad|PACKGRAD)(?=_)", lambda match: spellings[match[0]], text)
 
     def fixed(path: Path) -> str:
         return renamed(path.read_text(encoding="utf-8"))

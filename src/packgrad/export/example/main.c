@@ -43,7 +43,7 @@ int main(void) {
     static float out[PACKGRAD_OUTPUT_SIZE];
     float losses[SAMPLES] = {0};
     int failed = 0, status = packgrad_predict(inputs, out);
-    failed |= differs("prediction", status, out, before, PACKGRAD_OUTPUT_SIZE, BEFORE_ALLOWED);
+    failed |= differs("prediction", status, out, expected_before, PACKGRAD_OUTPUT_SIZE, BEFORE_ALLOWED);
 
     for (int sample = 0; sample < SAMPLES && status == PACKGRAD_OK; sample++) {
 #ifdef PACKGRAD_PROBES
@@ -56,7 +56,7 @@ int main(void) {
 
     if (status == PACKGRAD_OK) status = packgrad_step(LEARNING_RATE);
     if (status == PACKGRAD_OK) status = packgrad_predict(inputs, out);
-    failed |= differs("prediction after a step", status, out, after, PACKGRAD_OUTPUT_SIZE, AFTER_ALLOWED);
+    failed |= differs("prediction after a step", status, out, expected_after, PACKGRAD_OUTPUT_SIZE, AFTER_ALLOWED);
 
     puts(failed ? "self-check failed" : "self-check passed");
     return failed;

@@ -184,16 +184,15 @@ static int pg_run_op(const pg_op *op, const pg_clock *clock) {
     pg_begin(op, clock);
     const pg_tensor *t = &pg_now.target;
     const int32_t size = (int32_t)t->size;
-    float *raw = pg_in_arena(op->raw);
+    float *raw = op->raw == PG_NONE ? (float *)(void *)t->data : pg_in_arena(op->raw);
     int status;
     if (op->route == PG_CLEAR) {
         pg_clear(t);
         return PG_OK;
     }
     if (op->route == PG_DIRECT) {
-        float *out = (float *)(void *)t->data;
-        status = pg_sweep(out, pg_flag(PG_ACCUMULATES), 0);
-        if (status == PG_OK && pg_now.call.gives_codes && !pg_flag(PG_OPAQUE)) pg_scale(out, size, pg_now.call.scale, 0, out);
+        status = pg_sweep(raw, pg_flag(PG_ACCUMULATES), 0);
+        if (status == PG_OK && pg_now.call.gives_codes && !pg_flag(PG_OPAQUE)) pg_scale(raw, size, pg_now.call.scale, 0, raw);
         return status;
     }
 

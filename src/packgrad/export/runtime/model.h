@@ -14,7 +14,7 @@ extern "C" {
 /* What the calls return. After an error the weights are unchanged, except as noted. */
 enum {
     PACKGRAD_OK = 0,
-    PACKGRAD_BAD_ARGUMENT,  /* NULL, NaN, infinity or a negative lr; nothing has changed */
+    PACKGRAD_BAD_ARGUMENT,  /* NULL, NaN, infinity, a negative lr, or classes that do not add up to 1 */
     PACKGRAD_DIVERGED,      /* a result was not finite; gradients since the last step are dropped */
     PACKGRAD_NO_SAMPLES,    /* a step without a backward before it */
     PACKGRAD_KERNEL_FAILED, /* in a plugin's kernel; those gradients are dropped too */

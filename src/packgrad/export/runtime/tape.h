@@ -26,7 +26,7 @@ typedef struct {
 enum {
     PG_CLEAR,    /* there is no kernel */
     PG_DIRECT,   /* the target holds floats, and takes each block as it comes */
-    PG_HELD,     /* the whole raw result waits in scratch */
+    PG_HELD,     /* the whole raw result waits, in scratch or else in the target */
     PG_STREAMED, /* whole groups are stored block by block */
     PG_TWO_PASS  /* one pass finds the range, and a second computes again and stores */
 };

@@ -43,6 +43,15 @@ static int pg_take_input(int32_t slot, const float *values) {
     return 1;
 }
 
+static int pg_is_one_hot(const float *target) {
+    float total = 0.0f;
+    for (int32_t i = 0; i < PACKGRAD_OUTPUT_SIZE; i++) {
+        if (target[i] < 0) return 0;
+        total += target[i];
+    }
+    return fabsf(total - 1.0f) <= 1e-3f; /* probabilities will do too */
+}
+
 static int pg_drop_gradients(int status) {
     for (int32_t index = pg_update.first; index < pg_update.end; index++)
         if (pg_ops[index].route == PG_CLEAR) {
@@ -56,6 +65,7 @@ static int pg_drop_gradients(int status) {
 int packgrad_backward(const float *x, const float *target, float *loss) {
     const pg_clock clock = {PG_SEED, pg_counters.samples + pg_counters.pending, 0.0f, 1.0f};
     if (!pg_take_input(pg_training.x, x) || !pg_take_input(pg_training.target, target)) return PACKGRAD_BAD_ARGUMENT;
+    if (PG_NEEDS_CLASSES && !pg_is_one_hot(target)) return PACKGRAD_BAD_ARGUMENT;
     const int status = pg_run_tape(&pg_training, &clock);
     if (status != PACKGRAD_OK) return pg_drop_gradients(status);
     pg_counters.pending++;
