@@ -47,23 +47,23 @@ cdef int run_op(BoundOp* op, const Clock* clock) noexcept nogil:
 cdef int produce(BoundOp* op, Py_ssize_t sample, Py_ssize_t samples) noexcept nogil:
     """Fills the targets of these samples, or the one target that they share."""
     cdef Delivery delivery
-    cdef float* out
+    cdef float* out = <float*>(op.target.tensor.data + sample * op.target.stride)
     cdef Py_ssize_t s, size = op.target.tensor.size
     cdef int status
     if op.route == DIRECT:
-        out = <float*>(op.target.tensor.data + sample * op.target.stride)
         status = compute_all(op, sample, samples, out, op.accumulates)
         if status == OK and op.call.gives_codes and not op.opaque:
             vec.scale(out, size, op.call.scale, False, out)
         return status
 
     if op.route == HELD:
-        status = compute_all(op, sample, samples, op.raw, False)
+        out = op.raw if op.raw != NULL else out
+        status = compute_all(op, sample, samples, out, False)
         if status != OK:
             return status
         for s in range(samples if op.target.stride else 1):
             delivery = begin(op, sample + s)
-            if not deliver_whole(op, &delivery, op.raw + s * size):
+            if not deliver_whole(op, &delivery, out + s * size):
                 op.sample = sample + s
                 return NON_FINITE
         return OK

@@ -14,6 +14,10 @@ cdef double TIME_SLICE = 0.05
 cdef str DIVERGED = "; if training has diverged, lower the learning rate or standardize the input"
 
 
+cdef extern from *:
+    void prefetch "__builtin_prefetch" (const void* address, int write, int locality) nogil
+
+
 cdef inline double now() noexcept nogil:
     cdef timespec time
     clock_gettime(CLOCK_MONOTONIC, &time)
@@ -147,6 +151,8 @@ cdef class Loop:
             samples = min(self.micro_batch, stop - position[0])
             if batch_size:
                 samples = min(samples, self.counters.due)
+            if position[0] + samples < stop:
+                self.announce(rows, position[0] + samples)
             status = self.take_samples(rows, position[0], samples)
             if status != OK:
                 break
@@ -161,6 +167,12 @@ cdef class Loop:
                 break
         pg_set_float_mode(mode)
         return status
+
+    cdef void announce(self, const Rows* rows, Py_ssize_t position) noexcept nogil:
+        """Starts to fetch the beginning of a sample while the one before it is computed."""
+        cdef Py_ssize_t line, row = rows.order[position] if rows.order != NULL else position
+        for line in range(min(self.x_size // 16, 128)):
+            prefetch(rows.x + row * self.x_size + 16 * line, 0, 2)
 
     cdef int take_samples(
         self, const Rows* rows, Py_ssize_t position, Py_ssize_t samples

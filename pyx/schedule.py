@@ -26,7 +26,7 @@ class Route(IntEnum):
 
     CLEAR = 0  # there is no kernel
     DIRECT = 1  # the target holds floats, and takes each block as it comes
-    HELD = 2  # the whole raw result waits in scratch
+    HELD = 2  # the whole raw result waits, in scratch or else in the target
     STREAMED = 3  # whole groups are stored block by block
     TWO_PASS = 4  # one pass finds the range, and a second computes again and stores
 
@@ -94,7 +94,9 @@ def schedule(op: Op, samples: int, block_bytes: int, guarded: bool = False) -> S
     scratch: dict[int | str, int] = {i: share(size, i in blocks.cut) for i, size in staged.items()}
     if parted:
         scratch["part"] = share(result, not blocks.whole_result)
-    if not direct:
+    # Unpacked codes are as wide as floats, so such a wire can hold its own raw result.
+    in_target = route is Route.HELD and target.per_sample and not (target.format.packed or batched)
+    if not (direct or in_target):
         fresh = share(result, streams)
         scratch["raw"] = min(4 * result, fresh + (4 * (unit - 1) if fresh // 4 % unit else 0))
     if work := kernel.work_bytes(block, op.integer and kernel.integer):
