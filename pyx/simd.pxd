@@ -15,6 +15,7 @@ cdef extern from "vector/subnormals.h" nogil:
 cdef extern from "vector/primitives.h" nogil:
     enum:
         PG_MAX_LANES
+        PG_PANEL_ROW
         PG_FRESH
         PG_RESUME
         PG_ADD
@@ -82,15 +83,13 @@ cdef extern from "vector/primitives.h" nogil:
         void (*filter)(
             const float*, const pg_tap*, ptrdiff_t, const float*, float, ptrdiff_t, float*
         ) nogil
-        void (*correlate)(
-            const float*, const float*, const pg_tap*, ptrdiff_t, ptrdiff_t, bint, float*
-        ) nogil
+        void (*correlate)(const pg_product*) nogil
 
         void (*copy_lines)(
             const float*, ptrdiff_t, ptrdiff_t, ptrdiff_t, ptrdiff_t, float*, ptrdiff_t
         ) nogil
         void (*transpose)(
-            const float*, const ptrdiff_t*, ptrdiff_t, ptrdiff_t, float*, ptrdiff_t
+            const float*, const ptrdiff_t*, ptrdiff_t, ptrdiff_t, ptrdiff_t, ptrdiff_t, float*
         ) nogil
         void (*window_max)(const float*, const pg_windows*, float*, int32_t*) nogil
         void (*window_route)(const float*, const float*, const pg_windows*, float*) nogil
@@ -98,6 +97,7 @@ cdef extern from "vector/primitives.h" nogil:
         void (*window_spread)(const float*, const pg_windows*, float, float*) nogil
 
         void (*scale)(const float*, ptrdiff_t, float, bint, float*) nogil
+        void (*add)(const float*, const float*, ptrdiff_t, float*) nogil
         void (*rectify)(const float*, ptrdiff_t, float, float, float*) nogil
         void (*mark_between)(const float*, ptrdiff_t, float, uint8_t*) nogil
         void (*pass_marked)(const float*, const uint8_t*, ptrdiff_t, float, float*) nogil

@@ -6,6 +6,7 @@ same kernels with the roles of input and output exchanged.
 
 from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport int64_t
+from libc.string cimport memset
 
 from packgrad.core.kernel cimport OK, Call, Kernel, Operand
 from packgrad.core.kernels.axis cimport Axis, ceil_div
@@ -18,7 +19,7 @@ from packgrad.core.kernels.products cimport (
     carve, choose_result, finish_sums, is_zero, multiply, needs_wide_sums, pair_along
 )
 from packgrad.core.simd cimport (
-    PG_ADD, PG_FRESH, PG_MAX_LANES, PG_RESUME, pg_product, pg_tap, vec
+    PG_ADD, PG_FRESH, PG_MAX_LANES, PG_PANEL_ROW, PG_RESUME, pg_product, pg_tap, vec
 )
 
 from packgrad.core.blocks import Blocks
@@ -28,9 +29,11 @@ from packgrad.core.kernels.geometry import two_axes
 
 
 cdef enum:
-    # The weight gradient transposes this many taps by this many positions of the input at a time.
-    PANEL_TAPS = 16
+    # The weight gradient transposes this many positions of the input at a time.
     PANEL_POSITIONS = 64
+    # From this many positions on, summing along them and across lanes at the end costs less.
+    LONG_PLANE = 384
+    LONG_LINE = 32
 
 cdef pg_tap ONLY_TAP = pg_tap(0, 0)
 
@@ -267,6 +270,11 @@ cdef class ConvInputGrad(_Convolution):
         """One product for each set of input positions that the same taps reach."""
         cdef Py_ssize_t line, column, at
         cdef bint one_set = self.height.stride == 1 and self.width.stride == 1
+        # With fewer taps than sets, some sets get nothing, and zeroing all at once is faster.
+        cdef bint gaps = self.taps < self.height.stride * self.width.stride
+        gaps &= p.bias == NULL and not p.wide
+        if gaps and p.start == PG_FRESH:
+            memset(out, 0, 4 * p.rows * self.in_size)
         for line in range(min(self.height.stride, self.height.size)):
             p.lines = ceil_div(self.height.size - line, self.height.stride)
             for column in range(min(self.width.stride, self.width.size)):
@@ -274,26 +282,34 @@ cdef class ConvInputGrad(_Convolution):
                 p.tap_count = self.taps if one_set and not first else list_reaching_taps(
                     &self.planes, &self.height, &self.width, line, column, work.taps
                 )
+                if gaps and p.tap_count == 0:
+                    continue
                 at = line * self.width.size + column
                 p.out = <void*>(work.sums + at) if p.wide else <void*>(out + at)
                 multiply(p, call)
 
 
 cdef class ConvWeightGrad(_Convolution):
-    """(dy, x). It vectorizes along a row of the weight, reading x through a transposed panel."""
+    """(dy, x). It vectorizes along a row of the weight, reading x through a transposed panel, or
+    along the positions if there are many.
+    """
 
     cdef Py_ssize_t panel_channels
+    cdef bint long_planes
 
     def __init__(self, inputs, outputs, groups, axes):
         Kernel.__init__(
             self, [outputs * self.out_size, inputs * self.in_size], outputs * self.row,
             blocks=Blocks(outputs, (0,)), integer=True, adds=True
         )
-        self.panel_channels = min(self.group_inputs, ceil_div(PANEL_TAPS - 1, self.taps) + 1)
+        self.panel_channels = min(self.group_inputs, ceil_div(PG_PANEL_ROW - 1, self.taps) + 1)
+        self.long_planes = self.out_size >= LONG_PLANE and self.width.out >= LONG_LINE
 
     cdef Work work(self, void* work, Py_ssize_t rows, bint integer) noexcept nogil:
+        if self.long_planes and not integer:
+            return self.lay_out(work, 1, 0, 0, 0)
         return self.lay_out(
-            work, self.panel_channels, PANEL_TAPS * (min(PANEL_POSITIONS, self.out_size) + 3),
+            work, self.panel_channels, PG_PANEL_ROW * (min(PANEL_POSITIONS, self.out_size) + 3),
             integer * rows * self.out_size, integer * rows * self.row
         )
 
@@ -307,10 +323,10 @@ cdef class ConvWeightGrad(_Convolution):
             correlate_channels(&d, call.rows, a, x + call.first * self.in_size, call.add, call.out)
             return OK
         cdef Work work = self.work(call.work, call.rows, call.integer)
-        cdef Py_ssize_t row = call.first, panel, column, at
+        cdef Py_ssize_t row = call.first, column, at
         cdef pg_product p = pg_product(
             rows=0, depth=0, tap_count=1, lines=1, width=0, taps=&ONLY_TAP, a=NULL,
-            a_row=self.out_size, a_depth=1, b=work.panel, b_depth=PANEL_TAPS, b_line=0,
+            a_row=self.out_size, a_depth=1, b=work.panel, b_depth=PG_PANEL_ROW, b_line=0,
             b_padded=True, out=NULL, out_row=self.row, out_line=0, out_step=1, bias=NULL, start=0,
             wide=needs_wide_sums(call, self.out_size)
         )
@@ -325,13 +341,18 @@ cdef class ConvWeightGrad(_Convolution):
             p.rows = self.rows_in_group(call, row)
             x = call.operands[1].values
             x += row // self.group_outputs * self.group_inputs * self.in_size
-            for panel in range(ceil_div(self.row, PANEL_TAPS)):
-                column = panel * PANEL_TAPS
-                at = (row - call.first) * self.row + column
-                p.out = <void*>(work.sums + at) if p.wide else <void*>(call.out + at)
-                p.a = a + (row - call.first) * self.out_size
-                p.width = min(PANEL_TAPS, self.row - column)
-                self.correlate(call, &p, &work, x, column)
+            p.a = a + (row - call.first) * self.out_size
+            p.start = PG_ADD if call.add else PG_FRESH
+            at = (row - call.first) * self.row
+            if self.long_planes and not call.integer:
+                self.along_positions(p, &work, x, call.out + at)
+            else:
+                column = 0
+                while column < self.row:
+                    p.out = <void*>(work.sums + at) if p.wide else <void*>(call.out + at)
+                    p.width = min(PG_PANEL_ROW, self.row - column)
+                    self.through_panels(call, p, &work, x, column)
+                    column, at = column + p.width, at + p.width
             row += p.rows
         if call.integer:
             choose_result(call, dy.scale, False, NULL, 0)
@@ -341,14 +362,26 @@ cdef class ConvWeightGrad(_Convolution):
             )
         return OK
 
-    cdef void correlate(
-        self, const Call* call, pg_product* p, const Work* work, const float* x, Py_ssize_t column
+    cdef void along_positions(
+        self, pg_product p, const Work* work, const float* x, float* out
+    ) noexcept nogil:
+        cdef Py_ssize_t channel
+        p.lines, p.width = self.height.out, self.width.out
+        p.taps, p.tap_count = work.taps, self.taps
+        p.b, p.b_line = work.planes, self.planes.width.extent
+        for channel in range(self.group_inputs):
+            fill_planes(&self.planes, x + channel * self.in_size, 1, work.planes)
+            p.out = out + channel * self.taps
+            vec.correlate(&p)
+
+    cdef void through_panels(
+        self, const Call* call, pg_product p, const Work* work, const float* x, Py_ssize_t column
     ) noexcept nogil:
         """Fills the result's columns from `column` on, a panel of positions at a time."""
-        cdef ptrdiff_t[PANEL_TAPS] offsets
+        cdef ptrdiff_t[PG_PANEL_ROW] offsets
         cdef Py_ssize_t channel = 0, tap = column % self.taps, i
-        cdef Py_ssize_t left = self.out_size, line = 0, position = 0, count
-        for i in range(PANEL_TAPS):
+        cdef Py_ssize_t left = self.out_size, line = 0, position = 0, lines, count
+        for i in range(PG_PANEL_ROW):
             offsets[i] = channel * self.planes.size + work.taps[tap].b
             if i + 1 < p.width:
                 tap += 1
@@ -356,23 +389,23 @@ cdef class ConvWeightGrad(_Convolution):
                     channel, tap = channel + 1, 0
         fill_planes(&self.planes, x + column // self.taps * self.in_size, channel + 1, work.planes)
 
-        p.start = PG_ADD if call.add else PG_FRESH
         while left:
             p.depth = min(PANEL_POSITIONS, left)
             i = 0
             while i < p.depth:
                 count = min(p.depth - i, self.width.out - position)
+                lines = 1 if position or 2 * count > p.depth - i else (p.depth - i) // count
                 vec.transpose(
                     work.planes + line * self.planes.width.extent + position, offsets, p.width,
-                    count, work.panel + i * PANEL_TAPS, PANEL_TAPS
+                    lines, self.planes.width.extent, count, work.panel + i * PG_PANEL_ROW
                 )
-                i += count
+                i += lines * count
                 position += count
                 if position == self.width.out:
-                    line, position = line + 1, 0
+                    line, position = line + lines, 0
             if call.integer:
-                vec.pair_planes(work.panel, p.depth, PANEL_TAPS, work.panel)
-            multiply(p, call)
+                vec.pair_planes(work.panel, p.depth, PG_PANEL_ROW, work.panel)
+            multiply(&p, call)
             p.a += p.depth
             p.start = PG_ADD
             left -= p.depth

@@ -40,9 +40,7 @@ cdef class Add(ElementwiseKernel):
         self.c_counterpart = built_in(self)
 
     cdef int run(self, Call* call) noexcept nogil:
-        cdef bint over_b = call.out == call.operands[1].values
-        vec.scale(call.operands[over_b].values, call.rows, 1, False, call.out)
-        vec.scale(call.operands[not over_b].values, call.rows, 1, True, call.out)
+        vec.add(call.operands[0].values, call.operands[1].values, call.rows, call.out)
         return OK
 
 

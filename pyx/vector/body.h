@@ -17,7 +17,7 @@ const pg_primitives PG_TABLE = {
     product, pair_product, sparse_product, pair, pair_planes, sums_to_floats,
     dots, exact_dot, row_sums, filter, correlate,
     copy_lines, transpose, window_max, window_route, window_mean, window_spread,
-    scale, rectify, mark_between, pass_marked, drop,
+    scale, add, rectify, mark_between, pass_marked, drop,
     squared_deviations, normalize, norm_sums, norm_products, norm_dx,
     sgd_velocity, sgd_weights, descend, adam_first, adam_second, adam_weights,
 };

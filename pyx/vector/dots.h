@@ -78,7 +78,19 @@ static void row_sums(const float *x, ptrdiff_t rows, ptrdiff_t length, int add, 
         INDEPENDENT for (ptrdiff_t r = 0; r < rows; r++) out[r] = add ? out[r] + x[r] : x[r];
         return;
     }
-    for (ptrdiff_t r = 0; r < rows; r++) {
+    ptrdiff_t r = 0;
+    if (length % LANES == 0) /* four rows share the work of summing across lanes */
+        for (; r + 4 <= rows; r += 4) {
+            floats sums[4] = {{0}};
+            for (ptrdiff_t i = 0; i < length; i += LANES)
+                UNROLLED for (int k = 0; k < 4; k++) sums[k] += load(x + (r + k) * length + i);
+            const floats early = INTERLEAVE_LOW(sums[0], sums[1]) + INTERLEAVE_HIGH(sums[0], sums[1]);
+            const floats late = INTERLEAVE_LOW(sums[2], sums[3]) + INTERLEAVE_HIGH(sums[2], sums[3]);
+            floats totals = SHUFFLE_QUADS(early, late, 0, 1, 0, 1) + SHUFFLE_QUADS(early, late, 2, 3, 2, 3);
+            FOLD_QUADS(totals, added);
+            UNROLLED for (int k = 0; k < 4; k++) out[r + k] = add ? out[r + k] + totals[k] : totals[k];
+        }
+    for (; r < rows; r++) {
         const float total = sum_of(x + r * length, length);
         out[r] = add ? out[r] + total : total;
     }
@@ -103,19 +115,50 @@ static void filter(const float *x, const pg_tap *taps, ptrdiff_t tap_count, cons
     for (; i < length; i += LANES) filter_vectors(x + i, taps, tap_count, weights, bias, out + i, 1);
 }
 
-INLINE void correlate_taps(const float *dy, const float *x, const pg_tap *taps, ptrdiff_t length, int add,
-                           float *out, const int count) {
-    floats sums[5] = {{0}};
-    for (ptrdiff_t i = 0; i < length; i += LANES)
-        UNROLLED for (int t = 0; t < count; t++) sums[t] = fused(load(dy + i), load(x + taps[t].b + i), sums[t]);
-    UNROLLED for (int t = 0; t < count; t++) out[taps[t].a] = (add ? out[taps[t].a] : 0.0f) + lane_sum(sums[t]);
+INLINE void correlation_tile(const pg_product *p, const float *dy, const pg_tap *taps, float *out, const int rows,
+                             const int count) {
+    const ptrdiff_t width = p->width, dy_row = p->a_row, whole = width - width % LANES;
+    const ints fresh = LANE_INDEX >= (int32_t)(LANES - width % LANES);
+    const float *x[3];
+    floats sums[4][3] = {{{0}}}, loaded[3];
+    UNROLLED for (int t = 0; t < count; t++) x[t] = p->b + taps[t].b;
+    for (ptrdiff_t line = 0; line < p->lines; line++, dy += width) {
+        for (ptrdiff_t i = 0; i < whole; i += LANES) {
+            UNROLLED for (int t = 0; t < count; t++) loaded[t] = load(x[t] + i);
+            UNROLLED for (int r = 0; r < rows; r++) {
+                floats gradient = load(dy + r * dy_row + i);
+                IN_REGISTER(gradient);
+                UNROLLED for (int t = 0; t < count; t++) sums[r][t] = fused(gradient, loaded[t], sums[r][t]);
+            }
+        }
+        if (whole < width) /* a last vector that ends with the line, without the lanes done already */
+            UNROLLED for (int t = 0; t < count; t++) {
+                const floats rest = (floats)((ints)load(x[t] + width - LANES) & fresh);
+                UNROLLED for (int r = 0; r < rows; r++)
+                    sums[r][t] = fused(load(dy + r * dy_row + width - LANES), rest, sums[r][t]);
+            }
+        UNROLLED for (int t = 0; t < count; t++) x[t] += p->b_line;
+    }
+    UNROLLED for (int r = 0; r < rows; r++)
+        UNROLLED for (int t = 0; t < count; t++) {
+            float *to = out + r * p->out_row + taps[t].a;
+            *to = (p->start == PG_ADD ? *to : 0.0f) + lane_sum(sums[r][t]);
+        }
 }
 
-/* out[a] = the sum of dy[i] * x[b + i], for each tap. Rounds `length` up to a vector. */
-static void correlate(const float *dy, const float *x, const pg_tap *taps, ptrdiff_t tap_count, ptrdiff_t length,
-                      int add, float *out) {
+INLINE void correlation_tiles(const pg_product *p, ptrdiff_t row, const int rows) {
+    const float *dy = p->a + row * p->a_row;
+    float *out = (float *)p->out + row * p->out_row;
     ptrdiff_t t = 0;
-    for (; t + 5 <= tap_count; t += 5) correlate_taps(dy, x, taps + t, length, add, out, 5);
-    for (; t + 2 <= tap_count; t += 2) correlate_taps(dy, x, taps + t, length, add, out, 2);
-    if (t < tap_count) correlate_taps(dy, x, taps + t, length, add, out, 1);
+    for (; t + 3 <= p->tap_count; t += 3) correlation_tile(p, dy, p->taps + t, out, rows, 3);
+    for (; t + 2 <= p->tap_count; t += 2) correlation_tile(p, dy, p->taps + t, out, rows, 2);
+    if (t < p->tap_count) correlation_tile(p, dy, p->taps + t, out, rows, 1);
+}
+
+/* out[row, tap] = the sum over lines and i of a[row, line, i] * b[tap, line, i]. The lines of `a`
+ * lie end to end, and are at least a vector wide. */
+static void correlate(const pg_product *p) {
+    ptrdiff_t row = 0;
+    for (; row + 4 <= p->rows; row += 4) correlation_tiles(p, row, 4);
+    for (; row < p->rows; row++) correlation_tiles(p, row, 1);
 }

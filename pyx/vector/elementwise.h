@@ -7,6 +7,10 @@ static void scale(const float *x, ptrdiff_t count, float factor, int add, float 
     for (; i < count; i++) out[i] = add ? out[i] + x[i] * factor : x[i] * factor;
 }
 
+static void add(const float *a, const float *b, ptrdiff_t count, float *out) {
+    INDEPENDENT for (ptrdiff_t i = 0; i < count; i++) out[i] = a[i] + b[i];
+}
+
 /* NaN passes through, so that a diverged run shows in the loss. */
 INLINE floats rectified(floats x, float slope, float ceiling, const int leaky) {
     return lesser(splat(ceiling), leaky ? choose(x < 0, x * slope, x) : greater(splat(0.0f), x));
@@ -25,14 +29,14 @@ static void rectify(const float *x, ptrdiff_t count, float slope, float ceiling,
 /* One bit for each value: whether 0 < x < ceiling. */
 static void mark_between(const float *x, ptrdiff_t count, float ceiling, uint8_t *mask) {
     ptrdiff_t i = 0;
-    BY_FOURS for (; i + 8 <= count; i += 8) {
-        unsigned bits = 0;
-        UNROLLED for (int lane = 0; lane < 8; lane += LANES)
+    for (; i + 4 * LANES <= count; i += 4 * LANES, mask += LANES / 2) {
+        uint32_t bits = 0;
+        UNROLLED for (int lane = 0; lane < 4 * LANES; lane += LANES)
             bits |= lane_bits((load(x + i + lane) > 0) & (load(x + i + lane) < ceiling)) << lane;
-        *mask++ = (uint8_t)bits;
+        memcpy(mask, &bits, LANES / 2);
     }
-    if (i < count) *mask = 0;
-    for (; i < count; i++) *mask |= (uint8_t)((x[i] > 0 && x[i] < ceiling) << (i & 7));
+    memset(mask, 0, (size_t)(count - i + 7) / 8);
+    for (int bit = 0; i < count; i++, bit++) mask[bit >> 3] |= (uint8_t)(((x[i] > 0) & (x[i] < ceiling)) << (bit & 7));
 }
 
 INLINE void pass_marked_by(const float *dy, const uint8_t *mask, ptrdiff_t count, float slope, float *out,

@@ -16,6 +16,9 @@
 /* No vector is wider. Scratch is sized by this, so that a plan is the same on every machine. */
 #define PG_MAX_LANES 8
 
+/* The floats in a row of a transposed panel. */
+#define PG_PANEL_ROW 16
+
 /* code = clamp(round(value * factor / scale - zero)), with one scale and zero point per group. */
 typedef struct {
     float factor;
@@ -95,14 +98,13 @@ typedef struct {
     void (*row_sums)(const float *x, ptrdiff_t rows, ptrdiff_t length, int add, float *out);
     void (*filter)(const float *x, const pg_tap *taps, ptrdiff_t tap_count, const float *weights, float bias,
                    ptrdiff_t length, float *out);
-    void (*correlate)(const float *dy, const float *x, const pg_tap *taps, ptrdiff_t tap_count,
-                      ptrdiff_t length, int add, float *out);
+    void (*correlate)(const pg_product *p);
 
     /* windows.h */
     void (*copy_lines)(const float *x, ptrdiff_t lines, ptrdiff_t x_line, ptrdiff_t count,
                        ptrdiff_t stride, float *out, ptrdiff_t out_line);
-    void (*transpose)(const float *x, const ptrdiff_t *columns, ptrdiff_t column_count,
-                      ptrdiff_t count, float *panel, ptrdiff_t panel_row);
+    void (*transpose)(const float *x, const ptrdiff_t *columns, ptrdiff_t column_count, ptrdiff_t lines,
+                      ptrdiff_t x_line, ptrdiff_t count, float *panel);
     void (*window_max)(const float *x, const pg_windows *w, float *largest, int32_t *winners);
     void (*window_route)(const float *dy, const float *winners, const pg_windows *w, float *dx);
     void (*window_mean)(const float *x, const pg_windows *w, float divisor, float *out);
@@ -110,6 +112,7 @@ typedef struct {
 
     /* elementwise.h */
     void (*scale)(const float *x, ptrdiff_t count, float factor, int add, float *out);
+    void (*add)(const float *a, const float *b, ptrdiff_t count, float *out);
     void (*rectify)(const float *x, ptrdiff_t count, float slope, float ceiling, float *out);
     void (*mark_between)(const float *x, ptrdiff_t count, float ceiling, uint8_t *mask);
     void (*pass_marked)(const float *dy, const uint8_t *mask, ptrdiff_t count, float slope, float *out);

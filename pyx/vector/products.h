@@ -45,6 +45,11 @@ static __attribute__((noinline)) void finish_lanes(const pg_product *p, ptrdiff_
                 wide[lane * step] = (start == PG_FRESH ? 0 : wide[lane * step]) + ((const int32_t *)&sums[r])[lane];
         } else if (step == 1 && end == LANES) {
             store(out, choose(LANE_INDEX >= first, delivered(out, sums[r], start, pairs), load(out)));
+        } else if (step == 2 && first == 0 && end == LANES && start == PG_FRESH) {
+            /* The second half starts one element early, so that it ends with the last lane. */
+            const floats spread = untangled(sums[r]), early = load(out), late = load(out + LANES - 1);
+            store(out + LANES - 1, choose((LANE_INDEX & 1) == 1, INTERLEAVE_HIGH(spread, spread), late));
+            store(out, choose((LANE_INDEX & 1) == 0, INTERLEAVE_LOW(spread, spread), early));
         } else if (pairs) {
             int32_t *whole = (int32_t *)out;
             for (int lane = first; lane < end; lane++)

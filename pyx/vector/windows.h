@@ -14,10 +14,20 @@ INLINE floats load_strided(const float *x, const ptrdiff_t stride) {
 
 INLINE void copy_lines_by(const float *x, ptrdiff_t lines, ptrdiff_t x_line, ptrdiff_t count,
                           const ptrdiff_t stride, float *out, ptrdiff_t out_line) {
+    if (count >= LANES && count <= 2 * LANES) {
+        for (; lines > 0; lines--, x += x_line, out += out_line) {
+            store(out, load_strided(x, stride));
+            store(out + count - LANES, load_strided(x + (count - LANES) * stride, stride));
+        }
+    }
     for (; lines > 0; lines--, x += x_line, out += out_line) {
         if (count >= LANES) {
-            BY_FOURS for (ptrdiff_t i = 0; i + LANES < count; i += LANES) store(out + i, load_strided(x + i * stride, stride));
-            store(out + count - LANES, load_strided(x + (count - LANES) * stride, stride));
+            ptrdiff_t i = 0;
+            for (; i + 4 * LANES <= count; i += 4 * LANES)
+                UNROLLED for (int lane = 0; lane < 4 * LANES; lane += LANES)
+                    store(out + i + lane, load_strided(x + (i + lane) * stride, stride));
+            for (; i + LANES < count; i += LANES) store(out + i, load_strided(x + i * stride, stride));
+            if (i < count) store(out + count - LANES, load_strided(x + (count - LANES) * stride, stride));
         } else if (count >= 4 && stride == 1) {
             *(quad *)out = *(const quad *)x;
             *(quad *)(out + count - 4) = *(const quad *)(x + count - 4);
@@ -35,22 +45,31 @@ static void copy_lines(const float *x, ptrdiff_t lines, ptrdiff_t x_line, ptrdif
     else copy_lines_by(x, lines, x_line, count, stride, out, out_line);
 }
 
-/* panel[i, c] = x[columns[c] + i]. Rounds `count` up to 4 and `column_count` up to a vector. */
-static void transpose(const float *x, const ptrdiff_t *columns, ptrdiff_t column_count, ptrdiff_t count,
-                      float *panel, ptrdiff_t panel_row) {
+/* Four positions of a vector's worth of columns. */
+INLINE void transpose_four(const float *x, const ptrdiff_t *offsets, float *out) {
+    const floats c0 = load_quads(x, offsets), c1 = load_quads(x, offsets + 1);
+    const floats c2 = load_quads(x, offsets + 2), c3 = load_quads(x, offsets + 3);
+    const floats early01 = INTERLEAVE_LOW(c0, c1), late01 = INTERLEAVE_HIGH(c0, c1);
+    const floats early23 = INTERLEAVE_LOW(c2, c3), late23 = INTERLEAVE_HIGH(c2, c3);
+    store(out, SHUFFLE_QUADS(early01, early23, 0, 1, 0, 1));
+    store(out + PG_PANEL_ROW, SHUFFLE_QUADS(early01, early23, 2, 3, 2, 3));
+    store(out + 2 * PG_PANEL_ROW, SHUFFLE_QUADS(late01, late23, 0, 1, 0, 1));
+    store(out + 3 * PG_PANEL_ROW, SHUFFLE_QUADS(late01, late23, 2, 3, 2, 3));
+}
+
+/* panel[line * count + i, c] = x[columns[c] + line * x_line + i]. Rounds the last line's `count` up
+ * to 4, and `column_count` up to a vector. */
+static void transpose(const float *x, const ptrdiff_t *columns, ptrdiff_t column_count, ptrdiff_t lines,
+                      ptrdiff_t x_line, ptrdiff_t count, float *panel) {
     for (ptrdiff_t c = 0; c < column_count; c += LANES) {
         ptrdiff_t offsets[LANES];
-        memcpy(offsets, columns + c, sizeof offsets);
-        float *out = panel + c;
-        for (ptrdiff_t i = 0; i < count; i += 4, out += 4 * panel_row) {
-            const floats c0 = load_quads(x + i, offsets), c1 = load_quads(x + i, offsets + 1);
-            const floats c2 = load_quads(x + i, offsets + 2), c3 = load_quads(x + i, offsets + 3);
-            const floats early01 = SHUFFLE_QUADS(c0, c1, 0, 1, 0, 1), late01 = SHUFFLE_QUADS(c0, c1, 2, 3, 2, 3);
-            const floats early23 = SHUFFLE_QUADS(c2, c3, 0, 1, 0, 1), late23 = SHUFFLE_QUADS(c2, c3, 2, 3, 2, 3);
-            store(out, SHUFFLE_QUADS(early01, early23, 0, 2, 0, 2));
-            store(out + panel_row, SHUFFLE_QUADS(early01, early23, 1, 3, 1, 3));
-            store(out + 2 * panel_row, SHUFFLE_QUADS(late01, late23, 0, 2, 0, 2));
-            store(out + 3 * panel_row, SHUFFLE_QUADS(late01, late23, 1, 3, 1, 3));
+        UNROLLED for (int lane = 0; lane < LANES; lane++) offsets[lane] = columns[c + lane];
+        for (ptrdiff_t line = 0; line < lines; line++) {
+            const float *from = x + line * x_line, *const end = from + count;
+            for (float *out = panel + line * count * PG_PANEL_ROW + c; from < end; from += 4, out += 4 * PG_PANEL_ROW) {
+                __asm__("" : "+r"(from)); /* one moving pointer and fixed offsets, not eight pointers */
+                transpose_four(from, offsets, out);
+            }
         }
     }
 }
@@ -153,6 +172,10 @@ static void window_mean(const float *x, const pg_windows *windows, float divisor
                   : w.stride == 1 ? window_mean_by(x, &w, 1, divisor, out)
                   : w.stride == 2 ? window_mean_by(x, &w, 2, divisor, out)
                                   : window_mean_by(x, &w, w.stride, divisor, out);
+    if (w.rows == 1 && w.taps == w.stride && i == 0) { /* the windows are the rows of a matrix */
+        row_sums(x, w.count, w.taps, 0, out);
+        for (; i < w.count; i++) out[i] /= divisor;
+    }
     for (; i < w.count; i++) {
         float total = 0.0f;
         for (ptrdiff_t row = 0; row < w.rows; row++) total += sum_of(x + i * w.stride + row * w.row_step, w.taps);

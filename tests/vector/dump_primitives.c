@@ -66,10 +66,10 @@ static void products(ptrdiff_t n) {
     wide[0] = vec->exact_dot(codes, codes + 1, n);
     show("exact_dot", "exact", wide, 2);
     CLOSE(filter, out, n, x, taps, 3, y, 0.5f, n, out);
-    memset(other + n, 0, PG_MAX_LANES * sizeof *other);
-    CLOSE(correlate, out, 3, other, y, taps, 3, n, 1, out);
+    const pg_product lines = {5, 0, n % 3 + 1, 2, width + 7, taps, x, 100, 0, y, 0, 50, 0, out, 3, 0, 0, NULL, PG_ADD, 0};
+    CLOSE(correlate, out, 15, &lines);
     CLOSE(row_sums, out, 5, x, 5, n, 1, out);
-    EXACT(transpose, out, 8 * width, x, columns, 8, width, out, 8);
+    EXACT(transpose, out, 2 * width * PG_PANEL_ROW, x, columns, 8, 2, 40, width, out);
 }
 
 static void windows(ptrdiff_t n) {
@@ -91,6 +91,7 @@ static void elementwise(ptrdiff_t n) {
         const pg_norm_run run = {n, variant, 0.1f, 1.3f, positive, y};
         const pg_adam adam = pg_adam_at(1, 0.01, 0.5, 0.75, 1e-8, 0.1, variant, 0.25f);
         EXACT(scale, out, n, x, n, 0.3f, variant, out);
+        EXACT(add, out, n, x, y, n, out);
         EXACT(rectify, out, n, x, n, 0.1f * (float)variant, 0.5f, out);
         EXACT(mark_between, out, n / 32 + 1, x, n, 0.5f, (uint8_t *)out);
         EXACT(pass_marked, out, n, x, (uint8_t *)y, n, 0.1f * (float)variant, out);
