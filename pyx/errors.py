@@ -21,7 +21,7 @@ class NonFiniteError(PackgradError, FloatingPointError, ValueError):
     """A NaN or an infinity came in, or training diverged."""
 
 
-class BudgetError(PackgradError, MemoryError, ValueError):
+class BudgetError(PackgradError, ValueError, MemoryError):
     """More memory is needed than the budget allows or the machine has."""
 
     def __init__(self, message: str, least: int | None = None) -> None:
