@@ -14,6 +14,7 @@ FOLDERS = {"core": "pyx", "registry": "registry", "layers": "layers"}
 FLAGS = [
     f"-O{os.environ.get('PACKGRAD_OPTIMIZE', '3')}",  # sanitizers compile far faster at 1
     "-g0",
+    "-falign-loops=64",
     "-ffp-contract=off",
     "-fno-strict-aliasing",
     "-fno-math-errno",
