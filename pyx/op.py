@@ -50,6 +50,11 @@ class Location(NamedTuple):
     zero_point: NDArray[np.uint8]
     stride: int = 0
 
+    def fill_from(self, source: Location) -> None:
+        """Copies the bytes of a tensor of the same size and format."""
+        for own, given in zip(self[:3], source[:3], strict=True):
+            own[:] = given
+
 
 @dataclass(frozen=True, eq=False)
 class Op:

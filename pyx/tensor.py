@@ -150,8 +150,7 @@ def location_of(tensor: Tensor) -> Location:
 
 def _restore(location: Location, shape: Shape, format: Format, writes: int) -> Tensor:
     tensor = Tensor.zeros(shape, format)
-    for own, other in zip(tensor._location[:3], location[:3], strict=True):
-        own[:] = other
+    tensor._location.fill_from(location)
     tensor._writes = writes
     return tensor
 

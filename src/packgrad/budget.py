@@ -13,7 +13,7 @@ from packgrad.core.checks import whole_number
 from packgrad.core.errors import ArgumentError, BudgetError, PackgradError
 from packgrad.graph.build import training_graph, weights_of
 from packgrad.graph.memory import account
-from packgrad.graph.plan import Graph, Plan
+from packgrad.graph.plan import Graph, Plan, plan_within
 from packgrad.losses import Loss
 from packgrad.model import Sequential
 from packgrad.optimizers import Optimizer
@@ -45,12 +45,7 @@ def ram_of(plan: Plan) -> int:
 
 def closest_plan(graph: Graph, budget: int | None) -> Plan:
     """The plan with the largest blocks that fits `budget`, or else the smallest there is."""
-    tried = []
-    for block_bytes in graph.block_sizes():
-        tried.append(Plan(graph, block_bytes))
-        if budget is None or ram_of(tried[-1]) <= budget:
-            return tried[-1]
-    return min(tried, key=ram_of)
+    return Plan(graph) if budget is None else plan_within(graph, ram_of, budget)
 
 
 def skeleton(model: Sequential) -> Sequential:
@@ -88,8 +83,9 @@ def check_budget(plan: Plan, budget: int | None, setup: Setup) -> None:
 
 
 def _largest_items(plan: Plan) -> list[tuple[int, str]]:
-    written = {op.target for op in plan.ops}
-    items = [(slot.nbytes, name) for name, slot in plan.graph.stored.items() if slot in written]
+    items = [
+        (slot.nbytes, name) for name, slot in plan.graph.stored.items() if slot in plan.written
+    ]
     items += [(buffer.nbytes, buffer.name) for buffer in plan.buffers]
     return sorted(items, key=lambda item: -item[0])[:_ITEMS_SHOWN]
 

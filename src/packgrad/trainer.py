@@ -184,14 +184,13 @@ class Trainer:
         samples = self._samples(x, y)
         if len(samples) != 1:
             raise ShapeError(f"trace takes one sample, but got {len(samples)}; pass x[:1], y[:1]")
-        graph, probes = tracing_graph(self._model, self._loss)
-        plan = Plan(graph)
+        plan = Plan(tracing_graph(self._model, self._loss))
         binding = Binding(plan, fresh_tensors(plan, weights_of(self._model)))
         counters = Counters()
         counters.seed = self.seed
         counters.samples = self._counters.samples + self._counters.pending
         loop_for(binding, counters).feed(samples.piece(range(1)), 0)
-        return {name: binding.tensor(slot).numpy() for name, slot in probes.items()}
+        return {name: binding.tensor(slot).numpy() for name, slot in plan.graph.probes.items()}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes all that is needed to go on byte for byte. If that fails, an old file is kept."""
@@ -234,9 +233,7 @@ class Trainer:
             self._first_steps = dict(snapshot.first_steps)
             self._bind()
             for name, tensor in (self._tensors | weights_of(self._model)).items():
-                parts = location_of(tensor)[:3], location_of(snapshot.tensors[name])[:3]
-                for own, given in zip(*parts, strict=True):
-                    own[:] = given
+                location_of(tensor).fill_from(location_of(snapshot.tensors[name]))
             self._epoch, self._counters.steps = snapshot.epoch, snapshot.steps
             self._counters.samples, self._counters.pending = snapshot.samples, snapshot.pending
 

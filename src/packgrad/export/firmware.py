@@ -20,7 +20,7 @@ from packgrad.export.tables import Tables
 from packgrad.files import write_atomically
 from packgrad.graph.build import inference_graph
 from packgrad.graph.memory import account
-from packgrad.graph.plan import Plan
+from packgrad.graph.plan import plan_within
 from packgrad.losses import LOSSES
 from packgrad.snapshot import Snapshot
 from packgrad.trainer import Trainer
@@ -62,7 +62,8 @@ def exported_files(
     plan = twin._bound.plan
     if max(account(plan).total, layout.blob_bytes) > _MOST_BYTES:
         raise ArgumentError(f"an exported model can take at most {_MOST_BYTES:,} bytes")
-    tables = Tables(plan, _inference_within(twin, plan.arena_bytes), layout)
+    graph = inference_graph(twin.model, None, 1)
+    tables = Tables(plan, plan_within(graph, lambda p: p.arena_bytes, plan.arena_bytes), layout)
     counts = (snapshot.samples, snapshot.steps, snapshot.pending)
     constants = {
         "PG_SEED": twin.seed,
@@ -120,16 +121,6 @@ def _on_device(trainer: Trainer) -> tuple[Trainer, Snapshot, Layout]:
         raise ArgumentError(f"expected a pg.Trainer, but got {type(trainer).__name__}")
     snapshot, twin = trainer._snapshot(), trainer._copy_with(1, trainer.budget)
     return twin, snapshot, Layout(twin._bound.plan, snapshot.tensors, trainer.seed)
-
-
-def _inference_within(trainer: Trainer, arena_bytes: int) -> Plan:
-    graph = inference_graph(trainer.model, None, 1)
-    plans = []
-    for block_bytes in graph.block_sizes():
-        plans.append(Plan(graph, block_bytes))
-        if plans[-1].arena_bytes <= arena_bytes:
-            break
-    return min(plans, key=lambda plan: plan.arena_bytes)
 
 
 def _kernel_file(source: Path) -> str:

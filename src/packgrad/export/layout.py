@@ -65,10 +65,9 @@ class Layout:
     """`state` holds what the plan writes, and `flash` the rest."""
 
     def __init__(self, plan: Plan, tensors: Mapping[str, Tensor], seed: int) -> None:
-        written = {op.target for op in plan.ops}
         stored = plan.graph.stored.values()
-        self.state = Region(slot for slot in stored if slot in written)
-        self.flash = Region(slot for slot in stored if slot not in written)
+        self.state = Region(slot for slot in stored if slot in plan.written)
+        self.flash = Region(slot for slot in stored if slot not in plan.written)
         # Only what gives the state its meaning. Ops and block sizes may change between releases,
         # and a blob must still load.
         slots = {**plan.graph.stored, **plan.graph.probes}

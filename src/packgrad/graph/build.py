@@ -13,7 +13,7 @@ from packgrad.core.kernels.elementwise import Standardize
 from packgrad.core.op import Op, conversion
 from packgrad.graph.plan import Graph
 from packgrad.graph.recorder import INSPECTION_SAMPLES, Node, Recording
-from packgrad.graph.slots import Slot, Stored, Wire
+from packgrad.graph.slots import Stored, Wire
 from packgrad.losses import Loss
 from packgrad.optimizers import Optimizer
 from packgrad.registry import Layer
@@ -127,9 +127,9 @@ def training_graph(
     return passes.graph(passes.recording.late_ops, checks + writes)
 
 
-def tracing_graph(model: Network, loss: Loss) -> tuple[Graph, dict[str, Slot]]:
-    """One training sample with every probe kept, and those probes in execution order."""
+def tracing_graph(model: Network, loss: Loss) -> Graph:
+    """One training sample with every probe kept."""
     passes = _Passes(model, loss, True, INSPECTION_SAMPLES)
     probes = passes.recording.probes
     passes.outputs |= {name: slot for name, slot in probes.items() if isinstance(slot, Wire)}
-    return replace(passes.graph(), samples=1), probes
+    return replace(passes.graph(), samples=1)

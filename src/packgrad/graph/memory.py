@@ -87,7 +87,6 @@ def _bytes_alive(buffers: Iterable[Buffer], ops: int) -> list[int]:
 
 def account(plan: Plan) -> Memory:
     stored = plan.graph.stored.values()
-    written = {op.target for op in plan.ops}
     by_layer: Counter[tuple[str, str]] = Counter()
     for slot in stored:
         by_layer[slot.layer, slot.role] += slot.nbytes
@@ -109,7 +108,9 @@ def account(plan: Plan) -> Memory:
         optimizer=sum(layer.optimizer for layer in layers),
         activations=activations,
         scratch=plan.arena_bytes - activations,
-        flash=sum(slot.nbytes for slot in stored if slot.role == "weights" and slot not in written),
+        flash=sum(
+            slot.nbytes for slot in stored if slot.role == "weights" and slot not in plan.written
+        ),
         peak=f"op {peak} of {len(plan.ops)}, {op.kernel.name if op.kernel else ''} in {op.owner}",
         layers=layers,
         _buffers=tuple(plan.buffers),

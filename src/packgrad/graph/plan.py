@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -65,6 +65,8 @@ class Plan:
         passes = _needed(graph.passes, graph.outputs.values())
         #: The passes, and from `update_start` on the update.
         self.ops, self.update_start = [*passes, *graph.update], len(passes)
+        #: A stored tensor that is not among these can stay in flash.
+        self.written = {op.target for op in self.ops}
         self.schedules = [_schedule(op, graph.samples, block_bytes) for op in self.ops]
         self.wires = _wire_buffers(graph, passes)
         self.scratch = [
@@ -81,6 +83,16 @@ class Plan:
 
     def buffer_of(self, wire: Wire) -> Buffer:
         return self.wires[wire.owner]
+
+
+def plan_within(graph: Graph, size_of: Callable[[Plan], int], most: int) -> Plan:
+    """The plan with the largest blocks whose size is at most `most`, or else the smallest."""
+    tried = []
+    for block_bytes in graph.block_sizes():
+        tried.append(Plan(graph, block_bytes))
+        if size_of(tried[-1]) <= most:
+            return tried[-1]
+    return min(tried, key=size_of)
 
 
 def _schedule(op: Op, samples: int, block_bytes: int) -> Schedule:
