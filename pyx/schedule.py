@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from bisect import bisect
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
@@ -126,13 +127,17 @@ def _quantizing_route(op: Op, blocks: Blocks, result: int, block_bytes: int) -> 
 def _block_rows(kernel: Kernel, integer: bool, blocks: Blocks, whole: int, block_bytes: int) -> int:
     """The rows of a block, where all rows together would take `whole` bytes of staging."""
     integer = integer and kernel.integer
-    work = kernel.work_bytes(blocks.rows, integer) - kernel.work_bytes(1, integer)
-    whole += work // WORK_DISCOUNT
-    if whole <= block_bytes:
+    least_work = kernel.work_bytes(1, integer)
+
+    def nbytes(rows: int) -> int:
+        work = kernel.work_bytes(rows, integer) - least_work
+        return whole * rows // blocks.rows + work // WORK_DISCOUNT
+
+    if nbytes(blocks.rows) <= block_bytes:
         return blocks.rows
     if block_bytes == 0:
         return min(blocks.rows, blocks.step)
     step = blocks.step * (TILE_ROWS if blocks.step == 1 else 8)
-    most = max(step, blocks.rows * block_bytes // whole // step * step)
+    most = step * max(1, bisect(range(step, blocks.rows, step), block_bytes, key=nbytes))
     even = -(-blocks.rows // -(-blocks.rows // most))
     return min(blocks.rows, -(-even // step) * step)

@@ -15,7 +15,6 @@ cdef extern from "vector/subnormals.h" nogil:
 cdef extern from "vector/primitives.h" nogil:
     enum:
         PG_MAX_LANES
-        PG_PANEL_ROW
         PG_FRESH
         PG_RESUME
         PG_ADD
@@ -69,10 +68,12 @@ cdef extern from "vector/primitives.h" nogil:
 
         void (*product)(const pg_product*) nogil
         void (*pair_product)(const pg_product*) nogil
-        ptrdiff_t (*sparse_product)(const pg_product*) nogil
+        void (*narrow)(const float*, ptrdiff_t, ptrdiff_t, float*) nogil
         void (*pair)(const float*, const float*, ptrdiff_t, float*) nogil
         void (*pair_planes)(const float*, ptrdiff_t, ptrdiff_t, float*) nogil
         void (*sums_to_floats)(const void*, bint, ptrdiff_t, int64_t, float*) nogil
+
+        void (*sparse_product)(const pg_product*) nogil
 
         void (*dots)(
             const float*, ptrdiff_t, const float*, ptrdiff_t, ptrdiff_t, const float*, float*,
@@ -89,7 +90,8 @@ cdef extern from "vector/primitives.h" nogil:
             const float*, ptrdiff_t, ptrdiff_t, ptrdiff_t, ptrdiff_t, float*, ptrdiff_t
         ) nogil
         void (*transpose)(
-            const float*, const ptrdiff_t*, ptrdiff_t, ptrdiff_t, ptrdiff_t, ptrdiff_t, float*
+            const void*, const ptrdiff_t*, ptrdiff_t, ptrdiff_t, ptrdiff_t, ptrdiff_t, float*,
+            ptrdiff_t
         ) nogil
         void (*window_max)(const float*, const pg_windows*, float*, int32_t*) nogil
         void (*window_route)(const float*, const float*, const pg_windows*, float*) nogil

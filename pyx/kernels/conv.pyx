@@ -4,13 +4,13 @@ The weight is [outputs, inputs / groups, taps], cut by its rows. A transposed co
 same kernels with the roles of input and output exchanged.
 """
 
-from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from packgrad.core.kernel cimport OK, Call, Kernel, Operand
 from packgrad.core.kernels.axis cimport Axis, ceil_div
 from packgrad.core.kernels.depthwise cimport Depthwise, correlate_channels, filter_channels
+from packgrad.core.kernels.panels cimport Panels, correlate_panels, panels_for
 from packgrad.core.kernels.planes cimport (
     Planes, clear_padding, fill_planes, gradient_planes, input_planes, list_reaching_taps,
     list_taps
@@ -18,9 +18,7 @@ from packgrad.core.kernels.planes cimport (
 from packgrad.core.kernels.products cimport (
     carve, choose_result, finish_sums, is_zero, multiply, needs_wide_sums, pair_along
 )
-from packgrad.core.simd cimport (
-    PG_ADD, PG_FRESH, PG_MAX_LANES, PG_PANEL_ROW, PG_RESUME, pg_product, pg_tap, vec
-)
+from packgrad.core.simd cimport PG_ADD, PG_FRESH, PG_MAX_LANES, PG_RESUME, pg_product, pg_tap, vec
 
 from packgrad.core.blocks import Blocks
 from packgrad.core.checks import checked_shape
@@ -29,13 +27,9 @@ from packgrad.core.kernels.geometry import two_axes
 
 
 cdef enum:
-    # The weight gradient transposes this many positions of the input at a time.
-    PANEL_POSITIONS = 64
     # From this many positions on, summing along them and across lanes at the end costs less.
     LONG_PLANE = 384
     LONG_LINE = 32
-
-cdef pg_tap ONLY_TAP = pg_tap(0, 0)
 
 ctypedef struct Work:
     pg_tap* taps
@@ -294,7 +288,6 @@ cdef class ConvWeightGrad(_Convolution):
     along the positions if there are many.
     """
 
-    cdef Py_ssize_t panel_channels
     cdef bint long_planes
 
     def __init__(self, inputs, outputs, groups, axes):
@@ -302,15 +295,22 @@ cdef class ConvWeightGrad(_Convolution):
             self, [outputs * self.out_size, inputs * self.in_size], outputs * self.row,
             blocks=Blocks(outputs, (0,)), integer=True, adds=True
         )
-        self.panel_channels = min(self.group_inputs, ceil_div(PG_PANEL_ROW - 1, self.taps) + 1)
         self.long_planes = self.out_size >= LONG_PLANE and self.width.out >= LONG_LINE
+
+    cdef Panels panels(self, Py_ssize_t rows, bint integer) noexcept nogil:
+        return panels_for(
+            &self.planes, self.group_inputs, self.taps, self.height.out, self.width.out,
+            min(rows, self.group_outputs), integer
+        )
 
     cdef Work work(self, void* work, Py_ssize_t rows, bint integer) noexcept nogil:
         if self.long_planes and not integer:
             return self.lay_out(work, 1, 0, 0, 0)
+        cdef Panels panels = self.panels(rows, integer)
+        cdef Py_ssize_t narrow_copy = panels.channels * self.planes.size // 2 + PG_MAX_LANES
         return self.lay_out(
-            work, self.panel_channels, PG_PANEL_ROW * (min(PANEL_POSITIONS, self.out_size) + 3),
-            integer * rows * self.out_size, integer * rows * self.row
+            work, panels.channels, panels.size + integer * narrow_copy,
+            integer * rows * panels.lines * panels.width, integer * rows * self.row
         )
 
     cdef int run(self, Call* call) noexcept nogil:
@@ -323,36 +323,33 @@ cdef class ConvWeightGrad(_Convolution):
             correlate_channels(&d, call.rows, a, x + call.first * self.in_size, call.add, call.out)
             return OK
         cdef Work work = self.work(call.work, call.rows, call.integer)
-        cdef Py_ssize_t row = call.first, column, at
+        cdef Panels panels = self.panels(call.rows, call.integer)
+        cdef Py_ssize_t row = call.first, at
         cdef pg_product p = pg_product(
-            rows=0, depth=0, tap_count=1, lines=1, width=0, taps=&ONLY_TAP, a=NULL,
-            a_row=self.out_size, a_depth=1, b=work.panel, b_depth=PG_PANEL_ROW, b_line=0,
-            b_padded=True, out=NULL, out_row=self.row, out_line=0, out_step=1, bias=NULL, start=0,
-            wide=needs_wide_sums(call, self.out_size)
+            rows=0, depth=0, tap_count=0, lines=0, width=0, taps=NULL, a=NULL,
+            a_row=panels.lines * panels.width, a_depth=1, b=NULL, b_depth=0, b_line=0,
+            b_padded=False, out=NULL, out_row=self.row, out_line=0, out_step=1, bias=NULL,
+            start=PG_ADD if call.add else PG_FRESH, wide=needs_wide_sums(call, self.out_size)
         )
-        if call.first == 0:
-            list_taps(&self.planes, &self.height, &self.width, work.taps)
-            clear_padding(&self.planes, work.planes, work.planes_bytes)
+        panels.taps, panels.copy = work.taps, work.planes
+        panels.panel, panels.narrow_copy = work.panel, work.panel + panels.size
+        list_taps(&self.planes, &self.height, &self.width, work.taps)
+        clear_padding(&self.planes, work.planes, work.planes_bytes)
         if call.integer:
-            pair_along(a, call.rows * self.out_size, 1, work.pairs)
-            a, p.a_depth = work.pairs, 2
+            vec.narrow(a, call.rows * self.height.out, self.width.out, work.pairs)
+            a = work.pairs
 
         while row < call.first + call.rows:
             p.rows = self.rows_in_group(call, row)
             x = call.operands[1].values
             x += row // self.group_outputs * self.group_inputs * self.in_size
-            p.a = a + (row - call.first) * self.out_size
-            p.start = PG_ADD if call.add else PG_FRESH
+            p.a = a + (row - call.first) * p.a_row
             at = (row - call.first) * self.row
+            p.out = <void*>(work.sums + at) if p.wide else <void*>(call.out + at)
             if self.long_planes and not call.integer:
                 self.along_positions(p, &work, x, call.out + at)
             else:
-                column = 0
-                while column < self.row:
-                    p.out = <void*>(work.sums + at) if p.wide else <void*>(call.out + at)
-                    p.width = min(PG_PANEL_ROW, self.row - column)
-                    self.through_panels(call, p, &work, x, column)
-                    column, at = column + p.width, at + p.width
+                correlate_panels(&panels, call, p, x)
             row += p.rows
         if call.integer:
             choose_result(call, dy.scale, False, NULL, 0)
@@ -373,39 +370,3 @@ cdef class ConvWeightGrad(_Convolution):
             fill_planes(&self.planes, x + channel * self.in_size, 1, work.planes)
             p.out = out + channel * self.taps
             vec.correlate(&p)
-
-    cdef void through_panels(
-        self, const Call* call, pg_product p, const Work* work, const float* x, Py_ssize_t column
-    ) noexcept nogil:
-        """Fills the result's columns from `column` on, a panel of positions at a time."""
-        cdef ptrdiff_t[PG_PANEL_ROW] offsets
-        cdef Py_ssize_t channel = 0, tap = column % self.taps, i
-        cdef Py_ssize_t left = self.out_size, line = 0, position = 0, lines, count
-        for i in range(PG_PANEL_ROW):
-            offsets[i] = channel * self.planes.size + work.taps[tap].b
-            if i + 1 < p.width:
-                tap += 1
-                if tap == self.taps:
-                    channel, tap = channel + 1, 0
-        fill_planes(&self.planes, x + column // self.taps * self.in_size, channel + 1, work.planes)
-
-        while left:
-            p.depth = min(PANEL_POSITIONS, left)
-            i = 0
-            while i < p.depth:
-                count = min(p.depth - i, self.width.out - position)
-                lines = 1 if position or 2 * count > p.depth - i else (p.depth - i) // count
-                vec.transpose(
-                    work.planes + line * self.planes.width.extent + position, offsets, p.width,
-                    lines, self.planes.width.extent, count, work.panel + i * PG_PANEL_ROW
-                )
-                i += lines * count
-                position += count
-                if position == self.width.out:
-                    line, position = line + lines, 0
-            if call.integer:
-                vec.pair_planes(work.panel, p.depth, PG_PANEL_ROW, work.panel)
-            multiply(&p, call)
-            p.a += p.depth
-            p.start = PG_ADD
-            left -= p.depth

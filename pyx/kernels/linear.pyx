@@ -38,12 +38,6 @@ cdef Work lay_out(void* work, Py_ssize_t a, Py_ssize_t b, Py_ssize_t sums) noexc
     return parts
 
 
-cdef void multiply_sparsely(pg_product p) noexcept nogil:
-    cdef Py_ssize_t done = vec.sparse_product(&p) if 4 <= p.depth <= 64 else 0
-    p.b, p.out, p.width = p.b + done, <float*>p.out + done, p.width - done
-    vec.product(&p)
-
-
 cdef class _Linear(Kernel):
     cdef Py_ssize_t vectors, inputs, outputs
 
@@ -184,7 +178,7 @@ cdef class LinearWeightGrad(_Linear):
                 p.rows = min(call.rows - done, 4 if p.depth < 4 else 4 * ROWS_AT_ONCE)
                 p.a = dy.values + call.first + done
                 p.out = call.out + done * self.inputs
-                multiply_sparsely(p)
+                vec.sparse_product(&p)
                 done += p.rows
             return OK
         work = self.work(call.work, call.rows)

@@ -30,8 +30,8 @@ cdef inline Py_ssize_t terms_in_32_bits(const Call* call) noexcept nogil:
 
 
 cdef bint needs_wide_sums(const Call* call, Py_ssize_t terms) noexcept nogil:
-    """Whether this many products, rounded up to pairs, can pass half the range of 32 bits."""
-    return call.integer and 2 * terms > terms_in_32_bits(call) // 2
+    """Whether this many products can pass half the range of 32 bits."""
+    return call.integer and terms > terms_in_32_bits(call) // 2
 
 
 cdef void multiply(const pg_product* p, const Call* call) noexcept nogil:

@@ -8,13 +8,15 @@
 #include "elementwise.h"
 #include "norms.h"
 #include "products.h"
+#include "sparse.h"
 #include "updates.h"
 #include "windows.h"
 
 const pg_primitives PG_TABLE = {
     PG_TABLE_NAME,
     decode, magnitudes, ranges, symmetric_scales, quantize, pack,
-    product, pair_product, sparse_product, pair, pair_planes, sums_to_floats,
+    product, pair_product, narrow, pair, pair_planes, sums_to_floats,
+    sparse_product,
     dots, exact_dot, row_sums, filter, correlate,
     copy_lines, transpose, window_max, window_route, window_mean, window_spread,
     scale, add, rectify, mark_between, pass_marked, drop,

@@ -16,7 +16,7 @@
 
 /* Inlining with constant arguments is how one loop serves several cases at full speed. */
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLLED _Pragma("GCC unroll 8")
+#define UNROLLED _Pragma("GCC unroll 12")
 #define BY_FOURS _Pragma("GCC unroll 4")
 #ifdef __clang__
 #define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
@@ -101,10 +101,17 @@ INLINE words words_at(const uint8_t *p, ints offsets) {
 }
 #define WORDS_AT_REACH 16
 
-/* Four floats from `p + offsets[0]`, then four from `p + offsets[4]`. */
-INLINE floats load_quads(const float *p, const ptrdiff_t *offsets) {
-    return _mm256_insertf128_ps(_mm256_castps128_ps256(_mm_loadu_ps(p + offsets[0])),
-                                _mm_loadu_ps(p + offsets[4]), 1);
+/* Four words from `p + offsets[0]`, then four from `p + offsets[4]`. */
+INLINE floats load_quads(const char *p, const ptrdiff_t *offsets) {
+    return _mm256_insertf128_ps(_mm256_castps128_ps256(*(const quad *)(p + offsets[0])),
+                                *(const quad *)(p + offsets[4]), 1);
+}
+
+/* lane_bits of four masks, end to end. */
+INLINE uint32_t bits_of_four(ints a, ints b, ints c, ints d) {
+    const __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32((__m256i)a, (__m256i)b),
+                                             _mm256_packs_epi32((__m256i)c, (__m256i)d));
+    return (uint32_t)_mm256_movemask_epi8(_mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
 }
 
 #define SHUFFLE_QUADS(a, b, i, j, k, l) \
@@ -121,13 +128,19 @@ INLINE floats greater(floats a, floats b) { return choose(a > b, a, b); }
 INLINE floats evens(floats a, floats b) { return __builtin_shufflevector(a, b, 0, 2, 4, 6); }
 INLINE floats odds(floats a, floats b) { return __builtin_shufflevector(a, b, 1, 3, 5, 7); }
 INLINE floats untangled(floats v) { return v; }
-INLINE floats load_quads(const float *p, const ptrdiff_t *offsets) { return load(p + offsets[0]); }
+INLINE floats load_quads(const char *p, const ptrdiff_t *offsets) { return load(p + offsets[0]); }
 INLINE doubles load_doubles(const float *p) { return __builtin_convertvector(*(const half_floats *)p, doubles); }
 INLINE longs widened(ints v, int half) { return (longs){(uint64_t)v[2 * half], (uint64_t)v[2 * half + 1]}; }
 
 INLINE unsigned lane_bits(ints mask) {
     const ints bits = mask & (ints){1, 2, 4, 8};
     return (unsigned)(bits[0] | bits[1] | bits[2] | bits[3]);
+}
+
+INLINE uint32_t bits_of_four(ints a, ints b, ints c, ints d) {
+    const ints weights = {1, 2, 4, 8};
+    const ints bits = (a & weights) | (b & weights << 4) | (c & weights << 8) | (d & weights << 12);
+    return (uint32_t)(bits[0] | bits[1] | bits[2] | bits[3]);
 }
 
 INLINE ints load_bytes(const uint8_t *p) {

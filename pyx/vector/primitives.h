@@ -16,9 +16,6 @@
 /* No vector is wider. Scratch is sized by this, so that a plan is the same on every machine. */
 #define PG_MAX_LANES 8
 
-/* The floats in a row of a transposed panel. */
-#define PG_PANEL_ROW 16
-
 /* code = clamp(round(value * factor / scale - zero)), with one scale and zero point per group. */
 typedef struct {
     float factor;
@@ -86,10 +83,13 @@ typedef struct {
     /* products.h */
     void (*product)(const pg_product *p);
     void (*pair_product)(const pg_product *p);
-    ptrdiff_t (*sparse_product)(const pg_product *p);
+    void (*narrow)(const float *codes, ptrdiff_t lines, ptrdiff_t count, float *pairs);
     void (*pair)(const float *low, const float *high, ptrdiff_t count, float *pairs);
     void (*pair_planes)(const float *codes, ptrdiff_t planes, ptrdiff_t size, float *pairs);
     void (*sums_to_floats)(const void *sums, int wide, ptrdiff_t count, int64_t offset, float *out);
+
+    /* sparse.h */
+    void (*sparse_product)(const pg_product *p);
 
     /* dots.h */
     void (*dots)(const float *x, ptrdiff_t vectors, const float *w, ptrdiff_t rows, ptrdiff_t length,
@@ -103,8 +103,8 @@ typedef struct {
     /* windows.h */
     void (*copy_lines)(const float *x, ptrdiff_t lines, ptrdiff_t x_line, ptrdiff_t count,
                        ptrdiff_t stride, float *out, ptrdiff_t out_line);
-    void (*transpose)(const float *x, const ptrdiff_t *columns, ptrdiff_t column_count, ptrdiff_t lines,
-                      ptrdiff_t x_line, ptrdiff_t count, float *panel);
+    void (*transpose)(const void *x, const ptrdiff_t *columns, ptrdiff_t column_count, ptrdiff_t lines,
+                      ptrdiff_t x_line, ptrdiff_t count, float *panel, ptrdiff_t panel_row);
     void (*window_max)(const float *x, const pg_windows *w, float *largest, int32_t *winners);
     void (*window_route)(const float *dy, const float *winners, const pg_windows *w, float *dx);
     void (*window_mean)(const float *x, const pg_windows *w, float divisor, float *out);

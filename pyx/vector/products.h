@@ -193,41 +193,16 @@ INLINE void product_of(const pg_product *p, const int pairs) {
 static void product(const pg_product *p) { product_of(p, 0); }
 static void pair_product(const pg_product *p) { product_of(p, 1); }
 
-/* A product with one tap, one line, no bias and a depth of at most 64 that skips the zeros of `a`,
- * which a ReLU makes common. The sums are those of `product`. Returns how much of the width it has
- * done: whole tiles only, and nothing if the zeros are too few to pay. */
-static ptrdiff_t sparse_product(const pg_product *p) {
-    enum { ROWS = 64, VECTORS = 8 };
-    const ptrdiff_t width = p->width - p->width % (VECTORS * LANES);
-    const ptrdiff_t a_depth = p->a_depth, b_depth = p->b_depth;
-    uint64_t nonzero[ROWS];
-    for (ptrdiff_t first = 0; first < p->rows && width; first += ROWS) {
-        const ptrdiff_t rows = least(ROWS, p->rows - first);
-        ptrdiff_t count = 0;
-        for (ptrdiff_t r = 0; r < rows; r++) {
-            uint64_t bits = 0;
-            for (ptrdiff_t d = p->depth - 1; d >= 0; d--)
-                bits = 2 * bits + ((uint32_t)load_word(p->a + (first + r) * p->a_row + d * a_depth) << 1 != 0);
-            nonzero[r] = bits;
-            count += __builtin_popcountll(bits);
-        }
-        if (first == 0 && 4 * count > 3 * rows * p->depth) return 0;
-        for (ptrdiff_t at = 0; at < width; at += VECTORS * LANES)
-            for (ptrdiff_t r = 0; r < rows; r++) {
-                const float *a = p->a + (first + r) * p->a_row, *b = p->b + at;
-                float *out = (float *)p->out + (first + r) * p->out_row + at;
-                floats sums[VECTORS] = {{0}};
-                for (uint64_t left = nonzero[r]; left; left &= left - 1) {
-                    const ptrdiff_t d = __builtin_ctzll(left);
-                    const float *line = b + d * b_depth;
-                    UNROLLED for (int v = 0; v < VECTORS; v++)
-                        sums[v] = fused(splat(a[d * a_depth]), load(line + v * LANES), sums[v]);
-                }
-                UNROLLED for (int v = 0; v < VECTORS; v++)
-                    store(out + v * LANES, delivered(out + v * LANES, sums[v], p->start, 0));
-            }
+/* Puts each two neighbouring codes of a line in a word. An odd line's last code pairs with 0. */
+static void narrow(const float *codes, ptrdiff_t lines, ptrdiff_t count, float *pairs) {
+    if (count % 2 == 0) count *= lines, lines = 1;
+    for (int16_t *out = (int16_t *)pairs; lines > 0; lines--, codes += count, out += count + count % 2) {
+        ptrdiff_t i = 0;
+        BY_FOURS for (; i + 2 * LANES <= count; i += 2 * LANES)
+            store(out + i, (floats)halved(truncated(load(codes + i)) & 0xFFFF, truncated(load(codes + i + LANES)) & 0xFFFF));
+        for (; i < count; i++) out[i] = (int16_t)codes[i];
+        if (count % 2) out[count] = 0;
     }
-    return width;
 }
 
 /* Puts two codes in each word. Without `high`, the upper one is 0. */

@@ -46,29 +46,29 @@ static void copy_lines(const float *x, ptrdiff_t lines, ptrdiff_t x_line, ptrdif
 }
 
 /* Four positions of a vector's worth of columns. */
-INLINE void transpose_four(const float *x, const ptrdiff_t *offsets, float *out) {
+INLINE void transpose_four(const char *x, const ptrdiff_t *offsets, float *out, ptrdiff_t out_row) {
     const floats c0 = load_quads(x, offsets), c1 = load_quads(x, offsets + 1);
     const floats c2 = load_quads(x, offsets + 2), c3 = load_quads(x, offsets + 3);
     const floats early01 = INTERLEAVE_LOW(c0, c1), late01 = INTERLEAVE_HIGH(c0, c1);
     const floats early23 = INTERLEAVE_LOW(c2, c3), late23 = INTERLEAVE_HIGH(c2, c3);
     store(out, SHUFFLE_QUADS(early01, early23, 0, 1, 0, 1));
-    store(out + PG_PANEL_ROW, SHUFFLE_QUADS(early01, early23, 2, 3, 2, 3));
-    store(out + 2 * PG_PANEL_ROW, SHUFFLE_QUADS(late01, late23, 0, 1, 0, 1));
-    store(out + 3 * PG_PANEL_ROW, SHUFFLE_QUADS(late01, late23, 2, 3, 2, 3));
+    store(out + out_row, SHUFFLE_QUADS(early01, early23, 2, 3, 2, 3));
+    store(out + 2 * out_row, SHUFFLE_QUADS(late01, late23, 0, 1, 0, 1));
+    store(out + 3 * out_row, SHUFFLE_QUADS(late01, late23, 2, 3, 2, 3));
 }
 
-/* panel[line * count + i, c] = x[columns[c] + line * x_line + i]. Rounds the last line's `count` up
- * to 4, and `column_count` up to a vector. */
-static void transpose(const float *x, const ptrdiff_t *columns, ptrdiff_t column_count, ptrdiff_t lines,
-                      ptrdiff_t x_line, ptrdiff_t count, float *panel) {
+/* panel[line * count + i, c] = word i from byte columns[c] + line * x_line of x. Rounds the last
+ * line's `count` up to 4, and `column_count` up to a vector. */
+static void transpose(const void *x, const ptrdiff_t *columns, ptrdiff_t column_count, ptrdiff_t lines,
+                      ptrdiff_t x_line, ptrdiff_t count, float *panel, ptrdiff_t panel_row) {
     for (ptrdiff_t c = 0; c < column_count; c += LANES) {
         ptrdiff_t offsets[LANES];
         UNROLLED for (int lane = 0; lane < LANES; lane++) offsets[lane] = columns[c + lane];
         for (ptrdiff_t line = 0; line < lines; line++) {
-            const float *from = x + line * x_line, *const end = from + count;
-            for (float *out = panel + line * count * PG_PANEL_ROW + c; from < end; from += 4, out += 4 * PG_PANEL_ROW) {
-                __asm__("" : "+r"(from)); /* one moving pointer and fixed offsets, not eight pointers */
-                transpose_four(from, offsets, out);
+            const char *from = (const char *)x + line * x_line, *const end = from + 4 * count;
+            for (float *out = panel + line * count * panel_row + c; from < end; from += 16, out += 4 * panel_row) {
+                __asm__("" : "+r"(from), "+r"(out)); /* two moving pointers and fixed offsets, not twelve pointers */
+                transpose_four(from, offsets, out, panel_row);
             }
         }
     }

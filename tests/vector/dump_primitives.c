@@ -43,7 +43,7 @@ static void codecs(ptrdiff_t n) {
 
 static void products(ptrdiff_t n) {
     const pg_tap taps[] = {{0, 0}, {1, 2}, {2, 5}};
-    const ptrdiff_t width = n % 37 + 1, columns[8] = {0, 1, 2, 50, 51, 52, 100, 101};
+    const ptrdiff_t width = n % 37 + 1, columns[16] = {0, 4, 8, 200, 202, 204, 400, 404, 6, 10, 90, 94, 98, 44, 40};
     EXACT(pair, other, SIZE / 2, codes, codes + SIZE / 2, SIZE / 2, other);
     for (int start = PG_FRESH; start <= PG_ADD; start++)
         for (ptrdiff_t step = 1; step <= 2; step++) {
@@ -58,10 +58,14 @@ static void products(ptrdiff_t n) {
         }
     EXACT(sums_to_floats, out, n, wide, 1, n, n % 2 ? 12345 : INT64_C(1) << 40, out);
     EXACT(sums_to_floats, out, n, whole, 0, n, n % 2 ? 12345 : INT64_C(1) << 40, out);
+    EXACT(narrow, out, 3 * ((n + 1) / 2), codes, 3, n, out);
     EXACT(pair_planes, out, 3 * n, codes, 5, n, out);
-    for (ptrdiff_t i = 0; i < SIZE; i++) other[i] = x[i] > 0 ? x[i] : 0;
-    const pg_product sparse = {35, width, 1, 1, 64, taps, other, 1, 35, y, 64, 0, 0, out, 64, 0, 1, NULL, PG_ADD, 0};
-    CLOSE(sparse_product, out, 35 * 64, &sparse);
+    for (ptrdiff_t i = 0; i < SIZE; i++) other[i] = x[i] > 0.6f ? x[i] : 0;
+    for (int by_rows = 0; by_rows < 2; by_rows++) {
+        const pg_product sparse = {19, width + 27, 1, 1, 64 + n % 150, taps, other, by_rows ? 64 : 1, by_rows ? 1 : 19,
+                                   y, 50, 0, 0, out, 215, 0, 1, NULL, by_rows ? PG_ADD : PG_FRESH, 0};
+        CLOSE(sparse_product, out, 19 * 215, &sparse);
+    }
     CLOSE(dots, out, 4 * 6, x, 4, y, 6, n, positive, out, 6);
     wide[0] = vec->exact_dot(codes, codes + 1, n);
     show("exact_dot", "exact", wide, 2);
@@ -69,7 +73,7 @@ static void products(ptrdiff_t n) {
     const pg_product lines = {5, 0, n % 3 + 1, 2, width + 7, taps, x, 100, 0, y, 0, 50, 0, out, 3, 0, 0, NULL, PG_ADD, 0};
     CLOSE(correlate, out, 15, &lines);
     CLOSE(row_sums, out, 5, x, 5, n, 1, out);
-    EXACT(transpose, out, 2 * width * PG_PANEL_ROW, x, columns, 8, 2, 40, width, out);
+    EXACT(transpose, out, 2 * width * 16, x, columns, 16, 2, 160, width, out, 16);
 }
 
 static void windows(ptrdiff_t n) {

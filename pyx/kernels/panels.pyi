@@ -1,0 +1,1 @@
+# Nothing here is visible to Python; panels.pxd has the interface.
