@@ -17,7 +17,7 @@ Shape = tuple[int, ...]
 # Noise is indexed by 32 bits, and products of two sizes must not overflow 64.
 MAX_ELEMENTS = 2**31 - 1
 MAX_AXES = 16
-ALIGNMENT = 32
+ALIGNMENT = 64
 
 
 def whole_number(name: str, value: object, least: int = 1, most: int = MAX_ELEMENTS) -> int:

@@ -94,9 +94,9 @@ cdef extern from "vector/primitives.h" nogil:
             ptrdiff_t
         ) nogil
         void (*window_max)(const float*, const pg_windows*, float*, int32_t*) nogil
-        void (*window_route)(const float*, const float*, const pg_windows*, float*) nogil
+        void (*window_route)(const float*, const float*, const pg_windows*, bint, float*) nogil
         void (*window_mean)(const float*, const pg_windows*, float, float*) nogil
-        void (*window_spread)(const float*, const pg_windows*, float, float*) nogil
+        void (*window_spread)(const float*, const pg_windows*, float, bint, float*) nogil
 
         void (*scale)(const float*, ptrdiff_t, float, bint, float*) nogil
         void (*add)(const float*, const float*, ptrdiff_t, float*) nogil

@@ -30,6 +30,8 @@ cdef enum:
     # From this many positions on, summing along them and across lanes at the end costs less.
     LONG_PLANE = 384
     LONG_LINE = 32
+    # A product is slow on shorter lines, unless it may read past their ends.
+    SHORT_LINE = 8
 
 ctypedef struct Work:
     pg_tap* taps
@@ -111,7 +113,7 @@ cdef class _Convolution(Kernel):
 
     cdef inline bint copies(self, bint integer, Py_ssize_t line) noexcept nogil:
         """Whether lines of this length need planes, or can be read where they lie."""
-        return integer or not self.planes.plain or line < PG_MAX_LANES
+        return integer or not self.planes.plain or line < SHORT_LINE
 
     cdef inline Py_ssize_t rows_in_group(self, const Call* call, Py_ssize_t row) noexcept nogil:
         """How many of the block's rows from `row` on belong to one group."""

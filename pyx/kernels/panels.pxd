@@ -1,7 +1,7 @@
 # A convolution's weight gradient, vectorized along a row of the weight.
 #
 # A panel holds the input under some windows, transposed: a row for each position, and a column for
-# each of some elements of the weight's row. In integer arithmetic a row is two neighbouring positions.
+# each of some elements of the weight's row. On codes, a row is two neighbouring positions.
 
 from packgrad.core.kernel cimport Call
 from packgrad.core.kernels.planes cimport Planes

@@ -6,6 +6,10 @@ from packgrad.core.kernels.axis cimport ceil_div, span_of
 from packgrad.core.simd cimport PG_MAX_LANES, vec
 
 
+cdef enum:
+    SHORT_GAP = 8
+
+
 cdef Planes planes_of(Side height, Side width) noexcept nogil:
     return Planes(
         height, width, height.phases * height.extent * width.phases * width.extent,
@@ -51,13 +55,13 @@ cdef void clear_padding(const Planes* planes, float* copy, Py_ssize_t nbytes) no
     cdef const Side* width = &planes.width
     cdef Py_ssize_t at = 0, end = nbytes // 4, gap = planes.size - width.size
     cdef bint single_lines = planes.size == width.extent and planes.height.pad == 0
-    if not (end and single_lines and width.stride == 1 and width.pad <= gap <= PG_MAX_LANES):
+    if not (end and single_lines and width.stride == 1 and width.pad <= gap <= SHORT_GAP):
         memset(copy, 0, nbytes)
         return
     # One short store covers the gap from each line's end to the next one's start.
-    memset(copy, 0, 4 * PG_MAX_LANES)
+    memset(copy, 0, 4 * SHORT_GAP)
     while at + PG_MAX_LANES < end:
-        memset(copy + at + width.pad + width.size, 0, 4 * PG_MAX_LANES)
+        memset(copy + at + width.pad + width.size, 0, 4 * SHORT_GAP)
         at += planes.size
     memset(copy + end - PG_MAX_LANES, 0, 4 * PG_MAX_LANES)
 

@@ -78,6 +78,8 @@ cdef class _Pool(Kernel):
     cdef bint adaptive
     # Whether so many windows share a position that its gradient's codes need a 64-bit sum.
     cdef bint crowded
+    # Whether each position lies in exactly one window, so that its gradient needs no sum.
+    cdef bint covered
     cdef tuple geometry  # as the portable kernels read it
 
     def __cinit__(self, channels, axes, adaptive=False):
@@ -91,6 +93,7 @@ cdef class _Pool(Kernel):
         self.in_size, self.out_size = height.size * width.size, height.out * width.out
         self.x_size, self.y_size = channels * self.in_size, channels * self.out_size
         self.crowded = overlap(height, adaptive) * overlap(width, adaptive) > MOST_FLOAT_TERMS
+        self.covered = covers(height, adaptive) and covers(width, adaptive)
         self.geometry = (*height, *width, channels, adaptive, self.crowded)
 
     cdef bint advance(self, Run* run) noexcept nogil:
@@ -140,6 +143,12 @@ cdef inline Run first_run() noexcept nogil:
 
 cdef bint tiles(axis):
     return axis.pad == 0 and axis.span <= axis.stride and axis.size == axis.out * axis.stride
+
+
+cdef bint covers(axis, bint adaptive):
+    if adaptive:
+        return axis.size % axis.out == 0
+    return tiles(axis) and axis.kernel == axis.stride
 
 
 cdef overlap(axis, bint adaptive):
@@ -221,7 +230,8 @@ cdef class MaxPoolGrad(_Pool):
         cdef Run run = first_run()
         cdef Py_ssize_t channel, at, to
         vec.decode(&packed, 0, self.y_size, 1, False, winners)
-        memset(call.out, 0, 4 * self.x_size)
+        if not self.covered:
+            memset(call.out, 0, 4 * self.x_size)
         if wide:
             memset(sums, 0, 8 * self.x_size)
         while self.advance(&run):
@@ -230,7 +240,9 @@ cdef class MaxPoolGrad(_Pool):
                 if wide:
                     route_exactly(dy + at, winners + at, &run.windows, sums + to)
                 else:
-                    vec.window_route(dy + at, winners + at, &run.windows, call.out + to)
+                    vec.window_route(
+                        dy + at, winners + at, &run.windows, not self.covered, call.out + to
+                    )
         if wide:
             vec.sums_to_floats(sums, True, self.x_size, 0, call.out)
         return OK
@@ -293,7 +305,8 @@ cdef class AvgPoolGrad(_Pool):
         cdef const float* dy
         cdef int64_t* sums = <int64_t*>call.work
         cdef float share
-        memset(call.out, 0, 4 * self.x_size)
+        if not self.covered:
+            memset(call.out, 0, 4 * self.x_size)
         call.gives_codes = call.integer and (self.rounds_shares or not self.adaptive)
         cdef bint wide = call.gives_codes and self.crowded
         if wide:
@@ -312,7 +325,8 @@ cdef class AvgPoolGrad(_Pool):
                     spread_exactly(dy, &run.windows, sums + to)
                 else:
                     vec.window_spread(
-                        dy, &run.windows, 1 if call.gives_codes else divisor, call.out + to
+                        dy, &run.windows, 1 if call.gives_codes else divisor, not self.covered,
+                        call.out + to
                     )
         if wide:
             vec.sums_to_floats(sums, True, self.x_size, 0, call.out)

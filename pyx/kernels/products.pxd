@@ -3,7 +3,7 @@
 from libc.stdint cimport int64_t
 
 from packgrad.core.kernel cimport Call, Operand
-from packgrad.core.simd cimport pg_product
+from packgrad.core.simd cimport PG_MAX_LANES, pg_product
 
 
 cdef void pair_along(
@@ -25,5 +25,5 @@ cdef bint is_zero(const float* values, Py_ssize_t count) noexcept nogil
 cdef inline void* carve(char* work, Py_ssize_t* used, Py_ssize_t nbytes) noexcept nogil:
     """The next `nbytes` of a kernel's scratch. With `work` NULL it only counts."""
     cdef Py_ssize_t start = used[0]
-    used[0] += (nbytes + 31) // 32 * 32
+    used[0] += (nbytes + 4 * PG_MAX_LANES - 1) & -(4 * PG_MAX_LANES)
     return work + start if work != NULL else NULL

@@ -10,7 +10,7 @@
 #pragma GCC target("avx2,fma")
 #endif
 
-#define PG_AVX2
+#define LANES 8
 #define PG_TABLE pg_avx2
 #define PG_TABLE_NAME "avx2"
 #include "body.h"

@@ -1,14 +1,20 @@
 /* The primitives for any processor, and the list of tables that this one can run. */
+#define LANES 4
 #define PG_TABLE pg_baseline
 #define PG_TABLE_NAME "baseline"
 #include "body.h"
 
-extern const pg_primitives pg_avx2, pg_neon;
+extern const pg_primitives pg_avx2, pg_avx512, pg_neon;
 
 const pg_primitives *pg_usable_primitives(int index) {
     if (index == 0) return &pg_baseline;
 #if defined(__x86_64__)
-    if (index == 1 && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) return &pg_avx2;
+#define HAS __builtin_cpu_supports
+    if (!(HAS("avx2") && HAS("fma"))) return NULL;
+    if (index == 1) return &pg_avx2;
+    if (index == 2 && HAS("avx512f") && HAS("avx512bw") && HAS("avx512dq") && HAS("avx512vl") && HAS("avx512vbmi") &&
+        HAS("avx512vbmi2") && HAS("avx512vnni") && HAS("bmi") && HAS("bmi2"))
+        return &pg_avx512;
 #elif defined(__aarch64__)
     if (index == 1) return &pg_neon;
 #endif

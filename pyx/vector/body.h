@@ -6,11 +6,12 @@
 #include "codecs.h"
 #include "dots.h"
 #include "elementwise.h"
+#include "layouts.h"
 #include "norms.h"
+#include "pools.h"
 #include "products.h"
 #include "sparse.h"
 #include "updates.h"
-#include "windows.h"
 
 const pg_primitives PG_TABLE = {
     PG_TABLE_NAME,
@@ -18,7 +19,8 @@ const pg_primitives PG_TABLE = {
     product, pair_product, narrow, pair, pair_planes, sums_to_floats,
     sparse_product,
     dots, exact_dot, row_sums, filter, correlate,
-    copy_lines, transpose, window_max, window_route, window_mean, window_spread,
+    copy_lines, transpose,
+    window_max, window_route, window_mean, window_spread,
     scale, add, rectify, mark_between, pass_marked, drop,
     squared_deviations, normalize, norm_sums, norm_products, norm_dx,
     sgd_velocity, sgd_weights, descend, adam_first, adam_second, adam_weights,

@@ -3,23 +3,25 @@
 
 enum { AS_WORDS, AS_BYTES, AS_NIBBLES, AS_FIELDS };
 
-/* Codes `part * LANES` and following, of the eight at `p`. */
-INLINE ints unpacked(const uint8_t *p, int part, int bits, int32_t mask, const int layout) {
-    if (layout == AS_WORDS) return (ints)load(p + part * 4 * LANES);
-    if (layout == AS_BYTES) return load_bytes(p + part * LANES);
-    const ints position = (LANE_INDEX + part * LANES) * bits;
+/* `count` codes from number `first` on, which is below 8, of those at `p`. */
+INLINE ints unpacked(const uint8_t *p, int first, const int count, int bits, int32_t mask, const int layout) {
+    if (layout == AS_WORDS) return (ints)load_first(p + 4 * first, count);
+    if (layout == AS_BYTES) return load_bytes(p + first, count);
+    const ints position = (LANE_INDEX + first) * bits;
     const words at_top = layout == AS_NIBBLES
                              ? (words)splat_int(load_word(p)) << (words)(32 - bits - position)
-                             : words_at(p, position >> 3) << (words)(32 - bits - (position & 7));
+                             : words_at(p, position >> 3, count / 8 * bits) << (words)(32 - bits - (position & 7));
     return ((ints)at_top >> splat_int(32 - bits)) & mask;
 }
 
-INLINE void decode_eight(const uint8_t *p, int bits, int32_t mask, float zero, float step, const int add,
-                         float *out, const int layout) {
-    UNROLLED for (int part = 0; part < 8 / LANES; part++, out += LANES) {
-        floats value = to_floats(unpacked(p, part, bits, mask, layout));
+/* 8 or 32 codes, of which eight take `width` bytes. */
+INLINE void decode_run(const uint8_t *p, const int count, ptrdiff_t width, int32_t mask, float zero, float step,
+                       const int add, float *out, const int layout) {
+    const int lanes = count < LANES ? count : LANES;
+    UNROLLED for (int i = 0; i < count; i += LANES) {
+        floats value = to_floats(unpacked(p + i / 8 * width, i % 8, lanes, (int)width, mask, layout));
         value = (layout >= AS_NIBBLES ? value + zero : value) * step;
-        store(out, add ? load(out) + value : value);
+        store_first(out + i, add ? load_first(out + i, lanes) + value : value, lanes);
     }
 }
 
@@ -36,7 +38,7 @@ INLINE void decode_as(const pg_tensor *source, ptrdiff_t first, ptrdiff_t count,
     const pg_tensor t = *source;
     const ptrdiff_t end = first + count, bytes = (t.size * t.stored_bits + 7) / 8;
     const ptrdiff_t width = layout == AS_WORDS ? 32 : layout == AS_BYTES ? 8 : t.bits;
-    const ptrdiff_t reach = layout == AS_FIELDS ? WORDS_AT_REACH : layout == AS_NIBBLES ? 4 : width;
+    const ptrdiff_t reach = layout == AS_FIELDS && WORDS_AT_REACH ? WORDS_AT_REACH : layout == AS_NIBBLES ? 4 : width;
     const ptrdiff_t readable = bytes < reach ? 0 : ((bytes - reach) / width + 1) * 8;
     const int32_t mask = t.zero ? pg_highest_code(&t) : -1;
     for (ptrdiff_t i = first, group = first / t.group; i < end; group++) {
@@ -46,9 +48,8 @@ INLINE void decode_as(const pg_tensor *source, ptrdiff_t first, ptrdiff_t count,
             for (; i + t.group <= least(end, readable); i += t.group, group++) {
                 const float step = t.scale[group] * factor;
                 const float zero = layout >= AS_NIBBLES && t.zero ? (float)t.zero[group] : 0.0f;
-                for (const float *stop = to + t.group; to < stop;)
-                    UNROLLED for (int eighth = 0; eighth < 4; eighth++, p += width, to += 8)
-                        decode_eight(p, t.bits, mask, zero, step, add, to, layout);
+                for (const float *stop = to + t.group; to < stop; p += 4 * width, to += 32)
+                    decode_run(p, 32, width, mask, zero, step, add, to, layout);
             }
             if (i == end) break;
         }
@@ -61,10 +62,9 @@ INLINE void decode_as(const pg_tensor *source, ptrdiff_t first, ptrdiff_t count,
         }
         const uint8_t *p = t.data + (i >> 3) * width;
         for (; i + 32 <= vector_stop; i += 32, p += 4 * width)
-            UNROLLED for (int eighth = 0; eighth < 4; eighth++)
-                decode_eight(p + eighth * width, t.bits, mask, zero, step, add, out + (i - first) + 8 * eighth, layout);
+            decode_run(p, 32, width, mask, zero, step, add, out + (i - first), layout);
         for (; i + 8 <= vector_stop; i += 8, p += width)
-            decode_eight(p, t.bits, mask, zero, step, add, out + (i - first), layout);
+            decode_run(p, 8, width, mask, zero, step, add, out + (i - first), layout);
         if (i < stop) decode_singly(source, i, stop, zero, step, add, out + (i - first));
         i = stop;
     }
@@ -74,7 +74,7 @@ INLINE void decode_any(const pg_tensor *t, ptrdiff_t first, ptrdiff_t count, flo
                        float *out) {
     if (t->stored_bits == 32) decode_as(t, first, count, factor, add, out, AS_WORDS);
     else if (t->bits == 8 && !t->zero) decode_as(t, first, count, factor, add, out, AS_BYTES);
-    else if (t->bits <= 4) decode_as(t, first, count, factor, add, out, AS_NIBBLES);
+    else if (t->bits <= 4 && LANES <= 8) decode_as(t, first, count, factor, add, out, AS_NIBBLES);
     else decode_as(t, first, count, factor, add, out, AS_FIELDS);
 }
 
@@ -84,21 +84,32 @@ static void decode(const pg_tensor *t, ptrdiff_t first, ptrdiff_t count, float f
     else decode_any(t, first, count, factor, 0, out);
 }
 
-/* The largest |x| of each group, or NaN if it holds one: compared as integers, NaN is on top. */
+/* Compared as integers, NaN is on top. */
+INLINE floats larger(floats a, floats b) { return (floats)greater_int((ints)a, (ints)b); }
+INLINE floats unsigned_of(floats v) { return (floats)((ints)v & INT32_MAX); }
+
+/* The largest |x| of each group, or NaN if it holds one. */
 static void magnitudes(const float *x, ptrdiff_t count, ptrdiff_t group, float *largest) {
+    floats best[4];
+    if (group % LANES == 0)
+        for (; count >= 4 * group; count -= 4 * group, x += 4 * group, largest += 4) {
+            UNROLLED for (int k = 0; k < 4; k++) best[k] = unsigned_of(load(x + k * group));
+            for (ptrdiff_t i = LANES; i < group; i += LANES)
+                UNROLLED for (int k = 0; k < 4; k++) best[k] = larger(best[k], unsigned_of(load(x + k * group + i)));
+            FOLD_FOUR(best, larger);
+            store_quad(largest, first_quad(best[0]));
+        }
     for (ptrdiff_t i = 0; i < count; largest++) {
         const ptrdiff_t stop = least(count, i + group);
-        ints best = splat_int(0), other = best;
+        UNROLLED for (int k = 0; k < 4; k++) best[k] = splat(0.0f);
         for (; i + 4 * LANES <= stop; i += 4 * LANES)
-            UNROLLED for (int lane = 0; lane < 4 * LANES; lane += 2 * LANES) {
-                best = greater_int(best, (ints)load(x + i + lane) & INT32_MAX);
-                other = greater_int(other, (ints)load(x + i + lane + LANES) & INT32_MAX);
-            }
-        for (; i + LANES <= stop; i += LANES) best = greater_int(best, (ints)load(x + i) & INT32_MAX);
-        for (; i < stop; i++) best = greater_int(best, splat_int(load_word(x + i) & INT32_MAX));
-        best = greater_int(best, other);
-        FOLD(best, greater_int);
-        *largest = ((floats)best)[0];
+            UNROLLED for (int k = 0; k < 4; k++) best[k] = larger(best[k], unsigned_of(load(x + i + k * LANES)));
+        for (; i + LANES <= stop; i += LANES) best[0] = larger(best[0], unsigned_of(load(x + i)));
+        if (i < stop) best[1] = larger(best[1], unsigned_of(load_first(x + i, stop - i)));
+        best[0] = larger(larger(best[0], best[1]), larger(best[2], best[3]));
+        FOLD(best[0], larger);
+        *largest = best[0][0];
+        i = stop;
     }
 }
 
@@ -111,32 +122,34 @@ static void ranges(const float *x, ptrdiff_t count, ptrdiff_t group, float *low,
             lows = lesser(lows, load(x + i));
             highs = greater(highs, load(x + i));
         }
-        for (; i < stop; i++) {
-            lows = lesser(lows, splat(x[i]));
-            highs = greater(highs, splat(x[i]));
+        if (i < stop) {
+            const floats rest = choose(LANE_INDEX < (int32_t)(stop - i), load_first(x + i, stop - i), lows);
+            lows = lesser(lows, rest);
+            highs = greater(highs, rest);
         }
         FOLD(lows, lesser);
         FOLD(highs, greater);
         *low++ = lows[0];
         *high++ = highs[0];
+        i = stop;
     }
 }
 
 /* pg_symmetric_scale of each magnitude. Returns 0, part of the way, if one is not finite. */
 static int symmetric_scales(const float *largest, ptrdiff_t count, int32_t highest, int stochastic, float *scales) {
-    for (ptrdiff_t i = 0; i < count;) {
-        if (i + LANES <= count) {
-            const floats magnitude = load(largest + i);
-            const floats plain = choose(magnitude == 0, splat(1.0f), magnitude / (float)highest);
-            if (lane_bits((plain >= FLT_MIN) & (magnitude < FLT_MAX / 4)) == (1u << LANES) - 1) {
-                store(scales + i, plain);
-                i += LANES;
-                continue;
-            }
+    for (ptrdiff_t i = 0; i < count; i += LANES) {
+        const ptrdiff_t lanes = least(LANES, count - i);
+        const floats magnitude = lanes == LANES ? load(largest + i) : load_first(largest + i, lanes);
+        const floats plain = choose(magnitude == 0, splat(1.0f), magnitude / (float)highest);
+        if (lane_bits((plain >= FLT_MIN) & (magnitude < FLT_MAX / 4)) == (1u << LANES) - 1) {
+            if (lanes == LANES) store(scales + i, plain);
+            else store_first(scales + i, plain, lanes);
+            continue;
         }
-        if (!(largest[i] <= FLT_MAX)) return 0;
-        scales[i] = pg_symmetric_scale(largest[i], highest, stochastic);
-        i++;
+        for (ptrdiff_t k = i; k < i + lanes; k++) {
+            if (!(largest[k] <= FLT_MAX)) return 0;
+            scales[k] = pg_symmetric_scale(largest[k], highest, stochastic);
+        }
     }
     return 1;
 }
@@ -175,11 +188,11 @@ INLINE void quantize_as(const float *x, ptrdiff_t count, const pg_rounding *roun
             const floats mapped = on_grid(load(x + i), r.factor, step, zero, mapping);
             store(codes + i, (floats)rounded(mapped, state, lowest, highest, stochastic));
         }
-        if (i < stop) { /* only the last group can be ragged */
-            floats rest = splat(x[i]);
-            memcpy(&rest, x + i, (size_t)(stop - i) * sizeof *x);
-            const ints q = rounded(on_grid(rest, r.factor, step, zero, mapping), state, lowest, highest, stochastic);
-            memcpy(codes + i, &q, (size_t)(stop - i) * sizeof *codes);
+        if (i < stop) {
+            const floats rest = choose(LANE_INDEX < (int32_t)(stop - i), load_first(x + i, stop - i), splat(x[i]));
+            const floats mapped = on_grid(rest, r.factor, step, zero, mapping);
+            store_first(codes + i, (floats)rounded(mapped, state, lowest, highest, stochastic), stop - i);
+            state += (uint32_t)(stop - i) * PG_INDEX_STEP;
             i = stop;
         }
     }
@@ -198,21 +211,28 @@ static void quantize(const float *x, ptrdiff_t count, const pg_rounding *roundin
 }
 
 /* Neighbours merge in pairs until each 64-bit lane holds four codes; two lanes make `bits` bytes.
- * The stores overshoot, so the last bytes are left to the caller. Returns the codes done. */
+ * Stores without masks overshoot, so the last bytes are left to the caller. Returns the codes done. */
 INLINE ptrdiff_t pack_fields(const int32_t *codes, ptrdiff_t count, int bits, uint8_t *stream, const int wide) {
-    const ptrdiff_t bytes = count * bits / 8, overshoot = wide ? 16 : 8;
+    const ptrdiff_t bytes = count * bits / 8, overshoot = LANES == 16 ? bits : wide ? 16 : 8;
     const int32_t mask = (1 << bits) - 1;
     ptrdiff_t i = 0;
     for (; i + 2 * LANES <= count && (i + 2 * LANES - 8) / 8 * bits + overshoot <= bytes; i += 2 * LANES) {
         const words singles = halved((ints)load(codes + i) & mask, (ints)load(codes + i + LANES) & mask);
         const longs twos = (longs)((singles & 0xFFFF) | (singles >> 16) << bits);
         const longs fours = (twos & 0xFFFFFFFF) | (twos >> 32) << (2 * bits);
+#if LANES == 16
+        const longs next = (longs)SHUFFLE_QUADS(fours, fours, 2, 3, 0, 1);
+        const longs low = fours | next << (4 * bits - 1) << 1, high = fours >> (64 - 4 * bits);
+        store_quad_starts(stream, (longs)SHUFFLE_QUADS(low, high, 0, 1, 2, 3), bits);
+        stream += 4 * bits;
+#else
         UNROLLED for (int lane = 0; lane < LANES / 2; lane += 2, stream += bits) {
             const uint64_t low = fours[lane] | fours[lane + 1] << (4 * bits - 1) << 1;
             const uint64_t high = fours[lane + 1] >> (64 - 4 * bits);
             memcpy(stream, &low, 8);
             if (wide) memcpy(stream + 8, &high, 8);
         }
+#endif
     }
     return i;
 }
@@ -226,11 +246,11 @@ static void pack(const int32_t *codes, ptrdiff_t count, int bits, uint8_t *strea
                                                 (ints)load(codes + i + 2 * LANES),
                                                 (ints)load(codes + i + 3 * LANES)));
     else if (bits == 1)
-        for (; i + 8 <= count; i += 8) {
-            unsigned byte = 0;
-            UNROLLED for (int lane = 0; lane < 8; lane += LANES)
-                byte |= lane_bits((ints)((words)load(codes + i + lane) << 31) >> 31) << lane;
-            stream[i >> 3] = (uint8_t)byte;
+        for (; i + 4 * LANES <= count; i += 4 * LANES) {
+            ints set[4];
+            UNROLLED for (int v = 0; v < 4; v++) set[v] = -((ints)load(codes + i + v * LANES) & 1);
+            const uint64_t packed = bits_of_four(set[0], set[1], set[2], set[3]);
+            memcpy(stream + i / 8, &packed, LANES / 2);
         }
     else i = bits < 8 ? pack_fields(codes, count, bits, stream, 0) : pack_fields(codes, count, bits, stream, 1);
     pg_write_fields(codes + i, count - i, bits, stream + i / 8 * bits);

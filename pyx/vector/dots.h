@@ -1,35 +1,43 @@
 /* Sums along contiguous rows. */
 
+enum { DOT_VECTORS = REGISTERS == 32 ? 4 : 3 };
+
+INLINE void dot_step(floats sums[][4], const float *x, const float *w, ptrdiff_t length, ptrdiff_t lanes,
+                     const int rows, const int vectors) {
+    floats loaded[DOT_VECTORS];
+    UNROLLED for (int v = 0; v < vectors; v++) loaded[v] = load_first(x + v * length, lanes);
+    UNROLLED for (int r = 0; r < rows; r++) {
+        floats weights = load_first(w + r * length, lanes);
+        IN_REGISTER(weights);
+        UNROLLED for (int v = 0; v < vectors; v++) sums[v][r] = fused(weights, loaded[v], sums[v][r]);
+    }
+}
+
 /* Every dot product adds in the same order, whatever tile it falls in, so a sample's result does
  * not depend on its neighbours. */
 INLINE void dot_tile(const float *x, const float *w, ptrdiff_t length, const float *bias, float *out,
                      ptrdiff_t out_stride, const int rows, const int vectors) {
-    floats sums[4][3], loaded[3];
-    UNROLLED for (int r = 0; r < rows; r++)
-        UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = splat(0.0f);
+    floats sums[DOT_VECTORS][4];
+    UNROLLED for (int v = 0; v < vectors; v++)
+        UNROLLED for (int r = 0; r < rows; r++) sums[v][r] = splat(0.0f);
     ptrdiff_t i = 0;
-    for (; i + LANES <= length; i += LANES) {
-        UNROLLED for (int v = 0; v < vectors; v++) loaded[v] = load(x + v * length + i);
-        UNROLLED for (int r = 0; r < rows; r++) {
-            floats weights = load(w + r * length + i);
-            IN_REGISTER(weights);
-            UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = fused(weights, loaded[v], sums[r][v]);
+    for (; i + LANES <= length; i += LANES) dot_step(sums, x + i, w + i, length, LANES, rows, vectors);
+    if (i < length) dot_step(sums, x + i, w + i, length, length - i, rows, vectors);
+    UNROLLED for (int v = 0; v < vectors; v++, out += out_stride) {
+        if (rows == 1) {
+            *out = bias ? lane_sum(sums[v][0]) + *bias : lane_sum(sums[v][0]);
+        } else {
+            FOLD_FOUR(sums[v], added);
+            store_quad(out, bias ? first_quad(sums[v][0]) + load_quad(bias) : first_quad(sums[v][0]));
         }
     }
-    float totals[4][3];
-    UNROLLED for (int r = 0; r < rows; r++)
-        UNROLLED for (int v = 0; v < vectors; v++) totals[r][v] = lane_sum(sums[r][v]);
-    for (; i < length; i++)
-        UNROLLED for (int r = 0; r < rows; r++)
-            UNROLLED for (int v = 0; v < vectors; v++) totals[r][v] += w[r * length + i] * x[v * length + i];
-    UNROLLED for (int r = 0; r < rows; r++)
-        UNROLLED for (int v = 0; v < vectors; v++) out[v * out_stride + r] = bias ? totals[r][v] + bias[r] : totals[r][v];
 }
 
 INLINE void dots_across(const float *x, ptrdiff_t vectors, const float *w, ptrdiff_t length, const float *bias,
                         float *out, ptrdiff_t out_stride, const int rows) {
     ptrdiff_t v = 0;
-    for (; v + 3 <= vectors; v += 3) dot_tile(x + v * length, w, length, bias, out + v * out_stride, out_stride, rows, 3);
+    for (; v + DOT_VECTORS <= vectors; v += DOT_VECTORS)
+        dot_tile(x + v * length, w, length, bias, out + v * out_stride, out_stride, rows, DOT_VECTORS);
     for (; v < vectors; v++) dot_tile(x + v * length, w, length, bias, out + v * out_stride, out_stride, rows, 1);
 }
 
@@ -60,17 +68,18 @@ static int64_t exact_dot(const float *x, const float *w, ptrdiff_t length) {
 }
 
 INLINE float sum_of(const float *x, ptrdiff_t length) {
-    float total = 0.0f;
     ptrdiff_t i = 0;
-    if (length >= LANES) {
-        floats sums[4] = {{0}};
-        for (; i + 4 * LANES <= length; i += 4 * LANES)
-            UNROLLED for (int part = 0; part < 4; part++) sums[part] += load(x + i + part * LANES);
-        for (; i + LANES <= length; i += LANES) sums[0] += load(x + i);
-        total = lane_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
+    if (length < 8) {
+        float total = 0.0f;
+        for (; i < length; i++) total += x[i];
+        return total;
     }
-    for (; i < length; i++) total += x[i];
-    return total;
+    floats sums[4] = {{0}};
+    for (; i + 4 * LANES <= length; i += 4 * LANES)
+        UNROLLED for (int part = 0; part < 4; part++) sums[part] += load(x + i + part * LANES);
+    for (; i + LANES <= length; i += LANES) sums[0] += load(x + i);
+    if (i < length) sums[1] += load_first(x + i, length - i);
+    return lane_sum((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
 static void row_sums(const float *x, ptrdiff_t rows, ptrdiff_t length, int add, float *out) {
@@ -79,17 +88,15 @@ static void row_sums(const float *x, ptrdiff_t rows, ptrdiff_t length, int add, 
         return;
     }
     ptrdiff_t r = 0;
-    if (length % LANES == 0) /* four rows share the work of summing across lanes */
-        for (; r + 4 <= rows; r += 4) {
-            floats sums[4] = {{0}};
-            for (ptrdiff_t i = 0; i < length; i += LANES)
-                UNROLLED for (int k = 0; k < 4; k++) sums[k] += load(x + (r + k) * length + i);
-            const floats early = INTERLEAVE_LOW(sums[0], sums[1]) + INTERLEAVE_HIGH(sums[0], sums[1]);
-            const floats late = INTERLEAVE_LOW(sums[2], sums[3]) + INTERLEAVE_HIGH(sums[2], sums[3]);
-            floats totals = SHUFFLE_QUADS(early, late, 0, 1, 0, 1) + SHUFFLE_QUADS(early, late, 2, 3, 2, 3);
-            FOLD_QUADS(totals, added);
-            UNROLLED for (int k = 0; k < 4; k++) out[r + k] = add ? out[r + k] + totals[k] : totals[k];
-        }
+    for (; r + 4 <= rows; r += 4) {
+        floats sums[4] = {{0}};
+        ptrdiff_t i = 0;
+        for (; i + LANES <= length; i += LANES)
+            UNROLLED for (int k = 0; k < 4; k++) sums[k] += load(x + (r + k) * length + i);
+        if (i < length) UNROLLED for (int k = 0; k < 4; k++) sums[k] += load_first(x + (r + k) * length + i, length - i);
+        FOLD_FOUR(sums, added);
+        store_quad(out + r, add ? load_quad(out + r) + first_quad(sums[0]) : first_quad(sums[0]));
+    }
     for (; r < rows; r++) {
         const float total = sum_of(x + r * length, length);
         out[r] = add ? out[r] + total : total;

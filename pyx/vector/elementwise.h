@@ -23,20 +23,22 @@ static void rectify(const float *x, ptrdiff_t count, float slope, float ceiling,
         BY_FOURS for (; i + LANES <= count; i += LANES) store(out + i, rectified(load(x + i), slope, ceiling, 0));
     else
         for (; i + LANES <= count; i += LANES) store(out + i, rectified(load(x + i), slope, ceiling, 1));
-    for (; i < count; i++) out[i] = rectified(splat(x[i]), slope, ceiling, slope != 0)[0];
+    if (i < count) store_first(out + i, rectified(load_first(x + i, count - i), slope, ceiling, slope != 0), count - i);
 }
+
+INLINE ints between(floats x, float ceiling) { return (x > 0) & (x < ceiling); }
 
 /* One bit for each value: whether 0 < x < ceiling. */
 static void mark_between(const float *x, ptrdiff_t count, float ceiling, uint8_t *mask) {
-    ptrdiff_t i = 0;
-    for (; i + 4 * LANES <= count; i += 4 * LANES, mask += LANES / 2) {
-        uint32_t bits = 0;
-        UNROLLED for (int lane = 0; lane < 4 * LANES; lane += LANES)
-            bits |= lane_bits((load(x + i + lane) > 0) & (load(x + i + lane) < ceiling)) << lane;
+    for (; count >= 4 * LANES; count -= 4 * LANES, x += 4 * LANES, mask += LANES / 2) {
+        const uint64_t bits = bits_of_four(between(load(x), ceiling), between(load(x + LANES), ceiling),
+                                           between(load(x + 2 * LANES), ceiling), between(load(x + 3 * LANES), ceiling));
         memcpy(mask, &bits, LANES / 2);
     }
-    memset(mask, 0, (size_t)(count - i + 7) / 8);
-    for (int bit = 0; i < count; i++, bit++) mask[bit >> 3] |= (uint8_t)(((x[i] > 0) & (x[i] < ceiling)) << (bit & 7));
+    uint64_t bits = 0;
+    for (ptrdiff_t i = 0; i < count; i += LANES)
+        bits |= (uint64_t)lane_bits(between(load_first(x + i, least(LANES, count - i)), ceiling)) << i;
+    for (; count > 0; count -= 8, bits >>= 8) *mask++ = (uint8_t)bits;
 }
 
 INLINE void pass_marked_by(const float *dy, const uint8_t *mask, ptrdiff_t count, float slope, float *out,

@@ -14,7 +14,7 @@
 #include "../update_rules.h"
 
 /* No vector is wider. Scratch is sized by this, so that a plan is the same on every machine. */
-#define PG_MAX_LANES 8
+#define PG_MAX_LANES 16
 
 /* code = clamp(round(value * factor / scale - zero)), with one scale and zero point per group. */
 typedef struct {
@@ -100,15 +100,17 @@ typedef struct {
                    ptrdiff_t length, float *out);
     void (*correlate)(const pg_product *p);
 
-    /* windows.h */
+    /* layouts.h */
     void (*copy_lines)(const float *x, ptrdiff_t lines, ptrdiff_t x_line, ptrdiff_t count,
                        ptrdiff_t stride, float *out, ptrdiff_t out_line);
     void (*transpose)(const void *x, const ptrdiff_t *columns, ptrdiff_t column_count, ptrdiff_t lines,
                       ptrdiff_t x_line, ptrdiff_t count, float *panel, ptrdiff_t panel_row);
+
+    /* pools.h */
     void (*window_max)(const float *x, const pg_windows *w, float *largest, int32_t *winners);
-    void (*window_route)(const float *dy, const float *winners, const pg_windows *w, float *dx);
+    void (*window_route)(const float *dy, const float *winners, const pg_windows *w, int add, float *dx);
     void (*window_mean)(const float *x, const pg_windows *w, float divisor, float *out);
-    void (*window_spread)(const float *dy, const pg_windows *w, float divisor, float *dx);
+    void (*window_spread)(const float *dy, const pg_windows *w, float divisor, int add, float *dx);
 
     /* elementwise.h */
     void (*scale)(const float *x, ptrdiff_t count, float factor, int add, float *out);

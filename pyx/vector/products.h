@@ -1,9 +1,11 @@
-/* pg_product, in tiles of four rows by three vectors, or six by two, whose sums stay in registers.
+/* pg_product, in tiles of up to three vectors by as many rows as keep their sums in registers.
  *
  * The same loops serve integers. There a word holds two 16-bit codes that are neighbours in depth,
  * one instruction multiplies and adds both, and `out` holds integers. The caller keeps the
  * depth short enough for 32 bits.
  */
+
+enum { TALLEST_TILE = REGISTERS == 32 ? 8 : 6 };
 
 /* Where one vector of a tile lies. Only the lanes from `first_lane` to `end_lane` are its own. */
 typedef struct {
@@ -13,7 +15,7 @@ typedef struct {
 
 INLINE floats multiply_add(floats a, floats b, floats sum, const int pairs) {
     if (!pairs) return fused(a, b, sum);
-    sum = (floats)((ints)sum + pair_sums((ints)a, (ints)b));
+    sum = (floats)add_pair_sums((ints)a, (ints)b, (ints)sum);
     IN_REGISTER(sum);
     return sum;
 }
@@ -25,7 +27,7 @@ INLINE floats delivered(const float *out, floats sums, int start, const int pair
 }
 
 static __attribute__((noinline)) floats load_lanes(const float *out, const column *c, ptrdiff_t step) {
-    if (step == 1 && c->end_lane == LANES) return load(out);
+    if (step == 1) return load_first(out, c->end_lane);
     float lanes[LANES] = {0};
     for (int lane = c->first_lane; lane < c->end_lane; lane++) lanes[lane] = out[lane * step];
     return load(lanes);
@@ -45,9 +47,12 @@ static __attribute__((noinline)) void finish_lanes(const pg_product *p, ptrdiff_
                 wide[lane * step] = (start == PG_FRESH ? 0 : wide[lane * step]) + ((const int32_t *)&sums[r])[lane];
         } else if (step == 1 && end == LANES) {
             store(out, choose(LANE_INDEX >= first, delivered(out, sums[r], start, pairs), load(out)));
+        } else if (step == 1) {
+            const floats old = load_first(out, end);
+            store_first(out, delivered((const float *)&old, sums[r], start, pairs), end);
         } else if (step == 2 && first == 0 && end == LANES && start == PG_FRESH) {
             /* The second half starts one element early, so that it ends with the last lane. */
-            const floats spread = untangled(sums[r]), early = load(out), late = load(out + LANES - 1);
+            const floats spread = tangled(sums[r]), early = load(out), late = load(out + LANES - 1);
             store(out + LANES - 1, choose((LANE_INDEX & 1) == 1, INTERLEAVE_HIGH(spread, spread), late));
             store(out, choose((LANE_INDEX & 1) == 0, INTERLEAVE_LOW(spread, spread), early));
         } else if (pairs) {
@@ -63,7 +68,7 @@ static __attribute__((noinline)) void finish_lanes(const pg_product *p, ptrdiff_
     }
 }
 
-INLINE void tile_step(floats sums[6][3], const float *const *a, ptrdiff_t a_at, const float *const *b,
+INLINE void tile_step(floats sums[][3], const float *const *a, ptrdiff_t a_at, const float *const *b,
                       ptrdiff_t b_at, const int rows, const int vectors, const int pairs) {
     floats loaded[3];
     UNROLLED for (int v = 0; v < vectors; v++) loaded[v] = load(b[v] + b_at);
@@ -76,8 +81,8 @@ INLINE void tile_step(floats sums[6][3], const float *const *a, ptrdiff_t a_at, 
 /* `whole` says that every column is a full, contiguous vector. */
 INLINE void tile(const pg_product *p, ptrdiff_t row, const column *columns, const int whole, const int rows,
                  const int vectors, const int pairs) {
-    const float *a[6], *b[3];
-    floats sums[6][3];
+    const float *a[TALLEST_TILE], *b[3];
+    floats sums[TALLEST_TILE][3];
     const ptrdiff_t out_row = p->out_row;
     const int start = p->start;
     UNROLLED for (int v = 0; v < vectors; v++) b[v] = p->b + columns[v].b;
@@ -107,7 +112,7 @@ INLINE void tile(const pg_product *p, ptrdiff_t row, const column *columns, cons
     void *const base = p->out;
     UNROLLED for (int v = 0; v < vectors; v++) {
         if (!whole) {
-            floats spilled[6];
+            floats spilled[TALLEST_TILE];
             UNROLLED for (int r = 0; r < rows; r++) spilled[r] = sums[r][v];
             finish_lanes(p, row, rows, &columns[v], spilled, pairs);
             continue;
@@ -131,7 +136,9 @@ INLINE void tile(const pg_product *p, ptrdiff_t row, const column *columns, cons
 INLINE void tiles_down(const pg_product *p, const column *columns, const int whole, const int vectors,
                        const int pairs) {
     ptrdiff_t row = 0;
-    if (vectors == 2) /* eight rows go faster as 4 + 4 than as 6 + 2 */
+    if (TALLEST_TILE == 8)
+        for (; row + 8 <= p->rows; row += 8) tile(p, row, columns, whole, TALLEST_TILE, vectors, pairs);
+    else if (vectors == 2) /* eight rows go faster as 4 + 4 than as 6 + 2 */
         for (; row + 6 <= p->rows && row + 8 != p->rows; row += 6) tile(p, row, columns, whole, 6, 2, pairs);
     for (; row + 4 <= p->rows; row += 4) tile(p, row, columns, whole, 4, vectors, pairs);
     if (row + 2 <= p->rows) tile(p, row, columns, whole, 2, vectors, pairs);
@@ -159,6 +166,12 @@ static void product_singly(const pg_product *p, int pairs) {
 }
 
 INLINE void product_of(const pg_product *p, const int pairs) {
+#ifdef NARROWER
+    if (p->width <= LANES / 2 || (p->width < LANES && !p->b_padded)) {
+        (pairs ? NARROWER.pair_product : NARROWER.product)(p);
+        return;
+    }
+#endif
     if (p->width < LANES && !p->b_padded) {
         product_singly(p, pairs);
         return;
@@ -166,7 +179,7 @@ INLINE void product_of(const pg_product *p, const int pairs) {
     ptrdiff_t line = 0, next = 0;
     for (ptrdiff_t left = p->lines * ((p->width + LANES - 1) / LANES); left > 0;) {
         /* Integers need a register for each product. Four vectors go faster as 2 + 2 than as 3 + 1. */
-        const int vectors = !pairs && left >= 3 && left != 4 ? 3 : 2;
+        const int vectors = (!pairs || REGISTERS == 32) && left >= 3 && left != 4 ? 3 : REGISTERS == 32 && left == 1 ? 1 : 2;
         int whole = p->out_step == 1;
         column columns[3];
         for (int v = 0; v < vectors; v++, left--) {
@@ -185,8 +198,10 @@ INLINE void product_of(const pg_product *p, const int pairs) {
         }
         if (vectors == 3 && whole) tiles_down(p, columns, 1, 3, pairs);
         else if (vectors == 3) tiles_down(p, columns, 0, 3, pairs);
-        else if (whole) tiles_down(p, columns, 1, 2, pairs);
-        else tiles_down(p, columns, 0, 2, pairs);
+        else if (vectors == 2 && whole) tiles_down(p, columns, 1, 2, pairs);
+        else if (vectors == 2) tiles_down(p, columns, 0, 2, pairs);
+        else if (whole) tiles_down(p, columns, 1, 1, pairs);
+        else tiles_down(p, columns, 0, 1, pairs);
     }
 }
 

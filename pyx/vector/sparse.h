@@ -21,8 +21,8 @@ static ptrdiff_t find_nonzero(const pg_product *p, uint64_t *nonzero) {
         uint64_t bits = 0;
         ptrdiff_t d = 0;
         for (; a_depth == 1 && d + 4 * LANES <= depth; d += 4 * LANES)
-            bits |= (uint64_t)bits_of_four(load(a + d) != 0, load(a + d + LANES) != 0, load(a + d + 2 * LANES) != 0,
-                                           load(a + d + 3 * LANES) != 0) << d;
+            bits |= bits_of_four(load(a + d) != 0, load(a + d + LANES) != 0, load(a + d + 2 * LANES) != 0,
+                                 load(a + d + 3 * LANES) != 0) << d;
         for (; a_depth == 1 && d + LANES <= depth; d += LANES) bits |= (uint64_t)lane_bits(load(a + d) != 0) << d;
         for (; d < depth; d++) bits |= (uint64_t)(a[d * a_depth] != 0) << d;
         nonzero[row] = bits;

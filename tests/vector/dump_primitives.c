@@ -70,7 +70,7 @@ static void products(ptrdiff_t n) {
     wide[0] = vec->exact_dot(codes, codes + 1, n);
     show("exact_dot", "exact", wide, 2);
     CLOSE(filter, out, n, x, taps, 3, y, 0.5f, n, out);
-    const pg_product lines = {5, 0, n % 3 + 1, 2, width + 7, taps, x, 100, 0, y, 0, 50, 0, out, 3, 0, 0, NULL, PG_ADD, 0};
+    const pg_product lines = {5, 0, n % 3 + 1, 2, width + 15, taps, x, 100, 0, y, 0, 50, 0, out, 3, 0, 0, NULL, PG_ADD, 0};
     CLOSE(correlate, out, 15, &lines);
     CLOSE(row_sums, out, 5, x, 5, n, 1, out);
     EXACT(transpose, out, 2 * width * 16, x, columns, 16, 2, 160, width, out, 16);
@@ -83,9 +83,9 @@ static void windows(ptrdiff_t n) {
         EXACT(window_max, out, n, x, &w, out, NULL);
         EXACT(window_max, whole, n, x, &w, NULL, whole);
         for (ptrdiff_t i = 0; i < n; i++) other[i] = (float)whole[i];
-        CLOSE(window_route, out, 2000, x, other, &w, out);
+        CLOSE(window_route, out, 2000, x, other, &w, stride != 2 || n % 2, out);
         CLOSE(window_mean, out, n, x, &w, 3.0f, out);
-        CLOSE(window_spread, out, 2000, x, &w, 3.0f, out);
+        CLOSE(window_spread, out, 2000, x, &w, 3.0f, (int)(n % 2), out);
     }
 }
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import packgrad as pg
 from bench.contenders import best_times
 
-FLAGS = {"avx2": ["-DLANES=8", "-mavx2", "-mfma"]}
+FLAGS = {"avx2": ["-DLANES=8", "-mavx2", "-mfma"], "avx512": ["-DLANES=16", "-mavx512f"]}
 
 
 def peak_multiply_adds() -> float:

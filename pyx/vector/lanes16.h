@@ -1,0 +1,79 @@
+/* The operations of lanes.h for AVX-512. */
+
+#define REGISTERS 32
+#define IN_REGISTER(v) __asm__ volatile("" : "+v"(v))
+
+/* The table for lines that would fill half a vector at most. */
+extern const pg_primitives pg_avx2;
+#define NARROWER pg_avx2
+
+INLINE __mmask16 first_lanes(ptrdiff_t count) { return (__mmask16)_bzhi_u32(0xFFFF, count < 0 ? 0 : (unsigned)count); }
+INLINE __mmask64 first_bytes(int count) { return _bzhi_u64(UINT64_MAX, (unsigned)count); }
+INLINE floats load_part(const void *p, ptrdiff_t count) { return _mm512_maskz_loadu_ps(first_lanes(count), p); }
+INLINE void store_part(void *p, floats v, ptrdiff_t count) { _mm512_mask_storeu_ps(p, first_lanes(count), v); }
+
+INLINE floats fused(floats a, floats b, floats c) { return _mm512_fmadd_ps(a, b, c); }
+INLINE floats choose(ints mask, floats a, floats b) { return (floats)(((ints)a & mask) | ((ints)b & ~mask)); }
+INLINE floats lesser(floats a, floats b) { return _mm512_min_ps(a, b); }
+INLINE floats greater(floats a, floats b) { return _mm512_max_ps(a, b); }
+INLINE ints lesser_int(ints a, ints b) { return (ints)_mm512_min_epi32((__m512i)a, (__m512i)b); }
+INLINE ints greater_int(ints a, ints b) { return (ints)_mm512_max_epi32((__m512i)a, (__m512i)b); }
+INLINE floats floored(floats v) { return _mm512_roundscale_ps(v, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC); }
+INLINE unsigned lane_bits(ints mask) { return _mm512_movepi32_mask((__m512i)mask); }
+INLINE doubles load_doubles(const float *p) { return _mm512_cvtps_pd(_mm256_loadu_ps(p)); }
+
+INLINE ints add_pair_sums(ints a, ints b, ints sum) {
+    return (ints)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)a, (__m512i)b);
+}
+
+INLINE ints load_bytes(const uint8_t *p, int count) {
+    return (ints)_mm512_cvtepi8_epi32(count == 8 ? _mm_loadl_epi64((const void *)p) : _mm_loadu_si128((const void *)p));
+}
+
+INLINE longs widened(ints v, int half) {
+    return (longs)_mm512_cvtepi32_epi64(half ? _mm512_extracti64x4_epi64((__m512i)v, 1)
+                                             : _mm512_castsi512_si256((__m512i)v));
+}
+
+INLINE floats picked(floats a, floats b, ints index) { return _mm512_permutex2var_ps(a, (__m512i)index, b); }
+INLINE floats evens(floats a, floats b) { return picked(a, b, 2 * LANE_INDEX); }
+INLINE floats evens_then_odds(floats a, floats b) { return picked(a, b, 2 * LANE_INDEX + (LANE_INDEX >> 3)); }
+INLINE floats untangled(floats v) { return (floats)__builtin_shufflevector((longs)v, (longs)v, 0, 2, 4, 6, 1, 3, 5, 7); }
+INLINE floats tangled(floats v) { return (floats)__builtin_shufflevector((longs)v, (longs)v, 0, 4, 1, 5, 2, 6, 3, 7); }
+
+INLINE words halved(ints a, ints b) {
+    return (words)_mm512_permutex2var_epi16((__m512i)a, (__m512i)(LANE_INDEX * 0x00040004 + 0x00020000), (__m512i)b);
+}
+
+INLINE words quartered(ints a, ints b, ints c, ints d) {
+    const __m512i index = (__m512i)((LANE_INDEX & 7) * 0x10101010 + 0x0C080400);
+    return (words)_mm512_mask_blend_epi32(0xFF00, _mm512_permutex2var_epi8((__m512i)a, index, (__m512i)b),
+                                          _mm512_permutex2var_epi8((__m512i)c, index, (__m512i)d));
+}
+
+INLINE words words_at(const uint8_t *p, ints offsets, int count) {
+    const __m512i bytes = _mm512_castsi256_si512(_mm256_maskz_loadu_epi8((__mmask32)first_bytes(count), p));
+    return (words)_mm512_permutexvar_epi8((__m512i)(offsets * 0x01010101 + 0x03020100), bytes);
+}
+#define WORDS_AT_REACH 0
+
+INLINE floats load_quads(const char *p, const ptrdiff_t *offsets) {
+    __m512 v = _mm512_castps128_ps512(load_quad(p + offsets[0]));
+    v = _mm512_insertf32x4(v, load_quad(p + offsets[4]), 1);
+    v = _mm512_insertf32x4(v, load_quad(p + offsets[8]), 2);
+    return _mm512_insertf32x4(v, load_quad(p + offsets[12]), 3);
+}
+
+INLINE uint64_t bits_of_four(ints a, ints b, ints c, ints d) { return _mm512_movepi8_mask((__m512i)quartered(a, b, c, d)); }
+
+/* Stores the first `count` bytes of each quad, end to end. */
+INLINE void store_quad_starts(uint8_t *p, longs v, int count) {
+    const __m512i bytes = _mm512_maskz_compress_epi8(first_bytes(count) * UINT64_C(0x0001000100010001), (__m512i)v);
+    _mm512_mask_storeu_epi8(p, first_bytes(4 * count), bytes);
+}
+
+#define SHUFFLE_QUADS(a, b, i, j, k, l) ((floats)_mm512_shuffle_ps((__m512)(a), (__m512)(b), _MM_SHUFFLE(l, k, j, i)))
+#define INTERLEAVE_LOW(a, b) ((floats)_mm512_unpacklo_ps(a, b))
+#define INTERLEAVE_HIGH(a, b) ((floats)_mm512_unpackhi_ps(a, b))
+#define FOLD_QUADS(v, combine) \
+    (v = combine(v, _mm512_shuffle_f32x4(v, v, 0x4E)), v = combine(v, _mm512_shuffle_f32x4(v, v, 0xB1)))
