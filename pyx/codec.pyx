@@ -13,7 +13,7 @@ from packgrad.core.simd cimport pg_rounding, vec
 
 cdef enum:
     # Groups measured and rounded per call of a primitive: one alone would be mostly overhead.
-    GROUPS_AT_ONCE = 32
+    GROUPS_AT_ONCE = 64
 
 
 cdef void read_values(

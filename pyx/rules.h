@@ -76,7 +76,10 @@ static inline void pg_write_fields(const int32_t *codes, intptr_t count, int bit
 #define PG_INDEX_STEP UINT32_C(0x9E3779B9)
 #define PG_MIX_FIRST UINT32_C(0x7FEB352D)
 #define PG_MIX_SECOND UINT32_C(0x846CA68B)
-#define PG_NOISE_UNIT (1.0f / 16777216.0f)
+#define PG_NOISE_UNIT 0x1p-23f
+/* Just below 0, x - floor(x) is rounded. A quarter of a unit more noise makes up for that: the code
+ * is then exactly ceil(x - units * PG_NOISE_UNIT - PG_LEAST_NOISE), which some processors do faster. */
+#define PG_LEAST_NOISE 0x1p-25f
 
 /* The multipliers are those of Chris Wellons's lowbias32. */
 static inline uint32_t pg_absorb(uint32_t key, uint32_t word) {
@@ -96,7 +99,7 @@ static inline uint32_t pg_noise_key(uint64_t seed, uint64_t counter, uint32_t st
 /* Uniform in [0, 1). The key is mixed already, so one round tells the elements apart. */
 static inline float pg_noise(uint32_t key, intptr_t index) {
     const uint32_t h = key + (uint32_t)index * PG_INDEX_STEP;
-    return (float)((h ^ (h >> 15)) * PG_MIX_SECOND >> 8) * PG_NOISE_UNIT;
+    return (float)((h ^ (h >> 15)) * PG_MIX_SECOND >> 9) * PG_NOISE_UNIT + PG_LEAST_NOISE;
 }
 
 /* ---- Rounding, for |x| < 2^31 ---- */

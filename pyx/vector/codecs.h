@@ -14,8 +14,10 @@ INLINE ints unpacked(const uint8_t *p, int first, const int count, int bits, int
     return ((ints)at_top >> splat_int(32 - bits)) & mask;
 }
 
-/* 8 or 32 codes, of which eight take `width` bytes. */
-INLINE void decode_run(const uint8_t *p, const int count, ptrdiff_t width, int32_t mask, float zero, float step,
+enum { LONG_RUN = LANES == 16 ? 64 : 32 };
+
+/* A multiple of eight codes, of which each eight take `width` bytes. */
+INLINE void decode_run(const uint8_t *p, const int count, ptrdiff_t width, int32_t mask, float zero, floats step,
                        const int add, float *out, const int layout) {
     const int lanes = count < LANES ? count : LANES;
     UNROLLED for (int i = 0; i < count; i += LANES) {
@@ -42,30 +44,35 @@ INLINE void decode_as(const pg_tensor *source, ptrdiff_t first, ptrdiff_t count,
     const ptrdiff_t readable = bytes < reach ? 0 : ((bytes - reach) / width + 1) * 8;
     const int32_t mask = t.zero ? pg_highest_code(&t) : -1;
     for (ptrdiff_t i = first, group = first / t.group; i < end; group++) {
-        if (t.group % 32 == 0 && i == group * t.group) { /* whole groups need none of the care below */
+        if (t.group % LONG_RUN == 0 && i == group * t.group) { /* whole groups need none of the care below */
             const uint8_t *p = t.data + (i >> 3) * width;
-            float *to = out + (i - first);
-            for (; i + t.group <= least(end, readable); i += t.group, group++) {
-                const float step = t.scale[group] * factor;
+            for (const ptrdiff_t last = least(end, readable) - t.group; i <= last; group++) {
+                const ptrdiff_t stop = i + t.group;
+                const floats step = splat(t.scale[group]) * factor;
                 const float zero = layout >= AS_NIBBLES && t.zero ? (float)t.zero[group] : 0.0f;
-                for (const float *stop = to + t.group; to < stop; p += 4 * width, to += 32)
-                    decode_run(p, 32, width, mask, zero, step, add, to, layout);
+                do {
+                    decode_run(p, LONG_RUN, width, mask, zero, step, add, out + (i - first), layout);
+                    p += LONG_RUN / 8 * width;
+                } while ((i += LONG_RUN) < stop);
             }
             if (i == end) break;
         }
         const ptrdiff_t stop = least(end, (group + 1) * t.group), vector_stop = least(stop, readable);
-        const float step = t.scale[group] * factor, zero = t.zero ? (float)t.zero[group] : 0.0f;
+        const floats step = splat(t.scale[group]) * factor;
+        const float zero = t.zero ? (float)t.zero[group] : 0.0f;
         if (i & 7) {
             const ptrdiff_t aligned = least(stop, (i | 7) + 1);
-            decode_singly(source, i, aligned, zero, step, add, out + (i - first));
+            decode_singly(source, i, aligned, zero, step[0], add, out + (i - first));
             i = aligned;
         }
         const uint8_t *p = t.data + (i >> 3) * width;
-        for (; i + 32 <= vector_stop; i += 32, p += 4 * width)
-            decode_run(p, 32, width, mask, zero, step, add, out + (i - first), layout);
+        for (; i + LONG_RUN <= vector_stop; i += LONG_RUN, p += LONG_RUN / 8 * width)
+            decode_run(p, LONG_RUN, width, mask, zero, step, add, out + (i - first), layout);
+        for (; LANES == 16 && i + LANES <= vector_stop; i += LANES, p += LANES / 8 * width)
+            decode_run(p, LANES, width, mask, zero, step, add, out + (i - first), layout);
         for (; i + 8 <= vector_stop; i += 8, p += width)
             decode_run(p, 8, width, mask, zero, step, add, out + (i - first), layout);
-        if (i < stop) decode_singly(source, i, stop, zero, step, add, out + (i - first));
+        if (i < stop) decode_singly(source, i, stop, zero, step[0], add, out + (i - first));
         i = stop;
     }
 }
@@ -156,43 +163,57 @@ static int symmetric_scales(const float *largest, ptrdiff_t count, int32_t highe
 
 enum { BY_SCALE, BY_FACTOR, BY_BOTH_AND_ZERO };
 
-INLINE floats on_grid(floats x, float factor, float step, float zero, const int mapping) {
-    return mapping == BY_SCALE ? x / step : mapping == BY_FACTOR ? x * factor : x * factor / step - zero;
+typedef struct {
+    float factor, step, zero;
+    ints lowest, highest;
+    words state, advance; /* of the noise */
+} rounder;
+
+INLINE floats on_grid(floats x, const rounder *r, const int mapping) {
+    return mapping == BY_SCALE ? x / r->step : mapping == BY_FACTOR ? x * r->factor : x * r->factor / r->step - r->zero;
 }
 
-INLINE ints rounded(floats x, words state, ints lowest, ints highest, const int stochastic) {
-    const ints code = stochastic ? truncated(floored(x)) - (noise_at(state) < x - floored(x))
+INLINE ints rounded(floats x, const rounder *r, const int stochastic) {
+    const ints code = stochastic ? rounded_by_noise(x, r->state)
                                  : truncated(x + (floats)(((ints)x & INT32_MIN) | (ints)splat(PG_ALMOST_HALF)));
-    return lesser_int(greater_int(code, lowest), highest);
+    return lesser_int(greater_int(code, r->lowest), r->highest);
+}
+
+INLINE void quantize_vectors(const float *x, rounder *r, const int vectors, int32_t *codes, const int stochastic,
+                             const int mapping) {
+    floats mapped[4]; /* the divisions start together, so that the rest can hide their latency */
+    UNROLLED for (int v = 0; v < vectors; v++) {
+        mapped[v] = on_grid(load(x + v * LANES), r, mapping);
+        IN_REGISTER(mapped[v]);
+    }
+    UNROLLED for (int v = 0; v < vectors; v++, r->state += r->advance)
+        store(codes + v * LANES, (floats)rounded(mapped[v], r, stochastic));
 }
 
 INLINE void quantize_as(const float *x, ptrdiff_t count, const pg_rounding *rounding, int32_t *codes,
                         const int stochastic, const int mapping) {
-    const pg_rounding r = *rounding;
-    const ints lowest = splat_int(r.lowest), highest = splat_int(r.highest);
-    words state = noise_state(r.key, r.first), advance = (words){0} + (uint32_t)LANES * PG_INDEX_STEP;
-    IN_REGISTER(advance);
-    for (ptrdiff_t i = 0, group = 0; i < count; group++) {
-        const ptrdiff_t stop = least(count, i + r.group);
-        const float step = r.scale[group], zero = r.zero ? (float)r.zero[group] : 0.0f;
-        for (; i + 4 * LANES <= stop; i += 4 * LANES) {
-            floats mapped[4]; /* the divisions start together, so that the rest can hide their latency */
-            UNROLLED for (int v = 0; v < 4; v++) {
-                mapped[v] = on_grid(load(x + i + v * LANES), r.factor, step, zero, mapping);
-                IN_REGISTER(mapped[v]);
-            }
-            UNROLLED for (int v = 0; v < 4; v++, state += advance)
-                store(codes + i + v * LANES, (floats)rounded(mapped[v], state, lowest, highest, stochastic));
-        }
-        for (; i + LANES <= stop; i += LANES, state += advance) {
-            const floats mapped = on_grid(load(x + i), r.factor, step, zero, mapping);
-            store(codes + i, (floats)rounded(mapped, state, lowest, highest, stochastic));
-        }
+    const ptrdiff_t group = rounding->group;
+    const float *scale = rounding->scale;
+    const int32_t *zero = mapping == BY_BOTH_AND_ZERO ? rounding->zero : NULL;
+    rounder r = {rounding->factor, 0, 0, splat_int(rounding->lowest), splat_int(rounding->highest),
+                 noise_state(rounding->key, rounding->first), (words){0} + (uint32_t)LANES * PG_INDEX_STEP};
+    ptrdiff_t i = 0;
+    IN_REGISTER(r.advance);
+    while (group % (4 * LANES) == 0 && i + group <= count) { /* whole groups need none of the care below */
+        const ptrdiff_t stop = i + group;
+        r.step = *scale++, r.zero = zero ? (float)*zero++ : 0.0f;
+        do quantize_vectors(x + i, &r, 4, codes + i, stochastic, mapping);
+        while ((i += 4 * LANES) < stop);
+    }
+    while (i < count) {
+        const ptrdiff_t stop = least(count, i + group);
+        r.step = *scale++, r.zero = zero ? (float)*zero++ : 0.0f;
+        for (; i + 4 * LANES <= stop; i += 4 * LANES) quantize_vectors(x + i, &r, 4, codes + i, stochastic, mapping);
+        for (; i + LANES <= stop; i += LANES) quantize_vectors(x + i, &r, 1, codes + i, stochastic, mapping);
         if (i < stop) {
             const floats rest = choose(LANE_INDEX < (int32_t)(stop - i), load_first(x + i, stop - i), splat(x[i]));
-            const floats mapped = on_grid(rest, r.factor, step, zero, mapping);
-            store_first(codes + i, (floats)rounded(mapped, state, lowest, highest, stochastic), stop - i);
-            state += (uint32_t)(stop - i) * PG_INDEX_STEP;
+            store_first(codes + i, (floats)rounded(on_grid(rest, &r, mapping), &r, stochastic), stop - i);
+            r.state += (uint32_t)(stop - i) * PG_INDEX_STEP;
             i = stop;
         }
     }

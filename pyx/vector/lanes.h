@@ -110,9 +110,19 @@ INLINE float lane_sum(floats v) {
     return v[0];
 }
 
-/* pg_noise for the keyed indices `state` = key + index * PG_INDEX_STEP. */
-INLINE floats noise_at(words state) {
-    return to_floats((ints)((state ^ (state >> 15)) * PG_MIX_SECOND >> 8)) * PG_NOISE_UNIT;
+/* The units of pg_noise, for the keyed indices `state` = key + index * PG_INDEX_STEP. */
+INLINE floats noise_units(words state) { return to_floats((ints)((state ^ (state >> 15)) * PG_MIX_SECOND >> 9)); }
+INLINE floats noise_at(words state) { return fused(noise_units(state), splat(PG_NOISE_UNIT), splat(PG_LEAST_NOISE)); }
+
+/* pg_round_stochastic. Rounding each step upward cannot carry it past an integer. */
+INLINE ints rounded_by_noise(floats x, words state) {
+#if LANES == 16
+#define UPWARD (_MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC)
+    x = _mm512_sub_round_ps(x, splat(PG_LEAST_NOISE), UPWARD);
+    return (ints)_mm512_cvt_roundps_epi32(_mm512_fnmadd_round_ps(noise_units(state), splat(PG_NOISE_UNIT), x, UPWARD), UPWARD);
+#else
+    return truncated(floored(x)) - (noise_at(state) < x - floored(x));
+#endif
 }
 
 INLINE words noise_state(uint32_t key, ptrdiff_t index) {

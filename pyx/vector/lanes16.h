@@ -18,7 +18,6 @@ INLINE floats lesser(floats a, floats b) { return _mm512_min_ps(a, b); }
 INLINE floats greater(floats a, floats b) { return _mm512_max_ps(a, b); }
 INLINE ints lesser_int(ints a, ints b) { return (ints)_mm512_min_epi32((__m512i)a, (__m512i)b); }
 INLINE ints greater_int(ints a, ints b) { return (ints)_mm512_max_epi32((__m512i)a, (__m512i)b); }
-INLINE floats floored(floats v) { return _mm512_roundscale_ps(v, _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC); }
 INLINE unsigned lane_bits(ints mask) { return _mm512_movepi32_mask((__m512i)mask); }
 INLINE doubles load_doubles(const float *p) { return _mm512_cvtps_pd(_mm256_loadu_ps(p)); }
 

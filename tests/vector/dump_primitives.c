@@ -41,6 +41,20 @@ static void codecs(ptrdiff_t n) {
         }
 }
 
+/* Values within a few bits of where their own noise tips them, against the scalar rule. */
+static int close_calls(void) {
+    const float one = 1.0f;
+    const pg_rounding rounding = {1.0f, &one, NULL, SIZE, -9, 9, 1, 77, 0};
+    for (int below = -3; below <= 2; below++)
+        for (int nudge = -9; nudge <= 9; nudge++) {
+            for (ptrdiff_t i = 0; i < SIZE; i++) other[i] = (float)((double)below + pg_noise(77, i) + nudge * 0x1p-27);
+            vec->quantize(other, SIZE, &rounding, whole);
+            for (ptrdiff_t i = 0; i < SIZE; i++)
+                if (whole[i] != pg_round_stochastic(other[i], pg_noise(77, i))) return 0;
+        }
+    return 1;
+}
+
 static void products(ptrdiff_t n) {
     const pg_tap taps[] = {{0, 0}, {1, 2}, {2, 5}};
     const ptrdiff_t width = n % 37 + 1, columns[16] = {0, 4, 8, 200, 202, 204, 400, 404, 6, 10, 90, 94, 98, 44, 40};
@@ -133,5 +147,5 @@ int main(int argc, char **argv) {
         windows(sizes[i]);
         elementwise(sizes[i]);
     }
-    return 0;
+    return close_calls() ? 0 : 3;
 }
