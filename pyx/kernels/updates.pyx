@@ -1,5 +1,6 @@
 """The optimizers' kernels. g is a batch's summed gradient, whose scale carries the mean factor."""
 
+from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport uint64_t
 
 from packgrad.core.kernel cimport OK, Call, ElementwiseKernel
@@ -8,41 +9,46 @@ from packgrad.core.simd cimport vec
 
 from packgrad.core.counterparts import built_in
 
+ctypedef void (*SgdPrimitive)(
+    const float*, const float*, const float*, ptrdiff_t, const pg_sgd*, float*
+) noexcept nogil
+
 
 cdef class _Sgd(ElementwiseKernel):
+    """(g[, v][, p]). There is a v if there is momentum. Without p, the parameter counts as 0."""
+
     cdef float momentum, weight_decay
+    cdef bint has_v, has_p
 
-    def __init__(self, momentum, weight_decay):
-        super().__init__(3 if momentum else 2)
+    def __init__(self, momentum, weight_decay, has_p):
         self.momentum, self.weight_decay = momentum, weight_decay
-        self.c_counterpart = built_in(self, reals=[self.momentum, self.weight_decay])
+        self.has_v, self.has_p = momentum != 0, has_p
+        super().__init__(1 + self.has_v + self.has_p)
+        self.c_counterpart = built_in(self, [self.has_v], [self.momentum, self.weight_decay])
 
-    cdef inline pg_sgd rule(self, const Call* call) noexcept nogil:
-        return pg_sgd(call.operands[0].scale, self.weight_decay, self.momentum, call.clock.lr)
+    cdef inline int apply(self, SgdPrimitive primitive, Call* call) noexcept nogil:
+        cdef pg_sgd rule = pg_sgd(
+            call.operands[0].scale, self.weight_decay, self.momentum, call.clock.lr
+        )
+        primitive(
+            call.operands[0].values, call.operands[1].values if self.has_v else NULL,
+            call.operands[1 + self.has_v].values if self.has_p else NULL, call.rows, &rule, call.out
+        )
+        return OK
 
 
 cdef class SgdVelocity(_Sgd):
-    """(g, p, v): the new velocity."""
+    """The new velocity."""
 
     cdef int run(self, Call* call) noexcept nogil:
-        cdef pg_sgd rule = self.rule(call)
-        vec.sgd_velocity(
-            call.operands[1].values, call.operands[0].values, call.operands[2].values, call.rows,
-            &rule, call.out
-        )
-        return OK
+        return self.apply(vec.sgd_velocity, call)
 
 
 cdef class SgdWeights(_Sgd):
-    """(g, p[, v]): the new parameter, from the velocity before the step."""
+    """The new parameter, from the velocity before the step."""
 
     cdef int run(self, Call* call) noexcept nogil:
-        cdef pg_sgd rule = self.rule(call)
-        vec.sgd_weights(
-            call.operands[1].values, call.operands[0].values, call.operands[2].values, call.rows,
-            &rule, call.out
-        )
-        return OK
+        return self.apply(vec.sgd_weights, call)
 
 
 cdef class Descend(ElementwiseKernel):

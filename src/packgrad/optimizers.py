@@ -19,9 +19,9 @@ from packgrad.graph.slots import Stored
 
 LearningRate = float | Callable[[int], float]
 
-# A step is refused if it would go past this. The margin to float32's limit covers what storing
-# the state can add by rounding.
-DIVERGED = 1e37
+# A step is refused if it would go past this. No finite float32 overflows when ten times as much is
+# added, which covers what storing the state can add by rounding.
+DIVERGED = 1e30
 
 
 class Update(NamedTuple):
@@ -104,14 +104,18 @@ class SGD(Optimizer):
     def record(self, parameter: Stored, gradient: Stored, first_step: int) -> Update:
         momentum = float(np.float32(self.momentum))
         state = [self._state(parameter, "momentum")] if momentum else []
-        operands = [gradient, parameter, *state]
-        whole = self._write(updates.SgdWeights(momentum, self.weight_decay), operands, parameter)
-        checks = [replace(whole, limit=DIVERGED)]
+
+        def op(kernel: Callable[[float, float, bool], Kernel], target: Stored, has_p: bool) -> Op:
+            operands = [gradient, *state, *[parameter] * has_p]
+            return self._write(kernel(momentum, self.weight_decay, has_p), operands, target)
+
+        # Unless it decays, the parameter need not be read: checking the step alone is enough.
+        decays = self.weight_decay != 0
+        checks = [replace(op(updates.SgdWeights, parameter, decays), limit=DIVERGED)]
         if not state:
-            return Update(state, checks, [whole])
-        velocity = self._write(updates.SgdVelocity(momentum, self.weight_decay), operands, state[0])
+            return Update(state, checks, [op(updates.SgdWeights, parameter, True)])
         descent = self._write(updates.Descend(), [parameter, *state], parameter)
-        return Update(state, checks, [velocity, descent])
+        return Update(state, checks, [op(updates.SgdVelocity, state[0], decays), descent])
 
 
 @dataclass
