@@ -43,7 +43,8 @@ ctypedef struct BoundOp:
     float limit            # 0, or the bound to check in place of writing
 
     bint integer, batched, over_samples, accumulates, keeps_scale, never_zero, opaque
-    bint takes_codes, keeps_codes, stochastic, stages_stochastically
+    bint takes_codes, keeps_codes, stochastic, stages_stochastically, skips_zeros
+    bint plain             # one block of floats, with nothing to stage or to deliver
     int staged_bits
     uint32_t stream
 

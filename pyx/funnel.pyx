@@ -37,10 +37,26 @@ cdef int run_op(BoundOp* op, const Clock* clock) noexcept nogil:
         return produce(op, 0, samples if op.over_samples else 1)
     if op.batched:
         return produce(op, 0, samples)
+    if op.plain:
+        return run_plainly(op, samples)
     for sample in range(samples):
         status = produce(op, sample, 1)
         if status != OK:
             break
+    return status
+
+
+cdef int run_plainly(BoundOp* op, Py_ssize_t samples) noexcept nogil:
+    """A short way for small layers on float wires: only the pointers differ between samples."""
+    cdef Call* call = &op.call
+    cdef int index, status = produce(op, 0, 1)
+    while status == OK and op.sample + 1 < samples:
+        op.sample += 1
+        call.tick += 1
+        call.out += op.target.stride // 4
+        for index in range(op.source_count):
+            call.operands[index].values += call.operands[index].stride
+        status = (<Kernel>op.kernel).run(call)
     return status
 
 
@@ -208,8 +224,17 @@ cdef bint store_measured(
 cdef bint store_groups(
     BoundOp* op, Delivery* d, float* values, Py_ssize_t first, Py_ssize_t count
 ) noexcept nogil:
-    settle(op, d, values, first, count)
-    return write_groups(&d.target, first, count, values, &d.how)
+    cdef Py_ssize_t at = 0, some = count
+    while at < count:
+        if op.skips_zeros:
+            at += vec.leading_groups(values + at, count - at, d.target.group, True)
+            some = vec.leading_groups(values + at, count - at, d.target.group, False)
+        if some:
+            settle(op, d, values + at, first + at, some)
+            if not write_groups(&d.target, first + at, some, values + at, &d.how):
+                return False
+        at += some
+    return True
 
 
 cdef bint deliver_whole(BoundOp* op, Delivery* d, float* values) noexcept nogil:

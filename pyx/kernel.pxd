@@ -40,7 +40,7 @@ ctypedef struct Call:
     bint integer            # the operands are codes
     void* work              # `work_bytes` of scratch, kept between the blocks of one sample
 
-    # The kernel may change these two. Given codes, it starts as giving codes at operand 0's scale.
+    # Given codes, the kernel may change these two. It starts as giving codes at operand 0's scale.
     bint gives_codes        # `out` holds the nearest floats to integers, each worth `scale`
     float scale
 

@@ -5,7 +5,7 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.object cimport PyObject
 from libc.stdint cimport int32_t, uint8_t, uint64_t
 
-from packgrad.core.funnel cimport CLEAR, Source, Stored, run_op
+from packgrad.core.funnel cimport CLEAR, DIRECT, Source, Stored, run_op
 from packgrad.core.kernel cimport MAX_OPERANDS, NON_FINITE, OK
 
 from packgrad.core.errors import ArgumentError, NonFiniteError, PluginError
@@ -82,6 +82,11 @@ cdef int bind(BoundOp* bound, step) except -1:
     bound.takes_codes = op.takes_codes
     bound.keeps_codes = op.keeps_codes
     bound.stochastic = op.rounding == "stochastic" and format.quantized
+    bound.skips_zeros = op.skips_zeros
+    bound.plain = (
+        bound.route == DIRECT and not op.integer and bound.block == bound.rows
+        and schedule.scratch.keys() <= {"work"}
+    )
     bound.stages_stochastically = op.staging_rounding == "stochastic"
     bound.staged_bits = op.staged_bits
     bound.stream = op.stream

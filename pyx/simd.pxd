@@ -62,6 +62,7 @@ cdef extern from "vector/primitives.h" nogil:
         void (*decode)(const pg_tensor*, ptrdiff_t, ptrdiff_t, float, bint, float*) nogil
         void (*magnitudes)(const float*, ptrdiff_t, ptrdiff_t, float*) nogil
         void (*ranges)(const float*, ptrdiff_t, ptrdiff_t, float*, float*) nogil
+        ptrdiff_t (*leading_groups)(const float*, ptrdiff_t, ptrdiff_t, bint) nogil
         bint (*symmetric_scales)(const float*, ptrdiff_t, int32_t, bint, float*) nogil
         void (*quantize)(const float*, ptrdiff_t, const pg_rounding*, int32_t*) nogil
         void (*pack)(const int32_t*, ptrdiff_t, int, uint8_t*) nogil

@@ -95,13 +95,13 @@ cdef class CrossEntropy(Kernel):
         cdef Py_ssize_t i
         for i in range(self.classes):
             total += expf(logits[i] - largest)
+        cdef float log_total = logf(total), surprise
         for i in range(self.classes):
-            if target[i] == 0:
-                continue
-            if self.has_probabilities and probabilities[i] >= LEAST_PROBABILITY:
-                loss -= target[i] * logf(probabilities[i])
-            else:
-                loss -= target[i] * (logits[i] - largest - logf(total))
+            surprise = -(logits[i] - largest - log_total)
+            if self.has_probabilities and target[i] != 0 and probabilities[i] >= LEAST_PROBABILITY:
+                surprise = -logf(probabilities[i])
+            if surprise <= FLT_MAX or target[i] != 0:  # a branch on the label alone is mispredicted
+                loss += target[i] * surprise
         return give_loss(call, loss)
 
 

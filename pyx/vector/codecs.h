@@ -142,6 +142,22 @@ static void ranges(const float *x, ptrdiff_t count, ptrdiff_t group, float *low,
     }
 }
 
+INLINE int all_zero(const float *x, ptrdiff_t count) {
+    if (load_word(x) & INT32_MAX) return 0;
+    ints any = splat_int(0);
+    ptrdiff_t i = 0;
+    for (; i + LANES <= count; i += LANES) any |= (ints)load(x + i);
+    if (i < count) any |= (ints)load_first(x + i, count - i);
+    return !lane_bits((any & INT32_MAX) != 0);
+}
+
+/* How many values lie in the leading groups that are all 0 or, without `zero`, that are not. */
+static ptrdiff_t leading_groups(const float *x, ptrdiff_t count, ptrdiff_t group, int zero) {
+    ptrdiff_t i = 0;
+    while (i < count && all_zero(x + i, least(group, count - i)) == zero) i += group;
+    return least(i, count);
+}
+
 /* pg_symmetric_scale of each magnitude. Returns 0, part of the way, if one is not finite. */
 static int symmetric_scales(const float *largest, ptrdiff_t count, int32_t highest, int stochastic, float *scales) {
     for (ptrdiff_t i = 0; i < count; i += LANES) {

@@ -76,6 +76,7 @@ typedef struct {
     void (*decode)(const pg_tensor *t, ptrdiff_t first, ptrdiff_t count, float factor, int add, float *out);
     void (*magnitudes)(const float *x, ptrdiff_t count, ptrdiff_t group, float *largest);
     void (*ranges)(const float *x, ptrdiff_t count, ptrdiff_t group, float *low, float *high);
+    ptrdiff_t (*leading_groups)(const float *x, ptrdiff_t count, ptrdiff_t group, int zero);
     int (*symmetric_scales)(const float *largest, ptrdiff_t count, int32_t highest, int stochastic, float *scales);
     void (*quantize)(const float *x, ptrdiff_t count, const pg_rounding *rounding, int32_t *codes);
     void (*pack)(const int32_t *codes, ptrdiff_t count, int bits, uint8_t *stream);
@@ -129,9 +130,9 @@ typedef struct {
     void (*norm_dx)(const float *dy, const float *x, const pg_norm_run *run, const float *means, float *out);
 
     /* updates.h */
-    void (*sgd_velocity)(const float *p, const float *g, const float *v, ptrdiff_t count,
+    void (*sgd_velocity)(const float *g, const float *v, const float *p, ptrdiff_t count,
                          const pg_sgd *c, float *out);
-    void (*sgd_weights)(const float *p, const float *g, const float *v, ptrdiff_t count,
+    void (*sgd_weights)(const float *g, const float *v, const float *p, ptrdiff_t count,
                         const pg_sgd *c, float *out);
     void (*descend)(const float *p, const float *v, ptrdiff_t count, float lr, float *out);
     void (*adam_first)(const float *g, const float *m, ptrdiff_t count, const pg_adam *c, float *out);

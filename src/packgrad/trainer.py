@@ -143,8 +143,7 @@ class Trainer:
         last = self._epoch + epochs
         with progress_bar(epochs * len(samples), "training", progress) as advance:
             for _ in range(epochs):
-                rng = np.random.default_rng([self._epoch, self.seed])
-                order = rng.permutation(len(samples)) if shuffle else None
+                order = self._shuffled(len(samples)) if shuffle else None
                 loss = self._guarded(self._run_epoch, samples, order, batch_size, advance)
                 history.loss.append(loss)
                 status = f"epoch {self._epoch}/{last}, loss {loss:.4g}"
@@ -293,6 +292,9 @@ class Trainer:
                 if advance is not None:
                     advance(position - start)
         return counters.loss / len(samples)
+
+    def _shuffled(self, count: int) -> NDArray[np.int64]:
+        return np.random.default_rng([self._epoch, self.seed]).permutation(count)
 
     def _run_epoch(
         self,

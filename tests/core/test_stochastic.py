@@ -75,6 +75,24 @@ def test_the_bytes_do_not_depend_on_the_block_size(format, arithmetic, monkeypat
     assert len(results) == 1
 
 
+@pytest.mark.parametrize("block_bytes", [0, 700, 2**30])
+@pytest.mark.parametrize("format", ["sym:8/64", "sym:3/24", "sym:12/8"])
+def test_only_the_groups_that_gain_something_change(format, block_bytes, monkeypatch):
+    monkeypatch.setattr("packgrad.core.tensor.BLOCK_BYTES", block_bytes)
+    rng, size, group = np.random.default_rng(0), 1003, pg.Format(format).group
+    target = pg.quantize(rng.standard_normal(size), format)
+    # Now no code reaches the end of its grid, so encoding a group again would change its scale.
+    execute_op(identity, [target.numpy() * -0.7], target, mode="fixed")
+    before, scales = target.numpy(), target.scale.copy()
+    places = np.append(rng.choice(size - 1, 9, replace=False), size - 1)
+    increment = np.where(rng.random(size) < 0.5, 0.0, -0.0)
+    increment[places] = 5
+    execute_op(identity, [increment], target, mode="dynamic", rounding="stochastic")
+    assert set(np.flatnonzero(target.scale != scales)) == set(places // group)
+    steps = np.where(target.scale != scales, target.scale, 0)[np.arange(size) // group]
+    assert (abs(target.numpy() - before - increment) <= steps).all()
+
+
 @pytest.mark.parametrize("mode", ["dynamic", "fixed"])
 def test_100_updates_of_a_hundredth_of_a_step_add_up_to_one(mode):
     start, update = np.append(127, np.zeros(10_000)), np.append(0, np.full(10_000, 0.01))

@@ -28,6 +28,9 @@ static void codecs(ptrdiff_t n) {
     for (ptrdiff_t i = 0; i < groups; i++) zeros[i] = -(int32_t)i;
     EXACT(magnitudes, out, groups, x, n, 24, out);
     EXACT(ranges, out, 2 * groups, x, n, 24, out, out + groups);
+    for (ptrdiff_t i = 0; i < n; i++) other[i] = i == n * 2 / 3 || i < 3 ? x[i] : i % 2 ? 0.0f : -0.0f;
+    for (int zero = 0; zero < 2; zero++) whole[zero] = (int32_t)vec->leading_groups(other + 3 * zero, n, 24, zero);
+    show("leading_groups", "exact", whole, 2);
     EXACT(symmetric_scales, out, n, positive, n, 127, 1, out);
     for (int bits = 1; bits <= 16; bits++)
         for (int variant = bits == 1; variant < 4; variant += 1 + (bits == 1)) {
@@ -120,8 +123,8 @@ static void elementwise(ptrdiff_t n) {
         CLOSE(norm_sums, out, 2, y, x, &run, out);
         EXACT(norm_products, out, n, y, x, &run, out);
         EXACT(norm_dx, out, n, y, x, &run, positive, out);
-        EXACT(sgd_velocity, out, n, x, y, positive, n, &sgd, out);
-        EXACT(sgd_weights, out, n, x, y, variant ? positive : NULL, n, &sgd, out);
+        EXACT(sgd_velocity, out, n, x, y, variant ? positive : NULL, n, &sgd, out);
+        EXACT(sgd_weights, out, n, x, n % 2 ? y : NULL, variant ? positive : NULL, n, &sgd, out);
         EXACT(descend, out, n, x, y, n, 0.1f, out);
         EXACT(adam_first, out, n, x, y, n, &adam, out);
         EXACT(adam_second, out, n, x, positive, n, &adam, out);

@@ -46,6 +46,7 @@ def _flags(op: Op) -> str:
         "TAKES_CODES": op.takes_codes,
         "KEEPS_CODES": op.keeps_codes,
         "STOCHASTIC": op.rounding == "stochastic" and op.target.format.quantized,
+        "SKIPS_ZEROS": op.skips_zeros,
         "STAGES_STOCHASTICALLY": op.staging_rounding == "stochastic",
     }
     return " | ".join(f"PG_{name}" for name, is_set in flags.items() if is_set) or "0"

@@ -123,18 +123,28 @@ static int pg_compute(int32_t first, float *out, int add) {
 
 enum { PG_SETTLE = 1, PG_MEASURE = 2, PG_STORE = 4, PG_STORE_GROUPS = 8 };
 
+/* Turns a piece of the raw result into the values that the target is to hold. */
+static void pg_settle(float *values, int32_t first, int32_t count) {
+    if (pg_now.call.gives_codes && !pg_flag(PG_TAKES_CODES)) pg_scale(values, count, pg_now.call.scale, 0, values);
+    if (pg_flag(PG_ACCUMULATES)) pg_read_values(&pg_now.target, first, count, 1.0f, 1, values);
+}
+
+static int pg_all_zero(const float *values, int32_t count) {
+    while (count > 0 && values[count - 1] == 0) count--;
+    return count == 0;
+}
+
 /* Does `tasks` to a piece of the raw result. */
 static int pg_deliver(int tasks, float *values, int32_t first, int32_t count) {
     const pg_tensor *t = &pg_now.target;
-    if (tasks & PG_SETTLE) {
-        if (pg_now.call.gives_codes && !pg_flag(PG_TAKES_CODES)) pg_scale(values, count, pg_now.call.scale, 0, values);
-        if (pg_flag(PG_ACCUMULATES)) pg_read_values(t, first, count, 1.0f, 1, values);
-    }
+    if (tasks & PG_SETTLE) pg_settle(values, first, count);
     if (tasks & PG_MEASURE) return pg_widen(&pg_now.span, values, count);
     if (tasks & PG_STORE) pg_write_mapped(t, first, count, values, &pg_now.mapping, &pg_now.how);
     for (int32_t at = 0, some; (tasks & PG_STORE_GROUPS) && at < count; at += some) {
         pg_span span = pg_empty_span;
         some = pg_least((int32_t)t->group, count - at);
+        if (pg_flag(PG_SKIPS_ZEROS) && pg_all_zero(values + at, some)) continue;
+        pg_settle(values + at, first + at, some);
         if (!pg_widen(&span, values + at, some)) return 0;
         pg_map_values(t, first + at, span, &pg_now.how, &pg_now.mapping);
         pg_write_mapped(t, first + at, some, values + at, &pg_now.mapping, &pg_now.how);
@@ -197,7 +207,7 @@ static int pg_run_op(const pg_op *op, const pg_clock *clock) {
     }
 
     const int in_groups = op->limit == 0 && pg_slots[op->target].grouped;
-    const int tasks = PG_SETTLE | (in_groups ? PG_STORE_GROUPS : PG_MEASURE);
+    const int tasks = in_groups ? PG_STORE_GROUPS : PG_SETTLE | PG_MEASURE;
     status = pg_sweep(raw, 0, op->route == PG_HELD ? 0 : tasks);
     if (status == PG_OK && op->route == PG_HELD && !pg_deliver(tasks, raw, 0, size)) status = PG_NON_FINITE;
     if (status != PG_OK || in_groups) return status;

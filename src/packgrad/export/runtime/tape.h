@@ -41,7 +41,8 @@ enum {
     PG_TAKES_CODES = 1 << 6,  /* an integer result is requantized, not decoded and encoded */
     PG_KEEPS_CODES = 1 << 7,  /* and stays as it is if it fits */
     PG_STOCHASTIC = 1 << 8,
-    PG_STAGES_STOCHASTICALLY = 1 << 9
+    PG_STAGES_STOCHASTICALLY = 1 << 9,
+    PG_SKIPS_ZEROS = 1 << 10  /* a group that gains nothing stays as it is */
 };
 
 typedef struct {
