@@ -39,6 +39,10 @@
 #define INDEPENDENT _Pragma("GCC ivdep")
 #endif
 
+/* Hides where a pointer came from. Many addresses are then reached from it by fixed offsets, where
+ * the compiler would keep a pointer for each, and run out of registers. */
+#define OPAQUE(pointer) __asm__("" : "+r"(pointer))
+
 #define VECTOR(bytes) __attribute__((vector_size(bytes)))
 #define ANYWHERE __attribute__((aligned(1), may_alias))
 typedef float floats VECTOR(4 * LANES);

@@ -67,7 +67,8 @@ static void transpose(const void *x, const ptrdiff_t *columns, ptrdiff_t column_
         for (ptrdiff_t line = 0; line < lines; line++) {
             const char *from = (const char *)x + line * x_line, *const end = from + 4 * count;
             for (float *out = panel + line * count * panel_row + c; from < end; from += 16, out += 4 * panel_row) {
-                __asm__("" : "+r"(from), "+r"(out)); /* two moving pointers and fixed offsets, not twelve pointers */
+                OPAQUE(from);
+                OPAQUE(out);
                 transpose_four(from, offsets, out, panel_row);
             }
         }

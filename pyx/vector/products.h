@@ -68,12 +68,17 @@ static __attribute__((noinline)) void finish_lanes(const pg_product *p, ptrdiff_
     }
 }
 
-INLINE void tile_step(floats sums[][3], const float *const *a, ptrdiff_t a_at, const float *const *b,
-                      ptrdiff_t b_at, const int rows, const int vectors, const int pairs) {
+INLINE void tile_step(floats sums[][3], const float *a, ptrdiff_t a_row, const float *b, const ptrdiff_t *b_column,
+                      const int rows, const int vectors, const int pairs) {
     floats loaded[3];
-    UNROLLED for (int v = 0; v < vectors; v++) loaded[v] = load(b[v] + b_at);
+    OPAQUE(b);
+    UNROLLED for (int v = 0; v < vectors; v++) loaded[v] = load(b + (v ? b_column[v] : 0));
     UNROLLED for (int r = 0; r < rows; r++) {
-        const floats factor = splat(a[r][a_at]);
+        if (r % 4 == 0) {
+            a += r * a_row;
+            OPAQUE(a);
+        }
+        const floats factor = splat(a[r % 4 * a_row]);
         UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = multiply_add(factor, loaded[v], sums[r][v], pairs);
     }
 }
@@ -81,12 +86,13 @@ INLINE void tile_step(floats sums[][3], const float *const *a, ptrdiff_t a_at, c
 /* `whole` says that every column is a full, contiguous vector. */
 INLINE void tile(const pg_product *p, ptrdiff_t row, const column *columns, const int whole, const int rows,
                  const int vectors, const int pairs) {
-    const float *a[TALLEST_TILE], *b[3];
+    const ptrdiff_t a_row = p->a_row;
+    const float *a = p->a + row * a_row, *b = p->b + columns[0].b;
+    ptrdiff_t b_column[3];
     floats sums[TALLEST_TILE][3];
     const ptrdiff_t out_row = p->out_row;
     const int start = p->start;
-    UNROLLED for (int v = 0; v < vectors; v++) b[v] = p->b + columns[v].b;
-    UNROLLED for (int r = 0; r < rows; r++) a[r] = p->a + (row + r) * p->a_row;
+    UNROLLED for (int v = 0; v < vectors; v++) b_column[v] = columns[v].b - columns[0].b;
     if (!pairs && start == PG_RESUME) {
         UNROLLED for (int r = 0; r < rows; r++)
             UNROLLED for (int v = 0; v < vectors; v++) {
@@ -101,12 +107,15 @@ INLINE void tile(const pg_product *p, ptrdiff_t row, const column *columns, cons
     const ptrdiff_t a_depth = p->a_depth, b_depth = p->b_depth;
     const pg_tap *const taps = p->taps, *const taps_end = taps + p->tap_count;
     if (p->tap_count == 1) {
-        for (ptrdiff_t left = p->depth, a_at = taps->a, b_at = taps->b; left; left--, a_at += a_depth, b_at += b_depth)
-            tile_step(sums, a, a_at, b, b_at, rows, vectors, pairs);
-    } else {
-        for (ptrdiff_t left = p->depth, a_at = 0, b_at = 0; left; left--, a_at += a_depth, b_at += b_depth)
-            for (const pg_tap *tap = taps; tap < taps_end; tap++)
-                tile_step(sums, a, a_at + tap->a, b, b_at + tap->b, rows, vectors, pairs);
+        a += taps->a, b += taps->b;
+        for (ptrdiff_t left = p->depth; left; left--, a += a_depth, b += b_depth)
+            tile_step(sums, a, a_row, b, b_column, rows, vectors, pairs);
+    } else if (p->tap_count) {
+        for (ptrdiff_t left = p->depth; left; left--, a += a_depth, b += b_depth) {
+            const pg_tap *tap = taps;
+            do tile_step(sums, a + tap->a, a_row, b + tap->b, b_column, rows, vectors, pairs);
+            while (++tap < taps_end);
+        }
     }
 
     void *const base = p->out;
