@@ -46,6 +46,10 @@ class Schedule:
     #: "raw" holds the result, "part" one sample's share of it, and "work" is the kernel's own.
     scratch: dict[int | str, int] = field(default_factory=dict)
 
+    @property
+    def is_cut(self) -> bool:
+        return self.block < self.blocks.rows
+
 
 class Step(NamedTuple):
     """An op with its schedule and its memory: all that the funnel needs."""

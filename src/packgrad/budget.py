@@ -45,7 +45,8 @@ def ram_of(plan: Plan) -> int:
 
 def closest_plan(graph: Graph, budget: int | None) -> Plan:
     """The plan with the largest blocks that fits `budget`, or else the smallest there is."""
-    return Plan(graph) if budget is None else plan_within(graph, ram_of, budget)
+    plan = Plan(graph) if budget is None else plan_within(graph, ram_of, budget)
+    return plan.fill_arena()
 
 
 def skeleton(model: Sequential) -> Sequential:

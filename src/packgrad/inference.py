@@ -63,7 +63,7 @@ class Inference:
     def _current(self, model: Network) -> tuple[Loop, Counters, int]:
         local = self._local
         if not hasattr(local, "watch") or local.watch.changed(model):
-            plan = Plan(inference_graph(model, self._loss, self._micro_batch))
+            plan = Plan(inference_graph(model, self._loss, self._micro_batch)).fill_arena()
             counters = Counters()
             loop = loop_for(Binding(plan, weights_of(model)), counters)
             local.ready, local.watch = (loop, counters, plan.graph.outputs["y"].size), Watch()

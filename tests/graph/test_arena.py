@@ -11,7 +11,10 @@ from hypothesis import strategies as st
 import packgrad as pg
 from packgrad import layers as L
 from packgrad import trainer as trainer_module
-from packgrad.graph.arena import Buffer, place
+from packgrad.graph.arena import Arena, Buffer
+from packgrad.graph.build import training_graph
+from packgrad.graph.plan import Plan
+from packgrad.losses import LOSSES
 from packgrad.workloads import MODELS, PROFILES, Profile
 from support.poison import GUARD, GUARD_BYTE, POISON, PoisonedBinding
 
@@ -61,7 +64,7 @@ lifetimes = st.tuples(st.integers(0, 40), st.integers(0, 40), st.integers(1, 300
 def test_no_two_live_buffers_overlap(drawn, turn):
     buffers = [Buffer("", "", size, min(a, b), max(a, b), scratch) for a, b, size, scratch in drawn]
     turn = min(turn, max(buffer.last for buffer in buffers))
-    assert_no_overlap(buffers, place(buffers, turn))
+    assert_no_overlap(buffers, Arena(buffers, turn).nbytes)
 
 
 BLOCKS = [
@@ -86,6 +89,19 @@ def test_no_two_live_buffers_of_a_model_overlap(drawn, profile, micro_batch):
     model = pg.Sequential(*layers, input_shape=(4, 21))
     memory = pg.Trainer(model, profile.apply(model), "mse", micro_batch).memory
     assert_no_overlap(memory._buffers, memory.activations + memory.scratch)
+
+
+@pytest.mark.parametrize("block_bytes", [0, 3000])
+@pytest.mark.parametrize("profile", ["packed", "integer"])
+def test_room_beside_the_peak_goes_to_larger_blocks(profile, block_bytes):
+    model = MODELS["har"]()
+    graph = training_graph(model, LOSSES["mse"], ALL_PROFILES[profile].apply(model), 1)
+    plain, filled = Plan(graph, block_bytes), Plan(graph, block_bytes).fill_arena()
+    gains = [
+        new.block - old.block for old, new in zip(plain.schedules, filled.schedules, strict=True)
+    ]
+    assert min(gains) == 0 < max(gains)
+    assert_no_overlap(filled.buffers, plain.arena_bytes)
 
 
 def lines_to_plan(blocks):

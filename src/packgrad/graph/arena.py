@@ -30,31 +30,45 @@ class Buffer:
         return self.offset + self.nbytes
 
 
-def place(buffers: Sequence[Buffer], turn: int) -> int:
-    """Sets every offset and returns the arena's size. Backward starts at op `turn`.
+class Arena:
+    """Sets the offset of every buffer. Backward starts at op `turn`.
 
     What forward saves for backward is alive at the turn all at once and freed in reverse, so it is
     stacked. Each of the rest, largest first, takes the lowest gap above that stack and meets only
     its few neighbours in time. The work is thus proportional to the number of buffers.
     """
-    ops = max(buffer.last for buffer in buffers) + 1
-    saved = [b for b in buffers if b.first <= turn <= b.last and b.last - b.first > _SHORT_LIFE]
-    floor = _stack(saved, turn, ops)
 
-    alive: list[list[Buffer]] = [[] for _ in range(ops)]
-    stacked = set(saved)
-    others = [buffer for buffer in buffers if buffer not in stacked]
-    for buffer in sorted(others, key=lambda b: (b.scratch, -b.nbytes)):
-        life = range(buffer.first, buffer.last + 1)
-        offset = _aligned(max(floor[op] for op in life), buffer)
-        for neighbour in sorted({b for op in life for b in alive[op]}, key=lambda b: b.offset):
-            if offset + buffer.nbytes <= neighbour.offset:
-                break
-            offset = max(offset, _aligned(neighbour.end, buffer))
-        buffer.offset = offset
-        for op in life:
-            alive[op].append(buffer)
-    return max(buffer.end for buffer in buffers)
+    def __init__(self, buffers: Sequence[Buffer], turn: int) -> None:
+        ops = max(buffer.last for buffer in buffers) + 1
+        saved = [b for b in buffers if b.first <= turn <= b.last and b.last - b.first > _SHORT_LIFE]
+        self._floor = _stack(saved, turn, ops)
+        self._alive: list[list[Buffer]] = [[] for _ in range(ops)]
+        stacked = set(saved)
+        self._place([buffer for buffer in buffers if buffer not in stacked])
+        self.nbytes = max(buffer.end for buffer in buffers)
+
+    def exchange_scratch(self, op: int, scratch: Sequence[Buffer]) -> bool:
+        """Gives an op other scratch, if there is room for it without growing."""
+        before = self._alive[op]
+        self._alive[op] = [buffer for buffer in before if not buffer.scratch]
+        self._place(scratch)
+        fits = all(buffer.end <= self.nbytes for buffer in scratch)
+        if not fits:
+            self._alive[op] = before
+        return fits
+
+    def _place(self, buffers: Sequence[Buffer]) -> None:
+        for buffer in sorted(buffers, key=lambda b: (b.scratch, -b.nbytes)):
+            life = range(buffer.first, buffer.last + 1)
+            offset = _aligned(max(self._floor[op] for op in life), buffer)
+            neighbours = {other for op in life for other in self._alive[op]}
+            for neighbour in sorted(neighbours, key=lambda b: b.offset):
+                if offset + buffer.nbytes <= neighbour.offset:
+                    break
+                offset = max(offset, _aligned(neighbour.end, buffer))
+            buffer.offset = offset
+            for op in life:
+                self._alive[op].append(buffer)
 
 
 def _aligned(offset: int, buffer: Buffer) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,7 +15,7 @@ from packgrad.core.errors import PluginError
 from packgrad.core.op import Location, Op
 from packgrad.core.schedule import Schedule, Step, schedule
 from packgrad.core.tensor import location_of, tensor_at
-from packgrad.graph.arena import Buffer, place
+from packgrad.graph.arena import Arena, Buffer
 from packgrad.graph.slots import Slot, Stored, Wire
 
 # Staging may take a fifth of what the stored tensors do, within these bounds: who packs a model
@@ -69,17 +70,37 @@ class Plan:
         self.written = {op.target for op in self.ops}
         self.schedules = [_schedule(op, graph.samples, block_bytes) for op in self.ops]
         self.wires = _wire_buffers(graph, passes)
-        self.scratch = [
-            {
-                key: Buffer(_scratch_name(op, key), _layer_of(op), nbytes, time, time, scratch=True)
-                for key, nbytes in plan.scratch.items()
-            }
-            for time, (op, plan) in enumerate(zip(self.ops, self.schedules, strict=True))
-        ]
-        self.buffers = [*dict.fromkeys(self.wires.values())]
-        self.buffers += [buffer for buffers in self.scratch for buffer in buffers.values()]
+        self.scratch = [self._scratch(time, plan) for time, plan in enumerate(self.schedules)]
         turn = next((time for time, op in enumerate(passes) if op.target is graph.turn), 0)
-        self.arena_bytes = place(self.buffers, turn)
+        self._arena, self._block_bytes = Arena(self.buffers, turn), block_bytes
+        self.arena_bytes = self._arena.nbytes
+
+    @property
+    def buffers(self) -> list[Buffer]:
+        scratch = [buffer for buffers in self.scratch for buffer in buffers.values()]
+        return [*dict.fromkeys(self.wires.values()), *scratch]
+
+    def fill_arena(self) -> Self:
+        """Gives larger blocks to the passes that are not at the peak. It costs no memory."""
+        for time, step in enumerate(self.ops[: self.update_start]):
+            size = self._block_bytes
+            while size < _MOST_BLOCK_BYTES and self.schedules[time].is_cut:
+                size = max(size * 5 // 4, _SMALLEST_USEFUL_BLOCK_BYTES)
+                larger = _schedule(step, self.graph.samples, size)
+                if larger == self.schedules[time]:
+                    continue
+                scratch = self._scratch(time, larger)
+                if not self._arena.exchange_scratch(time, list(scratch.values())):
+                    break
+                self.schedules[time], self.scratch[time] = larger, scratch
+        return self
+
+    def _scratch(self, time: int, plan: Schedule) -> dict[int | str, Buffer]:
+        op = self.ops[time]
+        return {
+            key: Buffer(_scratch_name(op, key), _layer_of(op), nbytes, time, time, scratch=True)
+            for key, nbytes in plan.scratch.items()
+        }
 
     def buffer_of(self, wire: Wire) -> Buffer:
         return self.wires[wire.owner]
