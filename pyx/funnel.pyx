@@ -9,7 +9,7 @@ from packgrad.core.codec cimport (
 )
 from packgrad.core.kernel cimport NON_FINITE, OK, Kernel
 from packgrad.core.rules cimport pg_highest_code, pg_noise_key
-from packgrad.core.simd cimport vec
+from packgrad.core.simd cimport is_zero, vec
 from packgrad.core.staging cimport stage
 
 
@@ -224,16 +224,20 @@ cdef bint store_measured(
 cdef bint store_groups(
     BoundOp* op, Delivery* d, float* values, Py_ssize_t first, Py_ssize_t count
 ) noexcept nogil:
-    cdef Py_ssize_t at = 0, some = count
-    while at < count:
+    cdef Py_ssize_t start = 0, end = count, group = d.target.group
+    while start < count:
         if op.skips_zeros:
-            at += vec.leading_groups(values + at, count - at, d.target.group, True)
-            some = vec.leading_groups(values + at, count - at, d.target.group, False)
-        if some:
-            settle(op, d, values + at, first + at, some)
-            if not write_groups(&d.target, first + at, some, values + at, &d.how):
-                return False
-        at += some
+            start += vec.leading_zeros(values + start, count - start)
+            if start == count:
+                break
+            start -= start % group
+            end = min(start + group, count)
+            while end < count and not is_zero(values + end, min(group, count - end)):
+                end = min(end + group, count)
+        settle(op, d, values + start, first + start, end - start)
+        if not write_groups(&d.target, first + start, end - start, values + start, &d.how):
+            return False
+        start = end
     return True
 
 

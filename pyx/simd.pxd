@@ -62,7 +62,7 @@ cdef extern from "vector/primitives.h" nogil:
         void (*decode)(const pg_tensor*, ptrdiff_t, ptrdiff_t, float, bint, float*) nogil
         void (*magnitudes)(const float*, ptrdiff_t, ptrdiff_t, float*) nogil
         void (*ranges)(const float*, ptrdiff_t, ptrdiff_t, float*, float*) nogil
-        ptrdiff_t (*leading_groups)(const float*, ptrdiff_t, ptrdiff_t, bint) nogil
+        ptrdiff_t (*leading_zeros)(const float*, ptrdiff_t) nogil
         bint (*symmetric_scales)(const float*, ptrdiff_t, int32_t, bint, float*) nogil
         void (*quantize)(const float*, ptrdiff_t, const pg_rounding*, int32_t*) nogil
         void (*pack)(const int32_t*, ptrdiff_t, int, uint8_t*) nogil
@@ -131,3 +131,7 @@ cdef extern from "vector/primitives.h" nogil:
 
 # The table chosen at import.
 cdef const pg_primitives* vec
+
+
+cdef inline bint is_zero(const float* values, Py_ssize_t count) noexcept nogil:
+    return values[0] == 0 and vec.leading_zeros(values, count) == count

@@ -16,9 +16,11 @@ from packgrad.core.kernels.planes cimport (
     list_taps
 )
 from packgrad.core.kernels.products cimport (
-    carve, choose_result, finish_sums, is_zero, multiply, needs_wide_sums, pair_along
+    carve, choose_result, finish_sums, multiply, needs_wide_sums, pair_along
 )
-from packgrad.core.simd cimport PG_ADD, PG_FRESH, PG_MAX_LANES, PG_RESUME, pg_product, pg_tap, vec
+from packgrad.core.simd cimport (
+    PG_ADD, PG_FRESH, PG_MAX_LANES, PG_RESUME, is_zero, pg_product, pg_tap, vec
+)
 
 from packgrad.core.blocks import Blocks
 from packgrad.core.checks import checked_shape

@@ -6,10 +6,8 @@ A sample is `vectors` rows of `inputs` features. The weight is [outputs, inputs]
 from libc.stdint cimport int64_t
 
 from packgrad.core.kernel cimport OK, Call, Kernel, Operand
-from packgrad.core.kernels.products cimport (
-    carve, choose_result, finish_sums, is_zero, multiply, pair_along
-)
-from packgrad.core.simd cimport PG_ADD, PG_FRESH, PG_RESUME, pg_product, pg_tap, vec
+from packgrad.core.kernels.products cimport carve, choose_result, finish_sums, multiply, pair_along
+from packgrad.core.simd cimport PG_ADD, PG_FRESH, PG_RESUME, is_zero, pg_product, pg_tap, vec
 
 from packgrad.core.blocks import Blocks
 from packgrad.core.counterparts import built_in

@@ -66,15 +66,20 @@ cdef Py_ssize_t list_columns(
     ptrdiff_t* offsets
 ) noexcept nogil:
     """Each column's byte in the copy, from `tap` of its first channel. Returns the channels."""
-    cdef Py_ssize_t channel = 0, column
-    for column in range(count):
-        if tap == panels.tap_count:
-            channel, tap = channel + 1, 0
-        offsets[column] = (channel * panels.planes.size + panels.taps[tap].b) * value_bytes
-        tap += 1
+    cdef Py_ssize_t taps = panels.tap_count, plane_bytes = panels.planes.size * value_bytes
+    cdef Py_ssize_t start, column, offset
+    for start in range(min(taps, count)):
+        column = start
+        if tap + start < taps:
+            offset = panels.taps[tap + start].b * value_bytes
+        else:
+            offset = panels.taps[tap + start - taps].b * value_bytes + plane_bytes
+        while column < count:
+            offsets[column] = offset
+            column, offset = column + taps, offset + plane_bytes
     for column in range(count, panels.columns):
         offsets[column] = 0
-    return channel + 1
+    return ceil_div(tap + count, taps)
 
 
 cdef void down_the_positions(

@@ -19,7 +19,6 @@ cdef void finish_sums(
     const Call* call, float scale, const int64_t* sums, Py_ssize_t count, const Operand* bias,
     Py_ssize_t index, float* out
 ) noexcept nogil
-cdef bint is_zero(const float* values, Py_ssize_t count) noexcept nogil
 
 
 cdef inline void* carve(char* work, Py_ssize_t* used, Py_ssize_t nbytes) noexcept nogil:

@@ -84,14 +84,6 @@ cdef void multiply_wide(const pg_product* p) noexcept nogil:
                 out[0] = total
 
 
-cdef bint is_zero(const float* values, Py_ssize_t count) noexcept nogil:
-    cdef Py_ssize_t i
-    for i in range(count):
-        if values[i] != 0:
-            return False
-    return True
-
-
 cdef void choose_result(
     Call* call, float scale, bint all_zero, const Operand* bias, Py_ssize_t bias_size
 ) noexcept nogil:

@@ -15,7 +15,7 @@
 
 const pg_primitives PG_TABLE = {
     PG_TABLE_NAME,
-    decode, magnitudes, ranges, leading_groups, symmetric_scales, quantize, pack,
+    decode, magnitudes, ranges, leading_zeros, symmetric_scales, quantize, pack,
     product, pair_product, narrow, pair, pair_planes, sums_to_floats,
     sparse_product,
     dots, exact_dot, row_sums, filter, correlate,

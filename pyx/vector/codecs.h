@@ -142,20 +142,19 @@ static void ranges(const float *x, ptrdiff_t count, ptrdiff_t group, float *low,
     }
 }
 
-INLINE int all_zero(const float *x, ptrdiff_t count) {
-    if (load_word(x) & INT32_MAX) return 0;
-    ints any = splat_int(0);
+/* How many values come before the first that is not 0. */
+static ptrdiff_t leading_zeros(const float *x, ptrdiff_t count) {
     ptrdiff_t i = 0;
-    for (; i + LANES <= count; i += LANES) any |= (ints)load(x + i);
-    if (i < count) any |= (ints)load_first(x + i, count - i);
-    return !lane_bits((any & INT32_MAX) != 0);
-}
-
-/* How many values lie in the leading groups that are all 0 or, without `zero`, that are not. */
-static ptrdiff_t leading_groups(const float *x, ptrdiff_t count, ptrdiff_t group, int zero) {
-    ptrdiff_t i = 0;
-    while (i < count && all_zero(x + i, least(group, count - i)) == zero) i += group;
-    return least(i, count);
+    for (; i + 4 * LANES <= count; i += 4 * LANES) {
+        ints any = splat_int(0);
+        UNROLLED for (int lane = 0; lane < 4 * LANES; lane += LANES) any |= (ints)load(x + i + lane);
+        if (lane_bits((any & INT32_MAX) != 0)) break;
+    }
+    for (; i < count; i += LANES) {
+        const unsigned nonzero = lane_bits((ints)unsigned_of(load_first(x + i, least(LANES, count - i))) != 0);
+        if (nonzero) return i + __builtin_ctz(nonzero);
+    }
+    return count;
 }
 
 /* pg_symmetric_scale of each magnitude. Returns 0, part of the way, if one is not finite. */
@@ -285,7 +284,7 @@ static void pack(const int32_t *codes, ptrdiff_t count, int bits, uint8_t *strea
     else if (bits == 1)
         for (; i + 4 * LANES <= count; i += 4 * LANES) {
             ints set[4];
-            UNROLLED for (int v = 0; v < 4; v++) set[v] = -((ints)load(codes + i + v * LANES) & 1);
+            UNROLLED for (int v = 0; v < 4; v++) set[v] = (ints)((words)load(codes + i + v * LANES) << 31);
             const uint64_t packed = bits_of_four(set[0], set[1], set[2], set[3]);
             memcpy(stream + i / 8, &packed, LANES / 2);
         }

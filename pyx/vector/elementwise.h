@@ -26,7 +26,8 @@ static void rectify(const float *x, ptrdiff_t count, float slope, float ceiling,
     if (i < count) store_first(out + i, rectified(load_first(x + i, count - i), slope, ceiling, slope != 0), count - i);
 }
 
-INLINE ints between(floats x, float ceiling) { return (x > 0) & (x < ceiling); }
+/* Sets the sign bit where 0 < x < ceiling. Positive floats are in the order of their bits. */
+INLINE ints between(floats x, float ceiling) { return (ints)(-(words)x & ((words)x - (words)splat(ceiling))); }
 
 /* One bit for each value: whether 0 < x < ceiling. */
 static void mark_between(const float *x, ptrdiff_t count, float ceiling, uint8_t *mask) {

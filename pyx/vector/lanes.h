@@ -3,12 +3,12 @@
  * These differ between instruction sets, and so come from the file for LANES. A quad is four lanes.
  *
  *   IN_REGISTER(v)          finishes v in a register here, so that the compiler cannot reorder and spill
- *   load_part, store_part   see load_first and store_first
+ *   load_part, store_part   see load_first and store_first; with CHEAP_MASKS as fast as whole vectors
  *   load_bytes(p, count)    signed bytes, one for each lane; `count` is 8 if only so many are there
  *   words_at(p, offsets, count)   the word at each offset into `count` bytes; reads up to WORDS_AT_REACH
  *   load_quads(p, offsets)  quad q from p + offsets[4 * q]
  *   add_pair_sums(a, b, s)  s plus the products of the two 16-bit halves of each lane
- *   lane_bits, bits_of_four a bit for each lane of one mask, or of four end to end
+ *   lane_bits, bits_of_four the sign bit of each lane of one vector, or of four end to end
  *   halved, quartered       two vectors of values below 2^16 as one; the low bytes of four as one
  *   evens, evens_then_odds  those lanes of a, then the even or the odd lanes of b
  *   SHUFFLE_QUADS, INTERLEAVE_LOW, INTERLEAVE_HIGH   work within each quad

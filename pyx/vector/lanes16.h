@@ -1,6 +1,7 @@
 /* The operations of lanes.h for AVX-512. */
 
 #define REGISTERS 32
+#define CHEAP_MASKS 1
 #define IN_REGISTER(v) __asm__ volatile("" : "+v"(v))
 
 /* The table for lines that would fill half a vector at most. */
@@ -44,11 +45,13 @@ INLINE words halved(ints a, ints b) {
     return (words)_mm512_permutex2var_epi16((__m512i)a, (__m512i)(LANE_INDEX * 0x00040004 + 0x00020000), (__m512i)b);
 }
 
-INLINE words quartered(ints a, ints b, ints c, ints d) {
-    const __m512i index = (__m512i)((LANE_INDEX & 7) * 0x10101010 + 0x0C080400);
-    return (words)_mm512_mask_blend_epi32(0xFF00, _mm512_permutex2var_epi8((__m512i)a, index, (__m512i)b),
-                                          _mm512_permutex2var_epi8((__m512i)c, index, (__m512i)d));
+INLINE __m512i byte_of_each(int byte, ints a, ints b, ints c, ints d) {
+    const __m512i index = (__m512i)((LANE_INDEX & 7) * 0x10101010 + 0x0C080400 + byte * 0x01010101);
+    return _mm512_mask_blend_epi32(0xFF00, _mm512_permutex2var_epi8((__m512i)a, index, (__m512i)b),
+                                   _mm512_permutex2var_epi8((__m512i)c, index, (__m512i)d));
 }
+
+INLINE words quartered(ints a, ints b, ints c, ints d) { return (words)byte_of_each(0, a, b, c, d); }
 
 INLINE words words_at(const uint8_t *p, ints offsets, int count) {
     const __m512i bytes = _mm512_castsi256_si512(_mm256_maskz_loadu_epi8((__mmask32)first_bytes(count), p));
@@ -63,7 +66,7 @@ INLINE floats load_quads(const char *p, const ptrdiff_t *offsets) {
     return _mm512_insertf32x4(v, load_quad(p + offsets[12]), 3);
 }
 
-INLINE uint64_t bits_of_four(ints a, ints b, ints c, ints d) { return _mm512_movepi8_mask((__m512i)quartered(a, b, c, d)); }
+INLINE uint64_t bits_of_four(ints a, ints b, ints c, ints d) { return _mm512_movepi8_mask(byte_of_each(3, a, b, c, d)); }
 
 /* Stores the first `count` bytes of each quad, end to end. */
 INLINE void store_quad_starts(uint8_t *p, longs v, int count) {

@@ -4,6 +4,7 @@
 #endif
 
 #define REGISTERS 16
+#define CHEAP_MASKS 0
 #define IN_REGISTER(v) (void)0
 
 INLINE floats load_part(const void *p, ptrdiff_t count) {
@@ -32,13 +33,13 @@ INLINE doubles load_doubles(const float *p) { return __builtin_convertvector(*(c
 INLINE longs widened(ints v, int half) { return (longs){(uint64_t)v[2 * half], (uint64_t)v[2 * half + 1]}; }
 
 INLINE unsigned lane_bits(ints mask) {
-    const ints bits = mask & (ints){1, 2, 4, 8};
+    const ints bits = mask >> 31 & (ints){1, 2, 4, 8};
     return (unsigned)(bits[0] | bits[1] | bits[2] | bits[3]);
 }
 
 INLINE uint64_t bits_of_four(ints a, ints b, ints c, ints d) {
     const ints weights = {1, 2, 4, 8};
-    const ints bits = (a & weights) | (b & weights << 4) | (c & weights << 8) | (d & weights << 12);
+    const ints bits = (a >> 31 & weights) | (b >> 31 & weights << 4) | (c >> 31 & weights << 8) | (d >> 31 & weights << 12);
     return (uint32_t)(bits[0] | bits[1] | bits[2] | bits[3]);
 }
 

@@ -1,6 +1,7 @@
 /* The operations of lanes.h for AVX2. */
 
 #define REGISTERS 16
+#define CHEAP_MASKS 0
 #define IN_REGISTER(v) __asm__ volatile("" : "+x"(v))
 
 INLINE __m256i first_lanes(ptrdiff_t count) { return (__m256i)(LANE_INDEX < (int32_t)count); }

@@ -26,7 +26,7 @@ INLINE void copy_lines_by(const float *x, ptrdiff_t lines, ptrdiff_t x_line, ptr
                     store(out + i + lane, load_strided(x + (i + lane) * stride, stride, LANES));
             for (; i + LANES < count; i += LANES) store(out + i, load_strided(x + i * stride, stride, LANES));
             if (i < count) store(out + count - LANES, load_strided(x + (count - LANES) * stride, stride, LANES));
-        } else if (LANES == 16 && stride <= 2) { /* only there is a store with a mask as fast as any */
+        } else if (CHEAP_MASKS && stride <= 2) {
             store_first(out, load_strided(x, stride, count), count);
         } else if (count >= 4 && stride == 1) {
             store_quad(out, load_quad(x));

@@ -76,7 +76,7 @@ typedef struct {
     void (*decode)(const pg_tensor *t, ptrdiff_t first, ptrdiff_t count, float factor, int add, float *out);
     void (*magnitudes)(const float *x, ptrdiff_t count, ptrdiff_t group, float *largest);
     void (*ranges)(const float *x, ptrdiff_t count, ptrdiff_t group, float *low, float *high);
-    ptrdiff_t (*leading_groups)(const float *x, ptrdiff_t count, ptrdiff_t group, int zero);
+    ptrdiff_t (*leading_zeros)(const float *x, ptrdiff_t count);
     int (*symmetric_scales)(const float *largest, ptrdiff_t count, int32_t highest, int stochastic, float *scales);
     void (*quantize)(const float *x, ptrdiff_t count, const pg_rounding *rounding, int32_t *codes);
     void (*pack)(const int32_t *codes, ptrdiff_t count, int bits, uint8_t *stream);

@@ -21,9 +21,9 @@ INLINE floats multiply_add(floats a, floats b, floats sum, const int pairs) {
 }
 
 /* What a vector of `out` becomes. Integer sums have no order to keep, so they resume by adding. */
-INLINE floats delivered(const float *out, floats sums, int start, const int pairs) {
-    if (pairs) return start == PG_FRESH ? sums : (floats)((ints)load(out) + (ints)sums);
-    return start == PG_ADD ? load(out) + sums : sums;
+INLINE floats delivered(floats old, floats sums, int start, const int pairs) {
+    if (pairs) return start == PG_FRESH ? sums : (floats)((ints)old + (ints)sums);
+    return start == PG_ADD ? old + sums : sums;
 }
 
 static __attribute__((noinline)) floats load_lanes(const float *out, const column *c, ptrdiff_t step) {
@@ -46,10 +46,9 @@ static __attribute__((noinline)) void finish_lanes(const pg_product *p, ptrdiff_
             for (int lane = first; lane < end; lane++)
                 wide[lane * step] = (start == PG_FRESH ? 0 : wide[lane * step]) + ((const int32_t *)&sums[r])[lane];
         } else if (step == 1 && end == LANES) {
-            store(out, choose(LANE_INDEX >= first, delivered(out, sums[r], start, pairs), load(out)));
+            store(out, choose(LANE_INDEX >= first, delivered(load(out), sums[r], start, pairs), load(out)));
         } else if (step == 1) {
-            const floats old = load_first(out, end);
-            store_first(out, delivered((const float *)&old, sums[r], start, pairs), end);
+            store_first(out, delivered(load_first(out, end), sums[r], start, pairs), end);
         } else if (step == 2 && first == 0 && end == LANES && start == PG_FRESH) {
             /* The second half starts one element early, so that it ends with the last lane. */
             const floats spread = tangled(sums[r]), early = load(out), late = load(out + LANES - 1);
@@ -120,7 +119,7 @@ INLINE void tile(const pg_product *p, ptrdiff_t row, const column *columns, cons
 
     void *const base = p->out;
     UNROLLED for (int v = 0; v < vectors; v++) {
-        if (!whole) {
+        if (!whole && !(CHEAP_MASKS && p->out_step == 1 && !(pairs && p->wide) && columns[v].first_lane == 0)) {
             floats spilled[TALLEST_TILE];
             UNROLLED for (int r = 0; r < rows; r++) spilled[r] = sums[r][v];
             finish_lanes(p, row, rows, &columns[v], spilled, pairs);
@@ -128,7 +127,11 @@ INLINE void tile(const pg_product *p, ptrdiff_t row, const column *columns, cons
         }
         const ptrdiff_t at = row * out_row + columns[v].out;
         UNROLLED for (int r = 0; r < rows; r++) {
-            if (pairs && p->wide) {
+            if (!whole) {
+                float *out = (float *)base + at + r * out_row;
+                const floats old = load_first(out, columns[v].end_lane);
+                store_first(out, delivered(old, sums[r][v], start, pairs), columns[v].end_lane);
+            } else if (pairs && p->wide) {
                 UNROLLED for (int half = 0; half < 2; half++) {
                     int64_t *out = (int64_t *)base + at + r * out_row + half * LANES / 2;
                     const longs wide = widened((ints)sums[r][v], half);
@@ -136,7 +139,7 @@ INLINE void tile(const pg_product *p, ptrdiff_t row, const column *columns, cons
                 }
             } else {
                 float *out = (float *)base + at + r * out_row;
-                store(out, delivered(out, sums[r][v], start, pairs));
+                store(out, delivered(load(out), sums[r][v], start, pairs));
             }
         }
     }
@@ -197,11 +200,12 @@ INLINE void product_of(const pg_product *p, const int pairs) {
                 whole = 0;
                 continue;
             }
-            /* A line's last vector moves back to end with the line. */
-            const ptrdiff_t at = p->width < LANES ? 0 : least(next, p->width - LANES);
+            /* A line's last vector moves back to end with the line, unless it is better cut short. */
+            const int cut_short = p->width < LANES || (CHEAP_MASKS && p->b_padded && p->start != PG_FRESH);
+            const ptrdiff_t at = cut_short ? next : least(next, p->width - LANES);
             columns[v] = (column){line * p->b_line + at, line * p->out_line + at * p->out_step,
-                                  (int)(next - at), (int)least(LANES, p->width)};
-            whole &= p->width >= LANES && (at == next || p->start == PG_FRESH);
+                                  (int)(next - at), (int)least(LANES, p->width - at)};
+            whole &= at + LANES <= p->width && (at == next || p->start == PG_FRESH);
             next += LANES;
             if (next >= p->width) next = 0, line++;
         }

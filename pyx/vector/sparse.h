@@ -42,7 +42,7 @@ INLINE void sparse_tiles(const pg_product *p, const uint64_t *nonzero, ptrdiff_t
         floats sums[WIDEST_TILE];
         if (add && !*nonzero) continue;
         UNROLLED for (int v = 0; v < vectors; v++) sums[v] = splat(0.0f);
-        UNROLLED for (int v = 0; v < vectors; v += 2) __builtin_prefetch(out + v * LANES, 1);
+        UNROLLED for (int v = 0; v < vectors; v += 16 / LANES) __builtin_prefetch(out + v * LANES, 1);
         for (uint64_t left = *nonzero; left; left &= left - 1) {
             const ptrdiff_t d = __builtin_ctzll(left);
             const floats factor = splat(a[d * a_depth]);

@@ -28,9 +28,9 @@ static void codecs(ptrdiff_t n) {
     for (ptrdiff_t i = 0; i < groups; i++) zeros[i] = -(int32_t)i;
     EXACT(magnitudes, out, groups, x, n, 24, out);
     EXACT(ranges, out, 2 * groups, x, n, 24, out, out + groups);
-    for (ptrdiff_t i = 0; i < n; i++) other[i] = i == n * 2 / 3 || i < 3 ? x[i] : i % 2 ? 0.0f : -0.0f;
-    for (int zero = 0; zero < 2; zero++) whole[zero] = (int32_t)vec->leading_groups(other + 3 * zero, n, 24, zero);
-    show("leading_groups", "exact", whole, 2);
+    for (ptrdiff_t i = 0; i < n; i++) other[i] = i == n * 2 / 3 ? x[i] : i % 2 ? 0.0f : -0.0f;
+    for (int part = 1; part <= 2; part++) whole[part - 1] = (int32_t)vec->leading_zeros(other, n / part);
+    show("leading_zeros", "exact", whole, 2);
     EXACT(symmetric_scales, out, n, positive, n, 127, 1, out);
     for (int bits = 1; bits <= 16; bits++)
         for (int variant = bits == 1; variant < 4; variant += 1 + (bits == 1)) {
