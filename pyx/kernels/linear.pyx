@@ -155,22 +155,22 @@ cdef class LinearWeightGrad(_Linear):
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const Operand* dy = &call.operands[0]
-        cdef pg_product p = self.across_inputs()
-        cdef Py_ssize_t done = 0
+        cdef const float* x = call.operands[1].values
+        cdef Py_ssize_t done = 0, terms = call.samples * self.vectors
         cdef Work work
-        p.depth, p.a_row, p.a_depth = call.samples * self.vectors, 1, self.outputs
-        p.b = call.operands[1].values
-        p.start = PG_ADD if call.add else PG_FRESH
         if call.integer:
             choose_result(call, dy.scale, False, NULL, 0)
         # A single product of codes is rounded once as a float, so it needs no integer sum.
-        if p.depth == 1 and (call.gives_codes or not call.integer):
+        if terms == 1 and (call.gives_codes or not call.integer):
             for done in range(call.rows):
                 vec.scale(
-                    p.b, self.inputs, dy.values[call.first + done], call.add,
+                    x, self.inputs, dy.values[call.first + done], call.add,
                     call.out + done * self.inputs
                 )
             return OK
+        cdef pg_product p = self.across_inputs()
+        p.depth, p.a_row, p.a_depth, p.b = terms, 1, self.outputs, x
+        p.start = PG_ADD if call.add else PG_FRESH
         if not call.integer:
             while done < call.rows:
                 p.rows = min(call.rows - done, 4 if p.depth < 4 else 4 * ROWS_AT_ONCE)

@@ -43,19 +43,17 @@ INLINE void decode_as(const pg_tensor *source, ptrdiff_t first, ptrdiff_t count,
     const ptrdiff_t reach = layout == AS_FIELDS && WORDS_AT_REACH ? WORDS_AT_REACH : layout == AS_NIBBLES ? 4 : width;
     const ptrdiff_t readable = bytes < reach ? 0 : ((bytes - reach) / width + 1) * 8;
     const int32_t mask = t.zero ? pg_highest_code(&t) : -1;
+    const int shift = __builtin_ctzll((uint64_t)t.group);
     for (ptrdiff_t i = first, group = first / t.group; i < end; group++) {
-        if (t.group % LONG_RUN == 0 && i == group * t.group) { /* whole groups need none of the care below */
+        if (t.group == (ptrdiff_t)1 << shift && (t.group | i) % LONG_RUN == 0) { /* none of the care below is needed */
             const uint8_t *p = t.data + (i >> 3) * width;
-            for (const ptrdiff_t last = least(end, readable) - t.group; i <= last; group++) {
-                const ptrdiff_t stop = i + t.group;
-                const floats step = splat(t.scale[group]) * factor;
-                const float zero = layout >= AS_NIBBLES && t.zero ? (float)t.zero[group] : 0.0f;
-                do {
-                    decode_run(p, LONG_RUN, width, mask, zero, step, add, out + (i - first), layout);
-                    p += LONG_RUN / 8 * width;
-                } while ((i += LONG_RUN) < stop);
+            for (float *to = out + (i - first); i + LONG_RUN <= least(end, readable); i += LONG_RUN, to += LONG_RUN) {
+                const float zero = layout >= AS_NIBBLES && t.zero ? (float)t.zero[i >> shift] : 0.0f;
+                decode_run(p, LONG_RUN, width, mask, zero, splat(t.scale[i >> shift] * factor), add, to, layout);
+                p += LONG_RUN / 8 * width;
             }
             if (i == end) break;
+            group = i >> shift;
         }
         const ptrdiff_t stop = least(end, (group + 1) * t.group), vector_stop = least(stop, readable);
         const floats step = splat(t.scale[group]) * factor;
