@@ -34,6 +34,7 @@ core = Extension(
     depends=sorted(
         str(header) for header in Path("pyx").rglob("*.h") if "portable" not in header.parts
     ),
+    libraries=["m"],  # or the loader binds the oldest, slower versions of its functions
     extra_compile_args=FLAGS,
 )
 setup(
