@@ -31,14 +31,14 @@ cdef int run_op(BoundOp* op, const Clock* clock) noexcept nogil:
         return OK
     op.call.clock = clock
     op.sample = 0
-    for index in range(op.source_count):
-        op.sources[index].sample = -1
-    if op.target.stride == 0:
-        return produce(op, 0, samples if op.over_samples else 1)
-    if op.batched:
-        return produce(op, 0, samples)
+    if op.target.stride == 0 and not op.over_samples:
+        samples = 1
     if op.plain:
         return run_plainly(op, samples)
+    for index in range(op.source_count):
+        op.sources[index].sample = -1
+    if op.target.stride == 0 or op.batched:
+        return produce(op, 0, samples)
     for sample in range(samples):
         status = produce(op, sample, 1)
         if status != OK:
@@ -47,17 +47,25 @@ cdef int run_op(BoundOp* op, const Clock* clock) noexcept nogil:
 
 
 cdef int run_plainly(BoundOp* op, Py_ssize_t samples) noexcept nogil:
-    """A short way for small layers on float wires: only the pointers differ between samples."""
+    """With nothing to stage or to deliver, the kernel only has to be pointed at each sample."""
     cdef Call* call = &op.call
-    cdef int index, status = produce(op, 0, 1)
-    while status == OK and op.sample + 1 < samples:
-        op.sample += 1
-        call.tick += 1
-        call.out += op.target.stride // 4
+    cdef const Stored* stored
+    cdef int index, status
+    call.first, call.rows, call.add = 0, op.rows, op.accumulates
+    call.samples = samples if op.batched else 1
+    while op.sample < samples:
         for index in range(op.source_count):
-            call.operands[index].values += call.operands[index].stride
+            stored = &op.sources[index].stored
+            call.operands[index].values = <float*>(stored.tensor.data + op.sample * stored.stride)
+        call.out = <float*>(op.target.tensor.data + op.sample * op.target.stride)
+        call.tick = call.clock.tick + op.sample
+        call.scale = 1
         status = (<Kernel>op.kernel).run(call)
-    return status
+        if status != OK:
+            return status
+        call.add |= op.target.stride == 0
+        op.sample += call.samples
+    return OK
 
 
 cdef int produce(BoundOp* op, Py_ssize_t sample, Py_ssize_t samples) noexcept nogil:

@@ -84,8 +84,8 @@ cdef int bind(BoundOp* bound, step) except -1:
     bound.stochastic = op.rounding == "stochastic" and format.quantized
     bound.skips_zeros = op.skips_zeros
     bound.plain = (
-        bound.route == DIRECT and not op.integer and bound.block == bound.rows
-        and schedule.scratch.keys() <= {"work"}
+        bound.route == DIRECT and not (op.integer or schedule.is_cut)
+        and op.summed_operand is None and schedule.scratch.keys() <= {"work"}
     )
     bound.stages_stochastically = op.staging_rounding == "stochastic"
     bound.staged_bits = op.staged_bits
