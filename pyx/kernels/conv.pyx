@@ -30,7 +30,7 @@ from packgrad.core.kernels.geometry import two_axes
 
 cdef enum:
     # From this many positions on, summing along them and across lanes at the end costs less.
-    LONG_PLANE = 384
+    LONG_PLANE = 128
     LONG_LINE = 32
     # A product is slow on shorter lines, unless it may read past their ends.
     SHORT_LINE = 8

@@ -126,38 +126,46 @@ INLINE void correlation_tile(const pg_product *p, const float *dy, const pg_tap 
                              const int count) {
     const ptrdiff_t width = p->width, dy_row = p->a_row, whole = width - width % LANES;
     const ints fresh = LANE_INDEX >= (int32_t)(LANES - width % LANES);
-    const float *x[3];
-    floats sums[4][3] = {{{0}}}, loaded[3];
-    UNROLLED for (int t = 0; t < count; t++) x[t] = p->b + taps[t].b;
+    const float *x[DOT_VECTORS];
+    floats sums[DOT_VECTORS][4], loaded[DOT_VECTORS];
+    UNROLLED for (int t = 0; t < count; t++) {
+        x[t] = p->b + taps[t].b;
+        UNROLLED for (int r = 0; r < rows; r++) sums[t][r] = splat(0.0f);
+    }
     for (ptrdiff_t line = 0; line < p->lines; line++, dy += width) {
         for (ptrdiff_t i = 0; i < whole; i += LANES) {
             UNROLLED for (int t = 0; t < count; t++) loaded[t] = load(x[t] + i);
             UNROLLED for (int r = 0; r < rows; r++) {
                 floats gradient = load(dy + r * dy_row + i);
                 IN_REGISTER(gradient);
-                UNROLLED for (int t = 0; t < count; t++) sums[r][t] = fused(gradient, loaded[t], sums[r][t]);
+                UNROLLED for (int t = 0; t < count; t++) sums[t][r] = fused(gradient, loaded[t], sums[t][r]);
             }
         }
         if (whole < width) /* a last vector that ends with the line, without the lanes done already */
             UNROLLED for (int t = 0; t < count; t++) {
                 const floats rest = (floats)((ints)load(x[t] + width - LANES) & fresh);
                 UNROLLED for (int r = 0; r < rows; r++)
-                    sums[r][t] = fused(load(dy + r * dy_row + width - LANES), rest, sums[r][t]);
+                    sums[t][r] = fused(load(dy + r * dy_row + width - LANES), rest, sums[t][r]);
             }
         UNROLLED for (int t = 0; t < count; t++) x[t] += p->b_line;
     }
-    UNROLLED for (int r = 0; r < rows; r++)
-        UNROLLED for (int t = 0; t < count; t++) {
-            float *to = out + r * p->out_row + taps[t].a;
-            *to = (p->start == PG_ADD ? *to : 0.0f) + lane_sum(sums[r][t]);
-        }
+    const ptrdiff_t out_row = p->out_row;
+    const int add = p->start == PG_ADD;
+    UNROLLED for (int t = 0; t < count; t++) {
+        float *to = out + taps[t].a;
+        if (rows == 4) FOLD_FOUR(sums[t], added);
+        else FOLD(sums[t][0], added);
+        UNROLLED for (int r = 0; r < rows; r++) to[r * out_row] = add ? to[r * out_row] + sums[t][0][r] : sums[t][0][r];
+    }
 }
 
 INLINE void correlation_tiles(const pg_product *p, ptrdiff_t row, const int rows) {
     const float *dy = p->a + row * p->a_row;
     float *out = (float *)p->out + row * p->out_row;
     ptrdiff_t t = 0;
-    for (; t + 3 <= p->tap_count; t += 3) correlation_tile(p, dy, p->taps + t, out, rows, 3);
+    for (; DOT_VECTORS == 4 && t + 4 <= p->tap_count && t + 5 != p->tap_count; t += 4)
+        correlation_tile(p, dy, p->taps + t, out, rows, DOT_VECTORS);
+    for (; t + 3 <= p->tap_count && t + 4 != p->tap_count; t += 3) correlation_tile(p, dy, p->taps + t, out, rows, 3);
     for (; t + 2 <= p->tap_count; t += 2) correlation_tile(p, dy, p->taps + t, out, rows, 2);
     if (t < p->tap_count) correlation_tile(p, dy, p->taps + t, out, rows, 1);
 }
