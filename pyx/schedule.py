@@ -19,7 +19,7 @@ from packgrad.core.op import Location, Op, Slot
 # The height of the register tiles: fewer rows than this run at a fraction of the speed.
 TILE_ROWS = 4
 # A kernel's own scratch counts for less than staging: cutting it costs more speed.
-WORK_DISCOUNT = 4
+WORK_DISCOUNT = 8
 
 
 class Route(IntEnum):

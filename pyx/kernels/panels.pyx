@@ -28,6 +28,8 @@ cdef Panels panels_for(
     """The sizes for an output of `lines` by `width`. None is larger for fewer `rows`."""
     cdef Py_ssize_t row = inputs * taps
     cdef Py_ssize_t most = NARROW if rows < SHORT_BLOCK else min(4 * rows, <Py_ssize_t>WIDEST)
+    if integer:  # their product skips no zeros, and two vectors fill its tiles
+        most = min(most, 2 * <Py_ssize_t>PG_MAX_LANES)
     cdef Py_ssize_t columns = ceil_div(row, ceil_div(row, most) * PG_MAX_LANES) * PG_MAX_LANES
     width = ceil_div(width, 1 + integer)
     cdef Py_ssize_t depth = min(lines * width, INTEGER_DEPTH if integer else FLOAT_DEPTH)

@@ -18,8 +18,9 @@ from packgrad.core.tensor import location_of, tensor_at
 from packgrad.graph.arena import Arena, Buffer
 from packgrad.graph.slots import Slot, Stored, Wire
 
-# Staging may take a fifth of what the stored tensors do, within these bounds: who packs a model
+# Staging may take this much of what the stored tensors do, within these bounds: who packs a model
 # wants it small, and beyond the upper bound larger blocks are no faster.
+_BLOCK_PERCENT = 21
 _LEAST_BLOCK_BYTES, _MOST_BLOCK_BYTES = 3 * 1024, 20 * 1024
 _SMALLEST_USEFUL_BLOCK_BYTES = 256
 
@@ -53,7 +54,7 @@ class Graph:
 
     @property
     def block_bytes(self) -> int:
-        share = sum(slot.nbytes for slot in self.stored.values()) // 5
+        share = sum(slot.nbytes for slot in self.stored.values()) * _BLOCK_PERCENT // 100
         return min(max(share, _LEAST_BLOCK_BYTES), _MOST_BLOCK_BYTES)
 
 
