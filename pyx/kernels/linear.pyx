@@ -6,7 +6,9 @@ A sample is `vectors` rows of `inputs` features. The weight is [outputs, inputs]
 from libc.stdint cimport int64_t
 
 from packgrad.core.kernel cimport OK, Call, Kernel, Operand
-from packgrad.core.kernels.products cimport carve, choose_result, finish_sums, multiply, pair_along
+from packgrad.core.kernels.products cimport (
+    carve, choose_result, finish_sum, finish_sums, multiply, pair_along
+)
 from packgrad.core.simd cimport PG_ADD, PG_FRESH, PG_RESUME, is_zero, pg_product, pg_tap, vec
 
 from packgrad.core.blocks import Blocks
@@ -85,9 +87,7 @@ cdef class LinearForward(_Linear):
                     x.values + vector * self.inputs, weight + (row - call.first) * self.inputs,
                     self.inputs
                 )
-                finish_sums(
-                    call, x.scale, &total, 1, bias, row, call.out + vector * self.outputs + row
-                )
+                call.out[vector * self.outputs + row] = finish_sum(call, x.scale, total, bias, row)
         return OK
 
 

@@ -11,7 +11,7 @@ from libc.stdint cimport int64_t
 from libc.string cimport memset
 
 from packgrad.core.kernel cimport NON_FINITE, OK, Call, Kernel, Operand
-from packgrad.core.kernels.products cimport choose_result, finish_sums
+from packgrad.core.kernels.products cimport choose_result, finish_sum
 from packgrad.core.rules cimport pg_round_half_away
 from packgrad.core.simd cimport pg_norm_run, vec
 
@@ -137,7 +137,7 @@ cdef class NormForward(_Norm):
             product = pg_round_half_away(n[i] * gain)
             if self.has_weight:
                 product *= <int64_t>call.operands[1].values[feature]
-            finish_sums(call, scale, &product, 1, bias, feature, call.out + i)
+            n[i] = finish_sum(call, scale, product, bias, feature)
             left -= 1
             if left == 0:
                 feature, left = feature + 1 if feature + 1 < self.features else 0, self.inner

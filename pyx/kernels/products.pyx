@@ -6,10 +6,8 @@ memory; long ones take 64, in scratch.
 """
 
 from libc.float cimport FLT_MAX, FLT_MIN
-from libc.math cimport fabsf
 from libc.stdint cimport INT32_MAX, int16_t
 
-from packgrad.core.rules cimport pg_round_half_away
 from packgrad.core.simd cimport PG_ADD, PG_FRESH, vec
 
 # Half the range of int64, which leaves the other half to the sum.
@@ -108,14 +106,10 @@ cdef void finish_sums(
 
     If `sums` is NULL they are not wide, and lie in `out`.
     """
-    cdef float offset = bias.values[index] * bias.scale if bias != NULL else 0
+    cdef float offset = bias_at(bias, index)
     cdef const void* source = <const void*>out if sums == NULL else <const void*>sums
-    cdef int64_t seed = 0
     cdef Py_ssize_t i
-    if call.gives_codes and offset != 0:
-        offset /= call.scale
-        seed = pg_round_half_away(offset) if fabsf(offset) < INT32_MAX // 2 else <int64_t>offset
-    vec.sums_to_floats(source, sums != NULL, count, seed, out)
+    vec.sums_to_floats(source, sums != NULL, count, seed_for(call, offset), out)
     if not call.gives_codes:
         for i in range(count):
-            out[i] = <float>(<double>out[i] * scale * call.operands[1].scale) + offset
+            out[i] = value_of(call, scale, out[i], offset)
