@@ -39,6 +39,7 @@ static void window_max(const float *x, const pg_windows *windows, float *largest
         }
     } else if (w.stride == 1 || w.count == 1) window_max_by(x, &w, 1, largest, winners);
     else if (w.stride == 2) window_max_by(x, &w, 2, largest, winners);
+    else if (w.stride == 4) window_max_by(x, &w, 4, largest, winners);
     else window_max_by(x, &w, w.stride, largest, winners);
 }
 

@@ -94,15 +94,15 @@ static void products(ptrdiff_t n) {
 }
 
 static void windows(ptrdiff_t n) {
-    for (ptrdiff_t stride = 1; stride <= 3; stride++) {
+    for (ptrdiff_t stride = 1; stride <= 4; stride++) {
         const pg_windows w = {n, stride, 2, 1000, stride == 3 ? 9 : 2, 1, 0, stride == 3 ? 9 : 2};
         EXACT(copy_lines, out, 2 * n, x, 2, 1000, n, stride, out, n);
         EXACT(window_max, out, n, x, &w, out, NULL);
         EXACT(window_max, whole, n, x, &w, NULL, whole);
         for (ptrdiff_t i = 0; i < n; i++) other[i] = (float)whole[i];
-        CLOSE(window_route, out, 2000, x, other, &w, stride != 2 || n % 2, out);
+        CLOSE(window_route, out, 2300, x, other, &w, stride != 2 || n % 2, out);
         CLOSE(window_mean, out, n, x, &w, 3.0f, out);
-        CLOSE(window_spread, out, 2000, x, &w, 3.0f, (int)(n % 2), out);
+        CLOSE(window_spread, out, 2300, x, &w, 3.0f, (int)(n % 2), out);
     }
 }
 
