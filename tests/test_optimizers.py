@@ -1,5 +1,7 @@
 """The optimizers step as PyTorch's do, and stay well behaved with packed state."""
 
+import contextlib
+
 import numpy as np
 import pytest
 
@@ -35,6 +37,8 @@ class Weights:
     [
         ("SGD", {"lr": 0.1}),
         ("SGD", {"lr": 0.05, "momentum": 0.9, "weight_decay": 0.1}),
+        ("SGD", {"lr": 0.05, "momentum": 0.9}),
+        ("SGD", {"lr": 0.05, "weight_decay": 0.1}),
         ("AdamW", {}),
         ("AdamW", {"lr": 0.05, "betas": (0.5, 0.8), "eps": 0.1, "weight_decay": 0.5}),
         ("AdamW", {"lr": 0.01, "betas": (0.0, 0.0), "weight_decay": 0}),
@@ -107,6 +111,19 @@ def test_a_step_that_would_overflow_raises_and_changes_nothing(optimizer):
     with pytest.raises(pg.NonFiniteError, match=r"update of 0\.weight"):
         weights.step(np.r_[1e30, 0])
     assert weights.values.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("momentum", [0, 0.9])
+@pytest.mark.parametrize("step", [1e29, 1e30, 1e31, 1e32, 1e36])
+def test_no_step_carries_the_largest_weight_to_infinity(step, momentum):
+    model = pg.Sequential(Linear(2, 1, bias=False), input_shape=2)
+    largest = np.finfo(np.float32).max
+    model[0].weight.value = [[largest, -largest]]
+    trainer = pg.Trainer(model, pg.SGD(step, momentum), "mse")
+    trainer.backward([[1, 1]], [[0.5]])  # both gradients are -1
+    with contextlib.suppress(pg.NonFiniteError):
+        trainer.step()
+    assert model[0].weight.value.numpy()[0, 0] == largest
 
 
 @pytest.mark.parametrize(

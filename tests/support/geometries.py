@@ -43,7 +43,9 @@ def padding_of(args, length):
 
 
 # Kernels change course at whole vectors, and at tiles of two and three of them.
-widths = st.sampled_from([1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 23, 24, 25, 31, 32, 33, 65, 130])
+widths = st.sampled_from(
+    [1, 2, 3, 4, 5, 7, 8, 9, 12, 15, 16, 17, 23, 24, 25, 31, 32, 33, 47, 48, 49, 65, 130]
+)
 channels = st.sampled_from([1, 1, 2, 3, 4, 5, 7, 8, 9, 17])
 kernels = st.sampled_from([1, 2, 2, 3, 3, 4, 5, 8, 9, 17])
 strides = st.sampled_from([1, 1, 1, 2, 2, 3, 4, 7])

@@ -59,10 +59,7 @@ class LayerRun:
     def __call__(self) -> dict[str, Tensor]:
         """Runs on the present values of `x`, `dy` and the parameters. Gradients add up."""
         for source, target in self._feeds:
-            for values, memory in zip(
-                location_of(source)[:3], location_of(target)[:3], strict=True
-            ):
-                memory[:] = values
+            location_of(target).fill_from(location_of(source))
         self._program.run()
         return {name: tensor.copy() for name, tensor in self._results.items()}
 
