@@ -3,10 +3,12 @@
 
 #include "lanes.h"
 
-#include "codecs.h"
+#include "decoding.h"
 #include "dots.h"
 #include "elementwise.h"
+#include "encoding.h"
 #include "layouts.h"
+#include "measuring.h"
 #include "norms.h"
 #include "pools.h"
 #include "products.h"
@@ -15,7 +17,9 @@
 
 const pg_primitives PG_TABLE = {
     PG_TABLE_NAME,
-    decode, magnitudes, ranges, leading_zeros, symmetric_scales, quantize, pack,
+    decode,
+    magnitudes, ranges, leading_zeros, symmetric_scales,
+    quantize, pack,
     product, pair_product, narrow, pair, pair_planes, sums_to_floats,
     sparse_product,
     dots, exact_dot, row_sums, filter, correlate,

@@ -93,7 +93,8 @@ static void row_sums(const float *x, ptrdiff_t rows, ptrdiff_t length, int add, 
         ptrdiff_t i = 0;
         for (; i + LANES <= length; i += LANES)
             UNROLLED for (int k = 0; k < 4; k++) sums[k] += load(x + (r + k) * length + i);
-        if (i < length) UNROLLED for (int k = 0; k < 4; k++) sums[k] += load_first(x + (r + k) * length + i, length - i);
+        if (i < length)
+            UNROLLED for (int k = 0; k < 4; k++) sums[k] += load_first(x + (r + k) * length + i, length - i);
         FOLD_FOUR(sums, added);
         store_quad(out + r, add ? load_quad(out + r) + first_quad(sums[0]) : first_quad(sums[0]));
     }

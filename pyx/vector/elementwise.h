@@ -32,8 +32,9 @@ INLINE ints between(floats x, float ceiling) { return (ints)(-(words)x & ((words
 /* One bit for each value: whether 0 < x < ceiling. */
 static void mark_between(const float *x, ptrdiff_t count, float ceiling, uint8_t *mask) {
     for (; count >= 4 * LANES; count -= 4 * LANES, x += 4 * LANES, mask += LANES / 2) {
-        const uint64_t bits = bits_of_four(between(load(x), ceiling), between(load(x + LANES), ceiling),
-                                           between(load(x + 2 * LANES), ceiling), between(load(x + 3 * LANES), ceiling));
+        ints marks[4];
+        UNROLLED for (int v = 0; v < 4; v++) marks[v] = between(load(x + v * LANES), ceiling);
+        const uint64_t bits = bits_of_four(marks[0], marks[1], marks[2], marks[3]);
         memcpy(mask, &bits, LANES / 2);
     }
     uint64_t bits = 0;

@@ -5,7 +5,7 @@
  *   IN_REGISTER(v)          finishes v in a register here, so that the compiler cannot reorder and spill
  *   load_part, store_part   see load_first and store_first; with CHEAP_MASKS as fast as whole vectors
  *   load_bytes(p, count)    signed bytes, one for each lane; `count` is 8 if only so many are there
- *   words_at(p, offsets, count)   the word at each offset into `count` bytes; reads up to WORDS_AT_REACH
+ *   words_at(p, offsets, count)   the word at each offset into `count` bytes; reads WORDS_AT_REACH(count)
  *   load_quads(p, offsets)  quad q from p + offsets[4 * q]
  *   add_pair_sums(a, b, s)  s plus the products of the two 16-bit halves of each lane
  *   lane_bits, bits_of_four the sign bit of each lane of one vector, or of four end to end
@@ -117,17 +117,6 @@ INLINE float lane_sum(floats v) {
 /* The units of pg_noise, for the keyed indices `state` = key + index * PG_INDEX_STEP. */
 INLINE floats noise_units(words state) { return to_floats((ints)((state ^ (state >> 15)) * PG_MIX_SECOND >> 9)); }
 INLINE floats noise_at(words state) { return fused(noise_units(state), splat(PG_NOISE_UNIT), splat(PG_LEAST_NOISE)); }
-
-/* pg_round_stochastic. Rounding each step upward cannot carry it past an integer. */
-INLINE ints rounded_by_noise(floats x, words state) {
-#if LANES == 16
-#define UPWARD (_MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC)
-    x = _mm512_sub_round_ps(x, splat(PG_LEAST_NOISE), UPWARD);
-    return (ints)_mm512_cvt_roundps_epi32(_mm512_fnmadd_round_ps(noise_units(state), splat(PG_NOISE_UNIT), x, UPWARD), UPWARD);
-#else
-    return truncated(floored(x)) - (noise_at(state) < x - floored(x));
-#endif
-}
 
 INLINE words noise_state(uint32_t key, ptrdiff_t index) {
     return key + ((uint32_t)index + (words)LANE_INDEX) * PG_INDEX_STEP;

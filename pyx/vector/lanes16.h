@@ -38,8 +38,9 @@ INLINE longs widened(ints v, int half) {
 INLINE floats picked(floats a, floats b, ints index) { return _mm512_permutex2var_ps(a, (__m512i)index, b); }
 INLINE floats evens(floats a, floats b) { return picked(a, b, 2 * LANE_INDEX); }
 INLINE floats evens_then_odds(floats a, floats b) { return picked(a, b, 2 * LANE_INDEX + (LANE_INDEX >> 3)); }
-INLINE floats untangled(floats v) { return (floats)__builtin_shufflevector((longs)v, (longs)v, 0, 2, 4, 6, 1, 3, 5, 7); }
-INLINE floats tangled(floats v) { return (floats)__builtin_shufflevector((longs)v, (longs)v, 0, 4, 1, 5, 2, 6, 3, 7); }
+INLINE floats pairs_at(longs index, floats v) { return (floats)_mm512_permutexvar_pd((__m512i)index, (__m512d)v); }
+INLINE floats untangled(floats v) { return pairs_at((longs){0, 2, 4, 6, 1, 3, 5, 7}, v); }
+INLINE floats tangled(floats v) { return pairs_at((longs){0, 4, 1, 5, 2, 6, 3, 7}, v); }
 
 INLINE words halved(ints a, ints b) {
     return (words)_mm512_permutex2var_epi16((__m512i)a, (__m512i)(LANE_INDEX * 0x00040004 + 0x00020000), (__m512i)b);
@@ -57,7 +58,7 @@ INLINE words words_at(const uint8_t *p, ints offsets, int count) {
     const __m512i bytes = _mm512_castsi256_si512(_mm256_maskz_loadu_epi8((__mmask32)first_bytes(count), p));
     return (words)_mm512_permutexvar_epi8((__m512i)(offsets * 0x01010101 + 0x03020100), bytes);
 }
-#define WORDS_AT_REACH 0
+#define WORDS_AT_REACH(count) (count)
 
 INLINE floats load_quads(const char *p, const ptrdiff_t *offsets) {
     __m512 v = _mm512_castps128_ps512(load_quad(p + offsets[0]));
@@ -66,7 +67,16 @@ INLINE floats load_quads(const char *p, const ptrdiff_t *offsets) {
     return _mm512_insertf32x4(v, load_quad(p + offsets[12]), 3);
 }
 
-INLINE uint64_t bits_of_four(ints a, ints b, ints c, ints d) { return _mm512_movepi8_mask(byte_of_each(3, a, b, c, d)); }
+INLINE uint64_t bits_of_four(ints a, ints b, ints c, ints d) {
+    return _mm512_movepi8_mask(byte_of_each(3, a, b, c, d));
+}
+
+/* ceil(x - y - a * b). Rounding upward on the way cannot carry it past an integer. */
+INLINE ints exact_ceiling(floats x, floats y, floats a, floats b) {
+    enum { UPWARD = _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC };
+    const floats difference = _mm512_fnmadd_round_ps(a, b, _mm512_sub_round_ps(x, y, UPWARD), UPWARD);
+    return (ints)_mm512_cvt_roundps_epi32(difference, UPWARD);
+}
 
 /* Stores the first `count` bytes of each quad, end to end. */
 INLINE void store_quad_starts(uint8_t *p, longs v, int count) {

@@ -39,7 +39,8 @@ INLINE unsigned lane_bits(ints mask) {
 
 INLINE uint64_t bits_of_four(ints a, ints b, ints c, ints d) {
     const ints weights = {1, 2, 4, 8};
-    const ints bits = (a >> 31 & weights) | (b >> 31 & weights << 4) | (c >> 31 & weights << 8) | (d >> 31 & weights << 12);
+    const ints bits = (a >> 31 & weights) | (b >> 31 & weights << 4) |
+                      (c >> 31 & weights << 8) | (d >> 31 & weights << 12);
     return (uint32_t)(bits[0] | bits[1] | bits[2] | bits[3]);
 }
 
@@ -76,7 +77,7 @@ INLINE ints add_pair_sums(ints a, ints b, ints sum) {
 INLINE words words_at(const uint8_t *p, ints offsets, int count UNUSED) {
     return (words)vqtbl1q_u8(vld1q_u8(p), (uint8x16_t)(offsets * 0x01010101 + 0x03020100));
 }
-#define WORDS_AT_REACH 16
+#define WORDS_AT_REACH(count) 16
 
 #else
 
@@ -101,6 +102,6 @@ INLINE words words_at(const uint8_t *p, ints offsets, int count UNUSED) {
     return (words)(ints){load_word(p + offsets[0]), load_word(p + offsets[1]), load_word(p + offsets[2]),
                          load_word(p + offsets[3])};
 }
-#define WORDS_AT_REACH 18
+#define WORDS_AT_REACH(count) 18
 
 #endif

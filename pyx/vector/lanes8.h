@@ -17,8 +17,11 @@ INLINE ints greater_int(ints a, ints b) { return (ints)_mm256_max_epi32((__m256i
 INLINE floats floored(floats v) { return _mm256_floor_ps(v); }
 INLINE unsigned lane_bits(ints mask) { return (unsigned)_mm256_movemask_ps((__m256)mask); }
 INLINE ints add_pair_sums(ints a, ints b, ints sum) { return sum + (ints)_mm256_madd_epi16((__m256i)a, (__m256i)b); }
-INLINE ints load_bytes(const uint8_t *p, int count UNUSED) { return (ints)_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)p)); }
 INLINE doubles load_doubles(const float *p) { return _mm256_cvtps_pd(_mm_loadu_ps(p)); }
+
+INLINE ints load_bytes(const uint8_t *p, int count UNUSED) {
+    return (ints)_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)p));
+}
 
 INLINE longs widened(ints v, int half) {
     return (longs)_mm256_cvtepi32_epi64(half ? _mm256_extracti128_si256((__m256i)v, 1)
@@ -44,7 +47,7 @@ INLINE words words_at(const uint8_t *p, ints offsets, int count UNUSED) {
     const __m256i bytes = _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)p));
     return (words)_mm256_shuffle_epi8(bytes, (__m256i)(offsets * 0x01010101 + 0x03020100));
 }
-#define WORDS_AT_REACH 16
+#define WORDS_AT_REACH(count) 16
 
 INLINE floats load_quads(const char *p, const ptrdiff_t *offsets) {
     return _mm256_insertf128_ps(_mm256_castps128_ps256(load_quad(p + offsets[0])),
@@ -54,7 +57,8 @@ INLINE floats load_quads(const char *p, const ptrdiff_t *offsets) {
 INLINE uint64_t bits_of_four(ints a, ints b, ints c, ints d) {
     const __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32((__m256i)a, (__m256i)b),
                                              _mm256_packs_epi32((__m256i)c, (__m256i)d));
-    return (uint32_t)_mm256_movemask_epi8(_mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+    const __m256i in_order = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+    return (uint32_t)_mm256_movemask_epi8(in_order);
 }
 
 #define SHUFFLE_QUADS(a, b, i, j, k, l) \

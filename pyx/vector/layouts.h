@@ -4,9 +4,11 @@
 INLINE floats load_strided(const float *x, const ptrdiff_t stride, const ptrdiff_t count) {
     if (stride == 1) return load_first(x, count);
     if (stride == 2 && count == LANES) return evens_then_odds(load(x), load(x + LANES - 1));
-    if (stride == 2) return evens(load_first(x, least(LANES, 2 * count - 1)), load_first(x + LANES, 2 * count - 1 - LANES));
+    if (stride == 2)
+        return evens(load_first(x, least(LANES, 2 * count - 1)), load_first(x + LANES, 2 * count - 1 - LANES));
     if (stride == 4 && count == LANES)
-        return evens_then_odds(evens(load(x), load(x + LANES)), evens_then_odds(load(x + 2 * LANES - 2), load(x + 3 * LANES - 3)));
+        return evens_then_odds(evens(load(x), load(x + LANES)),
+                               evens_then_odds(load(x + 2 * LANES - 2), load(x + 3 * LANES - 3)));
     floats lanes;
     UNROLLED for (int lane = 0; lane < LANES; lane++) lanes[lane] = x[least(lane, count - 1) * stride];
     return lanes;

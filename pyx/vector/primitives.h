@@ -72,12 +72,16 @@ typedef struct {
 typedef struct {
     const char *name;
 
-    /* codecs.h */
+    /* decoding.h */
     void (*decode)(const pg_tensor *t, ptrdiff_t first, ptrdiff_t count, float factor, int add, float *out);
+
+    /* measuring.h */
     void (*magnitudes)(const float *x, ptrdiff_t count, ptrdiff_t group, float *largest);
     void (*ranges)(const float *x, ptrdiff_t count, ptrdiff_t group, float *low, float *high);
     ptrdiff_t (*leading_zeros)(const float *x, ptrdiff_t count);
     int (*symmetric_scales)(const float *largest, ptrdiff_t count, int32_t highest, int stochastic, float *scales);
+
+    /* encoding.h */
     void (*quantize)(const float *x, ptrdiff_t count, const pg_rounding *rounding, int32_t *codes);
     void (*pack)(const int32_t *codes, ptrdiff_t count, int bits, uint8_t *stream);
 

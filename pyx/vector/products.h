@@ -177,6 +177,13 @@ static void product_singly(const pg_product *p, int pairs) {
         }
 }
 
+/* Four vectors go faster as 2 + 2 than as 3 + 1. With few registers, integers need one for each
+ * product, and a single vector would leave too few sums in flight. */
+INLINE int vectors_in_tile(ptrdiff_t left, const int pairs) {
+    if (REGISTERS == 32) return left == 4 ? 2 : (int)least(left, 3);
+    return !pairs && left >= 3 && left != 4 ? 3 : 2;
+}
+
 INLINE void product_of(const pg_product *p, const int pairs) {
 #ifdef NARROWER
     if (p->width <= LANES / 2 || (p->width < LANES && !p->b_padded)) {
@@ -190,8 +197,7 @@ INLINE void product_of(const pg_product *p, const int pairs) {
     }
     ptrdiff_t line = 0, next = 0;
     for (ptrdiff_t left = p->lines * ((p->width + LANES - 1) / LANES); left > 0;) {
-        /* Integers need a register for each product. Four vectors go faster as 2 + 2 than as 3 + 1. */
-        const int vectors = (!pairs || REGISTERS == 32) && left >= 3 && left != 4 ? 3 : REGISTERS == 32 && left == 1 ? 1 : 2;
+        const int vectors = vectors_in_tile(left, pairs);
         int whole = p->out_step == 1;
         column columns[3];
         for (int v = 0; v < vectors; v++, left--) {
@@ -227,7 +233,8 @@ static void narrow(const float *codes, ptrdiff_t lines, ptrdiff_t count, float *
     for (int16_t *out = (int16_t *)pairs; lines > 0; lines--, codes += count, out += count + count % 2) {
         ptrdiff_t i = 0;
         BY_FOURS for (; i + 2 * LANES <= count; i += 2 * LANES)
-            store(out + i, (floats)halved(truncated(load(codes + i)) & 0xFFFF, truncated(load(codes + i + LANES)) & 0xFFFF));
+            store(out + i, (floats)halved(truncated(load(codes + i)) & 0xFFFF,
+                                          truncated(load(codes + i + LANES)) & 0xFFFF));
         for (; i < count; i++) out[i] = (int16_t)codes[i];
         if (count % 2) out[count] = 0;
     }
@@ -242,7 +249,8 @@ INLINE void pair_with(const float *low, const float *high, const int has_high, p
             store(pairs + i + lane, (floats)(((words)truncated(load(low + i + lane)) & 0xFFFF) | upper));
         }
     for (; i < count; i++)
-        ((uint32_t *)pairs)[i] = ((uint32_t)(int32_t)low[i] & 0xFFFF) | (has_high ? (uint32_t)(int32_t)high[i] << 16 : 0);
+        ((uint32_t *)pairs)[i] =
+            ((uint32_t)(int32_t)low[i] & 0xFFFF) | (has_high ? (uint32_t)(int32_t)high[i] << 16 : 0);
 }
 
 static void pair(const float *low, const float *high, ptrdiff_t count, float *pairs) {
@@ -281,6 +289,7 @@ static void sums_to_floats(const void *sums, int wide, ptrdiff_t count, int64_t 
         return;
     }
     if (offset > -(1 << 30) && offset < 1 << 30)
-        BY_FOURS for (; i + LANES <= count; i += LANES) store(out + i, to_floats((ints)load(small + i) + (int32_t)offset));
+        BY_FOURS for (; i + LANES <= count; i += LANES)
+            store(out + i, to_floats((ints)load(small + i) + (int32_t)offset));
     for (; i < count; i++) out[i] = (float)(small[i] + offset);
 }

@@ -14,7 +14,8 @@ static ptrdiff_t find_nonzero(const pg_product *p, uint64_t *nonzero) {
         UNROLLED for (int half = 0; half < 2; half++)
             for (ptrdiff_t d = least(depth, 32 * half + 32) - 1; d >= 32 * half; d--)
                 halves[half] += halves[half] - (words)(load(p->a + row + d * a_depth) != 0);
-        for (int lane = 0; lane < LANES; lane++) nonzero[row + lane] = halves[0][lane] | (uint64_t)halves[1][lane] << 32;
+        for (int lane = 0; lane < LANES; lane++)
+            nonzero[row + lane] = halves[0][lane] | (uint64_t)halves[1][lane] << 32;
     }
     for (; row < p->rows; row++) {
         const float *a = p->a + row * p->a_row;
@@ -50,7 +51,8 @@ INLINE void sparse_tiles(const pg_product *p, const uint64_t *nonzero, ptrdiff_t
             UNROLLED for (int v = 0; v < vectors; v++)
                 sums[v] = fused(factor, load(line + (v == vectors - 1 ? last : v * LANES)), sums[v]);
         }
-        if (add) UNROLLED for (int v = 0; v < vectors; v++) sums[v] += load(out + (v == vectors - 1 ? last : v * LANES));
+        if (add)
+            UNROLLED for (int v = 0; v < vectors; v++) sums[v] += load(out + (v == vectors - 1 ? last : v * LANES));
         UNROLLED for (int v = 0; v < vectors; v++) store(out + (v == vectors - 1 ? last : v * LANES), sums[v]);
     }
 }
