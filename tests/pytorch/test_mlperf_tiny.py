@@ -1,6 +1,8 @@
 """The four architectures of MLPerf Tiny, against PyTorch in float64."""
 
+import copy
 from itertools import pairwise
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -123,6 +125,22 @@ def pretrained(architecture, x):
     return module
 
 
+def clear_of_kinks(module, x):
+    """An input near `x` with no ReLU so close to 0 that float32 could take its other side."""
+    probe, relu, distances = copy.deepcopy(module), F.relu, [0]
+
+    def measured(values, inplace=False):
+        distances.append(values.abs().min())
+        return relu(values, inplace)
+
+    with mock.patch.object(F, "relu", measured), torch.no_grad():
+        while min(distances) < 4e-6:
+            distances.clear()
+            nearby = (x + 0.01 * torch.randn(x.shape)).float().double()
+            probe(nearby)
+    return nearby
+
+
 @pytest.mark.parametrize("mode", ["train", "eval"])
 @pytest.mark.parametrize("architecture", [DSCNN, ResNet8, MobileNetV1, Autoencoder])
 def test_outputs_gradients_and_first_updates_match(architecture, mode):
@@ -134,12 +152,13 @@ def test_outputs_gradients_and_first_updates_match(architecture, mode):
         module.eval()
     model = pg.from_torch(module, architecture.shape)
     module, x = module.double(), x.double()
-    y = x if reconstructs else torch.arange(batch)
     loss_name, loss_of = ("mse", F.mse_loss) if reconstructs else ("cross_entropy", F.cross_entropy)
     trainer = pg.Trainer(model, pg.SGD(1e-3, momentum=0.9), loss=loss_name, micro_batch=batch)
     optimizer = torch.optim.SGD(module.parameters(), 1e-3, momentum=0.9)
 
     for _ in range(2):
+        x = clear_of_kinks(module, x)
+        y = x if reconstructs else torch.arange(batch)
         optimizer.zero_grad()
         loss = loss_of(module(x), y)
         loss.backward()
