@@ -56,6 +56,12 @@ def test_the_refusal_gives_the_least_the_largest_items_and_changes_that_work():
     assert pickle.loads(pickle.dumps(error)).least == error.least
 
 
+def test_the_refusal_names_no_scratch_that_only_uses_free_room():
+    largest = str(refusal(0, "ds_cnn", "float")).partition("largest items")[2].partition("What")[0]
+    assert "0.fwd (32,000)" in largest
+    assert "scratch" not in largest
+
+
 def test_a_refusal_allocates_nothing_and_leaves_the_model_alone():
     model = pg.Sequential(L.Linear(1000, 1000), input_shape=(1000,))
     tracemalloc.start()

@@ -1,6 +1,6 @@
 /* pg_product without the zeros of `a`, which ReLU and max pooling make common in gradients.
  *
- * A tile is one row by up to twelve vectors. Its sums are those of `product`, in the same order.
+ * A tile is one row by up to twelve vectors. For finite `b` its sums are those of `product`, in the same order.
  */
 
 enum { SPARSE_ROWS = 64, SPARSE_DEPTH = 64, NARROWEST_TILE = 4, WIDEST_TILE = 12 };

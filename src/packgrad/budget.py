@@ -87,7 +87,7 @@ def _largest_items(plan: Plan) -> list[tuple[int, str]]:
     items = [
         (slot.nbytes, name) for name, slot in plan.graph.stored.items() if slot in plan.written
     ]
-    items += [(buffer.nbytes, buffer.name) for buffer in plan.buffers]
+    items += [(buffer.nbytes, buffer.name) for buffer in plan.needed]
     return sorted(items, key=lambda item: -item[0])[:_ITEMS_SHOWN]
 
 

@@ -42,7 +42,7 @@ class Memory:
     scratch: int
     #: The weights that nothing writes, which a device can leave in flash.
     flash: int
-    #: The op at which the arena is fullest.
+    #: The op that needs the most of the arena.
     peak: str = field(compare=False)
     layers: tuple[LayerMemory, ...] = field(compare=False, repr=False)
     _buffers: tuple[Buffer, ...] = field(compare=False, repr=False)
@@ -91,16 +91,16 @@ def account(plan: Plan) -> Memory:
     for slot in stored:
         by_layer[slot.layer, slot.role] += slot.nbytes
 
-    alive = _bytes_alive(plan.buffers, len(plan.ops))
+    alive = _bytes_alive(plan.needed, len(plan.ops))
     peak = alive.index(max(alive))
-    for buffer in plan.buffers:
+    for buffer in plan.needed:
         if buffer.first <= peak <= buffer.last:
             by_layer[buffer.layer, "at_peak"] += buffer.nbytes
     layers = tuple(
         LayerMemory(name, *(by_layer[path, column] for column in LayerMemory._fields[1:]))
         for path, name in plan.graph.names.items()
     )
-    activations = max(_bytes_alive((b for b in plan.buffers if not b.scratch), len(plan.ops)))
+    activations = max(_bytes_alive((b for b in plan.needed if not b.scratch), len(plan.ops)))
     op = plan.ops[peak]
     return Memory(
         weights=sum(layer.weights for layer in layers),

@@ -73,7 +73,9 @@ class Plan:
         self.wires = _wire_buffers(graph, passes)
         self.scratch = [self._scratch(time, plan) for time, plan in enumerate(self.schedules)]
         turn = next((time for time, op in enumerate(passes) if op.target is graph.turn), 0)
-        self._arena, self._block_bytes = Arena(self.buffers, turn), block_bytes
+        #: The buffers that decide the arena's size: as they are before `fill_arena`.
+        self.needed = self.buffers
+        self._arena, self._block_bytes = Arena(self.needed, turn), block_bytes
         self.arena_bytes = self._arena.nbytes
 
     @property
