@@ -1,6 +1,7 @@
 """The four architectures of MLPerf Tiny, against PyTorch in float64."""
 
 import copy
+import operator
 from itertools import pairwise
 from unittest import mock
 
@@ -125,20 +126,23 @@ def pretrained(architecture, x):
     return module
 
 
+def relu_inputs(module, x):
+    inputs = []
+    with mock.patch.object(F, "relu", lambda z, **_: inputs.append(z) or z.relu()), torch.no_grad():
+        module(x)
+    return inputs
+
+
 def clear_of_kinks(module, x):
     """An input near `x` with no ReLU so close to 0 that float32 could take its other side."""
-    probe, relu, distances = copy.deepcopy(module), F.relu, [0]
-
-    def measured(values, inplace=False):
-        distances.append(values.abs().min())
-        return relu(values, inplace)
-
-    with mock.patch.object(F, "relu", measured), torch.no_grad():
-        while min(distances) < 4e-6:
-            distances.clear()
-            nearby = (x + 0.01 * torch.randn(x.shape)).float().double()
-            probe(nearby)
-    return nearby
+    exact, rough = copy.deepcopy(module), copy.deepcopy(module).float()
+    pairs = zip(relu_inputs(exact, x), relu_inputs(rough, x.float()), strict=True)
+    margins = [6 * (a - b).std() for a, b in pairs]
+    while True:
+        nearby = (x + 0.01 * torch.randn(x.shape)).float().double()
+        distances = [z.abs().min() for z in relu_inputs(exact, nearby)]
+        if all(map(operator.gt, distances, margins)):
+            return nearby
 
 
 @pytest.mark.parametrize("mode", ["train", "eval"])
