@@ -16,7 +16,6 @@ from packgrad.core.errors import (
 )
 from packgrad.model import Sequential
 from packgrad.optimizers import SGD, AdamW
-from packgrad.trainer import Trainer
 
 if _TYPE_CHECKING:
     from packgrad import data, odts, schedules, testing
@@ -24,11 +23,13 @@ if _TYPE_CHECKING:
     from packgrad.export import export_c, import_c
     from packgrad.pytorch import from_torch, to_torch
     from packgrad.searching import Configuration, search
+    from packgrad.trainer import Trainer
 
-# What training does not need is imported on first use, which keeps `import packgrad` quick.
+# What building and running a model does not need is imported on first use, to keep imports quick.
 _LATE_MODULES = ("data", "odts", "schedules", "testing")
 _LATE_NAMES = {
     "Configuration": "searching",
+    "Trainer": "trainer",
     "export_c": "export",
     "from_torch": "pytorch",
     "import_c": "export",
