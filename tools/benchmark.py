@@ -49,20 +49,22 @@ def race(models: list[str], rounds: int, chart: Path | None) -> None:
     from bench.peak import peak_multiply_adds
     from packgrad.tables import show, table
 
-    peak = peak_multiply_adds()
-    rows, results = [], {}
-    for model in models:
-        own = [race for race in races.RACES if race.model == model]
+    by_model = {model: [race for race in races.RACES if race.model == model] for model in models}
+    rows, results, peak = [], {}, peak_multiply_adds()
+    for model, own in by_model.items():
         entrants = list(dict.fromkeys(e for race in own for e in (race.ours, race.peer)))
-        times = results[model] = races.microseconds(model, entrants, rounds)
+        results[model] = races.microseconds(model, entrants, rounds)
+        peak = max(peak, peak_multiply_adds())  # one low reading would flatter every row
+    for model, own in by_model.items():
+        times = results[model]
         limit = 1e6 * races.multiply_adds(races.MODELS[model]()) / peak
         for _, ours, peer, target in own:
             ratio = times[peer] / times[ours]
             rows.append(
                 (
-                    *(f"{model} {ours[0]}, {ours[1]} at once", f"{times[ours]:.1f}"),
+                    *(f"{model} {ours[0]}, {ours[1]} at once", f"{times[ours]:.4g}"),
                     *(f"{limit / times[ours]:.0%}", f"{peer[0]}, {peer[1]} at once"),
-                    *(f"{times[peer]:.1f}", f"{ratio:.2f}", f"{target:g}"),
+                    *(f"{times[peer]:.4g}", f"{ratio:.2f}", f"{target:g}"),
                     "" if ratio >= target else "MISSED",
                 )
             )
@@ -70,8 +72,8 @@ def race(models: list[str], rounds: int, chart: Path | None) -> None:
             ours_time = times["float", 1]
             for name, time in peers_on_all_cores(model, rounds).items():
                 peer_name = f"{name}, 64 at once, {len(ALL_CORES)} cores"
-                first = ("har float, 1 at once", f"{ours_time:.1f}", f"{limit / ours_time:.0%}")
-                rows.append((*first, peer_name, f"{time:.1f}", f"{time / ours_time:.2f}", "", ""))
+                first = ("har float, 1 at once", f"{ours_time:.4g}", f"{limit / ours_time:.0%}")
+                rows.append((*first, peer_name, f"{time:.4g}", f"{time / ours_time:.2f}", "", ""))
     columns = ["packgrad", "us/sample", "of peak", "peer", "us/sample", "ratio", "target", ""]
     show(table(columns, rows), f"{hardware()}; one core's peak is {2 * peak / 1e9:.0f} GFLOP/s")
     if chart:
