@@ -35,17 +35,18 @@ def _last_layer() -> Iterator[Cost]:
 
 
 def _threads(cores: set[int]) -> Iterator[Cost]:
-    runs = [_training(har(), 2048) for _ in range(2)]
-
-    def on_own_core(index: int) -> None:
-        os.sched_setaffinity(0, {sorted(cores)[index % len(cores)]})
-        runs[index]()
+    # A step's time depends on how far training has come, so each of the three runs equally often.
+    alone, *runs = (_training(har(), 2048) for _ in range(3))
+    threads = [
+        ThreadPoolExecutor(1, initializer=os.sched_setaffinity, initargs=(0, {core}))
+        for core in (min(cores), max(cores))
+    ]
 
     def together() -> None:
-        with ThreadPoolExecutor(2) as pool:
-            list(pool.map(on_own_core, range(2)))
+        for running in list(map(ThreadPoolExecutor.submit, threads, runs)):
+            running.result()
 
-    yield "two trainers on two threads / one alone", together, runs[0], 2 / 1.8
+    yield "two trainers on two threads / one alone", together, alone, 2 / 1.8
 
 
 def _widths() -> Iterator[Cost]:
