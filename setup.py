@@ -27,17 +27,19 @@ for name, folder in FOLDERS.items():
     if not (PACKAGE / name).is_symlink():
         (PACKAGE / name).symlink_to(Path("..", "..", folder), target_is_directory=True)
 
-core = Extension(
-    "*",
-    [f"{PACKAGE}/core/**/*.pyx"],
-    include_dirs=["pyx"],
-    depends=sorted(
-        str(header) for header in Path("pyx").rglob("*.h") if "portable" not in header.parts
-    ),
-    libraries=["m"],  # or the loader binds the oldest, slower versions of its functions
-    extra_compile_args=FLAGS,
-)
+COMPILING = {
+    "include_dirs": ["pyx"],
+    "depends": sorted(str(h) for h in Path("pyx").rglob("*.h") if "portable" not in h.parts),
+    "libraries": ["m"],  # or the loader binds the oldest, slower versions of its functions
+    "extra_compile_args": FLAGS,
+}
+instruction_sets = sorted(str(source) for source in Path("pyx/vector").glob("*.c"))
+# The slowest to compile comes first, so that the others are compiled meanwhile.
+modules = [
+    Extension("packgrad.core.simd", [f"{PACKAGE}/core/simd.pyx", *instruction_sets], **COMPILING),
+    Extension("*", [f"{PACKAGE}/core/**/*.pyx"], **COMPILING),
+]
 setup(
-    ext_modules=cythonize([core], build_dir="build/cython", compiler_directives=DIRECTIVES),
+    ext_modules=cythonize(modules, build_dir="build/cython", compiler_directives=DIRECTIVES),
     options={"build_ext": {"parallel": os.cpu_count()}},
 )

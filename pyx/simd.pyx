@@ -1,4 +1,3 @@
-# distutils: sources = pyx/vector/baseline.c pyx/vector/avx2.c pyx/vector/avx512.c pyx/vector/neon.c
 """Chooses the instruction set at import: the best one, or the one that PACKGRAD_ISA names."""
 
 import os

@@ -5,7 +5,7 @@
  *   IN_REGISTER(v)          finishes v in a register here, so that the compiler cannot reorder and spill
  *   load_part, store_part   see load_first and store_first; with CHEAP_MASKS as fast as whole vectors
  *   load_bytes(p, count)    signed bytes, one for each lane; `count` is 8 if only so many are there
- *   words_at(p, offsets, count)   the word at each offset into `count` bytes; reads WORDS_AT_REACH(count)
+ *   words_at(p, offsets, count)   three bytes from each offset into `count`; reads WORDS_AT_REACH(count)
  *   load_quads(p, offsets)  quad q from p + offsets[4 * q]
  *   add_pair_sums(a, b, s)  s plus the products of the two 16-bit halves of each lane
  *   lane_bits, bits_of_four the sign bit of each lane of one vector, or of four end to end

@@ -1,4 +1,5 @@
-/* The operations of lanes.h for AVX-512. */
+/* The operations of lanes.h for AVX-512, and store_quad_starts(p, v, count), which stores the first
+ * `count` bytes of each quad end to end. */
 
 #define REGISTERS 32
 #define CHEAP_MASKS 1
@@ -22,10 +23,6 @@ INLINE ints greater_int(ints a, ints b) { return (ints)_mm512_max_epi32((__m512i
 INLINE unsigned lane_bits(ints mask) { return _mm512_movepi32_mask((__m512i)mask); }
 INLINE doubles load_doubles(const float *p) { return _mm512_cvtps_pd(_mm256_loadu_ps(p)); }
 
-INLINE ints add_pair_sums(ints a, ints b, ints sum) {
-    return (ints)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)a, (__m512i)b);
-}
-
 INLINE ints load_bytes(const uint8_t *p, int count) {
     return (ints)_mm512_cvtepi8_epi32(count == 8 ? _mm_loadl_epi64((const void *)p) : _mm_loadu_si128((const void *)p));
 }
@@ -46,17 +43,8 @@ INLINE words halved(ints a, ints b) {
     return (words)_mm512_permutex2var_epi16((__m512i)a, (__m512i)(LANE_INDEX * 0x00040004 + 0x00020000), (__m512i)b);
 }
 
-INLINE __m512i byte_of_each(int byte, ints a, ints b, ints c, ints d) {
-    const __m512i index = (__m512i)((LANE_INDEX & 7) * 0x10101010 + 0x0C080400 + byte * 0x01010101);
-    return _mm512_mask_blend_epi32(0xFF00, _mm512_permutex2var_epi8((__m512i)a, index, (__m512i)b),
-                                   _mm512_permutex2var_epi8((__m512i)c, index, (__m512i)d));
-}
-
-INLINE words quartered(ints a, ints b, ints c, ints d) { return (words)byte_of_each(0, a, b, c, d); }
-
-INLINE words words_at(const uint8_t *p, ints offsets, int count) {
-    const __m512i bytes = _mm512_castsi256_si512(_mm256_maskz_loadu_epi8((__mmask32)first_bytes(count), p));
-    return (words)_mm512_permutexvar_epi8((__m512i)(offsets * 0x01010101 + 0x03020100), bytes);
+INLINE __m512i first_bytes_at(const uint8_t *p, int count) {
+    return _mm512_castsi256_si512(_mm256_maskz_loadu_epi8((__mmask32)first_bytes(count), p));
 }
 #define WORDS_AT_REACH(count) (count)
 
@@ -67,10 +55,6 @@ INLINE floats load_quads(const char *p, const ptrdiff_t *offsets) {
     return _mm512_insertf32x4(v, load_quad(p + offsets[12]), 3);
 }
 
-INLINE uint64_t bits_of_four(ints a, ints b, ints c, ints d) {
-    return _mm512_movepi8_mask(byte_of_each(3, a, b, c, d));
-}
-
 /* ceil(x - y - a * b). Rounding upward on the way cannot carry it past an integer. */
 INLINE ints exact_ceiling(floats x, floats y, floats a, floats b) {
     enum { UPWARD = _MM_FROUND_TO_POS_INF | _MM_FROUND_NO_EXC };
@@ -78,14 +62,69 @@ INLINE ints exact_ceiling(floats x, floats y, floats a, floats b) {
     return (ints)_mm512_cvt_roundps_epi32(difference, UPWARD);
 }
 
-/* Stores the first `count` bytes of each quad, end to end. */
-INLINE void store_quad_starts(uint8_t *p, longs v, int count) {
-    const __m512i bytes = _mm512_maskz_compress_epi8(first_bytes(count) * UINT64_C(0x0001000100010001), (__m512i)v);
-    _mm512_mask_storeu_epi8(p, first_bytes(4 * count), bytes);
-}
-
 #define SHUFFLE_QUADS(a, b, i, j, k, l) ((floats)_mm512_shuffle_ps((__m512)(a), (__m512)(b), _MM_SHUFFLE(l, k, j, i)))
 #define INTERLEAVE_LOW(a, b) ((floats)_mm512_unpacklo_ps(a, b))
 #define INTERLEAVE_HIGH(a, b) ((floats)_mm512_unpackhi_ps(a, b))
 #define FOLD_QUADS(v, combine) \
     (v = combine(v, _mm512_shuffle_f32x4(v, v, 0x4E)), v = combine(v, _mm512_shuffle_f32x4(v, v, 0xB1)))
+
+#if VNNI_AND_VBMI
+
+INLINE ints add_pair_sums(ints a, ints b, ints sum) {
+    return (ints)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)a, (__m512i)b);
+}
+
+INLINE __m512i byte_of_each(int byte, ints a, ints b, ints c, ints d) {
+    const __m512i index = (__m512i)((LANE_INDEX & 7) * 0x10101010 + 0x0C080400 + byte * 0x01010101);
+    return _mm512_mask_blend_epi32(0xFF00, _mm512_permutex2var_epi8((__m512i)a, index, (__m512i)b),
+                                   _mm512_permutex2var_epi8((__m512i)c, index, (__m512i)d));
+}
+
+INLINE words quartered(ints a, ints b, ints c, ints d) { return (words)byte_of_each(0, a, b, c, d); }
+
+INLINE words words_at(const uint8_t *p, ints offsets, int count) {
+    return (words)_mm512_permutexvar_epi8((__m512i)(offsets * 0x01010101 + 0x03020100), first_bytes_at(p, count));
+}
+
+INLINE uint64_t bits_of_four(ints a, ints b, ints c, ints d) {
+    return _mm512_movepi8_mask(byte_of_each(3, a, b, c, d));
+}
+
+INLINE void store_quad_starts(uint8_t *p, longs v, int count) {
+    const __m512i bytes = _mm512_maskz_compress_epi8(first_bytes(count) * UINT64_C(0x0001000100010001), (__m512i)v);
+    _mm512_mask_storeu_epi8(p, first_bytes(4 * count), bytes);
+}
+
+#else
+
+INLINE ints add_pair_sums(ints a, ints b, ints sum) { return sum + (ints)_mm512_madd_epi16((__m512i)a, (__m512i)b); }
+
+/* Packing works within quads, and so leaves four vectors interleaved. */
+INLINE __m512i in_order(__m512i bytes) {
+    return _mm512_permutexvar_epi32((__m512i)((LANE_INDEX & 3) * 4 + (LANE_INDEX >> 2)), bytes);
+}
+
+INLINE words quartered(ints a, ints b, ints c, ints d) {
+    return (words)in_order(_mm512_packus_epi16(_mm512_packus_epi32((__m512i)(a & 255), (__m512i)(b & 255)),
+                                               _mm512_packus_epi32((__m512i)(c & 255), (__m512i)(d & 255))));
+}
+
+INLINE words words_at(const uint8_t *p, ints offsets, int count) {
+    const __m512i halves = (__m512i)((offsets >> 1) * 0x00010001 + 0x00010000);
+    return (words)_mm512_permutexvar_epi16(halves, first_bytes_at(p, count)) >> (words)(8 * (offsets & 1));
+}
+
+INLINE uint64_t bits_of_four(ints a, ints b, ints c, ints d) {
+    return _mm512_movepi8_mask(in_order(_mm512_packs_epi16(_mm512_packs_epi32((__m512i)a, (__m512i)b),
+                                                           _mm512_packs_epi32((__m512i)c, (__m512i)d))));
+}
+
+INLINE void store_quad_starts(uint8_t *p, longs v, int count) {
+    const __mmask16 start = first_lanes(count);
+    _mm_mask_storeu_epi8(p, start, _mm512_castsi512_si128((__m512i)v));
+    _mm_mask_storeu_epi8(p + count, start, _mm512_extracti32x4_epi32((__m512i)v, 1));
+    _mm_mask_storeu_epi8(p + 2 * count, start, _mm512_extracti32x4_epi32((__m512i)v, 2));
+    _mm_mask_storeu_epi8(p + 3 * count, start, _mm512_extracti32x4_epi32((__m512i)v, 3));
+}
+
+#endif

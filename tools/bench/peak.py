@@ -11,6 +11,7 @@ import packgrad as pg
 from bench.contenders import best_times
 
 FLAGS = {"avx2": ["-DLANES=8", "-mavx2", "-mfma"], "avx512": ["-DLANES=16", "-mavx512f"]}
+FLAGS["avx512vnni"] = FLAGS["avx512"]
 
 
 def peak_multiply_adds() -> float:
