@@ -154,18 +154,16 @@ def test_a_memory_map_is_never_copied_whole(dtype, tmp_path):
 
 
 PEAK_SCRIPT = """
-import re, sys
+import ctypes, re, sys
 from pathlib import Path
 import numpy as np, packgrad as pg
 
 def status(field):
     return 1024 * int(re.search(field + r":\\s+(\\d+)", Path("/proc/self/status").read_text())[1])
 
-def growth(action):
-    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before = status("VmRSS")
-    result = action()
-    return status("VmHWM") - before, result
+def reset_peak():
+    Path("/proc/self/clear_refs").write_text("5")
+    return status("VmRSS")
 
 def train(size, steps):
     trainer = pg.Trainer(models[size], pg.SGD(0.01, 0.9, state=format), "mse")
@@ -180,11 +178,18 @@ models = {
     )
     for size in (4096, 128)
 }
-grown, trainer = growth(lambda: train(4096, 2))
+before = reset_peak()
+trainer = train(4096, 2)
+grown = status("VmHWM") - before
 small, rows = train(128, 1000), x[:, :128].copy()
-for _ in range(4):  # the first rounds warm up the measuring itself
-    further = growth(lambda: small.fit(rows, rows, batch_size=1))[0]
-print(grown, trainer.memory.total, further)
+if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+    trim(0)  # or a small leak hides in memory that was freed earlier
+peaks = [reset_peak()]
+for _ in range(15):
+    small.fit(rows, rows, batch_size=1)
+    peaks.append(status("VmHWM"))
+# A leak grows in every round. Python's allocator takes a fresh page in an odd one, as it settles.
+print(grown, trainer.memory.total, int(np.median(np.diff(peaks))))
 """
 
 
