@@ -38,19 +38,21 @@ cdef Work lay_out(void* work, Py_ssize_t a, Py_ssize_t b, Py_ssize_t sums) noexc
     return parts
 
 
+cdef inline pg_product across(Py_ssize_t width) noexcept nogil:
+    """A product whose `b` and `out` are matrices of this width."""
+    return pg_product(
+        rows=0, depth=0, tap_count=1, lines=1, width=width, taps=&ONLY_TAP, a=NULL, a_row=0,
+        a_depth=0, b=NULL, b_depth=width, b_line=0, b_padded=False, out=NULL, out_row=width,
+        out_line=0, out_step=1, bias=NULL, start=PG_FRESH, wide=False
+    )
+
+
 cdef class _Linear(Kernel):
     cdef Py_ssize_t vectors, inputs, outputs
 
     def __cinit__(self, vectors, inputs, outputs, *args, **kwargs):
         self.vectors, self.inputs, self.outputs = vectors, inputs, outputs
         self.c_counterpart = built_in(self, [vectors, inputs, outputs])
-
-    cdef pg_product across_inputs(self) noexcept nogil:
-        return pg_product(
-            rows=0, depth=0, tap_count=1, lines=1, width=self.inputs, taps=&ONLY_TAP, a=NULL,
-            a_row=0, a_depth=0, b=NULL, b_depth=self.inputs, b_line=0, b_padded=False, out=NULL,
-            out_row=self.inputs, out_line=0, out_step=1, bias=NULL, start=PG_FRESH, wide=False
-        )
 
 
 cdef class LinearForward(_Linear):
@@ -113,7 +115,7 @@ cdef class LinearInputGrad(_Linear):
         cdef const Operand* dy = &call.operands[0]
         cdef const float* a = dy.values
         cdef const float* b = call.operands[1].values
-        cdef pg_product p = self.across_inputs()
+        cdef pg_product p = across(self.inputs)
         cdef Py_ssize_t done = 0
         cdef Work work = self.work(call.work, call.rows)
         p.rows, p.a_row, p.a_depth, p.out = call.samples * self.vectors, self.outputs, 1, call.out
@@ -168,7 +170,7 @@ cdef class LinearWeightGrad(_Linear):
                     call.out + done * self.inputs
                 )
             return OK
-        cdef pg_product p = self.across_inputs()
+        cdef pg_product p = across(self.inputs)
         p.depth, p.a_row, p.a_depth, p.b = terms, 1, self.outputs, x
         p.start = PG_ADD if call.add else PG_FRESH
         if not call.integer:
@@ -207,10 +209,7 @@ cdef class ChannelSums(Kernel):
         cdef int64_t total
         # Floats add integers exactly up to 2^24.
         if not call.integer or self.outer * self.inner <= 1 << (25 - call.operands[0].bits):
-            for part in range(call.samples * self.outer):
-                vec.row_sums(
-                    x + part * size, self.channels, self.inner, call.add or part > 0, call.out
-                )
+            self.sum_floats(x, call.samples * self.outer, call.add, call.out)
             return OK
         for channel in range(self.channels):
             total = 0
@@ -219,3 +218,18 @@ cdef class ChannelSums(Kernel):
                     total += <int64_t>x[part * size + channel * self.inner + i]
             call.out[channel] = <float>total
         return OK
+
+    cdef void sum_floats(
+        self, const float* x, Py_ssize_t parts, bint add, float* out
+    ) noexcept nogil:
+        cdef Py_ssize_t part, size = self.channels * self.inner
+        if self.inner > 1 or parts < 8:
+            for part in range(parts):
+                vec.row_sums(x + part * size, self.channels, self.inner, add or part > 0, out)
+            return
+        # As a product with ones, the same sums stay in registers.
+        cdef float one = 1
+        cdef pg_product p = across(self.channels)
+        p.rows, p.depth, p.a, p.b, p.out = 1, parts, &one, x, out
+        p.start = PG_RESUME if add else PG_FRESH
+        vec.product(&p)
