@@ -26,11 +26,16 @@ INLINE floats delivered(floats old, floats sums, int start, const int pairs) {
     return start == PG_ADD ? old + sums : sums;
 }
 
-static __attribute__((noinline)) floats load_lanes(const float *out, const column *c, ptrdiff_t step) {
-    if (step == 1) return load_first(out, c->end_lane);
-    float lanes[LANES] = {0};
-    for (int lane = c->first_lane; lane < c->end_lane; lane++) lanes[lane] = out[lane * step];
-    return load(lanes);
+/* The ragged and strided cases of a tile's start, for one vector of each of its rows. */
+static __attribute__((noinline)) void resume_lanes(const pg_product *p, ptrdiff_t row, int rows, const column *c,
+                                                   floats *sums) {
+    const ptrdiff_t step = p->out_step;
+    for (int r = 0; r < rows; r++) {
+        const float *out = (float *)p->out + (row + r) * p->out_row + c->out;
+        sums[r] = step == 1 ? load_first(out, c->end_lane) : splat(0.0f);
+        if (step != 1)
+            for (int lane = c->first_lane; lane < c->end_lane; lane++) ((float *)&sums[r])[lane] = out[lane * step];
+    }
 }
 
 /* The ragged and strided cases of a tile's end, for one vector of each of its rows. */
@@ -93,11 +98,12 @@ INLINE void tile(const pg_product *p, ptrdiff_t row, const column *columns, cons
     const int start = p->start;
     UNROLLED for (int v = 0; v < vectors; v++) b_column[v] = columns[v].b - columns[0].b;
     if (!pairs && start == PG_RESUME) {
+        /* All calls come first: a sum that had to outlive one would cost the loop below a register. */
+        floats ragged[3][TALLEST_TILE];
+        if (!whole) UNROLLED for (int v = 0; v < vectors; v++) resume_lanes(p, row, rows, &columns[v], ragged[v]);
         UNROLLED for (int r = 0; r < rows; r++)
-            UNROLLED for (int v = 0; v < vectors; v++) {
-                const float *out = (float *)p->out + (row + r) * out_row + columns[v].out;
-                sums[r][v] = whole ? load(out) : load_lanes(out, &columns[v], p->out_step);
-            }
+            UNROLLED for (int v = 0; v < vectors; v++)
+                sums[r][v] = whole ? load((float *)p->out + (row + r) * out_row + columns[v].out) : ragged[v][r];
     } else {
         UNROLLED for (int r = 0; r < rows; r++)
             UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = splat(!pairs && p->bias ? p->bias[row + r] : 0.0f);
