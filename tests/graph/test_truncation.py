@@ -4,6 +4,7 @@ import pytest
 
 import packgrad as pg
 from packgrad import layers as L
+from packgrad.registry import Capabilities
 from packgrad.testing import run_layer
 from support.trainers import grad_bytes, labelled, normal, small_model, stored, weight_bytes
 
@@ -184,3 +185,35 @@ def test_masks_and_sums_that_only_a_skipped_gradient_needs_take_no_bytes():
 def test_a_frozen_parameter_has_no_gradient_or_state_bytes():
     memory = trainer_of(small_model().freeze("weight")).memory
     assert memory.grads == memory.optimizer == 4 * (4 + 20 + 3)
+
+
+def test_at_the_cut_not_even_an_empty_branch_gives_a_gradient():
+    gave = []
+
+    class Skip(L.Residual):
+        def backward(self, tape, x, y, dy, dx):
+            gave.append(tape.branch_backward("shortcut", dy))
+            tape.branch_backward("body", dy)
+
+    trainer_of(pg.Sequential(Skip([L.Linear(3, 3)]), input_shape=3))
+    assert set(gave) == {None}
+
+
+@pytest.mark.parametrize(
+    ("field", "value", "frozen"),
+    [
+        ("dx_arithmetic", "sym_int32", 0),
+        ("weight_grad_arithmetic", "sym_int32", 1),
+        ("grads", "sym:8", 1),
+    ],
+)
+def test_a_layer_need_not_support_what_freezing_skips(field, value, frozen):
+    class FloatOnly(L.Linear):
+        capabilities = Capabilities()
+
+    middle = FloatOnly(4, 4).set_precision(**{field: value})
+    model = pg.Sequential(L.Linear(4, 4), middle, L.Linear(4, 3), input_shape=4)
+    with pytest.raises(pg.CapabilityError, match=f"was set to {value}"):
+        trainer_of(model)
+    model[frozen].freeze()
+    assert {key[0] for key in gradients(model)} == {"0", "1", "2"} - {str(frozen)}
