@@ -29,7 +29,7 @@ for name, folder in FOLDERS.items():
 
 COMPILING = {
     "include_dirs": ["pyx"],
-    "depends": sorted(str(h) for h in Path("pyx").rglob("*.h") if "portable" not in h.parts),
+    "depends": sorted(map(str, Path("pyx").glob("*/*.h"))),
     "libraries": ["m"],  # or the loader binds the oldest, slower versions of its functions
     "extra_compile_args": FLAGS,
 }

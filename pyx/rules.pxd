@@ -3,7 +3,7 @@
 from libc.stdint cimport int32_t, uint8_t, uint32_t, uint64_t
 
 
-cdef extern from "rules.h" nogil:
+cdef extern from "portable/rules.h" nogil:
     ctypedef struct pg_tensor:
         uint8_t* data
         float* scale
@@ -26,7 +26,7 @@ cdef extern from "rules.h" nogil:
     )
 
 
-cdef extern from "update_rules.h" nogil:
+cdef extern from "portable/update_rules.h" nogil:
     ctypedef struct pg_sgd:
         float mean_factor, weight_decay, momentum, lr
 

@@ -47,7 +47,7 @@ def peers_on_all_cores(model: str, rounds: int) -> dict[str, float]:
 def race(models: list[str], rounds: int, chart: Path | None) -> None:
     from bench import races
     from bench.peak import peak_multiply_adds
-    from packgrad.tables import show, table
+    from packgrad.support.console import show, table
 
     by_model = {model: [race for race in races.RACES if race.model == model] for model in models}
     rows, results, peak = [], {}, peak_multiply_adds()

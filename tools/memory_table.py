@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import packgrad as pg
-from packgrad.extras import require
-from packgrad.tables import show, table
+from packgrad.support.console import show, table
+from packgrad.support.extras import require
 from packgrad.workloads import har
 
 EPOCHS, BATCH_SIZE, LR = 15, 64, 0.01

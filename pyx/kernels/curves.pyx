@@ -5,7 +5,7 @@ from packgrad.core.kernel cimport OK, Call, ElementwiseKernel
 from packgrad.core.counterparts import built_in
 
 
-cdef extern from "curves.h" nogil:
+cdef extern from "portable/curves.h" nogil:
     enum:
         PG_SIGMOID
         PG_TANH

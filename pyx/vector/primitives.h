@@ -10,8 +10,8 @@
 #include <float.h>
 #include <stddef.h>
 
-#include "../rules.h"
-#include "../update_rules.h"
+#include "../portable/rules.h"
+#include "../portable/update_rules.h"
 
 /* No vector is wider. Scratch is sized by this, so that a plan is the same on every machine. */
 #define PG_MAX_LANES 16

@@ -14,8 +14,8 @@ from packgrad.core.errors import (
     PackgradError,
     ShapeError,
 )
-from packgrad.model import Sequential
-from packgrad.optimizers import SGD, AdamW
+from packgrad.training.model import Sequential
+from packgrad.training.optimizers import SGD, AdamW
 
 if _TYPE_CHECKING:
     from packgrad import data, odts, schedules, testing
@@ -23,13 +23,13 @@ if _TYPE_CHECKING:
     from packgrad.export import export_c, import_c
     from packgrad.pytorch import from_torch, to_torch
     from packgrad.searching import Configuration, search
-    from packgrad.trainer import Trainer
+    from packgrad.training.trainer import Trainer
 
 # What building and running a model does not need is imported on first use, to keep imports quick.
 _LATE_MODULES = ("data", "odts", "schedules", "testing")
 _LATE_NAMES = {
     "Configuration": "searching",
-    "Trainer": "trainer",
+    "Trainer": "training.trainer",
     "export_c": "export",
     "from_torch": "pytorch",
     "import_c": "export",

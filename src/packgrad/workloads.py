@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from packgrad import layers as L
-from packgrad.model import Sequential
-from packgrad.optimizers import SGD, LearningRate
 from packgrad.registry import Layer
+from packgrad.training.model import Sequential
+from packgrad.training.optimizers import SGD, LearningRate
 
 __all__ = ["MODELS", "PROFILES", "Profile"]
 

@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from packgrad.files import write_atomically
+from packgrad.support.files import write_atomically
 from support.trainers import small_model
 
 FILL_THEN_DIE = """

@@ -5,15 +5,14 @@ import json
 import numpy as np
 import pytest
 
-from packgrad import demo
-from packgrad.cli import main
+from packgrad.cli import main, smartwatch
 
 
 @pytest.fixture
 def recordings():
     if importlib.util.find_spec("seglearn") is None:
         pytest.skip("the extra 'demo' is not installed")
-    return demo.load_recordings()
+    return smartwatch.load_recordings()
 
 
 def test_fine_tuning_raises_a_wearers_accuracy(recordings, capsys):
@@ -27,15 +26,15 @@ def test_fine_tuning_raises_a_wearers_accuracy(recordings, capsys):
 
 def test_tuning_and_test_windows_share_no_reading():
     ramp = np.arange(700.0)[:, None].repeat(6, axis=1)
-    made = [demo.Recording(ramp, 2, 1), demo.Recording(-ramp - 1, 3, 2)]
-    (others, _), (tuning, labels), (test, _) = demo.split(made, wearer=1)
+    made = [smartwatch.Recording(ramp, 2, 1), smartwatch.Recording(-ramp - 1, 3, 2)]
+    (others, _), (tuning, labels), (test, _) = smartwatch.split(made, wearer=1)
     assert others.max() < 0 <= tuning.min()
     assert tuning.max() < 350 <= test.min()
     assert labels.tolist() == [2] * 4
 
 
 def test_the_report_shows_accuracy_memory_and_credit(recordings, capsys, monkeypatch):
-    monkeypatch.setattr(demo, "PRETRAINING_EPOCHS", 1)
+    monkeypatch.setattr(smartwatch, "PRETRAINING_EPOCHS", 1)
     assert main(["demo", "--wearer", "1"]) == 0
     report = capsys.readouterr().out
     for expected in ("accuracy after", "full float training", "this fine-tuning", "Burns"):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import packgrad as pg
-from packgrad import demo
+from packgrad.cli import smartwatch
 from packgrad.workloads import PROFILES, har, kws
 from support.firmware import (
     STEP,
@@ -40,15 +40,15 @@ def test_the_demos_fine_tuning_raises_accuracy_as_in_python(tmp_path):
     program("qemu-system-arm")
     if importlib.util.find_spec("seglearn") is None:
         pytest.skip("the extra 'demo' is not installed")
-    others, (x, y), (test_x, test_y) = demo.split(demo.load_recordings(), wearer=3)
-    trainer = demo.tuner_for(demo.pretrain(others).model)
+    others, (x, y), (test_x, test_y) = smartwatch.split(smartwatch.load_recordings(), wearer=3)
+    trainer = smartwatch.tuner_for(smartwatch.pretrain(others).model)
     before = trainer.evaluate(test_x, test_y).accuracy
     rng, order = np.random.default_rng(0), []
-    for _ in range(demo.TUNING_EPOCHS):
+    for _ in range(smartwatch.TUNING_EPOCHS):
         rows = rng.permutation(len(x)).tolist()
-        for start in range(0, len(x), demo.BATCH_SIZE):
-            order += [*rows[start : start + demo.BATCH_SIZE], STEP]
-    job = Job(x, np.eye(demo.EXERCISES)[y], order, test_x, lr=0.01)
+        for start in range(0, len(x), smartwatch.BATCH_SIZE):
+            order += [*rows[start : start + smartwatch.BATCH_SIZE], STEP]
+    job = Job(x, np.eye(smartwatch.EXERCISES)[y], order, test_x, lr=0.01)
 
     device = train_on_device("the demo", job, trainer, tmp_path)
     on_device, in_python = (

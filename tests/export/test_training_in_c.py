@@ -11,7 +11,7 @@ import pytest
 import packgrad as pg
 from packgrad import layers as L
 from packgrad.core import ElementwiseKernel, Kernel, kernels
-from packgrad.export.tables import counterpart
+from packgrad.export.tapes import counterpart
 from packgrad.workloads import MODELS, PROFILES
 from support.firmware import assert_close, random_job, state_bytes
 from support.layer_examples import LAYER_EXAMPLES

@@ -10,11 +10,11 @@ from hypothesis import strategies as st
 
 import packgrad as pg
 from packgrad import layers as L
-from packgrad import trainer as trainer_module
 from packgrad.graph.arena import Arena, Buffer
-from packgrad.graph.build import training_graph
 from packgrad.graph.plan import Plan
-from packgrad.losses import LOSSES
+from packgrad.training import trainer as trainer_module
+from packgrad.training.graphs import training_graph
+from packgrad.training.losses import LOSSES
 from packgrad.workloads import MODELS, PROFILES, Profile
 from support.poison import GUARD, GUARD_BYTE, POISON, PoisonedBinding
 

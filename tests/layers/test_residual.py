@@ -8,11 +8,11 @@ import pytest
 import packgrad as pg
 from packgrad import layers as L
 from packgrad import parity
-from packgrad import trainer as trainer_module
 from packgrad.core.errors import ArgumentError, ShapeError
 from packgrad.pytorch import to_torch
 from packgrad.registry.layer import named_parameters, walk
 from packgrad.testing import run_layer
+from packgrad.training import trainer as trainer_module
 from support.poison import PoisonedBinding
 from support.trainers import grad_bytes, labelled, normal
 

@@ -33,7 +33,7 @@ def varied_trainer(optimizer="AdamW"):
 
 def state_of(trainer):
     """Read from the live trainer, so that it shows what a snapshot has missed."""
-    tensors = trainer._tensors | pg.graph.build.weights_of(trainer.model)
+    tensors = trainer._tensors | pg.training.graphs.weights_of(trainer.model)
     counters = trainer._counters
     numbers = trainer.epoch, counters.seed, counters.steps, counters.samples, counters.pending
     return {name: stored(t) for name, t in tensors.items()}, numbers, trainer._first_steps

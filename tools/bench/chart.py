@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from packgrad.extras import require
+from packgrad.support.extras import require
 
 PEER_COLOURS = {"JAX": "#f2a65a", "PyTorch": "#b0b0b0"}
 

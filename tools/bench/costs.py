@@ -15,7 +15,7 @@ import numpy as np
 import packgrad as pg
 from bench.contenders import BATCH, best_times, ours, random_data
 from packgrad import layers as L
-from packgrad.tables import show, table
+from packgrad.support.console import show, table
 from packgrad.workloads import PROFILES, har
 
 Run = Callable[[], object]

@@ -14,7 +14,7 @@ from packgrad import PackgradError, __version__
 from packgrad.cli import demo, evaluate, export, layers, plan, predict, search, train
 from packgrad.cli.advice import as_options
 from packgrad.cli.output import tell
-from packgrad.tables import one_line
+from packgrad.support.console import one_line
 
 __all__ = ["main"]
 

@@ -12,9 +12,9 @@ from packgrad.cli.output import tell
 from packgrad.core.errors import ArgumentError
 
 if TYPE_CHECKING:
-    from packgrad.datasets.dataset import Dataset
-    from packgrad.datasets.reading import Reader
-    from packgrad.model_files import ModelFile
+    from packgrad.cli.datasets.dataset import Dataset
+    from packgrad.cli.datasets.reading import Reader
+    from packgrad.cli.model_files import ModelFile
 
 Pair = tuple[NDArray[Any], NDArray[Any]]
 
@@ -76,7 +76,7 @@ def add_training_data(parser: argparse.ArgumentParser) -> None:
 
 
 def reader_for(arguments: argparse.Namespace, opened: ModelFile, labelled: bool = True) -> Reader:
-    from packgrad.datasets.reading import Reader
+    from packgrad.cli.datasets.reading import Reader
 
     return Reader(
         opened.model,
@@ -113,8 +113,8 @@ class TrainingData(NamedTuple):
 
 def training_data_for(arguments: argparse.Namespace, opened: ModelFile) -> TrainingData:
     """Reads and splits DATA, and gives the model its classes and its scaling."""
-    from packgrad.datasets.dataset import channel_statistics
-    from packgrad.datasets.labels import classes_for
+    from packgrad.cli.datasets.dataset import channel_statistics
+    from packgrad.cli.datasets.labels import classes_for
 
     model, reader = opened.model, reader_for(arguments, opened)
     if arguments.new_classes:
@@ -145,8 +145,8 @@ def training_data_for(arguments: argparse.Namespace, opened: ModelFile) -> Train
 def _validation(
     arguments: argparse.Namespace, reader: Reader, data: Dataset
 ) -> tuple[Dataset, Dataset | None, str]:
-    from packgrad.datasets.arrays import has_part
-    from packgrad.datasets.dataset import split
+    from packgrad.cli.datasets.arrays import has_part
+    from packgrad.cli.datasets.dataset import split
 
     if files := arguments.validation_data:
         given = reader.read(sorted(files), (*_VALIDATION_PARTS, *TEST_PARTS))

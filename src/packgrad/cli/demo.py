@@ -14,23 +14,27 @@ import threading
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from statistics import fmean
 
-from packgrad import demo
-from packgrad.progress import progress_bar
-from packgrad.tables import show, table
+from packgrad.cli import smartwatch
+from packgrad.support.console import show, table
+from packgrad.support.progress import progress_bar
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--wearer", type=int, choices=demo.WEARERS, metavar="N", help="run only wearer N, 1 to 10"
+        "--wearer",
+        type=int,
+        choices=smartwatch.WEARERS,
+        metavar="N",
+        help="run only wearer N, 1 to 10",
     )
     parser.add_argument(
         "--json", action="store_true", help="print only the mean accuracies, as fractions"
     )
 
 
-def _personalize(wearers: list[int], quiet: bool) -> list[demo.Outcome]:
-    recordings = demo.load_recordings()
-    epochs = len(wearers) * demo.PRETRAINING_EPOCHS
+def _personalize(wearers: list[int], quiet: bool) -> list[smartwatch.Outcome]:
+    recordings = smartwatch.load_recordings()
+    epochs = len(wearers) * smartwatch.PRETRAINING_EPOCHS
     stopping = threading.Event()
     with (
         progress_bar(epochs, "pretraining and fine-tuning", False if quiet else None) as advance,
@@ -43,13 +47,15 @@ def _personalize(wearers: list[int], quiet: bool) -> list[demo.Outcome]:
             advance(1)
 
         try:
-            return list(pool.map(lambda n: demo.personalize(recordings, n, each_epoch), wearers))
+            return list(
+                pool.map(lambda n: smartwatch.personalize(recordings, n, each_epoch), wearers)
+            )
         finally:
             stopping.set()  # so that Ctrl-C need not wait for the threads to finish
 
 
 def run(arguments: argparse.Namespace) -> None:
-    wearers = [arguments.wearer] if arguments.wearer else list(demo.WEARERS)
+    wearers = [arguments.wearer] if arguments.wearer else list(smartwatch.WEARERS)
     outcomes = _personalize(wearers, arguments.json)
     before, after = fmean(o.before for o in outcomes), fmean(o.after for o in outcomes)
     if arguments.json:
@@ -63,4 +69,6 @@ def run(arguments: argparse.Namespace) -> None:
         "this fine-tuning": outcomes[0].tuning_memory,
     }
     sizes = [(name, memory.ram, memory.flash, memory.total) for name, memory in memories.items()]
-    show("", table(["training memory, bytes", "RAM", "flash", "total"], sizes), "", demo.CREDIT)
+    show(
+        "", table(["training memory, bytes", "RAM", "flash", "total"], sizes), "", smartwatch.CREDIT
+    )

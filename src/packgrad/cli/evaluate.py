@@ -18,8 +18,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from packgrad.datasets.labels import classes_of
-    from packgrad.plots import plot_confusion
+    from packgrad.cli.datasets.labels import classes_of
+    from packgrad.support.plots import plot_confusion
 
     output.check_paths(arguments, plots=[arguments.plot_confusion])
     opened = model_options.trained_model_for(arguments)

@@ -12,7 +12,7 @@ from pathlib import Path
 from packgrad import Trainer
 from packgrad.cli import model_options, output
 from packgrad.core.errors import ArgumentError
-from packgrad.tables import show
+from packgrad.support.console import show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

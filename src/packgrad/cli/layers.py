@@ -8,7 +8,7 @@ from typing import Any
 
 from packgrad import PackgradError, registry
 from packgrad.registry.discovery import origin
-from packgrad.tables import show, table
+from packgrad.support.console import show, table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

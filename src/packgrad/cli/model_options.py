@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 from packgrad import SGD, AdamW, Trainer
 from packgrad.cli import values
 from packgrad.core.errors import ArgumentError
-from packgrad.losses import LOSSES
-from packgrad.optimizers import LearningRate, Optimizer
+from packgrad.training.losses import LOSSES
+from packgrad.training.optimizers import LearningRate, Optimizer
 
 if TYPE_CHECKING:
-    from packgrad.model_files import ModelFile
+    from packgrad.cli.model_files import ModelFile
 
 MODEL_HELP = """\
 MODEL is a checkpoint, an ODTS file, or a TOML file such as this one, for 2 classes and windows of
@@ -107,7 +107,7 @@ def add_tuning(parser: argparse.ArgumentParser) -> None:
 
 def model_for(arguments: argparse.Namespace) -> ModelFile:
     """MODEL as it is in its file, with the loss to use."""
-    from packgrad.model_files import open_model
+    from packgrad.cli.model_files import open_model
 
     opened = open_model(arguments.model, arguments.input_shape, getattr(arguments, "seed", 0))
     return opened._replace(loss=arguments.loss or opened.loss)

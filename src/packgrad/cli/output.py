@@ -13,8 +13,8 @@ from typing import Any
 
 from packgrad.core.errors import ArgumentError
 from packgrad.graph.memory import Memory
-from packgrad.metrics import Evaluation
-from packgrad.tables import one_line, printable, show, table
+from packgrad.support.console import one_line, printable, show, table
+from packgrad.training.metrics import Evaluation
 
 _INPUTS = ("model", "data", "labels", "validation_data")
 _SIZES = ("ram", "flash", "total", "weights", "grads", "optimizer", "activations", "scratch")
@@ -77,7 +77,7 @@ def check_paths(
         if not os.access(target if target.is_char_device() else target.parent, os.W_OK):
             raise ArgumentError(f"cannot write {path}: its folder is read-only")
     if pictures:
-        from packgrad.plots import picture_format
+        from packgrad.support.plots import picture_format
 
         for path in pictures:
             picture_format(path)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from packgrad.cli import model_options, output
-from packgrad.tables import show
+from packgrad.support.console import show
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -10,7 +10,7 @@ import argparse
 from typing import Any
 
 from packgrad.cli import data_options, model_options, output
-from packgrad.tables import one_line
+from packgrad.support.console import one_line
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from packgrad.datasets.labels import classes_of, probabilities
+    from packgrad.cli.datasets.labels import classes_of, probabilities
 
     opened = model_options.trained_model_for(arguments)
     model, reader = opened.model, data_options.reader_for(arguments, opened, labelled=False)

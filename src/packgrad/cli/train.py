@@ -14,11 +14,11 @@ from typing import TYPE_CHECKING, Any
 from packgrad import Trainer
 from packgrad.cli import data_options, model_options, output
 from packgrad.core.errors import ArgumentError
-from packgrad.progress import progress_bar
-from packgrad.tables import one_line, show
+from packgrad.support.console import one_line, show
+from packgrad.support.progress import progress_bar
 
 if TYPE_CHECKING:
-    from packgrad.model_files import Record
+    from packgrad.cli.model_files import Record
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,8 +33,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from packgrad import plots
-    from packgrad.model_files import Record
+    from packgrad.cli.model_files import Record
+    from packgrad.support import plots
 
     output.check_paths(
         arguments, [arguments.output], [arguments.plot_loss, arguments.plot_confusion]
@@ -82,7 +82,7 @@ def run(arguments: argparse.Namespace) -> None:
 def _train(
     arguments: argparse.Namespace, trainer: Trainer, data: data_options.TrainingData, record: Record
 ) -> None:
-    from packgrad.model_files import save_with_record
+    from packgrad.cli.model_files import save_with_record
 
     remaining = max(0, arguments.epochs - trainer.epoch)
     with progress_bar(remaining, "training", False if arguments.json else None) as advance:
@@ -98,8 +98,8 @@ def _train(
 
 def _settings(trainer: Trainer, data: data_options.TrainingData, batch_size: int) -> dict[str, Any]:
     """All that decides the bytes of a run, under the names that a refusal to resume uses."""
-    from packgrad.datasets.dataset import digest
-    from packgrad.model_files import model_digest
+    from packgrad.cli.datasets.dataset import digest
+    from packgrad.cli.model_files import model_digest
 
     return {
         "the data": digest(*data.training, *(data.validation or ())),
@@ -116,7 +116,7 @@ def _settings(trainer: Trainer, data: data_options.TrainingData, batch_size: int
 def _resumed(
     arguments: argparse.Namespace, fresh: Trainer, record: Record
 ) -> tuple[Trainer, Record]:
-    from packgrad.model_files import open_model
+    from packgrad.cli.model_files import open_model
 
     path = arguments.output
     if not os.path.exists(path):

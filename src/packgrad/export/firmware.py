@@ -16,14 +16,14 @@ from packgrad.core.errors import ArgumentError, FileFormatError, PackgradError
 from packgrad.export import c_text
 from packgrad.export.layout import Layout
 from packgrad.export.self_check import self_check
-from packgrad.export.tables import Tables
-from packgrad.files import write_atomically
-from packgrad.graph.build import inference_graph
+from packgrad.export.tapes import Tables
 from packgrad.graph.memory import account
 from packgrad.graph.plan import plan_within
-from packgrad.losses import LOSSES
-from packgrad.snapshot import Snapshot
-from packgrad.trainer import Trainer
+from packgrad.support.files import write_atomically
+from packgrad.training.graphs import inference_graph
+from packgrad.training.losses import LOSSES
+from packgrad.training.state import Snapshot
+from packgrad.training.trainer import Trainer
 
 _HERE, _CORE = Path(__file__).parent, Path(core.__file__).parent
 _LOCAL_INCLUDE = re.compile(r'^\s*#\s*include\s+"([\w.-]+)"', re.MULTILINE)
@@ -80,12 +80,19 @@ def exported_files(
 
     kernel_files = {source: _kernel_file(source) for source in tables.kernels.values()}
     runtime = {name: fixed(source) for source, name in kernel_files.items()}
-    runtime |= {f.name: fixed(f) for f in _HERE.glob("runtime/*.[ch]") if f.stem != "model"}
+    runtime |= {
+        f.name: fixed(f) for f in _CORE.glob("portable/runtime/*.[ch]") if f.stem != "model"
+    }
     runtime |= {header.name: fixed(header) for header in _headers(kernel_files)}
     runtime["tables.h"] = tables.source(kernel_files, snapshot.tensors, counts, constants, prefix)
 
-    header = fixed(_HERE / "runtime/model.h").replace("/* SIZES */", _sizes(twin, layout, prefix))
-    files = {f"{prefix}_model.h": header, f"{prefix}_model.c": fixed(_HERE / "runtime/model.c")}
+    header = fixed(_CORE / "portable/runtime/model.h").replace(
+        "/* SIZES */", _sizes(twin, layout, prefix)
+    )
+    files = {
+        f"{prefix}_model.h": header,
+        f"{prefix}_model.c": fixed(_CORE / "portable/runtime/model.c"),
+    }
     files |= {f"{prefix}_runtime/{name}": text for name, text in runtime.items()}
     example = (path for path in (_HERE / "example").rglob("*") if path.is_file())
     files |= {str(path.relative_to(_HERE)): fixed(path) for path in example}

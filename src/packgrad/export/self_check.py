@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from packgrad.core.errors import ArgumentError, NonFiniteError
 from packgrad.export import c_text
-from packgrad.losses import LOSSES
-from packgrad.trainer import Trainer
+from packgrad.training.losses import LOSSES
+from packgrad.training.trainer import Trainer
 
 Results = dict[str, NDArray[Any]]
 

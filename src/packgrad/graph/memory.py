@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from packgrad.graph.arena import Buffer
 from packgrad.graph.plan import Plan
 from packgrad.graph.plot import plot_arena
-from packgrad.tables import plain_text, table
+from packgrad.support.console import plain_text, table
 
 if TYPE_CHECKING:
     from rich.table import Table

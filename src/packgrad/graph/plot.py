@@ -6,8 +6,8 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from packgrad.extras import require
 from packgrad.graph.arena import Buffer
+from packgrad.support.extras import require
 
 _WIRE_COLOUR, _SCRATCH_COLOUR = "#4c78a8", "#f2a65a"
 # A smaller buffer, as a share of the picture's width or height, has no room for its name.

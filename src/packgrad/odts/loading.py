@@ -18,13 +18,13 @@ from packgrad.core.errors import (
     PackgradError,
     ShapeError,
 )
-from packgrad.model import Sequential
 from packgrad.odts import encoding, firmware
 from packgrad.odts.encoding import Reader, within
 from packgrad.odts.fields import Entry
 from packgrad.odts.records import BY_TAG, FLATTEN, Record, record_of
 from packgrad.odts.settings import GRADIENTS, Settings, add_note, precision_for, remember
 from packgrad.registry import Layer
+from packgrad.training.model import Sequential
 
 
 class MisfitError(FileFormatError, ShapeError):

@@ -9,14 +9,14 @@ from contextlib import contextmanager
 
 from packgrad.core.checks import Shape
 from packgrad.core.errors import ArgumentError, CapabilityError, PackgradError
-from packgrad.files import write_atomically
-from packgrad.model import Sequential
 from packgrad.odts import encoding, firmware
 from packgrad.odts.encoding import Writer, within
 from packgrad.odts.records import Record, record_of
 from packgrad.odts.settings import note, settings_of
 from packgrad.registry import Layer
 from packgrad.registry.layer import describe, shapes_through
+from packgrad.support.files import write_atomically
+from packgrad.training.model import Sequential
 
 
 def save(model: Sequential, path: str | os.PathLike[str], version: int = 2) -> None:

@@ -22,12 +22,12 @@ import numpy as np
 
 from packgrad.core.checks import seed_number
 from packgrad.core.errors import ArgumentError, PackgradError
-from packgrad.losses import LOSSES
-from packgrad.model import Sequential
 from packgrad.parity.comparison import ATOL, FLOAT_RTOL, Report, compare
 from packgrad.parity.folders import load_probes
 from packgrad.parity.twins import QUANTIZED_RTOL, TWINS, compare_with_twin
-from packgrad.tables import printable, show
+from packgrad.support.console import printable, show
+from packgrad.training.losses import LOSSES
+from packgrad.training.model import Sequential
 from packgrad.workloads import MODELS, PROFILES
 
 _AGREED, _DIVERGED, _MISUSED = 0, 1, 2

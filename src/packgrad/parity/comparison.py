@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from packgrad.core.checks import Shape, real_array, real_number
 from packgrad.core.errors import ArgumentError
 from packgrad.parity.probes import elided, in_execution_order, parse
-from packgrad.tables import plain_text, table
+from packgrad.support.console import plain_text, table
 
 if TYPE_CHECKING:
     from rich.console import Group

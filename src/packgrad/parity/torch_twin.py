@@ -10,16 +10,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from packgrad.core.checks import Shape
-from packgrad.extras import require
 from packgrad.layers import Quantization
-from packgrad.losses import LOSSES
-from packgrad.model import Sequential
-from packgrad.optimizers import SGD
 from packgrad.pytorch import to_torch
 from packgrad.registry import Layer, Tape, Wire
 from packgrad.registry.layer import named_parameters, walk
-from packgrad.samples import Samples
-from packgrad.trainer import Trainer
+from packgrad.support.extras import require
+from packgrad.training.losses import LOSSES
+from packgrad.training.model import Sequential
+from packgrad.training.optimizers import SGD
+from packgrad.training.samples import Samples
+from packgrad.training.trainer import Trainer
 
 
 def torch_trace(

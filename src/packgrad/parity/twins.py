@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike, NDArray
 
 from packgrad.core.checks import one_of
 from packgrad.core.formats import KINDS
-from packgrad.model import Sequential
-from packgrad.optimizers import SGD
 from packgrad.parity.comparison import ATOL, FLOAT_RTOL, Report, compare
 from packgrad.parity.torch_twin import torch_trace
 from packgrad.registry import Precision
 from packgrad.registry.layer import named_parameters, walk
-from packgrad.trainer import Trainer
+from packgrad.training.model import Sequential
+from packgrad.training.optimizers import SGD
+from packgrad.training.trainer import Trainer
 
 # Rounding flips a few ReLUs and maxima, and each flip moves a whole element of a gradient.
 QUANTIZED_RTOL = 0.2

@@ -7,10 +7,10 @@ from typing import Any
 
 from packgrad.core.checks import Shape
 from packgrad.core.errors import ArgumentError, CapabilityError
-from packgrad.extras import require
-from packgrad.model import Sequential
 from packgrad.registry import Layer
 from packgrad.registry.layer import describe, shapes_through
+from packgrad.support.extras import require
+from packgrad.training.model import Sequential
 
 
 def to_torch(model: Sequential) -> Any:

@@ -7,8 +7,8 @@ from typing import Any
 
 from packgrad.core.checks import checked_shape
 from packgrad.core.errors import ArgumentError
-from packgrad.extras import require
-from packgrad.model import Sequential
+from packgrad.support.extras import require
+from packgrad.training.model import Sequential
 
 
 def from_torch(module: Any, input_shape: int | Iterable[int]) -> Sequential:

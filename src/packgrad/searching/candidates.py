@@ -7,16 +7,16 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
-from packgrad.budget import Setup, closest_plan, skeleton
 from packgrad.core.errors import ArgumentError, BudgetError, CapabilityError
-from packgrad.graph.build import training_graph
 from packgrad.graph.memory import account
-from packgrad.losses import Loss
-from packgrad.model import Sequential
-from packgrad.optimizers import Optimizer
 from packgrad.registry import Layer
 from packgrad.registry.layer import named_parameters
 from packgrad.searching.configuration import Configuration
+from packgrad.training.budget import Setup, closest_plan, skeleton
+from packgrad.training.graphs import training_graph
+from packgrad.training.losses import Loss
+from packgrad.training.model import Sequential
+from packgrad.training.optimizers import Optimizer
 
 MOST_CANDIDATES = 14
 _DEPTHS_PLANNED, _DEPTHS_TRIED = 8, 4

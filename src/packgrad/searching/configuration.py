@@ -8,11 +8,11 @@ from typing import Any
 
 from packgrad.core import Format, checks
 from packgrad.core.errors import ArgumentError
-from packgrad.model import Sequential
-from packgrad.optimizers import LearningRate, Optimizer
 from packgrad.registry import Layer, Precision
 from packgrad.registry.layer import named_parameters, walk
 from packgrad.registry.precision import FIELDS, parse_fields
+from packgrad.training.model import Sequential
+from packgrad.training.optimizers import LearningRate, Optimizer
 
 
 @dataclass(frozen=True, init=False, repr=False)

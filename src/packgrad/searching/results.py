@@ -8,10 +8,10 @@ from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 from packgrad.core.errors import NonFiniteError
-from packgrad.extras import require
 from packgrad.searching.configuration import Configuration
-from packgrad.tables import plain_text, printable, table
-from packgrad.trainer import Trainer
+from packgrad.support.console import plain_text, printable, table
+from packgrad.support.extras import require
+from packgrad.training.trainer import Trainer
 
 if TYPE_CHECKING:
     from rich.console import RenderableType

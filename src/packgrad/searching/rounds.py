@@ -14,13 +14,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from packgrad.budget import parse_budget
 from packgrad.core import checks
 from packgrad.core.errors import ArgumentError
-from packgrad.losses import LOSSES
-from packgrad.model import Sequential
-from packgrad.optimizers import Optimizer
-from packgrad.progress import progress_bar
 from packgrad.searching.candidates import Candidate, Planner
 from packgrad.searching.configuration import Configuration
 from packgrad.searching.results import Row, SearchResult, with_front_marked
@@ -28,6 +23,11 @@ from packgrad.searching.splitting import split
 from packgrad.searching.store import Store
 from packgrad.searching.trials import Outcome, Problem, Trial
 from packgrad.searching.workers import Workers
+from packgrad.support.progress import progress_bar
+from packgrad.training.budget import parse_budget
+from packgrad.training.losses import LOSSES
+from packgrad.training.model import Sequential
+from packgrad.training.optimizers import Optimizer
 
 #: The brief round takes one epoch for each this many of the full one.
 _BRIEF_SHARE = 5

@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from packgrad.core.errors import ArgumentError, ShapeError
-from packgrad.losses import Loss
-from packgrad.model import Sequential
-from packgrad.samples import Samples
 from packgrad.searching.trials import Pair
+from packgrad.training.losses import Loss
+from packgrad.training.model import Sequential
+from packgrad.training.samples import Samples
 
 _ONE_IN = 5
 

@@ -13,15 +13,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packgrad._version import __version__
-from packgrad.checkpoints.container import arrays_of, pack, take_tensor, unpack
-from packgrad.checkpoints.loading import COUNTERS, checked_path, refusing
 from packgrad.core import Format
 from packgrad.core.errors import FileFormatError
-from packgrad.files import write_atomically
-from packgrad.graph.build import weights_of
 from packgrad.registry.layer import walk
 from packgrad.searching.trials import Outcome, Problem, Trial
-from packgrad.snapshot import Snapshot
+from packgrad.support.files import write_atomically
+from packgrad.training.checkpoints.container import arrays_of, pack, take_tensor, unpack
+from packgrad.training.checkpoints.loading import COUNTERS, checked_path, refusing
+from packgrad.training.graphs import weights_of
+from packgrad.training.state import Snapshot
 
 _PLAIN = (int, float, str, tuple, list, np.generic, np.ndarray)
 

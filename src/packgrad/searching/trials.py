@@ -14,12 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.core.errors import NonFiniteError
-from packgrad.model import Sequential
-from packgrad.optimizers import Optimizer
-from packgrad.samples import Samples
 from packgrad.searching.configuration import Configuration
-from packgrad.snapshot import Snapshot
-from packgrad.trainer import Trainer
+from packgrad.training.model import Sequential
+from packgrad.training.optimizers import Optimizer
+from packgrad.training.samples import Samples
+from packgrad.training.state import Snapshot
+from packgrad.training.trainer import Trainer
 
 Pair = tuple[NDArray[Any], NDArray[Any]]
 

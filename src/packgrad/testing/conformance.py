@@ -11,12 +11,12 @@ from packgrad.core import checks, identity
 from packgrad.core.errors import ArgumentError, PackgradError
 from packgrad.graph.recorder import Recording
 from packgrad.graph.slots import Wire
-from packgrad.model import Sequential
-from packgrad.optimizers import SGD
 from packgrad.registry import Layer, Parameter, Tape
 from packgrad.testing.differences import expect_true_gradients
 from packgrad.testing.specimen import MismatchError, Results, Specimen, expect_near
-from packgrad.trainer import Trainer
+from packgrad.training.model import Sequential
+from packgrad.training.optimizers import SGD
+from packgrad.training.trainer import Trainer
 
 # Allowed errors: of sums in another order, and of values rounded to 12 bits.
 _REORDERED, _QUANTIZED = 1e-4, 1e-2

@@ -8,13 +8,13 @@ from packgrad.core import Tensor, quantize
 from packgrad.core.errors import ShapeError
 from packgrad.core.program import Program
 from packgrad.core.tensor import location_of
-from packgrad.graph.build import weights_of
 from packgrad.graph.plan import Binding, Graph, Plan
 from packgrad.graph.recorder import INSPECTION_SAMPLES, Recording
 from packgrad.graph.runner import fresh_tensors
 from packgrad.graph.slots import Slot, Wire
-from packgrad.model import Sequential
 from packgrad.registry import Layer
+from packgrad.training.graphs import weights_of
+from packgrad.training.model import Sequential
 
 
 class LayerRun:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from packgrad.samples import Piece
+from packgrad.training.samples import Piece
 
 # Past this the confusion matrix would take gigabytes, and is left out.
 MOST_CONFUSED_CLASSES = 10_000

@@ -1,5 +1,5 @@
 """Models and trainers in safetensors files."""
 
-from packgrad.checkpoints.loading import load
+from packgrad.training.checkpoints.loading import load
 
 __all__ = ["load"]

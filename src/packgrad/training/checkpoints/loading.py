@@ -10,22 +10,22 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from packgrad.checkpoints.container import Arrays, Document, field, take_tensor, unpack
-from packgrad.checkpoints.limits import LIMITS, check_activations, check_limit
-from packgrad.checkpoints.recipes import Decoder
 from packgrad.core import checks
 from packgrad.core.errors import ArgumentError, FileFormatError, PackgradError
 from packgrad.core.formats import FLOAT32
-from packgrad.graph.build import STANDARDIZATION, inference_graph, training_graph, weights_of
 from packgrad.graph.plan import Plan
-from packgrad.losses import LOSSES
-from packgrad.model import Sequential
-from packgrad.optimizers import Optimizer
 from packgrad.registry import Layer, Precision
 from packgrad.registry.layer import named_parameters, walk
 from packgrad.registry.parameter import replace_value
-from packgrad.snapshot import Snapshot
-from packgrad.trainer import Trainer
+from packgrad.training.checkpoints.container import Arrays, Document, field, take_tensor, unpack
+from packgrad.training.checkpoints.limits import LIMITS, check_activations, check_limit
+from packgrad.training.checkpoints.recipes import Decoder
+from packgrad.training.graphs import STANDARDIZATION, inference_graph, training_graph, weights_of
+from packgrad.training.losses import LOSSES
+from packgrad.training.model import Sequential
+from packgrad.training.optimizers import Optimizer
+from packgrad.training.state import Snapshot
+from packgrad.training.trainer import Trainer
 
 #: A trainer's arguments, and its snapshot's numbers, that a file holds under the same names.
 OPTIONS = ("loss", "micro_batch", "seed", "budget")

@@ -7,16 +7,16 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from packgrad.checkpoints import loading
-from packgrad.checkpoints.container import Arrays, Document, arrays_of, pack, unpack
-from packgrad.checkpoints.recipes import encode
 from packgrad.core import Tensor
 from packgrad.core.errors import ArgumentError, PackgradError
-from packgrad.files import write_atomically
-from packgrad.graph.build import weights_of
-from packgrad.model import Sequential
 from packgrad.registry.layer import describe, named_parameters, walk
-from packgrad.trainer import Trainer
+from packgrad.support.files import write_atomically
+from packgrad.training.checkpoints import loading
+from packgrad.training.checkpoints.container import Arrays, Document, arrays_of, pack, unpack
+from packgrad.training.checkpoints.recipes import encode
+from packgrad.training.graphs import weights_of
+from packgrad.training.model import Sequential
+from packgrad.training.trainer import Trainer
 
 
 def save_model(model: Sequential, path: str | os.PathLike[str]) -> None:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.core.errors import ArgumentError, ShapeError
-from packgrad.model import Sequential
+from packgrad.training.model import Sequential
 
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _MOST_LISTED = 12

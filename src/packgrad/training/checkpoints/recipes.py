@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 
 from packgrad import schedules
-from packgrad.checkpoints.container import Document, field
-from packgrad.checkpoints.limits import check_limit
 from packgrad.core import Format
 from packgrad.core.errors import ArgumentError, FileFormatError, PluginError, UnknownLayerError
-from packgrad.optimizers import SGD, AdamW
 from packgrad.registry import Layer, Parameter, discovery
+from packgrad.training.checkpoints.container import Document, field
+from packgrad.training.checkpoints.limits import check_limit
+from packgrad.training.optimizers import SGD, AdamW
 
 #: The dataclasses that a file can name.
 _SETTINGS: dict[str, type] = {

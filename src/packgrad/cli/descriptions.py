@@ -12,13 +12,13 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from packgrad import registry
-from packgrad.checkpoints.limits import check_activations, check_limit
-from packgrad.checkpoints.loading import refusing
 from packgrad.core.checks import checked_shape, flag
 from packgrad.core.errors import FileFormatError
-from packgrad.model import Sequential
 from packgrad.registry import Layer
 from packgrad.registry.layer import walk
+from packgrad.training.checkpoints.limits import check_activations, check_limit
+from packgrad.training.checkpoints.loading import refusing
+from packgrad.training.model import Sequential
 
 _MOST_BYTES = 2**20
 _LAYER_KEYS = ("type", "args", "precision", "frozen")

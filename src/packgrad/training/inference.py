@@ -10,13 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.core.loop import Counters, Loop
-from packgrad.graph.build import Network, inference_graph, weights_of
 from packgrad.graph.plan import Binding, Plan
 from packgrad.graph.runner import loop_for
-from packgrad.losses import Loss
 from packgrad.registry import revisions
 from packgrad.registry.layer import revision_of
-from packgrad.samples import Piece, Samples
+from packgrad.training.graphs import Network, inference_graph, weights_of
+from packgrad.training.losses import Loss
+from packgrad.training.samples import Piece, Samples
 
 
 class Watch:

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from packgrad.cli.datasets.labels import name_of
 from packgrad.core.errors import ArgumentError, ShapeError
-from packgrad.datasets.labels import name_of
 
 
 @dataclass(frozen=True)

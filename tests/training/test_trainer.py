@@ -10,7 +10,8 @@ import pytest
 
 import packgrad as pg
 from packgrad import layers as L
-from packgrad import samples, workloads
+from packgrad import workloads
+from packgrad.training import samples
 from support.needs import ROOT
 from support.trainers import (
     grad_bytes,

@@ -10,12 +10,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from packgrad import odts
-from packgrad.checkpoints import container, loading, saving
+from packgrad.cli.descriptions import read_description
 from packgrad.core.errors import ArgumentError, FileFormatError
-from packgrad.descriptions import read_description
-from packgrad.model import Sequential
 from packgrad.odts.encoding import MAGIC
-from packgrad.trainer import Trainer
+from packgrad.training.checkpoints import container, loading, saving
+from packgrad.training.model import Sequential
+from packgrad.training.trainer import Trainer
 
 _KEY = "record"
 

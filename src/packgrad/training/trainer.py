@@ -12,25 +12,25 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from packgrad.budget import Setup, check_budget, closest_plan, parse_budget
 from packgrad.core import Tensor, checks
 from packgrad.core.errors import ArgumentError, ShapeError, StateError
 from packgrad.core.loop import Counters, Loop
 from packgrad.core.program import Program
 from packgrad.core.tensor import location_of
-from packgrad.graph.build import tracing_graph, training_graph, weights_of
 from packgrad.graph.memory import Memory, account
 from packgrad.graph.plan import Binding, Plan
 from packgrad.graph.runner import fresh_tensors, loop_for
-from packgrad.inference import Inference, Watch
-from packgrad.losses import LOSSES
-from packgrad.metrics import Evaluation, History, evaluation
-from packgrad.model import Sequential
-from packgrad.optimizers import Optimizer
-from packgrad.progress import progress_bar
 from packgrad.registry.layer import walk
-from packgrad.samples import Samples
-from packgrad.snapshot import Snapshot
+from packgrad.support.progress import progress_bar
+from packgrad.training.budget import Setup, check_budget, closest_plan, parse_budget
+from packgrad.training.graphs import tracing_graph, training_graph, weights_of
+from packgrad.training.inference import Inference, Watch
+from packgrad.training.losses import LOSSES
+from packgrad.training.metrics import Evaluation, History, evaluation
+from packgrad.training.model import Sequential
+from packgrad.training.optimizers import Optimizer
+from packgrad.training.samples import Samples
+from packgrad.training.state import Snapshot
 
 _Result = TypeVar("_Result")
 
@@ -193,14 +193,14 @@ class Trainer:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes all that is needed to go on byte for byte. If that fails, an old file is kept."""
-        from packgrad.checkpoints.saving import save_trainer
+        from packgrad.training.checkpoints.saving import save_trainer
 
         save_trainer(self, path)
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> Trainer:
         """The trainer that `save` wrote, with its model as `.model`."""
-        from packgrad.checkpoints.loading import load_trainer
+        from packgrad.training.checkpoints.loading import load_trainer
 
         return load_trainer(path)
 

@@ -14,11 +14,11 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
-from packgrad.checkpoints.limits import check_json_depth, check_limit
 from packgrad.core import Format, Tensor
 from packgrad.core.checks import Shape
 from packgrad.core.errors import FileFormatError
 from packgrad.core.formats import KINDS
+from packgrad.training.checkpoints.limits import check_json_depth, check_limit
 
 VERSION = 1
 # There is one metadata key because safetensors writes several in a random order.

@@ -15,7 +15,6 @@ from numpy.typing import ArrayLike, NDArray
 from packgrad.core import Format, Tensor, checks, quantize
 from packgrad.core.checks import Shape
 from packgrad.core.errors import ArgumentError, NonFiniteError, ShapeError
-from packgrad.inference import Inference
 from packgrad.registry import Layer, revisions
 from packgrad.registry.layer import (
     check_unshared,
@@ -26,7 +25,8 @@ from packgrad.registry.layer import (
     walk,
 )
 from packgrad.registry.parameter import encode_value, initialize, replace_value
-from packgrad.samples import Samples
+from packgrad.training.inference import Inference
+from packgrad.training.samples import Samples
 
 
 class Sequential:
@@ -194,7 +194,7 @@ class Sequential:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one safetensors file for `pg.load`. If that fails, an old file is kept."""
-        from packgrad.checkpoints.saving import save_model
+        from packgrad.training.checkpoints.saving import save_model
 
         save_model(self, path)
 

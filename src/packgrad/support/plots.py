@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.core.errors import ArgumentError
-from packgrad.extras import require
-from packgrad.files import write_atomically
-from packgrad.tables import one_line
+from packgrad.support.console import one_line
+from packgrad.support.extras import require
+from packgrad.support.files import write_atomically
 
 _FORMATS = ("png", "svg", "pdf")
 _LONGEST_NAME = 30

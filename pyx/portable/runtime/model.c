@@ -14,9 +14,9 @@
 
 #include "packgrad_runtime/tables.h"
 
-#include "packgrad_runtime/codec.c"
+#include "packgrad_runtime/codec.h"
 
-#include "packgrad_runtime/funnel.c"
+#include "packgrad_runtime/funnel.h"
 
-#include "packgrad_runtime/blob.c"
-#include "packgrad_runtime/training.c"
+#include "packgrad_runtime/blob.h"
+#include "packgrad_runtime/training.h"

@@ -11,13 +11,13 @@ from typing import Any
 
 from packgrad.core.checks import whole_number
 from packgrad.core.errors import ArgumentError, BudgetError, PackgradError
-from packgrad.graph.build import training_graph, weights_of
 from packgrad.graph.memory import account
 from packgrad.graph.plan import Graph, Plan, plan_within
-from packgrad.losses import Loss
-from packgrad.model import Sequential
-from packgrad.optimizers import Optimizer
 from packgrad.registry.layer import named_parameters
+from packgrad.training.graphs import training_graph, weights_of
+from packgrad.training.losses import Loss
+from packgrad.training.model import Sequential
+from packgrad.training.optimizers import Optimizer
 
 _UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9}
 _UNITS |= {"kib": 2**10, "mib": 2**20, "gib": 2**30}

@@ -14,10 +14,10 @@ from packgrad.core.op import Op, conversion
 from packgrad.graph.plan import Graph
 from packgrad.graph.recorder import INSPECTION_SAMPLES, Node, Recording
 from packgrad.graph.slots import Stored, Wire
-from packgrad.losses import Loss
-from packgrad.optimizers import Optimizer
 from packgrad.registry import Layer
 from packgrad.registry.layer import check_unshared, named_parameters, walk
+from packgrad.training.losses import Loss
+from packgrad.training.optimizers import Optimizer
 
 STANDARDIZATION = ("input.mean", "input.std")
 

@@ -20,11 +20,11 @@ from numpy.typing import NDArray
 from packgrad import layers as L
 from packgrad.core.errors import FileFormatError
 from packgrad.data import windows
-from packgrad.extras import MissingExtraError
 from packgrad.graph.memory import Memory
-from packgrad.model import Sequential
-from packgrad.optimizers import SGD
-from packgrad.trainer import Trainer
+from packgrad.support.extras import MissingExtraError
+from packgrad.training.model import Sequential
+from packgrad.training.optimizers import SGD
+from packgrad.training.trainer import Trainer
 from packgrad.workloads import har_features
 
 CREDIT = "Data: Burns et al. (2018), smartwatch recordings of shoulder exercises, from seglearn."

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from packgrad.checkpoints.loading import refusing
+from packgrad.cli.datasets.labels import listing
 from packgrad.core.errors import FileFormatError
-from packgrad.datasets.labels import listing
+from packgrad.training.checkpoints.loading import refusing
 
 _NPY, _NPZ = b"\x93NUMPY", b"PK\x03\x04"
 

@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from packgrad.cli.datasets import columns
+from packgrad.cli.datasets.arrays import as_labels, class_labels, holds_arrays, read_arrays
+from packgrad.cli.datasets.dataset import Dataset, joined
+from packgrad.cli.datasets.labels import class_of_file, classes_of, indices, listing
 from packgrad.core.checks import as_float32
 from packgrad.core.errors import ArgumentError, FileFormatError, ShapeError
 from packgrad.data import read_table, windows
-from packgrad.datasets import columns
-from packgrad.datasets.arrays import as_labels, class_labels, holds_arrays, read_arrays
-from packgrad.datasets.dataset import Dataset, joined
-from packgrad.datasets.labels import class_of_file, classes_of, indices, listing
-from packgrad.model import Sequential
+from packgrad.training.model import Sequential
 
 
 @dataclass

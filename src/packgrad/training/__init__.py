@@ -1,0 +1,1 @@
+"""Models, trainers and what they are made of."""

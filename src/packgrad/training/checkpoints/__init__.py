@@ -1,0 +1,1 @@
+"""The checkpoint format: models and trainers in safetensors files."""
