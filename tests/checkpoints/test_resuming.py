@@ -124,14 +124,14 @@ def test_a_trainer_file_gives_its_model_but_a_model_file_no_trainer(tmp_path):
 def test_a_snapshot_restores_everything_or_nothing():
     trainer = varied_trainer()
     trainer.fit(X, Y)
-    snapshot, then = trainer._snapshot(), state_of(trainer)
+    snapshot, then = trainer.snapshot(), state_of(trainer)
     trainer.fit(X, Y)
     now = state_of(trainer)
     wrong = {**snapshot.tensors, "6.bias": pg.Tensor.zeros(4)}
     with pytest.raises(pg.ShapeError, match=r"6\.bias"):
-        trainer._restore(dataclasses.replace(snapshot, tensors=wrong))
+        trainer.restore(dataclasses.replace(snapshot, tensors=wrong))
     assert state_of(trainer) == now
-    trainer._restore(snapshot)
+    trainer.restore(snapshot)
     assert state_of(trainer) == then
     trainer.fit(X, Y)
     assert state_of(trainer) == now

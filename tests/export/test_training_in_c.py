@@ -60,7 +60,7 @@ def test_every_kernel_has_a_counterpart_that_these_tests_run():
     }
     trainers = [trainer for name in L.__all__ for trainer in trainers_for(name, {})]
     trainers += [classifier(*case) for case in CLASSIFIERS]
-    ops = [op for trainer in trainers for op in trainer._bound.plan.ops if op.kernel]
+    ops = [op for trainer in trainers for op in trainer.plan.ops if op.kernel]
     assert {type(op.kernel) for op in ops if counterpart(op)} == built_in
 
 

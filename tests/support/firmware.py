@@ -106,7 +106,7 @@ def random_job(model, classes=False, steps=3):
 
 def state_bytes(trainer):
     """Every stored byte and counter."""
-    snapshot = trainer._snapshot()
+    snapshot = trainer.snapshot()
     tensors = {
         # Adding 0 makes -0.0, which equals 0.0, the same bytes too.
         name: ((t.data + 0).tobytes(), t.scale.tobytes(), t.zero_point.tobytes())

@@ -47,7 +47,7 @@ def _trainer(arguments: argparse.Namespace) -> Trainer:
                 "cannot change; add --new-trainer to make one from the options"
             )
         saved = Trainer.load(arguments.model)
-        return saved._copy_with(1, saved.budget if arguments.budget is None else arguments.budget)
+        return saved.copy_with(1, saved.budget if arguments.budget is None else arguments.budget)
     optimizer = model_options.optimizer_for(arguments)
     return Trainer(opened.model, optimizer, opened.loss, 1, arguments.seed, arguments.budget)
 

@@ -59,7 +59,7 @@ def exported_files(
             f"'pg', which the runtime uses; got {prefix!r}"
         )
     twin, snapshot, layout = _on_device(trainer)
-    plan = twin._bound.plan
+    plan = twin.plan
     if max(account(plan).total, layout.blob_bytes) > _MOST_BYTES:
         raise ArgumentError(f"an exported model can take at most {_MOST_BYTES:,} bytes")
     graph = inference_graph(twin.model, None, 1)
@@ -119,15 +119,15 @@ def import_c(trainer: Trainer, blob: bytes | str | os.PathLike[str]) -> None:
         snapshot = replace(snapshot, tensors=tensors, samples=samples, steps=steps, pending=pending)
     except PackgradError as error:
         raise FileFormatError(f"{name} holds impossible counters: {error}") from None
-    trainer._restore(snapshot)
+    trainer.restore(snapshot)
 
 
 def _on_device(trainer: Trainer) -> tuple[Trainer, Snapshot, Layout]:
     """An independent trainer in the same state that holds one sample at a time."""
     if not isinstance(trainer, Trainer):
         raise ArgumentError(f"expected a pg.Trainer, but got {type(trainer).__name__}")
-    snapshot, twin = trainer._snapshot(), trainer._copy_with(1, trainer.budget)
-    return twin, snapshot, Layout(twin._bound.plan, snapshot.tensors, trainer.seed)
+    snapshot, twin = trainer.snapshot(), trainer.copy_with(1, trainer.budget)
+    return twin, snapshot, Layout(twin.plan, snapshot.tensors, trainer.seed)
 
 
 def _kernel_file(source: Path) -> str:

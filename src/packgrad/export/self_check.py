@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from packgrad.core.errors import ArgumentError, NonFiniteError
 from packgrad.export import c_text
 from packgrad.training.losses import LOSSES
+from packgrad.training.samples import Samples
 from packgrad.training.trainer import Trainer
 
 Results = dict[str, NDArray[Any]]
@@ -37,7 +38,7 @@ def _norm(values: NDArray[Any]) -> float:
 
 
 def _one_step(trainer: Trainer, x: NDArray[Any], y: NDArray[Any], lr: float) -> Results:
-    copy = trainer._copy_with(1, None)
+    copy = trainer.copy_with(1, None)
     before = copy.model.predict(x[:1])
     losses = np.array([copy.backward(x[i : i + 1], y[i : i + 1]) for i in range(len(x))])
     copy.step(lr)
@@ -50,7 +51,7 @@ def _one_step(trainer: Trainer, x: NDArray[Any], y: NDArray[Any], lr: float) -> 
 def _allowed_errors(
     trainer: Trainer, x: NDArray[Any], y: NDArray[Any], lr: float, expected: Results
 ) -> dict[str, float]:
-    rounds = any(op.integer or op.target.format.quantized for op in trainer._bound.plan.ops)
+    rounds = any(op.integer or op.target.format.quantized for op in trainer.plan.ops)
     of_value, of_change = _QUANTIZED_TOLERANCES if rounds else _FLOAT_TOLERANCES
     before, losses, after = (expected[name] for name in ("before", "losses", "after"))
     allowed = {
@@ -72,7 +73,10 @@ def self_check(trainer: Trainer, samples: tuple[ArrayLike, ArrayLike] | None) ->
     """The text of self_check.h, for a trainer that holds one sample at a time."""
     if samples is not None and (not isinstance(samples, tuple | list) or len(samples) != 2):
         raise ArgumentError("samples must be a pair (x, y)")
-    checked = trainer._samples(*(_random_samples(trainer) if samples is None else samples))
+    inputs, targets = _random_samples(trainer) if samples is None else samples
+    checked = Samples(inputs, trainer.model.input_shape).with_targets(
+        targets, trainer.model.output_shape, LOSSES[trainer.loss].needs_classes
+    )
     x, y, _, _ = checked.piece(range(min(SAMPLES, len(checked))))
     assert y is not None
     if checked.has_labels:

@@ -193,7 +193,7 @@ def _result(
         assert outcome.snapshot is not None
         best_row = rows[entries.index(winner)]
         best = problem.trainer(best_row.configuration, seed)
-        best._restore(outcome.snapshot)
+        best.restore(outcome.snapshot)
     return SearchResult(rows, validation, next(metrics, None), problem.budget, best_row, best)
 
 

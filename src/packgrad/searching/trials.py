@@ -92,7 +92,7 @@ def run_trial(problem: Problem, trial: Trial) -> Outcome:
     began = time.perf_counter()
     trainer = problem.trainer(trial.configuration, trial.seed, partial(_Abandonable, problem))
     if trial.start is not None and trial.start.snapshot is not None:
-        trainer._restore(trial.start.snapshot)
+        trainer.restore(trial.start.snapshot)
         began -= trial.start.seconds
     try:
         remaining = trial.epochs - trainer.epoch
@@ -109,4 +109,4 @@ def run_trial(problem: Problem, trial: Trial) -> Outcome:
         else (result.accuracy, "accuracy")
     )
     seconds = time.perf_counter() - began
-    return Outcome(trainer.epoch, seconds, float(score), metric, snapshot=trainer._snapshot())
+    return Outcome(trainer.epoch, seconds, float(score), metric, snapshot=trainer.snapshot())

@@ -12,7 +12,7 @@ from packgrad.core.errors import ShapeError
 
 @dataclass(frozen=True)
 class Snapshot:
-    """What `Trainer._snapshot` gives and `Trainer._restore` takes."""
+    """What `Trainer.snapshot` gives and `Trainer.restore` takes."""
 
     #: Weights, gradients and optimizer state, under the names of their slots.
     tensors: Mapping[str, Tensor]

@@ -114,9 +114,14 @@ class Trainer:
         return self._epoch
 
     @property
+    def plan(self) -> Plan:
+        """The next batch's plan. It is not bound, so a look at it costs no optimizer state."""
+        return self._new_plan() if self._watch.changed(self._model) else self._bound.plan
+
+    @property
     def memory(self) -> Memory:
         """The exact bytes that the next batch will need."""
-        return account(self._next_plan())
+        return account(self.plan)
 
     def fit(
         self,
@@ -167,7 +172,7 @@ class Trainer:
         if self._counters.pending:
             self._guarded(self._current)
         weights = weights_of(self._model)
-        tensors = fresh_tensors(self._next_plan(), self._tensors | weights)
+        tensors = fresh_tensors(self.plan, self._tensors | weights)
         return {key: tensors[f"{key}.grad"].copy() for key in weights if f"{key}.grad" in tensors}
 
     def evaluate(self, x: ArrayLike, y: ArrayLike) -> Evaluation:
@@ -206,7 +211,7 @@ class Trainer:
 
     # ---- Taking the state out and putting it back ----
 
-    def _snapshot(self) -> Snapshot:
+    def snapshot(self) -> Snapshot:
         """A copy of the state as the next batch would find it. The trainer does not change."""
         with self._alone():
             counters = self._counters
@@ -215,7 +220,7 @@ class Trainer:
                     "a precision or a frozen parameter changed between backward and step, so "
                     "this trainer cannot be saved or copied; undo that change until after step"
                 )
-            tensors, first_steps = self._state_for(self._next_plan())
+            tensors, first_steps = self._state_for(self.plan)
             return Snapshot(
                 {name: tensor.copy() for name, tensor in tensors.items()},
                 first_steps,
@@ -225,9 +230,9 @@ class Trainer:
                 counters.pending,
             )
 
-    def _restore(self, snapshot: Snapshot) -> None:
+    def restore(self, snapshot: Snapshot) -> None:
         """Sets weights, gradients, optimizer state and counters, or nothing if they do not fit."""
-        snapshot.check_fits(self._snapshot())
+        snapshot.check_fits(self.snapshot())
         with self._alone():
             self._first_steps = dict(snapshot.first_steps)
             self._bind()
@@ -236,23 +241,23 @@ class Trainer:
             self._epoch, self._counters.steps = snapshot.epoch, snapshot.steps
             self._counters.samples, self._counters.pending = snapshot.samples, snapshot.pending
 
-    def _copy_with(self, micro_batch: int, budget: int | None) -> Trainer:
+    def copy_with(self, micro_batch: int, budget: int | None) -> Trainer:
         """An independent trainer in the same state."""
         snapshot, model, optimizer = (
-            self._snapshot(),
+            self.snapshot(),
             self._model.copy(),
             copy.copy(self._optimizer),
         )
         other = Trainer(model, optimizer, self.loss, micro_batch, self.seed, budget)
-        other._restore(snapshot)
+        other.restore(snapshot)
         return other
 
     def __reduce__(self) -> tuple[Any, ...]:
         settings = (self.loss, self.micro_batch, self.seed, self.budget)
-        return type(self), (self._model, self._optimizer, *settings), self._snapshot()
+        return type(self), (self._model, self._optimizer, *settings), self.snapshot()
 
     def __setstate__(self, snapshot: Snapshot) -> None:
-        self._restore(snapshot)
+        self.restore(snapshot)
 
     # ---- Running ----
 
@@ -358,11 +363,7 @@ class Trainer:
             for _, layer in walk(self._model.layers)
         ]
 
-    def _next_plan(self) -> Plan:
-        """The next batch's plan. It is not bound, so a look at it costs no optimizer state."""
-        return self._plan() if self._watch.changed(self._model) else self._bound.plan
-
-    def _plan(self) -> Plan:
+    def _new_plan(self) -> Plan:
         def first_step(key: str) -> int:
             return self._first_steps.get(key, self._counters.steps)
 
@@ -384,7 +385,7 @@ class Trainer:
 
     def _bind(self) -> None:
         """Plans anew."""
-        plan, weights = self._plan(), weights_of(self._model)
+        plan, weights = self._new_plan(), weights_of(self._model)
         tensors, first_steps = self._state_for(plan)
         binding = Binding(plan, tensors)
         loop = loop_for(binding, self._counters, self._loss.mean_size(self._model.output_shape))

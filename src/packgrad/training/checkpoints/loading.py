@@ -142,7 +142,7 @@ def read_trainer(document: Document, arrays: Arrays) -> Trainer:
     counters = {name: field(described, name, int) for name in COUNTERS}
     snapshot = Snapshot(tensors, field(described, "first_steps", dict), **counters)
     trainer = Trainer(model, optimizer, **options)
-    trainer._restore(snapshot)
+    trainer.restore(snapshot)
     return trainer
 
 

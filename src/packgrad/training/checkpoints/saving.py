@@ -27,7 +27,7 @@ def save_trainer(
     trainer: Trainer, path: str | os.PathLike[str], extra: Document | None = None
 ) -> None:
     """`extra` holds further keys of the metadata, which loading passes over."""
-    snapshot = trainer._snapshot()
+    snapshot = trainer.snapshot()
     described = {
         "optimizer": _encode("the optimizer", trainer.optimizer),
         **{name: getattr(trainer, name) for name in loading.OPTIONS},
