@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import packgrad as pg
 from packgrad.cli import main, plan
 from packgrad.cli.output import print_json
 
@@ -106,3 +107,20 @@ def test_warnings_and_surprises_get_one_line_each(user, monkeypatch):
     warning, error = user.err.splitlines()
     assert warning == "packgrad: warning: two lines"
     assert error.startswith("packgrad: unexpected KeyError")
+
+
+@pytest.mark.parametrize(
+    ("content", "label", "options", "python"),
+    [
+        ("0,1,2\n1.5,2.5,3.5\n", None, "--header or --no-header", "header=True or header=False"),
+        ("1,2\na,b\n1.5,2,3\n1.5,2,3\n", None, "--header-line 2", "header=2"),
+        ("a,a,b\n1.5,2,3\n", "a", "--label 0 or --label 1", "label=0 or label=1"),
+        ("a;b\n1,234;2\n", None, "--decimal '.'", "decimal='.'"),
+        ("a,b\n1.5,2\n3,x label= y\n", None, "'x label= y'", "as label= or ignore="),
+    ],
+)
+def test_advice_is_worded_for_its_reader(user, content, label, options, python):
+    Path("odd.csv").write_text(content)
+    assert options in user.refused("train m.toml odd.csv" + f" --label {label}" * bool(label))
+    with pytest.raises(pg.FileFormatError, match=python):
+        pg.data.read_table("odd.csv", label)

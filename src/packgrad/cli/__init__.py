@@ -12,9 +12,9 @@ from typing import NoReturn
 
 from packgrad import PackgradError, __version__
 from packgrad.cli import demo, evaluate, export, layers, plan, predict, search, train
-from packgrad.cli.advice import as_options
 from packgrad.cli.output import tell
 from packgrad.support.console import one_line
+from packgrad.support.wording import for_command_line
 
 __all__ = ["main"]
 
@@ -66,7 +66,7 @@ def _reason(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename is not None and error.strerror:
         return f"{error.filename}: {error.strerror}"
     if isinstance(error, PackgradError | OSError):
-        return as_options(str(error))
+        return str(error)
     if isinstance(error, MemoryError):
         return f"out of memory; use less data, a larger --stride or a smaller model. {error}"
     return f"unexpected {type(error).__name__}: {error}; PACKGRAD_TRACEBACK=1 shows where"
@@ -79,7 +79,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             stream.reconfigure(errors="backslashreplace")
     arguments = _parser().parse_args(argv)
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), for_command_line():
             warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}")
             arguments.run(arguments)
         sys.stdout.flush()

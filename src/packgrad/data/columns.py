@@ -11,6 +11,7 @@ import numpy as np
 
 from packgrad.core.errors import ArgumentError
 from packgrad.data.source import Source, shown
+from packgrad.support.wording import option
 
 Selector: TypeAlias = int | str | Callable[[str], bool]
 
@@ -46,36 +47,38 @@ class Columns:
     #: The header's line, or else the first line of data.
     line: int
 
-    def all_of(self, option: str, selector: Selector) -> list[int]:
+    def all_of(self, argument: str, selector: Selector) -> list[int]:
         """The columns meant. Only a predicate may mean none."""
         if callable(selector):
             return [column for column, name in enumerate(self.names or []) if selector(name)]
         if isinstance(selector, str):
-            return self._named(option, selector)
+            return self._named(argument, selector)
         if not -self.width <= selector < self.width:
             raise self.source.error(
-                f"{option}={selector} is no column; pass an index from 0 to {self.width - 1}",
+                f"{option(argument, int(selector))} is no column; "
+                f"pass an index from 0 to {self.width - 1}",
                 self.line,
             )
         return [int(selector) % self.width]
 
-    def one_of(self, option: str, selector: int | str) -> int:
+    def one_of(self, argument: str, selector: int | str) -> int:
         """The one column meant."""
-        first, *others = self.all_of(option, selector)
+        first, *others = self.all_of(argument, selector)
         if others:
             raise self.source.error(
                 f"several columns are named {selector!r}; "
-                f"pass an index, such as {option}={first} or {option}={others[0]}",
+                f"pass an index, such as {option(argument, first)} "
+                f"or {option(argument, others[0])}",
                 self.line,
                 others[0],
             )
         return first
 
-    def _named(self, option: str, name: str) -> list[int]:
+    def _named(self, argument: str, name: str) -> list[int]:
         if self.names is None:
             raise self.source.error(
                 f"found no header in which to look up {name!r}; "
-                f"pass an index as {option}=, or header=True",
+                f"pass an index as {option(argument)}, or {option('header', True)}",
                 self.line,
             )
         for spelling in (str, folded):
@@ -84,5 +87,6 @@ class Columns:
                 return found
         listed = ", ".join(map(shown, self.names[:20])) + (", ..." if self.width > 20 else "")
         raise self.source.error(
-            f"no column is named {name!r}; {option}= takes an index or one of {listed}", self.line
+            f"no column is named {name!r}; {option(argument)} takes an index or one of {listed}",
+            self.line,
         )

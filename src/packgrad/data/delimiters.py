@@ -8,6 +8,7 @@ from contextlib import closing, suppress
 from packgrad.core.errors import FileFormatError
 from packgrad.data.numerals import is_number, is_numberlike
 from packgrad.data.source import Row, Source
+from packgrad.support.wording import option
 
 _SAMPLE_LINES = 500
 _SAMPLE_CHARACTERS = 200_000
@@ -63,7 +64,8 @@ def find_delimiter(source: Source, lines: list[str], decimal: str | None, labell
     row = next((row for row in whole if "," in row.cells[0]), whole[0])
     raise source.error(
         f"{row.cells[0].strip()[:40]!r} may be two columns or one number; "
-        "pass delimiter=',' for two columns, or decimal=',' for a decimal comma",
+        f"pass {option('delimiter', ',')} for two columns, "
+        f"or {option('decimal', ',')} for a decimal comma",
         row.line,
         0,
     )

@@ -12,9 +12,14 @@ from packgrad.data.columns import folded
 from packgrad.data.delimiters import DECLARATION
 from packgrad.data.numerals import is_missing, is_number, is_numberlike
 from packgrad.data.source import Row, Source, shown
+from packgrad.support.wording import option, worded
 
-HEADER_HINT = "if this line names the columns, pass header={line}"
 _LABEL_NAMES = {"label", "labels", "class", "target", "category", "activity", "gesture"}
+
+
+def header_line(line: int) -> str:
+    """How the user says that the header is on this line."""
+    return worded(f"header={line}", f"--header-line {line}")
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,7 @@ class Layout:
         count = len(row.cells)
         advice = "complete the row or remove it"
         if count > self.width:
-            advice = "correct the row, or pass delimiter="
+            advice = f"correct the row, or pass {option('delimiter')}"
         if not any(map(is_number, row.cells)):
             advice = "start the line with # if it is a remark"
         origin = f", as in the header on line {self.header.line}" if self.header else ""
@@ -82,7 +87,9 @@ def find_layout(
     if not isinstance(header, bool | None):
         rows = [row for row in rows if row.line >= header]
         if not rows or rows[0].line != header:
-            raise source.error("header= must be a line with names, near the top", header)
+            raise source.error(
+                f"{header_line(header)} must be a line with names, near the top", header
+            )
         return _layout(source, delimiter, rows[0], rows[1:], 0)
 
     width, numeric = _shape(rows)
@@ -111,7 +118,8 @@ def find_layout(
         for row in rows[:at]:
             if len(row.cells) > 1 and all(is_number(cell) or not cell for cell in row.cells):
                 raise source.error(
-                    f"found numbers above the header; pass header={rows[at].line} to skip them",
+                    "found numbers above the header; "
+                    f"pass {header_line(rows[at].line)} to skip them",
                     row.line,
                     0,
                 )
@@ -123,7 +131,10 @@ def find_layout(
         return _layout(source, delimiter, rows[0], rows[1:], width)
     if header is None and len(rows) > 1 and _may_be_header(rows, width, numeric):
         raise source.error(
-            "this row may be a header or data; pass header=True or header=False", rows[0].line, 0
+            "this row may be a header or data; "
+            f"pass {option('header', True)} or {option('header', False)}",
+            rows[0].line,
+            0,
         )
     return _layout(source, delimiter, None, rows, width)
 

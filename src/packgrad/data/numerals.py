@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.data.source import Source, shown
+from packgrad.support.wording import option
 
 _OTHER_MARK = {".": ",", ",": "."}
 _GROUPING = "'\u2019\u00a0\u202f\u2009 "
@@ -78,7 +79,8 @@ def find_decimal(source: Source, cells: Iterable[tuple[int, int, str]], usual: s
 def _doubt(text: str) -> str:
     return (
         f"{shown(text)} may have decimals or a thousands separator; "
-        "pass decimal='.' or decimal=',' to name the file's decimal mark"
+        f"pass {option('decimal', '.')} or {option('decimal', ',')} "
+        "to name the file's decimal mark"
     )
 
 
@@ -105,7 +107,8 @@ class Numerals:
                 raise ValueError(_doubt(text))
             if group == " " and not (self.certain or self.delimited):
                 raise ValueError(
-                    f"{shown(text)} may be one number or several; pass decimal= or delimiter=' '"
+                    f"{shown(text)} may be one number or several; "
+                    f"pass {option('decimal')} or {option('delimiter', ' ')}"
                 )
             text = text.replace(group, "")
         value = float(text.replace(",", "."))
@@ -129,11 +132,14 @@ class Numerals:
         if is_number(text):
             return (
                 f"expected the decimal mark {self.decimal!r}, but got {shown(text)}; "
-                "use one mark throughout, or pass decimal="
+                f"use one mark throughout, or pass {option('decimal')}"
             )
         if len(parts := re.split(r"[\s|;]+", text)) > 1 and all(map(is_number, parts)):
-            return f"expected one number, but got {shown(text)}; correct it, or pass delimiter="
+            return (
+                f"expected one number, but got {shown(text)}; "
+                f"correct it, or pass {option('delimiter')}"
+            )
         return (
             f"expected a number, but got {shown(text)}; "
-            "correct it, or pass this column as label= or ignore="
+            f"correct it, or pass this column as {option('label')} or {option('ignore')}"
         )

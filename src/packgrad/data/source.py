@@ -11,6 +11,7 @@ from collections.abc import Generator, Iterable, Iterator
 from typing import NamedTuple
 
 from packgrad.core.errors import ArgumentError, FileFormatError
+from packgrad.support.wording import option
 
 MAX_ROW_CHARACTERS = 4_000_000
 MAX_COLUMNS = 100_000
@@ -87,7 +88,9 @@ class Source:
                     # Files that were joined have byte-order marks in the middle too.
                     yield line.lstrip("\ufeff")
             except UnicodeError as error:
-                raise self.error(f"{error}; pass another encoding=", number + 1) from None
+                raise self.error(
+                    f"{error}; pass another {option('encoding')}", number + 1
+                ) from None
 
     def rows(self, lines: Iterable[str], delimiter: str) -> Iterator[Row]:
         """The rows in `lines` that are not empty."""
@@ -126,7 +129,8 @@ class Source:
                 start, length = reader.line_num + 1, 0
         except csv.Error as error:
             raise self.error(
-                f"{error}; look for a quote that is never closed, or pass delimiter=", start
+                f"{error}; look for a quote that is never closed, or pass {option('delimiter')}",
+                start,
             ) from None
 
     def _too_long(self, line: int) -> FileFormatError:
@@ -141,7 +145,8 @@ class Source:
         what = "invalid bytes" if found[0] == _UNDECODABLE else f"the control code {found[0]!r}"
         return self.error(
             f"expected {self.encoding} text, but found {what} at character {found.start() + 1}; "
-            "if the file is binary or damaged, save it again as CSV, or else pass encoding=",
+            "if the file is binary or damaged, save it again as CSV, "
+            f"or else pass {option('encoding')}",
             number,
         )
 

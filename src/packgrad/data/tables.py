@@ -17,9 +17,10 @@ from packgrad.core.errors import ArgumentError
 from packgrad.data.columns import Columns, Selector, is_column, selectors
 from packgrad.data.delimiters import find_delimiter, sample_lines, sample_rows
 from packgrad.data.labels import Labels
-from packgrad.data.layout import HEADER_HINT, Layout, find_layout
+from packgrad.data.layout import Layout, find_layout, header_line
 from packgrad.data.numerals import Numerals, find_decimal, is_number
 from packgrad.data.source import Row, Source
+from packgrad.support.wording import option
 
 _BLOCK_CELLS = 2048
 
@@ -123,7 +124,11 @@ def _choose_columns(
         left_out.update(columns.all_of("ignore", selector))
     kept = [column for column in range(layout.width) if column not in left_out]
     if not kept:
-        raise source.error("label= and ignore= leave no column of values; check delimiter=", line)
+        raise source.error(
+            f"{option('label')} and {option('ignore')} leave no column of values; "
+            f"check {option('delimiter')}",
+            line,
+        )
     return label_column, kept
 
 
@@ -146,6 +151,6 @@ def _read_block(
             except ValueError as error:
                 problem = str(error)
                 if line == layout.first_line and not any(is_number(cells[i]) for i in kept):
-                    problem += "; " + HEADER_HINT.format(line=line)
+                    problem += f"; if this line names the columns, pass {header_line(line)}"
                 raise source.error(problem, line, column) from None
     return np.array(values)

@@ -14,6 +14,7 @@ from packgrad.core.errors import ArgumentError, BudgetError, PackgradError
 from packgrad.graph.memory import account
 from packgrad.graph.plan import Graph, Plan, plan_within
 from packgrad.registry.layer import named_parameters
+from packgrad.support.wording import option, worded
 from packgrad.training.graphs import training_graph, weights_of
 from packgrad.training.losses import Loss
 from packgrad.training.model import Sequential
@@ -112,13 +113,18 @@ def _candidates(model: Sequential) -> dict[str, Callable[[Setup], object]]:
 
         return apply
 
+    def packed(format: str) -> str:
+        options = f"--weights {format} --grads {format} --state {format}"
+        return worded(f"weights, grads and state {format!r}", options)
+
+    saved = worded("set_precision(saved='sym:4/64')", "--saved sym:4/64")
     trained = [key for key, p in named_parameters(model.layers).items() if p.trainable]
     last = int(trained[-1].partition(".")[0]) if trained else 0
     return {
-        "micro_batch=1": lambda setup: setattr(setup, "micro_batch", 1),
-        "weights, grads and state 'sym:8/64'": packing("sym:8/64"),
-        "weights, grads and state 'sym:4/64'": packing("sym:4/64"),
-        "set_precision(saved='sym:4/64')": lambda s: s.model.set_precision(saved="sym:4/64"),
-        "freeze('weight')": lambda setup: setup.model.freeze("weight"),
-        f"model[:{last}].freeze()": lambda setup: setup.model[:last].freeze(),
+        option("micro_batch", 1): lambda setup: setattr(setup, "micro_batch", 1),
+        packed("sym:8/64"): packing("sym:8/64"),
+        packed("sym:4/64"): packing("sym:4/64"),
+        saved: lambda s: s.model.set_precision(saved="sym:4/64"),
+        worded("freeze('weight')", "--bias-only"): lambda setup: setup.model.freeze("weight"),
+        worded(f"model[:{last}].freeze()", f"--freeze {last}"): lambda s: s.model[:last].freeze(),
     }
