@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from packgrad.core.kernel import Kernel
 
 
 class CFunction(NamedTuple):
@@ -20,6 +23,24 @@ class CFunction(NamedTuple):
     source: str | os.PathLike[str]
     ints: Sequence[int] = ()
     reals: Sequence[float] = ()
+
+
+class BuiltIn(NamedTuple):
+    """`int name(pg_call *call[, const struct *parameters])` of portable/kernels/`family`.h."""
+
+    family: str
+    name: str
+    struct: str | None = None
+    #: The struct's fields by name: numbers, or mappings for the structs within it.
+    parameters: Mapping[str, object] = {}
+    #: The scratch that the C function needs, with the arguments of `Kernel.work_bytes`.
+    work_bytes: Callable[[int, bool], int] = lambda rows, integer: 0
+
+
+def device_work_bytes(kernel: Kernel, rows: int, integer: bool) -> int:
+    """The scratch of the kernel's counterpart. A plugin declares one size for both."""
+    function = kernel.c_counterpart
+    return (function if isinstance(function, BuiltIn) else kernel).work_bytes(rows, integer)
 
 
 def built_in(kernel: object, ints: Sequence[int] = (), reals: Sequence[float] = ()) -> CFunction:

@@ -4,13 +4,13 @@ from typing import Self
 from typing_extensions import disjoint_base
 
 from packgrad.core.blocks import Blocks
-from packgrad.core.counterparts import CFunction
+from packgrad.core.counterparts import BuiltIn, CFunction
 
 def require_abi(compiled_against: int) -> None: ...
 
 @disjoint_base
 class Kernel:
-    c_counterpart: CFunction | None
+    c_counterpart: CFunction | BuiltIn | None
     @property
     def name(self) -> str: ...
     @property
