@@ -15,7 +15,7 @@ def twin(seed=0):
     return pg.Sequential(*layers, input_shape=(2, 10), seed=seed)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 @pytest.mark.parametrize("newline", ["\n", "\r\n", "\r"])
 def test_toml_gives_the_model_that_python_would(user, encoding, newline):
     Path("saved.txt").write_text(Path("m.toml").read_text(), encoding, newline=newline)

@@ -290,3 +290,19 @@ def test_a_real_labelled_file_agrees_with_numpy():
 
 def test_a_title_may_equal_a_label(read):
     assert read("walk\ny,x\nwalk,1.5\nwalk,2.5\n", "y").labels.tolist() == ["walk", "walk"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16", "utf-16-be", "utf-32-le", "cp1252"])
+@pytest.mark.parametrize("name", ["µT", "m/s²", "½", "é", "±", "€", "Ü"])
+def test_short_names_are_not_taken_for_another_encoding(read, name, encoding):
+    assert read(f"{name}\n1.5\n".encode(encoding)).columns == [name]
+
+
+@pytest.mark.parametrize(
+    ("encoding", "label"), [("utf-8", "€"), ("cp1252", "é"), ("utf-16-le", "😀")]
+)
+@pytest.mark.parametrize("before", [2**15 - 1, 2**16 - 1, 2**16, 2**17 + 5])
+def test_one_late_character_is_read_wherever_it_lies(read, encoding, label, before):
+    rows = ("1.5," + "a" * 95 + "\n") * (before // 100 - 1)
+    text = f"{rows}2.5,".ljust(before) + f"{label}\n"
+    assert read(text.encode(encoding), 1).labels[-1] == label

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import codecs
 import difflib
 import inspect
+import io
 import itertools
 import reprlib
 import tomllib
@@ -16,6 +16,7 @@ from packgrad.core.checks import checked_shape, flag
 from packgrad.core.errors import FileFormatError
 from packgrad.registry import Layer
 from packgrad.registry.layer import walk
+from packgrad.support.text import encoding_of
 from packgrad.training.checkpoints.limits import check_activations, check_limit
 from packgrad.training.checkpoints.loading import refusing
 from packgrad.training.model import Sequential
@@ -45,13 +46,12 @@ def read_description(path: str, seed: int = 0) -> Sequential:
 def _parse(content: bytes) -> dict[str, Any]:
     if len(content) > _MOST_BYTES:
         raise FileFormatError(f"a model in TOML may have {_MOST_BYTES:,} bytes, but it has more")
-    wide = content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     try:
-        text = content.decode("utf-16" if wide else "utf-8-sig")
+        text = content.decode(encoding_of(io.BytesIO(content))).removeprefix("\ufeff")
         return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
-        raise FileFormatError(f"line {line} is not UTF-8; save the file as UTF-8") from None
+        raise FileFormatError(f"line {line} has invalid bytes; save the file as UTF-8") from None
     except tomllib.TOMLDecodeError as error:
         raise FileFormatError(f"it is not valid TOML: {error}") from None
 

@@ -11,19 +11,12 @@ from collections.abc import Generator, Iterable, Iterator
 from typing import NamedTuple
 
 from packgrad.core.errors import ArgumentError, FileFormatError
+from packgrad.support.text import encoding_of
 from packgrad.support.wording import option
 
 MAX_ROW_CHARACTERS = 4_000_000
 MAX_COLUMNS = 100_000
 
-# UTF-32 comes first, as one of its marks starts with one of UTF-16's.
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32-le",
-    codecs.BOM_UTF32_BE: "utf-32-be",
-    codecs.BOM_UTF16_LE: "utf-16-le",
-    codecs.BOM_UTF16_BE: "utf-16-be",
-    codecs.BOM_UTF8: "utf-8",
-}
 _UNDECODABLE = "\udcff"
 _NOT_TEXT = re.compile("[\x00-\x08\x0e-\x1f\udcff]")
 
@@ -54,14 +47,17 @@ class Source:
         self.path = path
         if not stat.S_ISREG(os.stat(path).st_mode):
             raise self.error("expected a file, but this is a folder, a pipe or a device")
-        if encoding is not None:
+        if encoding is None:
+            with open(path, "rb") as file:
+                encoding = encoding_of(file)
+        else:
             try:
                 "".encode(encoding)
             except (LookupError, TypeError, ValueError):
                 raise ArgumentError(
                     f"encoding must name a text encoding, such as 'cp1250', but got {encoding!r}"
                 ) from None
-        self.encoding = encoding or self._find_encoding()
+        self.encoding = encoding
 
     def error(
         self, problem: str, line: int | None = None, column: int | None = None
@@ -149,23 +145,3 @@ class Source:
             f"or else pass {option('encoding')}",
             number,
         )
-
-    def _find_encoding(self) -> str:
-        with open(self.path, "rb") as file:
-            head = file.read(4096)
-        for mark, encoding in _BYTE_ORDER_MARKS.items():
-            if head.startswith(mark):
-                return encoding
-        # Digits and delimiters are ASCII, so in UTF-16 every other byte of them is zero.
-        even, odd = head[::2].count(0), head[1::2].count(0)
-        if abs(even - odd) > len(head) / 4:
-            return "utf-16-be" if even > odd else "utf-16-le"
-        # The first text beyond ASCII decides. Windows-1252 is hardly ever valid as UTF-8.
-        with open(self.path, encoding="utf-8", errors="packgrad.mark") as text:
-            while block := text.read(1 << 20):
-                if not block.isascii():
-                    valid = re.search("[^\x00-\x7f\udcff]", block)
-                    return "utf-8" if valid else "cp1252"
-                if "\0" in block:
-                    break
-        return "utf-8"
