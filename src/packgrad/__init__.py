@@ -23,10 +23,13 @@ if _TYPE_CHECKING:
     from packgrad.export import export_c, import_c
     from packgrad.pytorch import from_torch, to_torch
     from packgrad.searching import Configuration, search
+    from packgrad.training import callbacks
     from packgrad.training.trainer import Trainer
 
 # What building and running a model does not need is imported on first use, to keep imports quick.
-_LATE_MODULES = ("data", "odts", "schedules", "testing")
+_LATE_MODULES = {name: name for name in ("data", "odts", "schedules", "testing")} | {
+    "callbacks": "training.callbacks"
+}
 _LATE_NAMES = {
     "Configuration": "searching",
     "Trainer": "training.trainer",
@@ -53,6 +56,7 @@ __all__ = [
     "Tensor",
     "Trainer",
     "__version__",
+    "callbacks",
     "core",
     "data",
     "export_c",
@@ -73,7 +77,7 @@ if not _TYPE_CHECKING:
 
     def __getattr__(name: str) -> object:
         if name in _LATE_MODULES:
-            return _import_module(f"packgrad.{name}")
+            return _import_module(f"packgrad.{_LATE_MODULES[name]}")
         if name in _LATE_NAMES:
             return getattr(_import_module(f"packgrad.{_LATE_NAMES[name]}"), name)
         raise AttributeError(f"module 'packgrad' has no attribute {name!r}")

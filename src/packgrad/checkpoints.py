@@ -1,5 +1,14 @@
 """Models and trainers in safetensors files."""
 
-from packgrad.training.checkpoints.loading import load
+import os
+
+from packgrad.training.checkpoints import loading
+from packgrad.training.model import Sequential
 
 __all__ = ["load"]
+
+
+def load(path: str | os.PathLike[str]) -> Sequential:
+    """The model in a file that `model.save` or `trainer.save` wrote."""
+    with loading.opened(path) as (document, arrays):
+        return loading.read_model(document, arrays, Sequential)

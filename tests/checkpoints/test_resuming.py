@@ -87,7 +87,7 @@ def test_changes_to_the_model_count_whether_or_not_a_batch_has_run(clone, batche
     for each in (trainer, twin):
         each.fit(X, Y, batch_size=8)
     assert state_of(twin) == state_of(trainer)
-    assert twin._first_steps["0.bias"] == 3
+    assert twin.snapshot().first_steps["0.bias"] == 3
 
 
 def test_a_change_between_backward_and_step_is_refused_and_drops_nothing(clone):

@@ -68,8 +68,7 @@ def open_model(path: str, input_shape: Sequence[int] | None = None, seed: int = 
 
 
 def _open_checkpoint(path: str) -> ModelFile:
-    with open(path, "rb") as file, loading.refusing(f"cannot load {path}"):
-        document, arrays = container.unpack(file)
+    with loading.opened(path) as (document, arrays):
         stored, record = document.get(_KEY), Record()
         if stored is not None:
             record = Record(
@@ -80,7 +79,11 @@ def _open_checkpoint(path: str) -> ModelFile:
             )
         loss = document.get("trainer", {}).get("loss", "cross_entropy")
         return ModelFile(
-            loading.read_model(document, arrays), True, record, loss, "trainer" in document
+            loading.read_model(document, arrays, Sequential),
+            True,
+            record,
+            loss,
+            "trainer" in document,
         )
 
 
@@ -93,4 +96,4 @@ def model_digest(model: Sequential) -> str:
 
 def save_with_record(trainer: Trainer, record: Record, path: str) -> None:
     """Writes the trainer's checkpoint and the record as one file, so neither can lag behind."""
-    saving.save_trainer(trainer, path, {_KEY: asdict(record)})
+    saving.save_trainer(trainer, path, Sequential, Trainer, {_KEY: asdict(record)})

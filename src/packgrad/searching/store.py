@@ -17,9 +17,9 @@ from packgrad.core import Format
 from packgrad.core.errors import FileFormatError
 from packgrad.registry.layer import walk
 from packgrad.searching.trials import Outcome, Problem, Trial
-from packgrad.support.files import write_atomically
+from packgrad.support.files import checked_path, write_atomically
 from packgrad.training.checkpoints.container import arrays_of, pack, take_tensor, unpack
-from packgrad.training.checkpoints.loading import COUNTERS, checked_path, refusing
+from packgrad.training.checkpoints.loading import COUNTERS, refusing
 from packgrad.training.graphs import weights_of
 from packgrad.training.state import Snapshot
 

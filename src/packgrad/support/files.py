@@ -7,6 +7,14 @@ import os
 import shutil
 from pathlib import Path
 
+from packgrad.core.errors import ArgumentError
+
+
+def checked_path(path: object) -> str:
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"path must be text or a Path, but got {type(path).__name__}")
+    return os.fsdecode(path)
+
 
 def write_atomically(path: str | os.PathLike[str], content: bytes) -> None:
     """Gives `path` all of `content` or leaves it as it was.

@@ -196,7 +196,7 @@ class Sequential:
         """Writes one safetensors file for `pg.load`. If that fails, an old file is kept."""
         from packgrad.training.checkpoints.saving import save_model
 
-        save_model(self, path)
+        save_model(self, path, Sequential)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -5,8 +5,9 @@ from __future__ import annotations
 import copy
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -21,8 +22,8 @@ from packgrad.graph.memory import Memory, account
 from packgrad.graph.plan import Binding, Plan
 from packgrad.graph.runner import fresh_tensors, loop_for
 from packgrad.registry.layer import walk
-from packgrad.support.progress import progress_bar
 from packgrad.training.budget import Setup, check_budget, closest_plan, parse_budget
+from packgrad.training.fitting import Callback, run_epochs
 from packgrad.training.graphs import tracing_graph, training_graph, weights_of
 from packgrad.training.inference import Inference, Watch
 from packgrad.training.losses import LOSSES
@@ -132,31 +133,29 @@ class Trainer:
         validation: tuple[ArrayLike, ArrayLike] | None = None,
         shuffle: bool = True,
         progress: bool | None = None,
+        callbacks: Sequence[Callback] | None = None,
     ) -> History:
         """Trains for that many more epochs. Ctrl-C leaves the model as after the last whole step.
 
         `validation` is a pair `(x, y)` to evaluate after each epoch. By default a progress bar
-        shows on a terminal.
+        shows on a terminal. `callbacks` is a list of those in `pg.callbacks`, or of your own.
         """
         epochs = checks.whole_number("epochs", epochs, least=0)
         batch_size = checks.whole_number("batch_size", batch_size)
         shuffle = checks.flag("shuffle", shuffle)
         progress = None if progress is None else checks.flag("progress", progress)
-        samples = self._samples(x, y)
-        held_out = None if validation is None else self._validation_samples(validation)
-        history = History()
-        last = self._epoch + epochs
-        with progress_bar(epochs * len(samples), "training", progress) as advance:
-            for _ in range(epochs):
-                order = self._shuffled(len(samples)) if shuffle else None
-                loss = self._guarded(self._run_epoch, samples, order, batch_size, advance)
-                history.loss.append(loss)
-                status = f"epoch {self._epoch}/{last}, loss {loss:.4g}"
-                if held_out is not None:
-                    history.validation.append(self._evaluate(held_out))
-                    status += f", validation loss {history.validation[-1].loss:.4g}"
-                advance(0, status)
-        return history
+        callbacks = () if callbacks is None else callbacks
+        if not isinstance(callbacks, list | tuple) or not all(
+            isinstance(callback, Callback) for callback in callbacks
+        ):
+            raise ArgumentError(
+                f"callbacks must be a list of pg.callbacks.Callback objects, but got {callbacks!r}"
+            )
+        samples, validate = self._samples(x, y), None
+        if validation is not None:
+            validate = partial(self._evaluate, self._validation_samples(validation))
+        train = partial(self._guarded, self._run_epoch, samples, shuffle, batch_size)
+        return run_epochs(self, epochs, len(samples), train, validate, callbacks, progress)
 
     def backward(self, x: ArrayLike, y: ArrayLike) -> float:
         """Accumulates the gradients of these samples, and returns their mean loss."""
@@ -200,14 +199,15 @@ class Trainer:
         """Writes all that is needed to go on byte for byte. If that fails, an old file is kept."""
         from packgrad.training.checkpoints.saving import save_trainer
 
-        save_trainer(self, path)
+        save_trainer(self, path, Sequential, Trainer)
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> Trainer:
         """The trainer that `save` wrote, with its model as `.model`."""
-        from packgrad.training.checkpoints.loading import load_trainer
+        from packgrad.training.checkpoints.loading import opened, read_trainer
 
-        return load_trainer(path)
+        with opened(path) as (document, arrays):
+            return read_trainer(document, arrays, Sequential, Trainer)
 
     # ---- Taking the state out and putting it back ----
 
@@ -232,6 +232,10 @@ class Trainer:
 
     def restore(self, snapshot: Snapshot) -> None:
         """Sets weights, gradients, optimizer state and counters, or nothing if they do not fit."""
+        if not isinstance(snapshot, Snapshot):
+            raise ArgumentError(
+                f"expected what snapshot() gives, but got {type(snapshot).__name__}"
+            )
         snapshot.check_fits(self.snapshot())
         with self._alone():
             self._first_steps = dict(snapshot.first_steps)
@@ -243,12 +247,8 @@ class Trainer:
 
     def copy_with(self, micro_batch: int, budget: int | None) -> Trainer:
         """An independent trainer in the same state."""
-        snapshot, model, optimizer = (
-            self.snapshot(),
-            self._model.copy(),
-            copy.copy(self._optimizer),
-        )
-        other = Trainer(model, optimizer, self.loss, micro_batch, self.seed, budget)
+        snapshot, optimizer = self.snapshot(), copy.copy(self._optimizer)
+        other = Trainer(self._model.copy(), optimizer, self.loss, micro_batch, self.seed, budget)
         other.restore(snapshot)
         return other
 
@@ -298,17 +298,17 @@ class Trainer:
                     advance(position - start)
         return counters.loss / len(samples)
 
-    def _shuffled(self, count: int) -> NDArray[np.int64]:
-        return np.random.default_rng([self._epoch, self.seed]).permutation(count)
-
     def _run_epoch(
         self,
         samples: Samples,
-        order: NDArray[np.int64] | None,
+        shuffle: bool,
         batch_size: int,
+        lr: float,
         advance: Callable[[int], None],
     ) -> float:
-        lr = self._optimizer.lr_at(self._epoch)
+        order = None
+        if shuffle:
+            order = np.random.default_rng([self._epoch, self.seed]).permutation(len(samples))
         loss = self._feed(samples, order, batch_size, lr, advance)
         if self._counters.pending:
             self._bound.loop.step(lr)

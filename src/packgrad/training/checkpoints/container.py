@@ -7,7 +7,7 @@ import json
 import math
 import os
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
@@ -41,81 +41,78 @@ def field(document: object, name: str, kind: type[_Field]) -> _Field:
     return value
 
 
-def pack(document: Document, arrays: Arrays) -> bytes:
-    """The bytes of a file."""
+def pack(
+    document: Document, arrays: Arrays, read: Callable[[Document, Arrays], object] | None = None
+) -> bytes:
+    """The bytes of a file. `read` is given what `unpack` would find in them."""
     text = json.dumps({"version": VERSION} | document, separators=(",", ":"), allow_nan=False)
-    blank = {_CHECKSUM: np.zeros(_CHECKSUM_BYTES, np.uint8)}
-    content = bytearray(safetensors.numpy.save(arrays | blank, {_KEY: text}))
-    start = _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES], "little")
-    place = _place_of_checksum(json.loads(content[_LENGTH_BYTES:start]), start)
-    content[place] = hashlib.sha256(content).digest()
-    return bytes(content)
+    # The library decides where the checksum lies. Bytes that occur nowhere else show the place.
+    marker = os.urandom(_CHECKSUM_BYTES)
+    content = safetensors.numpy.save(
+        arrays | {_CHECKSUM: np.frombuffer(marker, np.uint8)}, {_KEY: text}
+    )
+    content = content.replace(marker, _checksum(content, marker))
+    if read is not None:
+        _check_sizes(content[:_LENGTH_BYTES], len(content))
+        read(_parse(text), _arrays(content))
+    return content
 
 
 def unpack(file: BinaryIO) -> tuple[Document, Arrays]:
     """The document and the arrays of a file that is whole and of a known version."""
-    size = file.seek(0, os.SEEK_END)
-    check_limit("bytes in the file", size)
+    size = os.fstat(file.fileno()).st_size
+    _check_sizes(file.read(_LENGTH_BYTES), size)
+    try:
+        with safetensors.safe_open(file.name, "numpy") as header:
+            if (text := (header.metadata() or {}).get(_KEY)) is None:
+                raise FileFormatError(
+                    "it has no packgrad metadata; for bare weights, make the model and call "
+                    "load_state_dict"
+                )
+            # The version comes first, since a later one may have another kind of checksum.
+            document = _parse(text)
+            checksum = header.get_tensor(_CHECKSUM).tobytes()
+    except safetensors.SafetensorError as error:
+        raise FileFormatError(f"it is truncated, damaged or no safetensors file: {error}") from None
     file.seek(0)
-    header = _read_header(file, size)
-    start = file.tell()
-    metadata = header.get("__metadata__")
-    if not isinstance(metadata, dict) or _KEY not in metadata:
-        raise FileFormatError(
-            "it has no packgrad metadata; for bare weights, make the model and call load_state_dict"
-        )
-    document = _parse(field(metadata, _KEY, str))
-    # The version comes first, since a later one may have another kind of checksum.
+    content = file.read(size)
+    if _checksum(content, checksum) != checksum:
+        raise FileFormatError("its checksum does not match, so it was altered; use another copy")
+    return document, _arrays(content)
+
+
+def _check_sizes(start: bytes, size: int) -> None:
+    check_limit("bytes in the file", size)
+    # A header longer than its file means another kind of file, which the library reports.
+    if (length := int.from_bytes(start, "little")) < size:
+        check_limit("bytes in the header", length)
+
+
+def _checksum(content: bytes, stored: bytes) -> bytes:
+    """The digest of `content` with zeros in the place of `stored`."""
+    return hashlib.sha256(content.replace(stored, bytes(_CHECKSUM_BYTES), 1)).digest()
+
+
+def _arrays(content: bytes) -> Arrays:
+    arrays = safetensors.numpy.load(content)
+    del arrays[_CHECKSUM]
+    return arrays
+
+
+def _parse(text: str) -> Document:
+    try:
+        document: Document = json.loads(text)
+    except RecursionError:
+        raise FileFormatError("its header is nested past the limit on levels of JSON") from None
+    except ValueError as error:
+        raise FileFormatError(f"its header is damaged: {error}") from None
+    check_json_depth(document)
     if (version := field(document, "version", int)) != VERSION:
         raise FileFormatError(
             f"it has format version {version}, but this packgrad reads version {VERSION}"
             + ("; upgrade packgrad" if version > VERSION else "")
         )
-    file.seek(0)
-    content = file.read(size)
-    _verify(memoryview(content), _place_of_checksum(header, start))
-    arrays = safetensors.numpy.load(content)
-    del arrays[_CHECKSUM]
-    return document, arrays
-
-
-def _read_header(file: BinaryIO, size: int) -> Document:
-    length = int.from_bytes(file.read(_LENGTH_BYTES), "little")
-    if _LENGTH_BYTES + length > size:
-        raise FileFormatError(
-            f"its header would end at byte {_LENGTH_BYTES + length:,} of {size:,}, so it is "
-            "truncated or not a safetensors file"
-        )
-    check_limit("bytes in the header", length)
-    return _parse(file.read(length))
-
-
-def _parse(text: str | bytes) -> Document:
-    try:
-        document = json.loads(text)
-    except RecursionError:
-        raise FileFormatError("its header is nested past the limit on levels of JSON") from None
-    except ValueError as error:
-        raise FileFormatError(f"its header is damaged: {error}") from None
-    if not isinstance(document, dict):
-        raise FileFormatError("its header is not a JSON object")
-    check_json_depth(document)
     return document
-
-
-def _place_of_checksum(header: Document, start: int) -> slice:
-    offset = start + field(field(header, _CHECKSUM, dict), "data_offsets", list)[0]
-    return slice(offset, offset + _CHECKSUM_BYTES)
-
-
-def _verify(content: memoryview, place: slice) -> None:
-    digest = hashlib.sha256(content[: place.start])
-    digest.update(bytes(_CHECKSUM_BYTES))
-    digest.update(content[place.stop :])
-    if digest.digest() != content[place]:
-        raise FileFormatError(
-            "its checksum does not match, so it was truncated or altered; use another copy"
-        )
 
 
 def arrays_of(tensors: Mapping[str, Tensor]) -> Arrays:

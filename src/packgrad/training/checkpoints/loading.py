@@ -1,4 +1,7 @@
-"""From a file to a model or a trainer. Nothing in the file is trusted."""
+"""From a file to a model or a trainer. Nothing in the file is trusted.
+
+Models and trainers import this package to save themselves, so it gets their classes as arguments.
+"""
 
 from __future__ import annotations
 
@@ -6,54 +9,63 @@ import itertools
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
 from packgrad.core import checks
-from packgrad.core.errors import ArgumentError, FileFormatError, PackgradError
+from packgrad.core.errors import FileFormatError, PackgradError
 from packgrad.core.formats import FLOAT32
 from packgrad.graph.plan import Plan
 from packgrad.registry import Layer, Precision
 from packgrad.registry.layer import named_parameters, walk
 from packgrad.registry.parameter import replace_value
+from packgrad.support.files import checked_path
 from packgrad.training.checkpoints.container import Arrays, Document, field, take_tensor, unpack
 from packgrad.training.checkpoints.limits import LIMITS, check_activations, check_limit
 from packgrad.training.checkpoints.recipes import Decoder
-from packgrad.training.graphs import STANDARDIZATION, inference_graph, training_graph, weights_of
+from packgrad.training.graphs import (
+    STANDARDIZATION,
+    Network,
+    inference_graph,
+    training_graph,
+    weights_of,
+)
 from packgrad.training.losses import LOSSES
-from packgrad.training.model import Sequential
 from packgrad.training.optimizers import Optimizer
 from packgrad.training.state import Snapshot
-from packgrad.training.trainer import Trainer
 
 #: A trainer's arguments, and its snapshot's numbers, that a file holds under the same names.
 OPTIONS = ("loss", "micro_batch", "seed", "budget")
 COUNTERS = ("epoch", "steps", "samples", "pending")
 _LONGEST_REASON = 1000
 
-_Result = TypeVar("_Result")
+
+class Model(Network, Protocol):
+    classes: list[Any] | None
+
+    def standardize(self, mean: Any, std: Any) -> object: ...
 
 
-def load(path: str | os.PathLike[str]) -> Sequential:
-    """The model in a file that `model.save` or `trainer.save` wrote."""
-    return _load(path, read_model)
+class Training(Protocol):
+    @property
+    def model(self) -> Model: ...
+    @property
+    def optimizer(self) -> Optimizer: ...
+    def snapshot(self) -> Snapshot: ...
+    def restore(self, snapshot: Snapshot) -> None: ...
 
 
-def load_trainer(path: str | os.PathLike[str]) -> Trainer:
-    return _load(path, read_trainer)
+_Model = TypeVar("_Model", bound=Model)
+_Trainer = TypeVar("_Trainer", bound=Training)
 
 
-def _load(path: str | os.PathLike[str], read: Callable[[Document, Arrays], _Result]) -> _Result:
+@contextmanager
+def opened(path: str | os.PathLike[str]) -> Iterator[tuple[Document, Arrays]]:
+    """A file's content. Any error while it is being used is blamed on the file."""
     name = checked_path(path)
     with open(name, "rb") as file, refusing(f"cannot load {name}"):
-        return read(*unpack(file))
-
-
-def checked_path(path: object) -> str:
-    if not isinstance(path, str | os.PathLike):
-        raise ArgumentError(f"path must be text or a Path, but got {type(path).__name__}")
-    return os.fsdecode(path)
+        yield unpack(file)
 
 
 @contextmanager
@@ -67,7 +79,7 @@ def refusing(action: str) -> Iterator[None]:
         raise FileFormatError(f"{action}: {reason[:_LONGEST_REASON]}") from error
 
 
-def read_model(document: Document, arrays: Arrays) -> Sequential:
+def read_model(document: Document, arrays: Arrays, make_model: Callable[..., _Model]) -> _Model:
     """Takes the model's tensors out of `arrays`."""
     described, decoder = field(document, "model", dict), Decoder()
     shape = checks.checked_shape("input_shape", field(described, "input_shape", list))
@@ -78,7 +90,7 @@ def read_model(document: Document, arrays: Arrays) -> Sequential:
     _set_notes(layers, field({"notes": {}} | described, "notes", dict))
     check_activations(layers, shape)
     _set_parameters(layers, field(described, "frozen", list), arrays)
-    model = Sequential(*layers, input_shape=shape)
+    model = make_model(*layers, input_shape=shape)
     if field(described, "standardized", bool):
         mean, std = (take_tensor(arrays, name, shape[:1], FLOAT32) for name in STANDARDIZATION)
         model.standardize(mean.data, std.data)
@@ -120,12 +132,17 @@ def _set_parameters(layers: list[Layer], frozen: list[str], arrays: Arrays) -> N
         parameter.trainable = key not in frozen_keys
 
 
-def read_trainer(document: Document, arrays: Arrays) -> Trainer:
+def read_trainer(
+    document: Document,
+    arrays: Arrays,
+    make_model: Callable[..., Model],
+    make_trainer: Callable[..., _Trainer],
+) -> _Trainer:
     if "trainer" not in document:
         raise FileFormatError(
             "it holds a model without training state; read it with pg.load and make a new Trainer"
         )
-    model, described = read_model(document, arrays), field(document, "trainer", dict)
+    model, described = read_model(document, arrays, make_model), field(document, "trainer", dict)
     optimizer = Decoder().decode(field(described, "optimizer", dict))
     if not isinstance(optimizer, Optimizer):
         raise FileFormatError("'optimizer' is not an optimizer")
@@ -141,7 +158,7 @@ def read_trainer(document: Document, arrays: Arrays) -> Trainer:
     _expect_no_more(arrays)
     counters = {name: field(described, name, int) for name in COUNTERS}
     snapshot = Snapshot(tensors, field(described, "first_steps", dict), **counters)
-    trainer = Trainer(model, optimizer, **options)
+    trainer = make_trainer(model, optimizer, **options)
     trainer.restore(snapshot)
     return trainer
 

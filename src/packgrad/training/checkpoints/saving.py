@@ -2,29 +2,34 @@
 
 from __future__ import annotations
 
-import io
 import os
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 from packgrad.core import Tensor
 from packgrad.core.errors import ArgumentError, PackgradError
 from packgrad.registry.layer import describe, named_parameters, walk
-from packgrad.support.files import write_atomically
+from packgrad.support.files import checked_path, write_atomically
 from packgrad.training.checkpoints import loading
-from packgrad.training.checkpoints.container import Arrays, Document, arrays_of, pack, unpack
+from packgrad.training.checkpoints.container import Arrays, Document, arrays_of, pack
 from packgrad.training.checkpoints.recipes import encode
 from packgrad.training.graphs import weights_of
-from packgrad.training.model import Sequential
-from packgrad.training.trainer import Trainer
 
 
-def save_model(model: Sequential, path: str | os.PathLike[str]) -> None:
-    _write(path, {"model": _describe(model)}, weights_of(model), loading.read_model)
+def save_model(
+    model: loading.Model, path: str | os.PathLike[str], make_model: Callable[..., loading.Model]
+) -> None:
+    read = partial(loading.read_model, make_model=make_model)
+    _write(path, {"model": _describe(model)}, weights_of(model), read)
 
 
 def save_trainer(
-    trainer: Trainer, path: str | os.PathLike[str], extra: Document | None = None
+    trainer: loading.Training,
+    path: str | os.PathLike[str],
+    make_model: Callable[..., loading.Model],
+    make_trainer: Callable[..., loading.Training],
+    extra: Document | None = None,
 ) -> None:
     """`extra` holds further keys of the metadata, which loading passes over."""
     snapshot = trainer.snapshot()
@@ -35,13 +40,14 @@ def save_trainer(
         "first_steps": snapshot.first_steps,
     }
     document = {"model": _describe(trainer.model), "trainer": described, **(extra or {})}
-    _write(path, document, snapshot.tensors, loading.read_trainer)
+    read = partial(loading.read_trainer, make_model=make_model, make_trainer=make_trainer)
+    _write(path, document, snapshot.tensors, read)
 
 
-def _describe(model: Sequential) -> Document:
+def _describe(model: loading.Model) -> Document:
     return {
         "input_shape": model.input_shape,
-        "layers": [_encode(describe(str(i), layer), layer) for i, layer in enumerate(model)],
+        "layers": [_encode(describe(str(i), layer), layer) for i, layer in enumerate(model.layers)],
         "precisions": {
             path: given for path, layer in walk(model.layers) if (given := layer.precision.given)
         },
@@ -49,7 +55,7 @@ def _describe(model: Sequential) -> Document:
             path: notes for path, layer in walk(model.layers) if (notes := vars(layer).get("notes"))
         },
         "frozen": [key for key, p in named_parameters(model.layers).items() if p.frozen],
-        "standardized": model.standardization is not None,
+        "standardized": bool(model._scaling),
         "classes": _encode("the classes", model.classes),
     }
 
@@ -69,9 +75,8 @@ def _write(
     tensors: Mapping[str, Tensor],
     read: Callable[[Document, Arrays], object],
 ) -> None:
-    name = loading.checked_path(path)
+    name = checked_path(path)
     # Reading it back means that a good file is never replaced by one that would be refused.
     with loading.refusing(f"cannot save {name}, since it would not load"):
-        content = pack(document, arrays_of(tensors))
-        read(*unpack(io.BytesIO(content)))
+        content = pack(document, arrays_of(tensors), read)
     write_atomically(name, content)

@@ -1,0 +1,82 @@
+"""The epochs of one `fit`, and the hooks between them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from packgrad.support.progress import progress_bar
+from packgrad.training.metrics import Evaluation, History
+
+_SCORES = ("loss", "accuracy", "precision", "recall", "f1")
+METRICS = ("loss", *(f"validation_{name}" for name in _SCORES))
+
+
+@dataclass(eq=False)
+class Fit:
+    """One call of `Trainer.fit`, as callbacks see it."""
+
+    trainer: Any
+    has_validation: bool
+    history: History = field(default_factory=History)
+    #: The last epoch's "epoch", "lr" and `METRICS`. What was not measured is absent.
+    metrics: dict[str, float] = field(default_factory=dict)
+    #: Setting it ends the fit before the next epoch.
+    stop: bool = False
+
+
+class Callback:
+    """Watches or steers a fit. Override the methods that you need."""
+
+    def on_fit_begin(self, fit: Fit) -> None:
+        """Before the first epoch, once the data has been checked."""
+
+    def on_samples(self, fit: Fit, count: int) -> None:
+        """Within an epoch, after `count` more samples. The trainer is busy."""
+
+    def on_epoch_end(self, fit: Fit) -> None:
+        """After an epoch and its validation."""
+
+    def on_fit_end(self, fit: Fit) -> None:
+        """After the last epoch, but not after an error."""
+
+
+def run_epochs(
+    trainer: Any,
+    epochs: int,
+    samples: int,
+    train: Callable[[float, Callable[[int], None]], float],
+    validate: Callable[[], Evaluation] | None,
+    callbacks: Sequence[Callback],
+    progress: bool | None,
+) -> History:
+    """`train(lr, report)` runs one epoch, reports its samples as it goes, and returns the loss."""
+    fit, last = Fit(trainer, validate is not None), trainer.epoch + epochs
+
+    def report(count: int) -> None:
+        advance(count)
+        for callback in callbacks:
+            callback.on_samples(fit, count)
+
+    for callback in callbacks:
+        callback.on_fit_begin(fit)
+    with progress_bar(epochs * samples, "training", progress) as advance:
+        for _ in range(epochs):
+            if fit.stop:
+                break
+            lr = trainer.optimizer.lr_at(trainer.epoch)
+            fit.history.loss.append(loss := train(lr, report))
+            fit.metrics = {"epoch": trainer.epoch, "lr": lr, "loss": loss}
+            status = f"epoch {trainer.epoch}/{last}, loss {loss:.4g}"
+            if validate is not None:
+                fit.history.validation.append(result := validate())
+                scores = {f"validation_{name}": getattr(result, name) for name in _SCORES}
+                fit.metrics |= {name: score for name, score in scores.items() if score is not None}
+                status += f", validation loss {result.loss:.4g}"
+            advance(0, status)
+            for callback in callbacks:
+                callback.on_epoch_end(fit)
+    for callback in callbacks:
+        callback.on_fit_end(fit)
+    return fit.history
