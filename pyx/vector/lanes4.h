@@ -23,9 +23,9 @@ INLINE void store_part(void *p, floats v, ptrdiff_t count) {
 INLINE floats choose(ints mask, floats a, floats b) { return (floats)(((ints)a & mask) | ((ints)b & ~mask)); }
 INLINE floats lesser(floats a, floats b) { return choose(a < b, a, b); }
 INLINE floats greater(floats a, floats b) { return choose(a > b, a, b); }
-INLINE floats evens(floats a, floats b) { return __builtin_shufflevector(a, b, 0, 2, 4, 6); }
-INLINE floats odds(floats a, floats b) { return __builtin_shufflevector(a, b, 1, 3, 5, 7); }
-INLINE floats evens_then_odds(floats a, floats b) { return __builtin_shufflevector(a, b, 0, 2, 5, 7); }
+INLINE floats evens(floats a, floats b) { return SHUFFLE(a, b, 0, 2, 4, 6); }
+INLINE floats odds(floats a, floats b) { return SHUFFLE(a, b, 1, 3, 5, 7); }
+INLINE floats evens_then_odds(floats a, floats b) { return SHUFFLE(a, b, 0, 2, 5, 7); }
 INLINE floats untangled(floats v) { return v; }
 INLINE floats tangled(floats v) { return v; }
 INLINE floats load_quads(const char *p, const ptrdiff_t *offsets) { return load(p + offsets[0]); }
@@ -57,10 +57,10 @@ INLINE words quartered(ints a, ints b, ints c, ints d) {
     return halved((ints)((low | low >> 8) & 0xFFFF), (ints)((high | high >> 8) & 0xFFFF));
 }
 
-#define SHUFFLE_QUADS(a, b, i, j, k, l) __builtin_shufflevector(a, b, i, j, k + 4, l + 4)
+#define SHUFFLE_QUADS(a, b, i, j, k, l) SHUFFLE(a, b, i, j, k + 4, l + 4)
 #define FOLD_QUADS(v, combine) (void)0
-#define INTERLEAVE_LOW(a, b) __builtin_shufflevector(a, b, 0, 4, 1, 5)
-#define INTERLEAVE_HIGH(a, b) __builtin_shufflevector(a, b, 2, 6, 3, 7)
+#define INTERLEAVE_LOW(a, b) SHUFFLE(a, b, 0, 4, 1, 5)
+#define INTERLEAVE_HIGH(a, b) SHUFFLE(a, b, 2, 6, 3, 7)
 
 #if defined(PG_NEON)
 

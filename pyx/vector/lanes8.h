@@ -62,7 +62,7 @@ INLINE uint64_t bits_of_four(ints a, ints b, ints c, ints d) {
 }
 
 #define SHUFFLE_QUADS(a, b, i, j, k, l) \
-    __builtin_shufflevector(a, b, i, j, k + 8, l + 8, i + 4, j + 4, k + 12, l + 12)
-#define FOLD_QUADS(v, combine) v = combine(v, __builtin_shufflevector(v, v, 4, 5, 6, 7, 0, 1, 2, 3))
-#define INTERLEAVE_LOW(a, b) __builtin_shufflevector(a, b, 0, 8, 1, 9, 4, 12, 5, 13)
-#define INTERLEAVE_HIGH(a, b) __builtin_shufflevector(a, b, 2, 10, 3, 11, 6, 14, 7, 15)
+    SHUFFLE(a, b, i, j, k + 8, l + 8, i + 4, j + 4, k + 12, l + 12)
+#define FOLD_QUADS(v, combine) v = combine(v, SHUFFLE(v, v, 4, 5, 6, 7, 0, 1, 2, 3))
+#define INTERLEAVE_LOW(a, b) SHUFFLE(a, b, 0, 8, 1, 9, 4, 12, 5, 13)
+#define INTERLEAVE_HIGH(a, b) SHUFFLE(a, b, 2, 10, 3, 11, 6, 14, 7, 15)
