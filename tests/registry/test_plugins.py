@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import packgrad as pg
 from packgrad import layers as L
 from packgrad.core import numpy_kernel
-from support.needs import ROOT, shared
+from support.needs import ROOT
 
 X, TARGETS = np.random.default_rng(0).standard_normal((2, 7, 64)).astype(np.float32)
 micro_batches = pytest.mark.parametrize("micro_batch", [1, 4])
@@ -20,11 +20,40 @@ def example_in(page):
     return "import numpy as np\n" + next(block for block in blocks if "(Layer):" in block)
 
 
-@pytest.fixture(params=["manual", "design"])
+GAIN = """
+import numpy as np
+from packgrad.core import numpy_kernel
+from packgrad.registry import Capabilities, Layer, Parameter
+
+@numpy_kernel
+def amplify(signal, gain, *, out):
+    out[...] = signal * gain
+
+@numpy_kernel
+def correlate(dy, x, *, out):
+    out[...] = np.einsum("nf,nf->f", dy, x)
+
+class Gain(Layer):
+    capabilities = Capabilities(grad_storage={"float32", "sym", "asym"})
+
+    def __init__(self, width):
+        super().__init__()
+        self.weight = Parameter((width,), init=lambda rng, shape: rng.uniform(1, 2, shape))
+
+    def forward(self, tape, x, y):
+        tape.write(amplify, [x, self.weight], y)
+
+    def backward(self, tape, x, y, dy, dx):
+        if dx is not None:
+            tape.write(amplify, [dy, self.weight], dx)
+        tape.accumulate(correlate, [dy, x], self.weight)
+"""
+
+
+@pytest.fixture(params=["manual", "gain"])
 def layer_class(request, install):
-    """The example layer of a document, installed as it is written there."""
-    page = ROOT / "docs/writing-a-layer.md" if request.param == "manual" else shared("design.md")
-    source = example_in(page)
+    """The manual's example as it is written there, or a layer that records dx first."""
+    source = GAIN if request.param == "gain" else example_in(ROOT / "docs/writing-a-layer.md")
     name = re.search(r"class (\w+)\(Layer\)", source)[1]
     install("example-layer", source, name)
     return pg.registry.get(name)
