@@ -1,6 +1,6 @@
 """Average pooling to a fixed size."""
 
-from typing import Any, ClassVar, Self
+from typing import ClassVar
 
 from packgrad.core.checks import Shape
 from packgrad.core.kernels import pool
@@ -18,14 +18,6 @@ class AdaptiveAvgPool(Layer):
     def __init__(self, output_size: Sizes) -> None:
         super().__init__()
         self.output_size = per_axis("output_size", output_size, self.dims)
-
-    @classmethod
-    def from_torch(cls, module: Any, shape: Shape) -> Self:
-        """PyTorch takes None for an axis that keeps its size."""
-        expect_channels(shape, cls.dims)
-        given = module.output_size
-        sizes = given if isinstance(given, list | tuple) else (given,) * cls.dims
-        return cls(tuple(shape[1:][i] if size is None else size for i, size in enumerate(sizes)))
 
     def output_shape(self, shape: Shape) -> Shape:
         expect_channels(shape, self.dims)

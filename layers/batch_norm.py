@@ -1,7 +1,7 @@
 """Normalization of each channel over a micro-batch, or by running statistics."""
 
 import warnings
-from typing import Any, ClassVar, Self
+from typing import ClassVar
 
 from packgrad.core.checks import Shape, flag, one_of, real_number, whole_number
 from packgrad.core.errors import CapabilityError, ShapeError
@@ -10,8 +10,6 @@ from packgrad.core.kernels.norm import NormForward
 from packgrad.layers._common import constant, only, present
 from packgrad.layers.norm import Layout, Norm
 from packgrad.registry import Tape, Wire
-from packgrad.registry.counterparts import counterpart_class
-from packgrad.registry.layer import torch_arguments
 
 _WAYS_OUT = "raise micro_batch, or use statistics='running' (freezing the layer does that too)"
 
@@ -54,9 +52,8 @@ class BatchNorm(Norm):
     @statistics.setter
     def statistics(self, statistics: str) -> None:
         self._statistics = one_of("statistics", statistics, ("batch", "running"))
-        args, kwargs = self._constructed_with
-        if statistics != kwargs.get("statistics", "batch"):
-            self._constructed_with = (args, kwargs | {"statistics": statistics})
+        if statistics != self._call.kwargs.get("statistics", "batch"):
+            self._call = self._call.replacing(statistics=statistics)
 
     @property
     def uses_batch_statistics(self) -> bool:
@@ -121,24 +118,6 @@ class BatchNorm(Norm):
                 f"micro_batch=1; {_WAYS_OUT}",
                 stacklevel=1,
             )
-
-    @classmethod
-    def from_torch(cls, module: Any, shape: Shape) -> Self:
-        if (
-            module.training
-            and module.affine
-            and not any(p.requires_grad for p in module.parameters())
-        ):
-            raise CapabilityError(
-                "it is frozen but in training mode, and a frozen layer here uses its running "
-                "statistics; call eval() on it, or unfreeze it"
-            )
-        statistics = "batch" if module.training else "running"
-        return cls(**torch_arguments(cls, module), statistics=statistics)
-
-    def to_torch(self, shape: Shape) -> Any:
-        arguments = {k: v for k, v in self.arguments.items() if k != "statistics"}
-        return counterpart_class(self.torch_counterpart)(**arguments)
 
 
 class BatchNorm1d(BatchNorm):

@@ -1,8 +1,6 @@
 """Dropout."""
 
-from typing import Any, Self
-
-from packgrad.core.checks import Shape, real_number
+from packgrad.core.checks import real_number
 from packgrad.core.kernels.elementwise import Drop
 from packgrad.layers._common import BOTH_ARITHMETICS
 from packgrad.registry import Layer, Tape, Wire
@@ -20,11 +18,6 @@ class Dropout(Layer):
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         super().__init__()
         self.p = real_number("p", p, most=1)
-
-    @classmethod
-    def from_torch(cls, module: Any, shape: Shape) -> Self:
-        """In evaluation mode the module drops nothing, so neither does the layer."""
-        return cls(module.p if module.training else 0.0)
 
     def forward(self, tape: Tape, x: Wire, y: Wire) -> None:
         if tape.training:

@@ -1,14 +1,12 @@
 """Skip connections."""
 
 from collections.abc import Iterable
-from typing import Any
 
 from packgrad.core.checks import Shape
 from packgrad.core.errors import ArgumentError, ShapeError
 from packgrad.core.kernels.elementwise import Add
 from packgrad.layers._common import BOTH_ARITHMETICS
 from packgrad.registry import Layer, Tape, Wire
-from packgrad.registry.counterparts import counterpart_class
 from packgrad.registry.layer import shapes_through
 
 Chain = Layer | Iterable[Layer]
@@ -35,7 +33,7 @@ class Residual(Layer):
         self.shortcut = () if shortcut is None else _layers("shortcut", shortcut)
         # An iterator or a model would not serve a second time, nor could it be saved.
         given = {"shortcut": list(self.shortcut)} if self.shortcut else {}
-        self._constructed_with = ((list(self.body),), given)
+        self._call = self._call._replace(args=(list(self.body),), kwargs=given)
 
     def branches(self) -> dict[str, tuple[Layer, ...]]:
         return {"body": self.body, "shortcut": self.shortcut}
@@ -60,6 +58,3 @@ class Residual(Layer):
         if dx is not None:
             assert body is not None and shortcut is not None
             tape.write(Add(), [body, shortcut], dx)
-
-    def to_torch(self, shape: Shape) -> Any:
-        return counterpart_class(self.torch_counterpart)()

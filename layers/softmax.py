@@ -1,13 +1,10 @@
 """Probabilities from logits."""
 
-from typing import Any, Self
-
 from packgrad.core.checks import MAX_AXES, Shape, whole_number
 from packgrad.core.errors import ShapeError
 from packgrad.core.kernels import softmax
 from packgrad.layers._common import BOTH_ARITHMETICS
 from packgrad.registry import Layer, Tape, Wire
-from packgrad.registry.counterparts import counterpart_class
 
 
 class Softmax(Layer):
@@ -25,14 +22,6 @@ class Softmax(Layer):
         if not shape or self.dim not in (-1, len(shape)):
             raise ShapeError(f"it works along the last axis only, but has dim={self.dim}")
         return shape
-
-    @classmethod
-    def from_torch(cls, module: Any, shape: Shape) -> Self:
-        implicit = 0 if len(shape) == 2 else 1  # what PyTorch makes of dim=None
-        return cls(implicit if module.dim is None else module.dim)
-
-    def to_torch(self, shape: Shape) -> Any:
-        return counterpart_class(self.torch_counterpart)(dim=-1)
 
     def forward(self, tape: Tape, x: Wire, y: Wire) -> None:
         kernel = softmax.Softmax(x.size // x.shape[-1], x.shape[-1])

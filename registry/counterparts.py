@@ -1,16 +1,19 @@
-"""The PyTorch modules that layers declare as their counterparts."""
+"""What `Layer.to_torch` and `Layer.from_torch` call, chosen by the layer's class.
 
-from __future__ import annotations
+`packgrad.pytorch` registers the conversions, so that layers need know nothing of PyTorch.
+"""
 
-import pkgutil
+from functools import singledispatch
 from typing import Any
 
-from packgrad.core.errors import PluginError
+from packgrad.core.checks import Shape
 
 
-def counterpart_class(path: str | None) -> Any:
-    """The class at a dotted path such as "torch.nn.Linear". This imports its module."""
-    try:
-        return pkgutil.resolve_name(path or "")
-    except (ImportError, AttributeError, ValueError) as error:
-        raise PluginError(f"the PyTorch counterpart {path!r} failed to load: {error}") from error
+@singledispatch
+def to_torch(layer: Any, shape: Shape) -> Any:
+    raise NotImplementedError
+
+
+@singledispatch
+def from_torch(kind: Any, module: Any, shape: Shape) -> Any:
+    raise NotImplementedError

@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 
 from packgrad.core import Format
 from packgrad.core.checks import Shape, checked_shape
 from packgrad.core.errors import ArgumentError, CapabilityError, PluginError, ShapeError
-from packgrad.registry import revisions
+from packgrad.registry import counterparts, revisions
+from packgrad.registry.arguments import Call, constructor_of
 from packgrad.registry.capabilities import Capabilities
-from packgrad.registry.counterparts import counterpart_class
 from packgrad.registry.parameter import Parameter, reencoded, replace_value
 from packgrad.registry.precision import FIELDS, Precision, parse_fields
 from packgrad.registry.tape import Tape, Wire
@@ -34,13 +33,13 @@ class Layer:
     #: The dotted path of a PyTorch module class with the same arguments and parameter names.
     torch_counterpart: ClassVar[str | None] = None
 
-    _constructed_with: tuple[tuple[Any, ...], dict[str, Any]]
+    _call: Call
     _precision: Precision = _DEFAULT_PRECISION
     _revision = 0
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         layer = super().__new__(cls)
-        layer._constructed_with = (args, kwargs)
+        layer._call = Call(cls, args, kwargs)
         return layer
 
     def __init__(self) -> None:
@@ -64,7 +63,7 @@ class Layer:
 
     def to_torch(self, shape: Shape) -> Any:
         """A fresh counterpart for samples of `shape`. Override it if the arguments differ."""
-        return counterpart_class(self.torch_counterpart)(**self.arguments)
+        return counterparts.to_torch(self, shape)
 
     @classmethod
     def from_torch(cls, module: Any, shape: Shape) -> Self:
@@ -72,7 +71,7 @@ class Layer:
 
         Override it if the arguments differ. Parameters are copied afterwards, by name.
         """
-        return cls(**torch_arguments(cls, module))
+        return cast(Self, counterparts.from_torch.dispatch(cls)(cls, module, shape))
 
     def parameters(self) -> dict[str, Parameter]:
         """The layer's own parameters and statistics by name, without those of its branches."""
@@ -81,16 +80,8 @@ class Layer:
     @property
     def arguments(self) -> dict[str, Any]:
         """The constructor's arguments by name. An attribute changed since takes their place."""
-        args, kwargs = self._constructed_with
-        signature = inspect.signature(type(self).__init__)
-        arguments = dict(list(signature.bind(self, *args, **kwargs).arguments.items())[1:])
-        at_first = vars(type(self)(*args, **kwargs))
-        for name in signature.parameters.keys() & at_first.keys() & vars(self).keys():
-            old, new = at_first[name], vars(self)[name]
-            if isinstance(old, Parameter) != isinstance(new, Parameter):
-                arguments[name] = new is not None  # such as `bias`
-            elif not isinstance(new, Parameter) and repr(old) != repr(new):
-                arguments[name] = new
+        call = self._call.updated_from(self)
+        arguments = constructor_of(type(self)).bind(*call.args, **call.kwargs).arguments
         return {k: v.item() if isinstance(v, np.generic) else v for k, v in arguments.items()}
 
     @property
@@ -136,35 +127,7 @@ class Layer:
         super().__setattr__("_revision", revisions.advance())
 
     def __repr__(self) -> str:
-        args, kwargs = self._constructed_with
-        given = [*map(repr, args), *(f"{name}={value!r}" for name, value in kwargs.items())]
-        return f"{type(self).__name__}({', '.join(given)})"
-
-
-def torch_arguments(layer_class: type[Layer], module: Any) -> dict[str, Any]:
-    """The arguments of `layer_class`, read off the attributes of its counterpart `module`."""
-    ours, theirs = (
-        {
-            name: argument.default
-            for name, argument in list(inspect.signature(cls.__init__).parameters.items())[1:]
-            if argument.kind not in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD)
-        }
-        for cls in (layer_class, counterpart_class(layer_class.torch_counterpart))
-    )
-    slots = module._parameters  # an argument such as `bias` says whether its slot is filled
-    for name, default in theirs.items():
-        ignored = name in ours or name in slots or name in ("inplace", "device", "dtype")
-        if not ignored and (value := getattr(module, name, default)) != default:
-            raise CapabilityError(f"{layer_class.__name__} has nothing like {name}={value!r}")
-    arguments = {}
-    for name, default in ours.items():
-        if hasattr(module, name):
-            arguments[name] = slots[name] is not None if name in slots else getattr(module, name)
-        elif name in theirs or default is inspect.Parameter.empty:
-            raise CapabilityError(
-                f"it has no attribute {name!r}; give {layer_class.__name__} a `from_torch`"
-            )
-    return arguments
+        return repr(self._call)
 
 
 def walk(layers: Iterable[Layer], prefix: str = "") -> Iterator[tuple[str, Layer]]:

@@ -14,6 +14,7 @@ from packgrad.core.errors import (
     PackgradError,
     ShapeError,
 )
+from packgrad.pytorch import from_torch, to_torch  # which also serves the layers' own hooks
 from packgrad.training.model import Sequential
 from packgrad.training.optimizers import SGD, AdamW
 
@@ -21,7 +22,6 @@ if _TYPE_CHECKING:
     from packgrad import data, odts, schedules, testing
     from packgrad.checkpoints import load
     from packgrad.export import export_c, import_c
-    from packgrad.pytorch import from_torch, to_torch
     from packgrad.searching import Configuration, search
     from packgrad.training import callbacks
     from packgrad.training.trainer import Trainer
@@ -34,11 +34,9 @@ _LATE_NAMES = {
     "Configuration": "searching",
     "Trainer": "training.trainer",
     "export_c": "export",
-    "from_torch": "pytorch",
     "import_c": "export",
     "load": "checkpoints",
     "search": "searching",
-    "to_torch": "pytorch",
 }
 
 __all__ = [

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import inspect
 import io
 import itertools
 import reprlib
@@ -15,6 +14,7 @@ from packgrad import registry
 from packgrad.core.checks import checked_shape, flag
 from packgrad.core.errors import FileFormatError
 from packgrad.registry import Layer
+from packgrad.registry.arguments import constructor_of
 from packgrad.registry.layer import walk
 from packgrad.support.text import encoding_of
 from packgrad.training.checkpoints.limits import check_activations, check_limit
@@ -110,13 +110,13 @@ class _Builder:
 def _construct(kind: type[Layer], args: object, named: dict[str, object]) -> Layer:
     if not isinstance(args, list):
         raise FileFormatError(f"args must be a list, but is {reprlib.repr(args)}")
-    signature = inspect.signature(kind.__init__)
-    accepted = list(signature.parameters.values())[1:]
+    signature = constructor_of(kind)
+    accepted = signature.parameters.values()
     names = [parameter.name for parameter in accepted]
     if not any(parameter.kind is parameter.VAR_KEYWORD for parameter in accepted):
         _check_names("argument", named, [*names, *_LAYER_KEYS])
     try:
-        signature.bind(None, *args, **named)
+        signature.bind(*args, **named)
     except TypeError as error:
         raise FileFormatError(f"{error}; it takes {', '.join(names) or 'none'}") from None
     return kind(*args, **named)

@@ -6,8 +6,8 @@ import torch
 
 from packgrad.core.checks import Shape
 from packgrad.core.errors import CapabilityError
+from packgrad.pytorch.conversions import counterpart_class
 from packgrad.registry import Layer, discovery
-from packgrad.registry.counterparts import counterpart_class
 from packgrad.registry.parameter import encode_value
 
 # A subclass may override these and still compute what its base does.

@@ -16,7 +16,7 @@ import torch
 from torch import fx, nn
 
 from packgrad.core.errors import CapabilityError
-from packgrad.layers._windows import is_padding_hook
+from packgrad.pytorch.conversions import is_padding_hook
 from packgrad.pytorch.matching import Counterparts
 from packgrad.pytorch.modules import Standardized
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import inspect
 import math
 import re
 import reprlib
@@ -16,7 +15,8 @@ import numpy as np
 from packgrad import schedules
 from packgrad.core import Format
 from packgrad.core.errors import ArgumentError, FileFormatError, PluginError, UnknownLayerError
-from packgrad.registry import Layer, Parameter, discovery
+from packgrad.registry import Layer, discovery
+from packgrad.registry.arguments import Call, differences
 from packgrad.training.checkpoints.container import Document, field
 from packgrad.training.checkpoints.limits import check_limit
 from packgrad.training.optimizers import SGD, AdamW
@@ -123,29 +123,22 @@ class Decoder:
 
 def _recipe_of(layer: Layer) -> Document:
     """A recipe that makes the layer as it is now, which is tried to be sure."""
-    kind = type(layer)
-    name = _registered_name(kind)
+    name = _registered_name(type(layer))
 
-    def attempt(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Document, list[str]]:
+    def attempt(call: Call) -> tuple[Document, list[str]]:
         recipe = {
             "name": name,
             "from": discovery.origin(name),
-            "args": list(_encode_named(name, dict(enumerate(args))).values()),
-            "kwargs": _encode_named(name, kwargs),
+            "args": list(_encode_named(name, dict(enumerate(call.args))).values()),
+            "kwargs": _encode_named(name, call.kwargs),
         }
-        own, made = _attributes(layer), _attributes(Decoder().layer(recipe))
-        return recipe, [key for key in own | made if own.get(key) != made.get(key)]
+        return recipe, differences(layer, Decoder().layer(recipe))
 
-    args, kwargs = layer._constructed_with
-    recipe, changed = attempt(args, kwargs)
+    recipe, changed = attempt(layer._call)
     lost = changed
     if changed:
-        call = inspect.signature(kind.__init__).bind(layer, *args, **kwargs)
-        for key in changed:
-            if key in call.signature.parameters and hasattr(layer, key):
-                call.arguments[key] = getattr(layer, key)
         with contextlib.suppress(ArgumentError, FileFormatError):
-            recipe, lost = attempt(call.args[1:], call.kwargs)
+            recipe, lost = attempt(layer._call.updated_from(layer))
     if lost:
         raise ArgumentError(
             f"{name} differs in {', '.join(changed)} from a new one with its arguments, and a "
@@ -167,30 +160,3 @@ def _registered_name(kind: type[Layer]) -> str:
         f"the layer class {kind.__module__}.{kind.__qualname__} is not registered, so no file can "
         f"name it; list it in the entry-point group {discovery.GROUP} of an installed package"
     )
-
-
-def _attributes(layer: Layer) -> dict[str, object]:
-    return {
-        key: _outline(value)
-        for key, value in vars(layer).items()
-        if key[:1] != "_" and key != "notes"  # Notes are stored apart.
-    }
-
-
-def _outline(value: Any) -> object:
-    """What two attributes have in common if they set a layer up in the same way."""
-    if isinstance(value, Layer):
-        return type(value), _attributes(value)
-    if isinstance(value, Parameter):
-        return Parameter, value.shape, value.statistic
-    if isinstance(value, list | tuple):
-        return [_outline(item) for item in value]
-    if isinstance(value, dict):
-        return {key: _outline(item) for key, item in value.items()}
-    if isinstance(value, set | frozenset):
-        return {repr(item) for item in value}
-    try:
-        return (encode(value.item() if isinstance(value, np.generic) else value),)
-    except ArgumentError:
-        # Such as a kernel, of which each layer may have its own.
-        return type(value), getattr(value, "__name__", None)
