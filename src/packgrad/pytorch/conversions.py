@@ -118,7 +118,8 @@ def _windowed_from_torch(kind: type[Windowed], module: Any, shape: Shape) -> Lay
         return kind(**arguments)
     amounts = hooks[0].args[0]
     before, after = amounts[-2::-2], amounts[::-2]
-    layer = kind(**arguments | {"padding": before if before == after else "same"})
+    arguments["padding"] = before if before == after else "same"
+    layer = kind(**arguments)
     layer.output_shape(shape)
     if _padding(layer, shape) != (before, after):
         raise CapabilityError("its padding was made for another input_shape")
