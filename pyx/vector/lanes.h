@@ -33,13 +33,17 @@
 #define UNUSED __attribute__((unused))
 #define UNROLLED _Pragma("GCC unroll 16")
 #define BY_FOURS _Pragma("GCC unroll 4")
-/* SHUFFLE picks lanes of a and b, end to end. Clang lacks GCC's builtin, and GCC 11 lacks Clang's. */
 #ifdef __clang__
-#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
 #define INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
 #else
-#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (ints){__VA_ARGS__})
 #define INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
+/* Picks lanes of a and b, end to end. GCC 11 has only the second builtin, and Clang only the first. */
+#if __has_builtin(__builtin_shufflevector)
+#define SHUFFLE(a, b, ...) __builtin_shufflevector(a, b, __VA_ARGS__)
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (ints){__VA_ARGS__})
 #endif
 
 /* Hides where a pointer came from. Many addresses are then reached from it by fixed offsets, where
@@ -109,11 +113,7 @@ INLINE void store_first(void *p, floats v, ptrdiff_t count) {
         FOLD_QUADS(v[0], combine);                                                                     \
     } while (0)
 
-INLINE quad first_quad(floats v) {
-    quad first;
-    memcpy(&first, &v, sizeof first);
-    return first;
-}
+INLINE quad first_quad(floats v) { return (quad){v[0], v[1], v[2], v[3]}; }
 INLINE floats added(floats a, floats b) { return a + b; }
 
 INLINE float lane_sum(floats v) {
