@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import os
-import re
 from collections.abc import Callable, Mapping, Sequence
-from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -43,12 +41,6 @@ def device_work_bytes(kernel: Kernel, rows: int, integer: bool) -> int:
     return (function if isinstance(function, BuiltIn) else kernel).work_bytes(rows, integer)
 
 
-def built_in(kernel: object, ints: Sequence[int] = (), reals: Sequence[float] = ()) -> CFunction:
-    """The counterpart of a built-in kernel, which is named after its class."""
-    return CFunction(*_name_and_source(type(kernel).__name__), ints, reals)
-
-
-@cache
-def _name_and_source(class_name: str) -> tuple[str, str]:
-    name = re.sub(r"(?<=.)(?=[A-Z])", "_", class_name).lower()
-    return f"pg_kernel_{name}", os.path.join(os.path.dirname(__file__), "portable", f"{name}.c")
+def waiting_sums(count: int, summed_rows: int) -> Callable[[int, bool], int]:
+    """The scratch for `count` sums of codes, which wait if a block ends within `summed_rows`."""
+    return lambda rows, integer: 8 * count if integer and rows % summed_rows else 0

@@ -10,7 +10,7 @@ from libc.math cimport sqrtf
 from packgrad.core.kernel cimport NON_FINITE, OK, Call, Kernel
 from packgrad.core.simd cimport pg_norm_run, vec
 
-from packgrad.core.counterparts import built_in
+from packgrad.core.counterparts import BuiltIn
 
 cdef float ONE = 1
 
@@ -28,6 +28,10 @@ cdef class _BatchNorm(Kernel):
             call.out[2 * channel] = call.operands[0].values[channel]
             call.out[2 * channel + 1] = ONE / sqrtf(call.operands[1].values[channel] + self.eps)
 
+    def _counterpart(self, name, **more):
+        shape = {"channels": self.channels, "length": self.length}
+        return BuiltIn("batch_norm", name, "pg_batch_norm", shape | more)
+
 
 cdef class RunningStats(_BatchNorm):
     """(running mean, running variance)"""
@@ -35,7 +39,7 @@ cdef class RunningStats(_BatchNorm):
     def __init__(self, channels, length, eps):
         Kernel.__init__(self, [channels, channels], 2 * channels)
         self.eps = eps
-        self.c_counterpart = built_in(self, reals=[self.eps])
+        self.c_counterpart = self._counterpart("pg_running_stats", eps=self.eps)
 
     cdef int run(self, Call* call) noexcept nogil:
         self.take_running(call)
@@ -48,7 +52,7 @@ cdef class BatchStats(_BatchNorm):
     def __init__(self, channels, length, eps):
         Kernel.__init__(self, [channels, channels, channels * length], 2 * channels, batched=True)
         self.eps = eps
-        self.c_counterpart = built_in(self, [channels, length], [self.eps])
+        self.c_counterpart = self._counterpart("pg_batch_stats", eps=self.eps)
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef Py_ssize_t channel, sample, stride = call.operands[2].stride
@@ -81,8 +85,8 @@ cdef class RunningUpdate(_BatchNorm):
     def __init__(self, channels, length, eps, momentum, of_variance):
         Kernel.__init__(self, [channels, 2 * channels], channels, in_place=[0])
         self.eps, self.momentum, self.of_variance = eps, momentum, of_variance
-        self.c_counterpart = built_in(
-            self, [channels, length, of_variance], [self.eps, self.momentum]
+        self.c_counterpart = self._counterpart(
+            "pg_running_update", eps=self.eps, momentum=self.momentum, of_variance=self.of_variance
         )
 
     cdef int run(self, Call* call) noexcept nogil:
@@ -109,7 +113,7 @@ cdef class RunningInputGrad(_BatchNorm):
         size = channels * length
         Kernel.__init__(self, [size, 2 * channels] + [channels] * has_weight, size, in_place=[0])
         self.has_weight = has_weight
-        self.c_counterpart = built_in(self, [channels, length])
+        self.c_counterpart = self._counterpart("pg_running_input_grad")
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef Py_ssize_t channel, at
@@ -134,7 +138,7 @@ cdef class BatchInputGrad(_BatchNorm):
             self, [size, size, 2 * channels] + [channels] * (2 + has_weight), size, in_place=[0]
         )
         self.has_weight = has_weight
-        self.c_counterpart = built_in(self, [channels, length])
+        self.c_counterpart = self._counterpart("pg_batch_input_grad")
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* stats = call.operands[2].values

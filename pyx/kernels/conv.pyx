@@ -24,7 +24,7 @@ from packgrad.core.simd cimport (
 
 from packgrad.core.blocks import Blocks
 from packgrad.core.checks import checked_shape
-from packgrad.core.counterparts import built_in
+from packgrad.core.counterparts import BuiltIn, waiting_sums
 from packgrad.core.kernels.geometry import two_axes
 
 
@@ -62,9 +62,13 @@ cdef class _Convolution(Kernel):
         self.row = self.group_inputs * self.taps
         self.in_size, self.out_size = height.size * width.size, height.out * width.out
         self.has_bias = has_bias
-        self.c_counterpart = built_in(self, [*height, *width, inputs // groups, outputs // groups])
         self.depthwise = inputs == outputs == groups
         self.planes = input_planes(&self.height, &self.width)
+
+    def _counterpart(self, name, *work_bytes):
+        groups = {"group_inputs": self.group_inputs, "group_outputs": self.group_outputs}
+        axes = {"height": self.height, "width": self.width}
+        return BuiltIn("conv", name, "pg_conv", axes | groups, *work_bytes)
 
     def work_bytes(self, rows, integer):
         if self.depthwise and not integer:
@@ -130,6 +134,7 @@ cdef class ConvForward(_Convolution):
             self, [inputs * self.in_size, outputs * self.row] + [outputs] * has_bias,
             outputs * self.out_size, blocks=Blocks(outputs, (1,)), integer=True
         )
+        self.c_counterpart = self._counterpart("pg_conv_forward")
 
     cdef Work work(self, void* work, Py_ssize_t rows, bint integer) noexcept nogil:
         return self.lay_out(
@@ -197,6 +202,8 @@ cdef class ConvInputGrad(_Convolution):
         )
         self.planes = gradient_planes(&self.height, &self.width)
         self.depthwise &= self.height.stride == 1 and self.width.stride == 1
+        sums = waiting_sums(self.group_inputs * self.in_size, self.group_outputs)
+        self.c_counterpart = self._counterpart("pg_conv_input_grad", sums)
 
     cdef Work work(self, void* work, Py_ssize_t rows, bint integer) noexcept nogil:
         # The sums go first: they last from block to block, and the last block may be shorter.
@@ -300,6 +307,7 @@ cdef class ConvWeightGrad(_Convolution):
             blocks=Blocks(outputs, (0,)), integer=True, adds=True
         )
         self.long_planes = self.out_size >= LONG_PLANE and self.width.out >= LONG_LINE
+        self.c_counterpart = self._counterpart("pg_conv_weight_grad")
 
     cdef Panels panels(self, Py_ssize_t rows, bint integer) noexcept nogil:
         return panels_for(

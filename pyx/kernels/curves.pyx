@@ -2,7 +2,7 @@
 
 from packgrad.core.kernel cimport OK, Call, ElementwiseKernel
 
-from packgrad.core.counterparts import built_in
+from packgrad.core.counterparts import BuiltIn
 
 
 cdef extern from "portable/curves.h" nogil:
@@ -29,7 +29,9 @@ cdef class Curve(ElementwiseKernel):
     def __init__(self, name):
         super().__init__(1)
         self.curve = CURVES[name]
-        self.c_counterpart = built_in(self, [self.curve])
+        self.c_counterpart = BuiltIn(
+            "curves", "pg_curve_forward", "pg_activation", {"curve": self.curve}
+        )
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef Py_ssize_t i
@@ -46,7 +48,9 @@ cdef class CurveGrad(ElementwiseKernel):
     def __init__(self, name):
         super().__init__(2)
         self.curve = CURVES[name]
-        self.c_counterpart = built_in(self, [self.curve])
+        self.c_counterpart = BuiltIn(
+            "curves", "pg_curve_grad", "pg_activation", {"curve": self.curve}
+        )
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* dy = call.operands[0].values

@@ -8,7 +8,7 @@ from packgrad.core.rules cimport pg_noise_key
 from packgrad.core.simd cimport vec
 
 from packgrad.core.blocks import Blocks
-from packgrad.core.counterparts import built_in
+from packgrad.core.counterparts import BuiltIn
 
 
 def words_for(bits):
@@ -22,7 +22,7 @@ cdef class Identity(ElementwiseKernel):
     def __init__(self):
         super().__init__(1, integer=True, adds=True)
         self.name = "identity"
-        self.c_counterpart = built_in(self)
+        self.c_counterpart = BuiltIn("elementwise", "pg_identity")
 
     cdef int run(self, Call* call) noexcept nogil:
         vec.scale(call.operands[0].values, call.rows, 1, call.add, call.out)
@@ -37,7 +37,7 @@ cdef class Add(ElementwiseKernel):
 
     def __init__(self):
         super().__init__(2)
-        self.c_counterpart = built_in(self)
+        self.c_counterpart = BuiltIn("elementwise", "pg_add")
 
     cdef int run(self, Call* call) noexcept nogil:
         vec.add(call.operands[0].values, call.operands[1].values, call.rows, call.out)
@@ -53,7 +53,8 @@ cdef class Rectify(ElementwiseKernel):
         plain = slope == 0 and ceiling == INFINITY
         super().__init__(1, integer=plain, direct=plain)
         self.slope, self.ceiling = slope, ceiling
-        self.c_counterpart = built_in(self, reals=[self.slope, self.ceiling])
+        rectifier = {"slope": self.slope, "ceiling": self.ceiling}
+        self.c_counterpart = BuiltIn("elementwise", "pg_rectify", "pg_rectifier", rectifier)
 
     cdef int run(self, Call* call) noexcept nogil:
         vec.rectify(call.operands[0].values, call.rows, self.slope, self.ceiling, call.out)
@@ -69,7 +70,9 @@ cdef class MarkBetween(Kernel):
         blocks = Blocks(size, (0,), whole_result=True, step=8)
         super().__init__([size], words_for(size), blocks=blocks)
         self.ceiling = ceiling
-        self.c_counterpart = built_in(self, reals=[self.ceiling])
+        self.c_counterpart = BuiltIn(
+            "elementwise", "pg_mark_between", "pg_rectifier", {"ceiling": self.ceiling}
+        )
 
     cdef int run(self, Call* call) noexcept nogil:
         vec.mark_between(
@@ -89,7 +92,9 @@ cdef class PassMarked(Kernel):
             direct=slope == 0, in_place=[0]
         )
         self.slope = slope
-        self.c_counterpart = built_in(self, reals=[self.slope])
+        self.c_counterpart = BuiltIn(
+            "elementwise", "pg_pass_marked", "pg_rectifier", {"slope": self.slope}
+        )
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const uint8_t* mask = <const uint8_t*>call.operands[1].values + call.first // 8
@@ -106,7 +111,9 @@ cdef class Drop(ElementwiseKernel):
         super().__init__(1, integer=True, direct=True)
         self.p = p
         self.gain = <float>1 / (<float>1 - self.p) if self.p < 1 else 1
-        self.c_counterpart = built_in(self, reals=[self.p, self.gain])
+        self.c_counterpart = BuiltIn(
+            "elementwise", "pg_drop", "pg_dropout", {"p": self.p, "gain": self.gain}
+        )
 
     cdef int run(self, Call* call) noexcept nogil:
         vec.drop(
@@ -126,7 +133,7 @@ cdef class Standardize(Kernel):
     def __init__(self, channels, length):
         super().__init__([channels * length, channels, channels], channels * length, in_place=[0])
         self.channels, self.length = channels, length
-        self.c_counterpart = built_in(self)
+        self.c_counterpart = BuiltIn("elementwise", "pg_standardize")
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* x = call.operands[0].values

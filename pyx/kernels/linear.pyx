@@ -12,7 +12,7 @@ from packgrad.core.kernels.products cimport (
 from packgrad.core.simd cimport PG_ADD, PG_FRESH, PG_RESUME, is_zero, pg_product, pg_tap, vec
 
 from packgrad.core.blocks import Blocks
-from packgrad.core.counterparts import built_in
+from packgrad.core.counterparts import BuiltIn, waiting_sums
 
 
 cdef enum:
@@ -52,7 +52,10 @@ cdef class _Linear(Kernel):
 
     def __cinit__(self, vectors, inputs, outputs, *args, **kwargs):
         self.vectors, self.inputs, self.outputs = vectors, inputs, outputs
-        self.c_counterpart = built_in(self, [vectors, inputs, outputs])
+
+    def _counterpart(self, name, *work_bytes):
+        shape = {"vectors": self.vectors, "inputs": self.inputs, "outputs": self.outputs}
+        return BuiltIn("linear", name, "pg_linear", shape, *work_bytes)
 
 
 cdef class LinearForward(_Linear):
@@ -66,6 +69,7 @@ cdef class LinearForward(_Linear):
             blocks=Blocks(outputs, (1,), whole_result=True), integer=True, batched=True
         )
         self.has_bias = has_bias
+        self.c_counterpart = self._counterpart("pg_linear_forward")
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const Operand* x = &call.operands[0]
@@ -101,6 +105,8 @@ cdef class LinearInputGrad(_Linear):
             self, [vectors * outputs, outputs * inputs], vectors * inputs,
             blocks=Blocks(outputs, (1,), whole_result=True), integer=True, batched=True
         )
+        sums = waiting_sums(vectors * inputs, outputs)
+        self.c_counterpart = self._counterpart("pg_linear_input_grad", sums)
 
     cdef Work work(self, void* work, Py_ssize_t rows) noexcept nogil:
         return lay_out(
@@ -145,6 +151,7 @@ cdef class LinearWeightGrad(_Linear):
             self, [vectors * outputs, vectors * inputs], outputs * inputs, blocks=Blocks(outputs),
             integer=True, batched=True, adds=True
         )
+        self.c_counterpart = self._counterpart("pg_linear_weight_grad")
 
     cdef Work work(self, void* work, Py_ssize_t rows) noexcept nogil:
         return lay_out(
@@ -201,7 +208,8 @@ cdef class ChannelSums(Kernel):
             [outer * channels * inner], channels, integer=True, batched=True, adds=True
         )
         self.outer, self.channels, self.inner = outer, channels, inner
-        self.c_counterpart = built_in(self, [outer, channels, inner])
+        shape = {"outer": outer, "channels": channels, "inner": inner}
+        self.c_counterpart = BuiltIn("linear", "pg_channel_sums", "pg_channels", shape)
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* x = call.operands[0].values

@@ -15,7 +15,7 @@ from packgrad.core.kernels.products cimport choose_result, finish_sum
 from packgrad.core.rules cimport pg_round_half_away
 from packgrad.core.simd cimport pg_norm_run, vec
 
-from packgrad.core.counterparts import built_in
+from packgrad.core.counterparts import BuiltIn
 
 
 cdef enum:
@@ -51,6 +51,10 @@ cdef class _Norm(Kernel):
             run.bias = bias + feature
         return run
 
+    def _counterpart(self, name, **more):
+        more.update(blocks=self.blocks, count=self.count, inner=self.inner, features=self.features)
+        return BuiltIn("norm", name, "pg_norm", more)
+
 
 cdef class NormStats(_Norm):
     """(x)"""
@@ -60,7 +64,7 @@ cdef class NormStats(_Norm):
     def __init__(self, layout, eps):
         Kernel.__init__(self, [self.size], 2 * self.blocks, integer=True)
         self.eps = eps
-        self.c_counterpart = built_in(self, layout, [self.eps])
+        self.c_counterpart = self._counterpart("pg_norm_stats", eps=self.eps)
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* x
@@ -97,7 +101,7 @@ cdef class NormForward(_Norm):
             self, [self.size] + [self.features] * (has_weight + has_bias) + [2 * self.blocks],
             self.size, integer=True, in_place=[0]
         )
-        self.c_counterpart = built_in(self, layout)
+        self.c_counterpart = self._counterpart("pg_norm_forward")
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* stats = call.operands[1 + self.has_weight + self.has_bias].values
@@ -149,7 +153,7 @@ cdef class NormWeightGrad(_Norm):
 
     def __init__(self, layout):
         Kernel.__init__(self, [self.size, self.size, 2 * self.blocks], self.features, adds=True)
-        self.c_counterpart = built_in(self, layout)
+        self.c_counterpart = self._counterpart("pg_norm_weight_grad")
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* dy = call.operands[0].values
@@ -180,7 +184,7 @@ cdef class NormInputGrad(_Norm):
             self, [self.size, self.size, 2 * self.blocks] + [self.features] * has_weight,
             self.size, in_place=[0]
         )
-        self.c_counterpart = built_in(self, layout)
+        self.c_counterpart = self._counterpart("pg_norm_input_grad")
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* dy = call.operands[0].values

@@ -9,7 +9,7 @@ from packgrad.core.rules cimport pg_tensor
 from packgrad.core.simd cimport pg_windows, vec
 
 from packgrad.core.checks import whole_number
-from packgrad.core.counterparts import built_in
+from packgrad.core.counterparts import BuiltIn
 from packgrad.core.kernels.elementwise import words_for
 from packgrad.core.kernels.geometry import two_axes
 
@@ -80,7 +80,6 @@ cdef class _Pool(Kernel):
     cdef bint crowded
     # Whether each position lies in exactly one window, so that its gradient needs no sum.
     cdef bint covered
-    cdef tuple geometry  # as the portable kernels read it
 
     def __cinit__(self, channels, axes, adaptive=False):
         height, width = two_axes(axes)
@@ -94,7 +93,12 @@ cdef class _Pool(Kernel):
         self.x_size, self.y_size = channels * self.in_size, channels * self.out_size
         self.crowded = overlap(height, adaptive) * overlap(width, adaptive) > MOST_FLOAT_TERMS
         self.covered = covers(height, adaptive) and covers(width, adaptive)
-        self.geometry = (*height, *width, channels, adaptive, self.crowded)
+
+    def _counterpart(self, name, spreads_codes=False, **more):
+        more.update(height=self.height, width=self.width, channels=self.channels)
+        more.update(adaptive=self.adaptive, crowded=self.crowded)
+        sums = 8 * self.x_size * (spreads_codes and self.crowded)
+        return BuiltIn("pool", name, "pg_pool", more, lambda rows, integer: sums * integer)
 
     cdef bint advance(self, Run* run) noexcept nogil:
         """Moves `run`, which starts zeroed, on to the next; False after the last."""
@@ -175,7 +179,7 @@ cdef class MaxPool(_Pool):
 
     def __init__(self, channels, axes):
         Kernel.__init__(self, [self.x_size], self.y_size, integer=True)
-        self.c_counterpart = built_in(self, self.geometry)
+        self.c_counterpart = self._counterpart("pg_max_pool")
 
     cdef int run(self, Call* call) noexcept nogil:
         self.find_maxima(call.operands[0].values, call.out, NULL)
@@ -190,7 +194,7 @@ cdef class MaxPoolWinners(_Pool):
     def __init__(self, channels, axes):
         self.bits = winner_bits(axes)
         Kernel.__init__(self, [self.x_size], winner_words(self.y_size, axes), integer=True)
-        self.c_counterpart = built_in(self, [*self.geometry, self.bits])
+        self.c_counterpart = self._counterpart("pg_max_pool_winners", winner_bits=self.bits)
 
     def work_bytes(self, rows, integer):
         return 4 * self.y_size
@@ -211,7 +215,7 @@ cdef class MaxPoolGrad(_Pool):
         Kernel.__init__(
             self, [self.y_size, winner_words(self.y_size, axes)], self.x_size, integer=True
         )
-        self.c_counterpart = built_in(self, [*self.geometry, self.bits])
+        self.c_counterpart = self._counterpart("pg_max_pool_grad", True, winner_bits=self.bits)
 
     def work_bytes(self, rows, integer):
         return 4 * self.y_size + 8 * self.x_size * (integer and self.crowded)
@@ -253,7 +257,7 @@ cdef class AvgPool(_Pool):
 
     def __init__(self, channels, axes, adaptive=False):
         Kernel.__init__(self, [self.x_size], self.y_size, integer=True)
-        self.c_counterpart = built_in(self, self.geometry)
+        self.c_counterpart = self._counterpart("pg_avg_pool")
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef Run run = first_run()
@@ -294,7 +298,9 @@ cdef class AvgPoolGrad(_Pool):
         while self.adaptive and longest <= LONGEST_INTEGER_SHARE and self.advance(&run):
             longest = max(longest, self.divisor(&run))
         self.rounds_shares = self.adaptive and longest <= LONGEST_INTEGER_SHARE
-        self.c_counterpart = built_in(self, [*self.geometry, self.rounds_shares])
+        self.c_counterpart = self._counterpart(
+            "pg_avg_pool_grad", self.rounds_shares or not adaptive, rounds_shares=self.rounds_shares
+        )
 
     def work_bytes(self, rows, integer):
         return 8 * self.x_size * (integer and self.crowded)

@@ -7,7 +7,7 @@ from packgrad.core.kernel cimport NON_FINITE, OK, Call, ElementwiseKernel, Kerne
 from packgrad.core.simd cimport vec
 
 from packgrad.core.blocks import Blocks
-from packgrad.core.counterparts import built_in
+from packgrad.core.counterparts import BuiltIn
 
 # Below this a stored probability is too coarse for its logarithm, and the logits are asked.
 cdef float LEAST_PROBABILITY = 1e-7
@@ -44,7 +44,9 @@ cdef class Softmax(Kernel):
     def __init__(self, rows, length):
         super().__init__([rows * length], rows * length, blocks=Blocks(rows, (0,)), in_place=[0])
         self.length = length
-        self.c_counterpart = built_in(self, [length])
+        self.c_counterpart = BuiltIn(
+            "softmax", "pg_softmax_forward", "pg_softmax", {"length": self.length}
+        )
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef Py_ssize_t row, length = self.length
@@ -62,7 +64,9 @@ cdef class SoftmaxGrad(Kernel):
         size = rows * length
         super().__init__([size, size], size, blocks=Blocks(rows, (0, 1)), in_place=[0, 1])
         self.length = length
-        self.c_counterpart = built_in(self, [length])
+        self.c_counterpart = BuiltIn(
+            "softmax", "pg_softmax_grad", "pg_softmax", {"length": self.length}
+        )
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* dy = call.operands[0].values
@@ -85,7 +89,7 @@ cdef class CrossEntropy(Kernel):
     def __init__(self, classes, has_probabilities):
         super().__init__([classes] * (2 + has_probabilities), 1)
         self.classes, self.has_probabilities = classes, has_probabilities
-        self.c_counterpart = built_in(self)
+        self.c_counterpart = BuiltIn("softmax", "pg_cross_entropy")
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* logits = call.operands[0].values
@@ -113,7 +117,7 @@ cdef class CrossEntropyGrad(Kernel):
     def __init__(self, classes):
         super().__init__([classes, classes], classes, in_place=[0])
         self.classes = classes
-        self.c_counterpart = built_in(self)
+        self.c_counterpart = BuiltIn("softmax", "pg_cross_entropy_grad")
 
     cdef int run(self, Call* call) noexcept nogil:
         softmax(call.operands[0].values, self.classes, call.out)
@@ -129,7 +133,7 @@ cdef class SquaredError(Kernel):
     def __init__(self, size):
         super().__init__([size, size], 1)
         self.size = size
-        self.c_counterpart = built_in(self)
+        self.c_counterpart = BuiltIn("softmax", "pg_squared_error")
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* y = call.operands[0].values
@@ -149,7 +153,9 @@ cdef class Difference(ElementwiseKernel):
     def __init__(self, factor):
         super().__init__(2)
         self.factor = factor
-        self.c_counterpart = built_in(self, reals=[self.factor])
+        self.c_counterpart = BuiltIn(
+            "softmax", "pg_difference", "pg_scaling", {"factor": self.factor}
+        )
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* y = call.operands[0].values

@@ -7,7 +7,7 @@ from packgrad.core.kernel cimport OK, Call, ElementwiseKernel
 from packgrad.core.rules cimport pg_adam, pg_adam_at, pg_sgd
 from packgrad.core.simd cimport vec
 
-from packgrad.core.counterparts import built_in
+from packgrad.core.counterparts import BuiltIn
 
 ctypedef void (*SgdPrimitive)(
     const float*, const float*, const float*, ptrdiff_t, const pg_sgd*, float*
@@ -20,11 +20,13 @@ cdef class _Sgd(ElementwiseKernel):
     cdef float momentum, weight_decay
     cdef bint has_v, has_p
 
-    def __init__(self, momentum, weight_decay, has_p):
+    def __init__(self, momentum, weight_decay, has_p, descends):
         self.momentum, self.weight_decay = momentum, weight_decay
         self.has_v, self.has_p = momentum != 0, has_p
         super().__init__(1 + self.has_v + self.has_p)
-        self.c_counterpart = built_in(self, [self.has_v], [self.momentum, self.weight_decay])
+        rule = {"momentum": self.momentum, "weight_decay": self.weight_decay}
+        rule.update(has_velocity=self.has_v, descends=descends)
+        self.c_counterpart = BuiltIn("updates", "pg_sgd_update", "pg_sgd_settings", rule)
 
     cdef inline int apply(self, SgdPrimitive primitive, Call* call) noexcept nogil:
         cdef pg_sgd rule = pg_sgd(
@@ -40,12 +42,18 @@ cdef class _Sgd(ElementwiseKernel):
 cdef class SgdVelocity(_Sgd):
     """The new velocity."""
 
+    def __init__(self, momentum, weight_decay, has_p):
+        super().__init__(momentum, weight_decay, has_p, descends=False)
+
     cdef int run(self, Call* call) noexcept nogil:
         return self.apply(vec.sgd_velocity, call)
 
 
 cdef class SgdWeights(_Sgd):
     """The new parameter, from the velocity before the step."""
+
+    def __init__(self, momentum, weight_decay, has_p):
+        super().__init__(momentum, weight_decay, has_p, descends=True)
 
     cdef int run(self, Call* call) noexcept nogil:
         return self.apply(vec.sgd_weights, call)
@@ -56,7 +64,7 @@ cdef class Descend(ElementwiseKernel):
 
     def __init__(self):
         super().__init__(2)
-        self.c_counterpart = built_in(self)
+        self.c_counterpart = BuiltIn("updates", "pg_descend")
 
     cdef int run(self, Call* call) noexcept nogil:
         vec.descend(
@@ -70,10 +78,12 @@ cdef class _Adam(ElementwiseKernel):
     cdef bint packed
     cdef uint64_t first_step
 
-    def __init__(self, operands, settings):
+    def __init__(self, operands, settings, name):
         super().__init__(operands)
         self.beta1, self.beta2, self.eps, self.weight_decay, self.packed, self.first_step = settings
-        self.c_counterpart = built_in(self, [self.packed], [*settings[:4], self.first_step])
+        rule = {"beta1": self.beta1, "beta2": self.beta2, "eps": self.eps, "packed": self.packed}
+        rule.update(weight_decay=self.weight_decay, first_step=self.first_step)
+        self.c_counterpart = BuiltIn("updates", name, "pg_adam_settings", rule)
 
     cdef inline pg_adam rule(self, const Call* call) noexcept nogil:
         return pg_adam_at(
@@ -86,7 +96,7 @@ cdef class AdamFirstMoment(_Adam):
     """(g, m)"""
 
     def __init__(self, settings):
-        super().__init__(2, settings)
+        super().__init__(2, settings, "pg_adam_first_moment")
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef pg_adam rule = self.rule(call)
@@ -98,7 +108,7 @@ cdef class AdamSecondMoment(_Adam):
     """(g, v)"""
 
     def __init__(self, settings):
-        super().__init__(2, settings)
+        super().__init__(2, settings, "pg_adam_second_moment")
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef pg_adam rule = self.rule(call)
@@ -112,7 +122,7 @@ cdef class AdamWeights(_Adam):
     """(g, p, m, v): the new parameter, from the moments before the step."""
 
     def __init__(self, settings):
-        super().__init__(4, settings)
+        super().__init__(4, settings, "pg_adam_weights")
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef pg_adam rule = self.rule(call)

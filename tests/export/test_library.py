@@ -215,7 +215,7 @@ def test_the_self_check_notices_a_step_that_does_nothing(lr, tmp_path):
     trainer.model.set_precision(weights="float32")
     trainer.optimizer.lr = lr
     pg.export_c(trainer, tmp_path)
-    kernel = tmp_path / "packgrad_runtime/portable_descend.c"
+    kernel = tmp_path / "packgrad_runtime/kernels/updates.h"
     kernel.write_text(kernel.read_text().replace("call->clock->lr", "0"))
     run(program("cc"), "packgrad_model.c", "example/main.c", "-lm", cwd=tmp_path)
     result = subprocess.run([tmp_path / "a.out"], capture_output=True, text=True)

@@ -11,7 +11,6 @@ import pytest
 import packgrad as pg
 from packgrad import layers as L
 from packgrad.core import ElementwiseKernel, Kernel, kernels
-from packgrad.export.tapes import counterpart
 from packgrad.workloads import MODELS, PROFILES
 from support.firmware import assert_close, random_job, state_bytes
 from support.layer_examples import LAYER_EXAMPLES
@@ -61,7 +60,7 @@ def test_every_kernel_has_a_counterpart_that_these_tests_run():
     trainers = [trainer for name in L.__all__ for trainer in trainers_for(name, {})]
     trainers += [classifier(*case) for case in CLASSIFIERS]
     ops = [op for trainer in trainers for op in trainer.plan.ops if op.kernel]
-    assert {type(op.kernel) for op in ops if counterpart(op)} == built_in
+    assert {type(op.kernel) for op in ops if op.kernel.c_counterpart} == built_in
 
 
 def classifier(final_softmax, optimizer):

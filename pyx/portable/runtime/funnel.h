@@ -184,8 +184,6 @@ static void pg_begin(const pg_op *op, const pg_clock *clock) {
     call->out_size = (int32_t)pg_now.target.size;
     call->integer = pg_flag(PG_WANTS_CODES);
     call->work = pg_in_arena(op->work);
-    call->ints = pg_ints + op->ints;
-    call->reals = pg_reals + op->reals;
     call->clock = clock;
     call->stream = op->layer_stream;
 }

@@ -53,7 +53,6 @@ typedef struct {
     int32_t rows, block, unit;
     int32_t result_row;      /* elements in a row; 0 if the kernel gets the whole result */
     int32_t raw, part, work; /* offsets in the arena */
-    int32_t ints, reals;     /* where the kernel's constants start */
     uint32_t stream, layer_stream;
     float limit; /* 0, or the bound to check in place of writing */
 } pg_op;

@@ -5,15 +5,14 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
 from numpy.typing import ArrayLike
 
-from packgrad import core
 from packgrad.core.errors import ArgumentError, FileFormatError, PackgradError
 from packgrad.export import c_text
+from packgrad.export.kernels import PORTABLE
 from packgrad.export.layout import Layout
 from packgrad.export.self_check import self_check
 from packgrad.export.tapes import Tables
@@ -25,8 +24,7 @@ from packgrad.training.losses import LOSSES
 from packgrad.training.state import Snapshot
 from packgrad.training.trainer import Trainer
 
-_HERE, _CORE = Path(__file__).parent, Path(core.__file__).parent
-_LOCAL_INCLUDE = re.compile(r'^\s*#\s*include\s+"([\w.-]+)"', re.MULTILINE)
+_HERE = Path(__file__).parent
 _PREFIX = re.compile(r"(?!pg(_|$))[a-z][a-z0-9_]{0,39}", re.ASCII | re.IGNORECASE)
 # Offsets in the tables have 32 bits.
 _MOST_BYTES = 2**31 - 1
@@ -78,20 +76,16 @@ def exported_files(
     def fixed(path: Path) -> str:
         return renamed(path.read_text(encoding="utf-8"))
 
-    kernel_files = {source: _kernel_file(source) for source in tables.kernels.values()}
-    runtime = {name: fixed(source) for source, name in kernel_files.items()}
-    runtime |= {
-        f.name: fixed(f) for f in _CORE.glob("portable/runtime/*.[ch]") if f.stem != "model"
-    }
-    runtime |= {header.name: fixed(header) for header in _headers(kernel_files)}
-    runtime["tables.h"] = tables.source(kernel_files, snapshot.tensors, counts, constants, prefix)
+    runtime = {name: fixed(source) for name, source in tables.kernels.files().items()}
+    runtime |= {f.name: fixed(f) for f in PORTABLE.glob("runtime/*.h") if f.stem != "model"}
+    runtime["tables.h"] = tables.source(snapshot.tensors, counts, constants, prefix)
 
-    header = fixed(_CORE / "portable/runtime/model.h").replace(
+    header = fixed(PORTABLE / "runtime/model.h").replace(
         "/* SIZES */", _sizes(twin, layout, prefix)
     )
     files = {
         f"{prefix}_model.h": header,
-        f"{prefix}_model.c": fixed(_CORE / "portable/runtime/model.c"),
+        f"{prefix}_model.c": fixed(PORTABLE / "runtime/model.c"),
     }
     files |= {f"{prefix}_runtime/{name}": text for name, text in runtime.items()}
     example = (path for path in (_HERE / "example").rglob("*") if path.is_file())
@@ -130,25 +124,6 @@ def _on_device(trainer: Trainer) -> tuple[Trainer, Snapshot, Layout]:
     return twin, snapshot, Layout(twin.plan, snapshot.tensors, trainer.seed)
 
 
-def _kernel_file(source: Path) -> str:
-    """A name that says whose kernel it is, so that a plugin's file cannot replace another."""
-    return re.sub(r"\W", "_", f"{source.parent.name}_{source.stem}", flags=re.ASCII) + ".c"
-
-
-def _headers(sources: Iterable[Path]) -> set[Path]:
-    """The headers that the runtime and these files include, directly or not."""
-    found = {_CORE / "portable/kernel.h"}
-    waiting = [*found, *sources]
-    while waiting:
-        source = waiting.pop()
-        for name in _LOCAL_INCLUDE.findall(source.read_text(encoding="utf-8")):
-            places = (folder / name for folder in (_CORE / "portable", _CORE, source.parent))
-            if (header := next(filter(Path.is_file, places), None)) and header not in found:
-                found.add(header)
-                waiting.append(header)
-    return found
-
-
 def _sizes(trainer: Trainer, layout: Layout, prefix: str) -> str:
     model = trainer.model
     macros: dict[str, object] = {
@@ -167,6 +142,7 @@ def write_files(folder: Path, files: dict[str, str], prefix: str) -> None:
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         write_atomically(folder / name, text.encode())
-    for stale in folder.glob(f"{prefix}_runtime/portable_*.c"):
-        if str(stale.relative_to(folder)) not in files:
+    runtime = folder / f"{prefix}_runtime"
+    for stale in (*runtime.glob("kernels/*.h"), *runtime.glob("portable_*.c")):
+        if stale.relative_to(folder).as_posix() not in files:
             stale.unlink()

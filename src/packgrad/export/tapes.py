@@ -2,37 +2,17 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
-from pathlib import Path
 
-from packgrad.core import CFunction, Tensor
-from packgrad.core.errors import CapabilityError
+from packgrad.core import Tensor
 from packgrad.core.op import Op
 from packgrad.export import c_text
+from packgrad.export.kernels import Kernels
 from packgrad.export.layout import Counts, Layout
 from packgrad.graph.plan import Plan
 from packgrad.graph.slots import Slot, Wire
 
 NONE = "PG_NONE"
-
-
-def counterpart(op: Op) -> CFunction:
-    """The C function of an op that has a kernel."""
-    assert op.kernel is not None
-    function = op.kernel.c_counterpart
-    if not isinstance(function, CFunction):
-        raise CapabilityError(
-            f"{op.owner}: kernel {op.kernel.name} has no C counterpart; set its `c_counterpart` "
-            "to a packgrad.core.CFunction"
-        )
-    source = Path(function.source)
-    if not re.fullmatch(r"[A-Za-z_]\w*", function.name, re.ASCII) or not source.is_file():
-        raise CapabilityError(
-            f"{op.owner}: the C counterpart of kernel {op.kernel.name} needs a C identifier and an "
-            f"existing file, but has {function.name!r} and {str(source)!r}"
-        )
-    return function
 
 
 def _flags(op: Op) -> str:
@@ -58,13 +38,10 @@ class Tables:
     def __init__(self, training: Plan, inference: Plan, layout: Layout) -> None:
         self.layout = layout
         self.arena_bytes = max(training.arena_bytes, inference.arena_bytes)
-        #: The source file of each kernel in use, in the order of the kernel table.
-        self.kernels: dict[str, Path] = {}
+        self.kernels = Kernels()
         self._slots: dict[str, int] = {}
         self._sources: list[str] = []
         self._ops: list[str] = []
-        self._ints: list[str] = []
-        self._reals: list[str] = []
         self._tapes = {
             "training": self._tape(training, range(training.update_start), "loss"),
             "update": self._tape(training, range(training.update_start, len(training.ops)), "loss"),
@@ -106,24 +83,22 @@ class Tables:
         def offset(key: int | str) -> int | str:
             return scratch[key].offset if key in scratch else NONE
 
-        kernel, starts = 0, (len(self._sources), len(self._ints), len(self._reals))
-        if op.kernel is not None:
-            function = counterpart(op)
-            source = Path(function.source).resolve()
-            if self.kernels.setdefault(function.name, source) != source:
-                raise CapabilityError(f"two C files define {function.name}; rename one function")
-            kernel = list(self.kernels).index(function.name)
-            self._ints += [str(int(value)) for value in function.ints]
-            self._reals += [c_text.double(value) for value in function.reals]
+        kernel, first = self.kernels.index(op), len(self._sources)
         for index, operand in enumerate(op.operands):
             row = operand.size // blocks.rows if index in blocks.cut else 0
             self._sources.append(c_text.row(self._slot(plan, operand), row, offset(index)))
         fields = c_text.row(
             *(kernel, f"PG_{schedule.route.name}", _flags(op), op.staged_bits, len(op.operands)),
             NONE if op.summed_operand is None else op.summed_operand,
-            *(starts[0], self._slot(plan, op.target), blocks.rows, schedule.block, schedule.unit),
+            *(
+                first,
+                self._slot(plan, op.target),
+                blocks.rows,
+                schedule.block,
+                schedule.unit,
+            ),
             0 if blocks.whole_result else op.target.size // blocks.rows,
-            *(offset("raw"), offset("part"), offset("work"), *starts[1:]),
+            *(offset("raw"), offset("part"), offset("work")),
             *(f"{op.stream}u", f"{op.layer_stream}u", c_text.single(op.limit or 0)),
         )
         what = f"{op.owner}: {op.kernel.name}" if op.kernel else op.owner
@@ -143,7 +118,6 @@ class Tables:
 
     def source(
         self,
-        kernel_files: Mapping[Path, str],
         tensors: Mapping[str, Tensor],
         counts: Counts,
         constants: Mapping[str, int],
@@ -156,16 +130,12 @@ class Tables:
         return "\n".join(
             [
                 "/* Generated from a plan. tape.h explains the tables. */",
-                *(f'#include "{name}"' for name in kernel_files.values()),
-                "",
+                self.kernels.source(),
                 *(f"#define {name} UINT64_C({value})" for name, value in macros.items()),
                 "",
-                c_text.table("pg_kernel pg_kernels", (f"{name}," for name in self.kernels)),
                 c_text.table("pg_slot pg_slots", self._slots),
                 c_text.table("pg_source pg_sources", self._sources),
                 c_text.table("pg_op pg_ops", self._ops),
-                f"static const int32_t pg_ints[] = {c_text.initializer(self._ints)};",
-                f"static const double pg_reals[] = {c_text.initializer(self._reals)};",
                 *(f"static const pg_tape pg_{name} = {row};" for name, row in self._tapes.items()),
                 f"\n#ifdef {prefix.upper()}_PROBES",
                 c_text.table("pg_probe pg_probes", self._probes) + "#endif\n",

@@ -1,8 +1,8 @@
 /* Sums of products in either arithmetic. Those of codes are exact. */
-#ifndef PACKGRAD_SUMS_H
-#define PACKGRAD_SUMS_H
+#ifndef PACKGRAD_KERNELS_SUMS_H
+#define PACKGRAD_KERNELS_SUMS_H
 
-#include "kernel.h"
+#include "../kernel.h"
 
 typedef struct {
     float real;

@@ -1,0 +1,77 @@
+/* Copies, sums, rectifiers, dropout and standardization. A row is one element. */
+#ifndef PACKGRAD_KERNELS_ELEMENTWISE_H
+#define PACKGRAD_KERNELS_ELEMENTWISE_H
+
+#include "../kernel.h"
+
+/* (x) */
+static inline int pg_identity(pg_call *call) {
+    for (int32_t i = 0; i < call->rows; i++) pg_give(call, i, call->operands[0].values[i]);
+    return PG_OK;
+}
+
+/* (a, b) */
+static inline int pg_add(pg_call *call) {
+    for (int32_t i = 0; i < call->rows; i++) call->out[i] = call->operands[0].values[i] + call->operands[1].values[i];
+    return PG_OK;
+}
+
+typedef struct {
+    float slope, ceiling;
+} pg_rectifier;
+
+/* (x) */
+static inline int pg_rectify(pg_call *call, const pg_rectifier *rectifier) {
+    const float *x = call->operands[0].values;
+    const float slope = rectifier->slope, ceiling = rectifier->ceiling;
+    for (int32_t i = 0; i < call->rows; i++) {
+        const float value = x[i] < 0 ? (slope == 0 ? 0.0f : x[i] * slope) : x[i];
+        call->out[i] = ceiling < value ? ceiling : value;
+    }
+    return PG_OK;
+}
+
+/* (x): one bit for each element, whether 0 < x < ceiling. */
+static inline int pg_mark_between(pg_call *call, const pg_rectifier *rectifier) {
+    const float *x = call->operands[0].values;
+    const float ceiling = rectifier->ceiling;
+    uint8_t *mask = (uint8_t *)call->out + call->first / 8;
+    memset(mask, 0, (size_t)(call->rows + 7) / 8);
+    for (int32_t i = 0; i < call->rows; i++) mask[i / 8] |= (uint8_t)((x[i] > 0 && x[i] < ceiling) << i % 8);
+    return PG_OK;
+}
+
+/* (dy, mask) */
+static inline int pg_pass_marked(pg_call *call, const pg_rectifier *rectifier) {
+    const float *dy = call->operands[0].values;
+    const uint8_t *mask = (const uint8_t *)call->operands[1].values;
+    const float slope = rectifier->slope;
+    for (int32_t i = 0; i < call->rows; i++)
+        call->out[i] = pg_read_field(mask, call->first + i, 1) ? dy[i] : slope == 0 ? 0.0f : dy[i] * slope;
+    return PG_OK;
+}
+
+typedef struct {
+    float p, gain; /* the gain of what is kept */
+} pg_dropout;
+
+/* (x) */
+static inline int pg_drop(pg_call *call, const pg_dropout *dropout) {
+    const float p = dropout->p, gain = dropout->gain, factor = call->integer ? 1.0f : gain;
+    const uint32_t key = pg_noise_key(call->clock->seed, call->clock->tick, call->stream);
+    for (int32_t i = 0; i < call->rows; i++)
+        call->out[i] = pg_noise(key, call->first + i) < p ? 0.0f : call->operands[0].values[i] * factor;
+    call->scale *= gain;
+    return PG_OK;
+}
+
+/* (x, mean, std) */
+static inline int pg_standardize(pg_call *call) {
+    const float *x = call->operands[0].values;
+    const int32_t length = call->out_size / call->operands[1].size;
+    for (int32_t i = 0; i < call->out_size; i++)
+        call->out[i] = (x[i] - call->operands[1].values[i / length]) / call->operands[2].values[i / length];
+    return PG_OK;
+}
+
+#endif

@@ -1,0 +1,71 @@
+/* Linear layers, and the gradient of any bias. A row is one output. */
+#ifndef PACKGRAD_KERNELS_LINEAR_H
+#define PACKGRAD_KERNELS_LINEAR_H
+
+#include "sums.h"
+
+typedef struct {
+    int32_t vectors, inputs, outputs;
+} pg_linear;
+
+/* (x, weight[, bias]) */
+static inline int pg_linear_forward(pg_call *call, const pg_linear *linear) {
+    const int32_t vectors = linear->vectors, inputs = linear->inputs, outputs = linear->outputs;
+    const pg_operand *x = &call->operands[0];
+    pg_choose_product(call);
+    for (int32_t vector = 0; vector < vectors; vector++)
+        for (int32_t r = 0, row = call->first; r < call->rows; r++, row++) {
+            pg_sum sum = {0.0f, 0};
+            pg_add_products(call, &sum, x->values + vector * inputs, 1, call->operands[1].values + r * inputs, 1, inputs);
+            call->out[vector * outputs + row] = pg_finish(call, x->scale, sum, pg_optional(call, 2), row);
+        }
+    return PG_OK;
+}
+
+/* (dy, weight) */
+static inline int pg_linear_input_grad(pg_call *call, const pg_linear *linear) {
+    const int32_t vectors = linear->vectors, inputs = linear->inputs, outputs = linear->outputs;
+    const pg_operand *dy = &call->operands[0];
+    pg_choose_product(call);
+    for (int32_t at = 0; at < vectors * inputs; at++) {
+        pg_sum sum = {0.0f, 0};
+        if (call->first) sum = pg_resume(call, call->out, at);
+        pg_add_products(call, &sum, dy->values + at / inputs * outputs + call->first, 1,
+                        call->operands[1].values + at % inputs, inputs, call->rows);
+        if (call->first + call->rows < outputs) pg_suspend(call, call->out, at, sum);
+        else call->out[at] = pg_finish(call, dy->scale, sum, NULL, 0);
+    }
+    return PG_OK;
+}
+
+/* (dy, x) */
+static inline int pg_linear_weight_grad(pg_call *call, const pg_linear *linear) {
+    const int32_t vectors = linear->vectors, inputs = linear->inputs, outputs = linear->outputs;
+    const pg_operand *dy = &call->operands[0];
+    pg_choose_product(call);
+    for (int32_t r = 0; r < call->rows; r++)
+        for (int32_t i = 0; i < inputs; i++) {
+            pg_sum sum = {0.0f, 0};
+            pg_add_products(call, &sum, dy->values + call->first + r, outputs, call->operands[1].values + i, inputs, vectors);
+            pg_give(call, r * inputs + i, pg_finish(call, dy->scale, sum, NULL, 0));
+        }
+    return PG_OK;
+}
+
+typedef struct {
+    int32_t outer, channels, inner;
+} pg_channels;
+
+/* (x), summed over its first and last axes. */
+static inline int pg_channel_sums(pg_call *call, const pg_channels *shape) {
+    const int32_t outer = shape->outer, channels = shape->channels, inner = shape->inner;
+    for (int32_t channel = 0; channel < channels; channel++) {
+        pg_sum sum = {0.0f, 0};
+        for (int32_t part = 0; part < outer; part++)
+            pg_add_values(call, &sum, call->operands[0].values + (part * channels + channel) * inner, inner);
+        pg_give(call, channel, pg_total(call, sum));
+    }
+    return PG_OK;
+}
+
+#endif

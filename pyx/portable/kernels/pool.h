@@ -1,0 +1,158 @@
+/* Max and average pools. */
+#ifndef PACKGRAD_KERNELS_POOL_H
+#define PACKGRAD_KERNELS_POOL_H
+
+#include "windows.h"
+
+typedef struct {
+    pg_axis height, width;
+    int32_t channels, adaptive;
+    int32_t crowded;       /* so many windows share a position that codes need 64-bit sums */
+    int32_t winner_bits;   /* of a tap's number, as a max pool saves it */
+    int32_t rounds_shares; /* adaptive windows are short enough for a gradient in codes */
+} pg_pool;
+
+typedef struct {
+    pg_reach rows, taps;
+    int32_t corner; /* the input element under its first tap inside */
+    int32_t row_step, divisor;
+} pg_window;
+
+static inline pg_reach pg_pooled(const pg_axis *axis, int adaptive, int32_t window) {
+    pg_reach reach = {0, 0, 0};
+    if (!adaptive) return pg_taps_inside(axis, window);
+    reach.start = (int32_t)((int64_t)window * axis->size / axis->out);
+    reach.count = (int32_t)((((int64_t)window + 1) * axis->size - 1) / axis->out) + 1 - reach.start;
+    return reach;
+}
+
+/* The window of element `index` of a pool's output. */
+static inline pg_window pg_window_at(const pg_pool *pool, int32_t index) {
+    const int32_t line = index / pool->width.out, channel = line / pool->height.out;
+    pg_window w;
+    w.rows = pg_pooled(&pool->height, pool->adaptive, line % pool->height.out);
+    w.taps = pg_pooled(&pool->width, pool->adaptive, index % pool->width.out);
+    w.corner = (channel * pool->height.size + w.rows.start) * pool->width.size + w.taps.start;
+    w.row_step = pool->height.dilation * pool->width.size;
+    w.divisor = pool->adaptive ? w.rows.count * w.taps.count : pool->height.kernel * pool->width.kernel;
+    return w;
+}
+
+/* The input element under tap number `tap` of the whole window. */
+static inline int32_t pg_under_tap(const pg_pool *pool, const pg_window *w, int32_t tap) {
+    return w->corner + (tap / pool->width.kernel - w->rows.first) * w->row_step +
+           (tap % pool->width.kernel - w->taps.first) * pool->width.dilation;
+}
+
+/* The number of the tap with the largest value. The first of equal maxima wins, and so does NaN. */
+static inline int32_t pg_winner(const pg_pool *pool, const pg_window *w, const float *x) {
+    int32_t winner = w->rows.first * pool->width.kernel + w->taps.first;
+    float best = x[w->corner];
+    for (int32_t row = 0; row < w->rows.count; row++)
+        for (int32_t tap = 0; tap < w->taps.count; tap++) {
+            const float value = x[w->corner + row * w->row_step + tap * pool->width.dilation];
+            if (value > best || value != value) {
+                best = value;
+                winner = (w->rows.first + row) * pool->width.kernel + w->taps.first + tap;
+            }
+        }
+    return winner;
+}
+
+/* total / count, rounded half away from zero. */
+static inline float pg_rounded_share(int64_t total, int32_t count) {
+    return (float)((total + (total < 0 ? -(count / 2) : count / 2)) / count);
+}
+
+/* A pool's input gradient is begun, added to element by element, and ended. */
+static inline int pg_begin_spreading(const pg_call *call, const pg_pool *pool) {
+    const int wide = call->gives_codes && pool->crowded;
+    memset(wide ? call->work : (void *)call->out, 0, (size_t)call->out_size * (wide ? 8 : 4));
+    return wide;
+}
+
+static inline void pg_spread(const pg_call *call, int wide, int32_t index, float value) {
+    if (wide) {
+        pg_sum sum = pg_resume(call, call->out, index);
+        sum.whole += (int32_t)value;
+        pg_suspend(call, call->out, index, sum);
+    } else {
+        call->out[index] += value;
+    }
+}
+
+static inline void pg_end_spreading(const pg_call *call, int wide) {
+    for (int32_t i = 0; wide && i < call->out_size; i++) call->out[i] = (float)pg_resume(call, call->out, i).whole;
+}
+
+/* (x) */
+static inline int pg_max_pool(pg_call *call, const pg_pool *pool) {
+    const float *x = call->operands[0].values;
+    for (int32_t i = 0; i < call->out_size; i++) {
+        const pg_window w = pg_window_at(pool, i);
+        call->out[i] = x[pg_under_tap(pool, &w, pg_winner(pool, &w, x))];
+    }
+    return PG_OK;
+}
+
+/* (x): the number of each window's winning tap, packed. */
+static inline int pg_max_pool_winners(pg_call *call, const pg_pool *pool) {
+    const int32_t bits = pool->winner_bits;
+    const int32_t windows = pool->channels * pool->height.out * pool->width.out;
+    int32_t winners[8];
+    for (int32_t first = 0; first < windows; first += 8) {
+        const int32_t count = pg_least(8, windows - first);
+        for (int32_t i = 0; i < count; i++) {
+            const pg_window w = pg_window_at(pool, first + i);
+            winners[i] = pg_winner(pool, &w, call->operands[0].values);
+        }
+        pg_write_fields(winners, count, bits, (uint8_t *)call->out + first / 8 * bits);
+    }
+    return PG_OK;
+}
+
+/* (dy, winners) */
+static inline int pg_max_pool_grad(pg_call *call, const pg_pool *pool) {
+    const int32_t bits = pool->winner_bits;
+    const int wide = pg_begin_spreading(call, pool);
+    for (int32_t i = 0; i < call->operands[0].size; i++) {
+        const pg_window w = pg_window_at(pool, i);
+        const int32_t tap = (int32_t)pg_read_field((const uint8_t *)call->operands[1].values, i, bits);
+        pg_spread(call, wide, pg_under_tap(pool, &w, tap), call->operands[0].values[i]);
+    }
+    pg_end_spreading(call, wide);
+    return PG_OK;
+}
+
+/* (x). Codes are summed and the scale divided; adaptive windows round each mean. */
+static inline int pg_avg_pool(pg_call *call, const pg_pool *pool) {
+    for (int32_t i = 0; i < call->out_size; i++) {
+        const pg_window w = pg_window_at(pool, i);
+        pg_sum sum = {0.0f, 0};
+        for (int32_t row = 0; row < w.rows.count; row++)
+            pg_add_values(call, &sum, call->operands[0].values + w.corner + row * w.row_step, w.taps.count);
+        if (!call->integer) call->out[i] = sum.real / (float)w.divisor;
+        else call->out[i] = pool->adaptive ? pg_rounded_share(sum.whole, w.divisor) : (float)sum.whole;
+    }
+    if (!pool->adaptive) call->scale /= (float)(pool->height.kernel * pool->width.kernel);
+    return PG_OK;
+}
+
+/* (dy) */
+static inline int pg_avg_pool_grad(pg_call *call, const pg_pool *pool) {
+    call->gives_codes = call->integer && (pool->rounds_shares || !pool->adaptive);
+    const int wide = pg_begin_spreading(call, pool);
+    for (int32_t i = 0; i < call->operands[0].size; i++) {
+        const pg_window w = pg_window_at(pool, i);
+        float share = call->operands[0].values[i];
+        if (!call->gives_codes) share = share * call->scale / (float)w.divisor;
+        else if (pool->adaptive) share = pg_rounded_share((int32_t)share, w.divisor);
+        for (int32_t row = 0; row < w.rows.count; row++)
+            for (int32_t tap = 0; tap < w.taps.count; tap++) pg_spread(call, wide, w.corner + row * w.row_step + tap, share);
+    }
+    pg_end_spreading(call, wide);
+    if (!pool->adaptive) call->scale /= (float)(pool->height.kernel * pool->width.kernel);
+    return PG_OK;
+}
+
+#endif

@@ -1,0 +1,72 @@
+/* The optimizers' updates. Operand 0 is the gradient, with the mean factor as its scale. */
+#ifndef PACKGRAD_KERNELS_UPDATES_H
+#define PACKGRAD_KERNELS_UPDATES_H
+
+#include "../kernel.h"
+#include "../update_rules.h"
+
+typedef struct {
+    float momentum, weight_decay;
+    int has_velocity;
+    int descends; /* it gives the new parameter, and else the new velocity */
+} pg_sgd_settings;
+
+/* (g[, v][, p]) */
+static inline int pg_sgd_update(pg_call *call, const pg_sgd_settings *sgd) {
+    const pg_sgd rule = {call->operands[0].scale, sgd->weight_decay, sgd->momentum, call->clock->lr};
+    const pg_operand *v = sgd->has_velocity ? &call->operands[1] : NULL, *p = pg_optional(call, 1 + sgd->has_velocity);
+    for (int32_t i = 0; i < call->rows; i++) {
+        const float weight = p ? p->values[i] : 0.0f;
+        const float velocity = pg_sgd_velocity(&rule, weight, call->operands[0].values[i], v ? v->values[i] : 0.0f);
+        call->out[i] = sgd->descends ? weight - rule.lr * velocity : velocity;
+    }
+    return PG_OK;
+}
+
+/* (p, v), with the velocity from after the step. */
+static inline int pg_descend(pg_call *call) {
+    for (int32_t i = 0; i < call->rows; i++)
+        call->out[i] = call->operands[0].values[i] - call->clock->lr * call->operands[1].values[i];
+    return PG_OK;
+}
+
+typedef struct {
+    double beta1, beta2, eps, weight_decay;
+    double first_step; /* the steps before this parameter's first */
+    int packed;
+} pg_adam_settings;
+
+static inline pg_adam pg_adam_of(const pg_call *call, const pg_adam_settings *adam) {
+    return pg_adam_at((double)call->clock->tick - adam->first_step + 1, call->clock->lr, adam->beta1, adam->beta2,
+                      adam->eps, adam->weight_decay, adam->packed, call->operands[0].scale);
+}
+
+/* (g, m) */
+static inline int pg_adam_first_moment(pg_call *call, const pg_adam_settings *adam) {
+    const pg_adam rule = pg_adam_of(call, adam);
+    const pg_operand *in = call->operands;
+    for (int32_t i = 0; i < call->rows; i++) call->out[i] = pg_adam_first(&rule, in[0].values[i], in[1].values[i]);
+    return PG_OK;
+}
+
+/* (g, v) */
+static inline int pg_adam_second_moment(pg_call *call, const pg_adam_settings *adam) {
+    const pg_adam rule = pg_adam_of(call, adam);
+    const pg_operand *in = call->operands;
+    for (int32_t i = 0; i < call->rows; i++) {
+        const float v = pg_adam_second(&rule, in[0].values[i], in[1].values[i]);
+        call->out[i] = rule.packed ? sqrtf(v) : v;
+    }
+    return PG_OK;
+}
+
+/* (g, p, m, v), with the moments from before the step. */
+static inline int pg_adam_weights(pg_call *call, const pg_adam_settings *adam) {
+    const pg_adam rule = pg_adam_of(call, adam);
+    const pg_operand *in = call->operands;
+    for (int32_t i = 0; i < call->rows; i++)
+        call->out[i] = pg_adam_weight(&rule, in[1].values[i], in[0].values[i], in[2].values[i], in[3].values[i]);
+    return PG_OK;
+}
+
+#endif

@@ -1,0 +1,110 @@
+"""The kernels of an export: the table `pg_kernels`, and the files that define them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from packgrad import core
+from packgrad.core.counterparts import BuiltIn, CFunction
+from packgrad.core.errors import CapabilityError
+from packgrad.core.op import Op
+from packgrad.export import c_text
+
+PORTABLE = Path(core.__file__).resolve().parent / "portable"
+_LOCAL_INCLUDE = re.compile(r'^\s*#\s*include\s+"([\w.-]+|\.\./\w+\.h)"', re.MULTILINE)
+
+
+class Kernels:
+    """A wrapper for each distinct use of a C function, which hands it its constants."""
+
+    def __init__(self) -> None:
+        self._wrappers: dict[str, int] = {}
+        self._sources: dict[str, Path] = {}  # by function
+
+    def index(self, op: Op) -> int:
+        """The place of the op's kernel in `pg_kernels`, or 0 if it has no kernel."""
+        if op.kernel is None:
+            return 0
+        function, kernel = op.kernel.c_counterpart, op.kernel.name
+        if isinstance(function, BuiltIn):
+            source, body = PORTABLE / f"kernels/{function.family}.h", _built_in_call(function)
+        elif isinstance(function, CFunction):
+            source, body = Path(function.source).resolve(), _plugin_call(function)
+        else:
+            raise CapabilityError(
+                f"{op.owner}: kernel {kernel} has no C counterpart; set its `c_counterpart` "
+                "to a packgrad.core.CFunction"
+            )
+        if not re.fullmatch(r"[A-Za-z_]\w*", function.name, re.ASCII) or not source.is_file():
+            raise CapabilityError(
+                f"{op.owner}: the C counterpart of kernel {kernel} needs a C identifier and an "
+                f"existing file, but has {function.name!r} and {str(source)!r}"
+            )
+        if self._sources.setdefault(function.name, source) != source:
+            raise CapabilityError(f"two C files define {function.name}; rename one function")
+        return self._wrappers.setdefault(body, len(self._wrappers))
+
+    def source(self) -> str:
+        """The includes, the wrappers and their table."""
+        lines = [f'#include "{name}"' for name in self._definitions()]
+        for body, index in self._wrappers.items():
+            lines.append(f"\nstatic int pg_call_{index}(pg_call *call) {{\n{body}}}")
+        rows = (f"pg_call_{index}," for index in self._wrappers.values())
+        return "\n".join([*lines, "", c_text.table("pg_kernel pg_kernels", rows)])
+
+    def files(self) -> dict[str, Path]:
+        """What `source` includes, directly or not, by its path within the runtime's folder."""
+        found: dict[str, Path] = {}
+        waiting = [("kernel.h", PORTABLE / "kernel.h"), *self._definitions().items()]
+        while waiting:
+            name, source = waiting.pop()
+            if name in found:
+                continue
+            found[name] = source
+            for included in _LOCAL_INCLUDE.findall(source.read_text(encoding="utf-8")):
+                if source.is_relative_to(PORTABLE):
+                    header = (source.parent / included).resolve()
+                    waiting.append((header.relative_to(PORTABLE).as_posix(), header))
+                elif "/" not in included:
+                    places = (PORTABLE / included, source.parent / included)
+                    waiting += [(included, path) for path in places if path.is_file()][:1]
+        return found
+
+    def _definitions(self) -> dict[str, Path]:
+        return {_exported_name(source): source for source in self._sources.values()}
+
+
+def _exported_name(source: Path) -> str:
+    """A plugin's file says whose it is, and becomes a header so that no build compiles it alone."""
+    if source.is_relative_to(PORTABLE):
+        return source.relative_to(PORTABLE).as_posix()
+    return re.sub(r"\W", "_", f"{source.parent.name}_{source.stem}", flags=re.ASCII) + ".c.h"
+
+
+def _built_in_call(function: BuiltIn) -> str:
+    if function.struct is None:
+        return f"    return {function.name}(call);\n"
+    return (
+        f"    static const {function.struct} parameters = {_literal(function.parameters)};\n"
+        f"    return {function.name}(call, &parameters);\n"
+    )
+
+
+def _plugin_call(function: CFunction) -> str:
+    ints = ", ".join(str(int(value)) for value in function.ints) or "0"
+    reals = ", ".join(map(c_text.double, function.reals)) or "0"
+    return (
+        f"    static const int32_t pg_ints[] = {{{ints}}};\n"
+        f"    static const double pg_reals[] = {{{reals}}};\n"
+        "    call->ints = pg_ints;\n"
+        "    call->reals = pg_reals;\n"
+        f"    return {function.name}(call);\n"
+    )
+
+
+def _literal(value: object) -> str:
+    if isinstance(value, Mapping):
+        return "{" + ", ".join(f".{name} = {_literal(v)}" for name, v in value.items()) + "}"
+    return c_text.double(value) if isinstance(value, float) else f"{value:d}"
