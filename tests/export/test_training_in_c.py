@@ -15,7 +15,7 @@ from packgrad.workloads import MODELS, PROFILES
 from support.firmware import assert_close, random_job, state_bytes
 from support.layer_examples import LAYER_EXAMPLES
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*batch statistics")]
+pytestmark = pytest.mark.filterwarnings("ignore:.*batch statistics")
 
 INTEGER = {"arithmetic": "sym_int32", "wires": "sym_int32:12", "weights": "sym:12"}
 
@@ -23,6 +23,15 @@ INTEGER = {"arithmetic": "sym_int32", "wires": "sym_int32:12", "weights": "sym:1
 def both(trainer, folder, **job_options):
     job, start = random_job(trainer.model, **job_options), trainer.model.state_dict()
     return job.in_c(copy.deepcopy(trainer), folder), job.in_python(trainer), start
+
+
+def test_a_small_network_trains_in_c_as_in_python(tmp_path):
+    layers = (L.Conv1d(2, 4, 3), L.ReLU(), L.Flatten(), L.Linear(32, 3))
+    model = pg.Sequential(*layers, input_shape=(2, 10))
+    assert_close(*both(pg.Trainer(model, pg.SGD(0.1, 0.9)), tmp_path, classes=True), False)
+    families = {path.stem for path in tmp_path.glob("packgrad_runtime/kernels/*")}
+    assert "conv" in families
+    assert not families & {"pool", "norm", "batch_norm", "curves"}
 
 
 def trainers_for(name, fields):
@@ -34,6 +43,7 @@ def trainers_for(name, fields):
         yield pg.Trainer(model.set_precision(**fields), pg.SGD(0.1, 0.9, 0.01), "mse")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", L.__all__)
 def test_every_built_in_layer_trains_in_c_as_in_python(name, tmp_path):
     def compare(numbered):
@@ -45,6 +55,7 @@ def test_every_built_in_layer_trains_in_c_as_in_python(name, tmp_path):
         list(pool.map(compare, enumerate(cases)))
 
 
+@pytest.mark.slow
 def test_every_kernel_has_a_counterpart_that_these_tests_run():
     for module in pkgutil.iter_modules(kernels.__path__):
         importlib.import_module(f"{kernels.__name__}.{module.name}")
@@ -72,11 +83,13 @@ def classifier(final_softmax, optimizer):
 CLASSIFIERS = [(False, pg.AdamW()), (True, pg.SGD(0.1, weight_decay=0.1))]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CLASSIFIERS, ids=["logits, AdamW", "softmax, SGD"])
 def test_cross_entropy_standardization_and_both_optimizers(case, tmp_path):
     assert_close(*both(classifier(*case), tmp_path, classes=True), quantized=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "profile"), [("har", "float"), ("odd", "float"), ("mlp", "packed"), ("har", "integer")]
 )
@@ -115,6 +128,7 @@ EXACT_CASES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tight", [False, True], ids=["usual blocks", "least budget"])
 @pytest.mark.parametrize(("fields", "optimizer"), EXACT_CASES, ids=range(len(EXACT_CASES)))
 def test_codecs_accumulation_and_integer_kernels_give_pythons_bytes(
