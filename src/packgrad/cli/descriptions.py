@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import io
 import itertools
 import reprlib
 import tomllib
@@ -47,7 +46,7 @@ def _parse(content: bytes) -> dict[str, Any]:
     if len(content) > _MOST_BYTES:
         raise FileFormatError(f"a model in TOML may have {_MOST_BYTES:,} bytes, but it has more")
     try:
-        text = content.decode(encoding_of(io.BytesIO(content))).removeprefix("\ufeff")
+        text = content.decode(encoding_of(content)).removeprefix("\ufeff")
         return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1

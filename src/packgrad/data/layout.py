@@ -146,7 +146,11 @@ def _layout(
         # The sample stops short of a row that cannot be read, which is then the real fault.
         for _ in source.rows(source.lines(), delimiter):
             pass
-        raise source.error("expected rows of numbers, but found none", header and header.line)
+        raise source.error(
+            f"expected rows of numbers, but found none; if the file is binary or not "
+            f"{source.encoding} text, save it as CSV or pass {option('encoding')}",
+            header and header.line,
+        )
     if header:
         width = len(header.cells)
     rows = [header, *data] if header else data

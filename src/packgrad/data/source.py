@@ -49,7 +49,7 @@ class Source:
             raise self.error("expected a file, but this is a folder, a pipe or a device")
         if encoding is None:
             with open(path, "rb") as file:
-                encoding = encoding_of(file)
+                encoding = encoding_of(file.read())
         else:
             try:
                 "".encode(encoding)
