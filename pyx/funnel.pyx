@@ -26,7 +26,7 @@ ctypedef bint (*Consumer)(BoundOp*, Delivery*, float*, Py_ssize_t, Py_ssize_t) n
 cdef int run_op(BoundOp* op, const Clock* clock) noexcept nogil:
     cdef Py_ssize_t sample, samples = clock.samples
     cdef int index, status = OK
-    if op.route == CLEAR:
+    if op.orders.route == PG_CLEAR:
         clear(&op.target.tensor)
         return OK
     op.call.clock = clock
@@ -35,7 +35,7 @@ cdef int run_op(BoundOp* op, const Clock* clock) noexcept nogil:
         samples = 1
     if op.plain:
         return run_plainly(op, samples)
-    for index in range(op.source_count):
+    for index in range(op.orders.operand_count):
         op.sources[index].sample = -1
     if op.target.stride == 0 or op.batched:
         return produce(op, 0, samples)
@@ -51,10 +51,10 @@ cdef int run_plainly(BoundOp* op, Py_ssize_t samples) noexcept nogil:
     cdef Call* call = &op.call
     cdef const Stored* stored
     cdef int index, status
-    call.first, call.rows, call.add = 0, op.rows, op.accumulates
+    call.first, call.rows, call.add = 0, op.orders.rows, op.orders.accumulates
     call.samples = samples if op.batched else 1
     while op.sample < samples:
-        for index in range(op.source_count):
+        for index in range(op.orders.operand_count):
             stored = &op.sources[index].stored
             call.operands[index].values = <float*>(stored.tensor.data + op.sample * stored.stride)
         call.out = <float*>(op.target.tensor.data + op.sample * op.target.stride)
@@ -74,13 +74,13 @@ cdef int produce(BoundOp* op, Py_ssize_t sample, Py_ssize_t samples) noexcept no
     cdef float* out = <float*>(op.target.tensor.data + sample * op.target.stride)
     cdef Py_ssize_t s, size = op.target.tensor.size
     cdef int status
-    if op.route == DIRECT:
-        status = compute_all(op, sample, samples, out, op.accumulates)
-        if status == OK and op.call.gives_codes and not op.opaque:
+    if op.orders.route == PG_DIRECT:
+        status = compute_all(op, sample, samples, out, op.orders.accumulates)
+        if status == OK and op.call.gives_codes and not op.orders.opaque:
             vec.scale(out, size, op.call.scale, False, out)
         return status
 
-    if op.route == HELD:
+    if op.orders.route == PG_HELD:
         out = op.raw if op.raw != NULL else out
         status = compute_all(op, sample, samples, out, False)
         if status != OK:
@@ -93,8 +93,8 @@ cdef int produce(BoundOp* op, Py_ssize_t sample, Py_ssize_t samples) noexcept no
         return OK
 
     delivery = begin(op, sample)
-    if op.route == STREAMED:
-        return stream(op, sample, samples, &delivery, check if op.limit else store_groups)
+    if op.orders.route == PG_STREAMED:
+        return stream(op, sample, samples, &delivery, check if op.orders.limit else store_groups)
     status = stream(op, sample, samples, &delivery, measure)
     if status != OK:
         return status
@@ -111,10 +111,10 @@ cdef int compute(
     """Writes or adds the block of rows at `first`. A shared target gets the sum over samples."""
     cdef Call* call = &op.call
     cdef Py_ssize_t end = sample + samples
-    cdef bint apart = op.part != NULL and (op.route == DIRECT or samples > 1)
+    cdef bint apart = op.part != NULL and (op.orders.route == PG_DIRECT or samples > 1)
     cdef int status
     call.first = first
-    call.rows = min(op.block, op.rows - first)
+    call.rows = min(op.orders.block, op.orders.rows - first)
     call.samples = samples if op.batched else 1
     call.out = op.part if apart else out
     while sample < end:
@@ -130,7 +130,7 @@ cdef int compute(
             return status
         if apart:
             vec.scale(
-                op.part, call.rows * op.result_row if op.result_row else op.target.tensor.size,
+                op.part, call.rows * op.orders.result_row or op.target.tensor.size,
                 call.scale if call.gives_codes else 1, add, out
             )
             call.gives_codes = False
@@ -144,9 +144,9 @@ cdef int compute_all(
 ) noexcept nogil:
     cdef Py_ssize_t first = 0
     cdef int status = OK
-    while first < op.rows and status == OK:
-        status = compute(op, sample, samples, first, out + first * op.result_row, add)
-        first += op.block
+    while first < op.orders.rows and status == OK:
+        status = compute(op, sample, samples, first, out + first * op.orders.result_row, add)
+        first += op.orders.block
     return status
 
 
@@ -156,13 +156,13 @@ cdef int stream(
     """Hands the result to `consume` in whole units. A partial one is carried to the next block."""
     cdef Py_ssize_t first = 0, done = 0, held = 0, ready
     cdef int status
-    while first < op.rows:
+    while first < op.orders.rows:
         status = compute(op, sample, samples, first, op.raw + held, False)
         if status != OK:
             return status
-        held += op.call.rows * op.result_row
-        first += op.block
-        ready = held if first >= op.rows else held - held % op.unit
+        held += op.call.rows * op.orders.result_row
+        first += op.orders.block
+        ready = held if first >= op.orders.rows else held - held % op.orders.unit
         if ready:
             if not consume(op, delivery, op.raw, done, ready):
                 return NON_FINITE
@@ -175,27 +175,24 @@ cdef int stream(
 # ---- Delivering. What returns a bint returns False for a value that is not finite. ----
 
 cdef Delivery begin(const BoundOp* op, Py_ssize_t sample) noexcept nogil:
+    cdef const Clock* clock = op.call.clock
     cdef Delivery delivery
     memset(&delivery, 0, sizeof(delivery))
     delivery.target = sample_of(&op.target, sample)
-    delivery.how = Encoding(op.stochastic, 0, op.keeps_scale, op.never_zero)
+    delivery.how = Encoding(op.orders.stochastic, 0, op.orders.keeps_scale, op.orders.never_zero)
     delivery.span = empty_span()
-    if op.stochastic:
-        delivery.how.key = pg_noise_key(op.call.clock.seed, op.call.clock.tick + sample, op.stream)
+    if op.orders.stochastic:
+        delivery.how.key = pg_noise_key(clock.seed, clock.tick + sample, op.orders.stream)
     return delivery
-
-
-cdef inline bint stays_codes(const BoundOp* op) noexcept nogil:
-    return op.takes_codes and op.call.gives_codes
 
 
 cdef void settle(
     const BoundOp* op, const Delivery* d, float* values, Py_ssize_t first, Py_ssize_t count
 ) noexcept nogil:
     """Turns a piece of the raw result into the values that the target is to hold."""
-    if op.call.gives_codes and not op.takes_codes:
+    if op.call.gives_codes and not op.orders.takes_codes:
         vec.scale(values, count, op.call.scale, False, values)
-    if op.accumulates:
+    if op.orders.accumulates:
         read_values(&d.target, first, count, 1, True, values)
 
 
@@ -203,20 +200,23 @@ cdef bint measure(
     BoundOp* op, Delivery* d, float* values, Py_ssize_t first, Py_ssize_t count
 ) noexcept nogil:
     # A fresh symmetric scale needs only the magnitude, and so do codes that plainly fit.
-    cdef float slack = pg_highest_code(&d.target) if op.keeps_codes else INFINITY
+    cdef float slack = pg_highest_code(&d.target) if op.orders.keeps_codes else INFINITY
     settle(op, d, values, first, count)
-    return widen(&d.span, values, count, 0 if d.target.zero != NULL or op.keeps_scale else slack)
+    if d.target.zero != NULL or op.orders.keeps_scale:
+        slack = 0
+    return widen(&d.span, values, count, slack)
 
 
 cdef bint check(
     BoundOp* op, Delivery* d, float* values, Py_ssize_t first, Py_ssize_t count
 ) noexcept nogil:
-    return measure(op, d, values, first, count) and max(-d.span.low, d.span.high) <= op.limit
+    return measure(op, d, values, first, count) and max(-d.span.low, d.span.high) <= op.orders.limit
 
 
 cdef bint choose(const BoundOp* op, Delivery* d) noexcept nogil:
-    if stays_codes(op):
-        return map_codes(&d.target, d.span, op.call.scale, op.keeps_codes, &d.how, &d.mapping)
+    cdef bint keep = op.orders.keeps_codes
+    if op.orders.takes_codes and op.call.gives_codes:
+        return map_codes(&d.target, d.span, op.call.scale, keep, &d.how, &d.mapping)
     d.mapping = map_values(&d.target, d.span, &d.how)
     return True
 
@@ -234,7 +234,7 @@ cdef bint store_groups(
 ) noexcept nogil:
     cdef Py_ssize_t start = 0, end = count, group = d.target.group
     while start < count:
-        if op.skips_zeros:
+        if op.orders.skips_zeros:
             start += vec.leading_zeros(values + start, count - start)
             if start == count:
                 break
@@ -251,7 +251,7 @@ cdef bint store_groups(
 
 cdef bint deliver_whole(BoundOp* op, Delivery* d, float* values) noexcept nogil:
     cdef Py_ssize_t size = d.target.size
-    if op.limit:
+    if op.orders.limit:
         return check(op, d, values, 0, size)
     if d.target.group < size:
         return store_groups(op, d, values, 0, size)

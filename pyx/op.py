@@ -105,19 +105,6 @@ class Op:
     def integer(self) -> bool:
         return self.arithmetic == "sym_int32"
 
-    @property
-    def takes_codes(self) -> bool:
-        """Whether an integer result is requantized, and not decoded and then encoded."""
-        format = self.target.format
-        return self.mode == "write" and format.quantized and (self.keeps_codes or not format.packed)
-
-    @property
-    def skips_zeros(self) -> bool:
-        """Whether a group that gains nothing stays as it is. Rounding could only add noise."""
-        format = self.target.format
-        symmetric_groups = format.groups(self.target.size) > 1 and not format.has_zero_point
-        return symmetric_groups and self.mode != "write" and self.rounding == "stochastic"
-
 
 def check_delivery(format: Format, mode: str, rounding: str) -> None:
     """Refuses a mode or a rounding that a target of this format cannot take."""

@@ -5,10 +5,12 @@ from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from cpython.object cimport PyObject
 from libc.stdint cimport int32_t, uint8_t, uint64_t
 
-from packgrad.core.funnel cimport CLEAR, DIRECT, Source, Stored, run_op
+from packgrad.core.funnel cimport PG_CLEAR, PG_DIRECT, Source, Stored, pg_form, run_op
 from packgrad.core.kernel cimport MAX_OPERANDS, NON_FINITE, OK
+from packgrad.core.rules cimport pg_tensor
 
 from packgrad.core.errors import ArgumentError, NonFiniteError, PluginError
+from packgrad.core.lowering import form_of, operand_rows, orders_for
 
 
 cdef char* address(object array, Py_ssize_t nbytes) except? NULL:
@@ -24,20 +26,17 @@ cdef char* address(object array, Py_ssize_t nbytes) except? NULL:
 
 
 cdef Stored bind_slot(slot, location) except *:
-    cdef Stored stored
-    format = slot.format
-    cdef Py_ssize_t grid_bytes = 4 * format.groups(slot.size)
-    stored.stride = location.stride
-    stored.tensor.size = slot.size
-    stored.tensor.group = format.group or slot.size
-    stored.tensor.bits = format.bits
-    stored.tensor.stored_bits = format.stored_bits
-    stored.tensor.data = <uint8_t*>address(location.data, format.data_bytes(slot.size))
-    stored.tensor.scale = <float*>address(location.scale, grid_bytes) if grid_bytes else NULL
-    stored.tensor.zero = NULL
-    if format.has_zero_point:
-        stored.tensor.zero = <int32_t*>address(location.zero_point, grid_bytes)
-    return stored
+    cdef pg_form form = form_of(slot)
+    cdef pg_tensor t = pg_tensor(
+        NULL, NULL, NULL, form.size, form.group, form.bits, form.stored_bits
+    )
+    cdef Py_ssize_t grid_bytes = 4 * slot.format.groups(slot.size)
+    t.data = <uint8_t*>address(location.data, slot.format.data_bytes(slot.size))
+    if form.has_scale:
+        t.scale = <float*>address(location.scale, grid_bytes)
+    if form.has_zero:
+        t.zero = <int32_t*>address(location.zero_point, grid_bytes)
+    return Stored(t, form.grouped, location.stride)
 
 
 cdef char* scratch_of(step, key) except? NULL:
@@ -47,51 +46,32 @@ cdef char* scratch_of(step, key) except? NULL:
 cdef int bind(BoundOp* bound, step) except -1:
     cdef Source* source
     op, schedule = step.op, step.schedule
-    blocks, format = schedule.blocks, op.target.format
-    bound.target = bind_slot(op.target, step.target)
-    bound.route = schedule.route
-    if bound.route == CLEAR:
-        return 0
     if len(op.operands) > MAX_OPERANDS:
         raise ArgumentError(f"kernel {op.kernel.name} has more than {<int>MAX_OPERANDS} operands")
+    bound.orders = orders_for(op, schedule)
+    bound.target = bind_slot(op.target, step.target)
+    if bound.orders.route == PG_CLEAR:
+        return 0
 
     bound.kernel = <PyObject*>op.kernel
-    bound.source_count = len(op.operands)
-    for index, (operand, location) in enumerate(zip(op.operands, step.operands, strict=True)):
+    for index, row in enumerate(operand_rows(op, schedule)):
         source = &bound.sources[<int>index]
-        source.stored = bind_slot(operand, location)
-        source.row = operand.size // blocks.rows if index in blocks.cut else 0
+        source.stored = bind_slot(op.operands[index], step.operands[index])
+        source.row = row
         source.staged = <float*>scratch_of(step, index)
-        source.grouped = operand.format.group is not None
-        source.summed = index == op.summed_operand
         bound.call.operands[<int>index].stride = source.stored.stride // 4
         bound.call.operands[<int>index].scale = 1
-        bound.over_samples |= operand.per_sample
+        bound.over_samples |= op.operands[index].per_sample
 
-    bound.rows, bound.block, bound.unit = blocks.rows, schedule.block, schedule.unit
-    bound.result_row = 0 if blocks.whole_result else op.target.size // blocks.rows
     bound.raw = <float*>scratch_of(step, "raw")
     bound.part = <float*>scratch_of(step, "part")
-    bound.limit = op.limit or 0
-    bound.integer = op.integer
     bound.batched = schedule.batched
-    bound.accumulates = op.mode != "write"
-    bound.keeps_scale = op.mode == "fixed"
-    bound.never_zero = op.never_zero
-    bound.opaque = op.target.opaque
-    bound.takes_codes = op.takes_codes
-    bound.keeps_codes = op.keeps_codes
-    bound.stochastic = op.rounding == "stochastic" and format.quantized
-    bound.skips_zeros = op.skips_zeros
     bound.plain = (
-        bound.route == DIRECT and not (op.integer or schedule.is_cut)
-        and op.summed_operand is None and schedule.scratch.keys() <= {"work"}
+        bound.orders.route == PG_DIRECT and not (op.integer or schedule.is_cut)
+        and not bound.orders.summed and schedule.scratch.keys() <= {"work"}
     )
-    bound.stages_stochastically = op.staging_rounding == "stochastic"
-    bound.staged_bits = op.staged_bits
-    bound.stream = op.stream
-    bound.call.stream = op.layer_stream
-    bound.call.integer = op.integer and op.kernel.integer
+    bound.call.stream = bound.orders.layer_stream
+    bound.call.integer = bound.orders.wants_codes
     bound.call.out_stride = op.target.size if op.target.per_sample else 0
     bound.call.work = scratch_of(step, "work")
     return 0

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from bisect import bisect
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import NamedTuple
@@ -21,15 +22,14 @@ TILE_ROWS = 4
 # A kernel's own scratch counts for less than staging: cutting it costs more speed.
 WORK_DISCOUNT = 8
 
+#: The scratch that an implementation of a kernel needs for so many rows, on codes or not.
+WorkBytes = Callable[[Kernel, int, bool], int]
+
 
 class Route(IntEnum):
-    """The way from a kernel to the target."""
+    """The way from a kernel to the target, as portable/runtime/orders.h explains it."""
 
-    CLEAR = 0  # there is no kernel
-    DIRECT = 1  # the target holds floats, and takes each block as it comes
-    HELD = 2  # the whole raw result waits, in scratch or else in the target
-    STREAMED = 3  # whole groups are stored block by block
-    TWO_PASS = 4  # one pass finds the range, and a second computes again and stores
+    CLEAR, DIRECT, HELD, STREAMED, TWO_PASS = range(5)
 
 
 @dataclass(frozen=True)
@@ -61,7 +61,17 @@ class Step(NamedTuple):
     scratch: dict[int | str, NDArray[np.uint8]]
 
 
-def schedule(op: Op, samples: int, block_bytes: int, guarded: bool = False) -> Schedule:
+def host_work_bytes(kernel: Kernel, rows: int, integer: bool) -> int:
+    return kernel.work_bytes(rows, integer)
+
+
+def schedule(
+    op: Op,
+    samples: int,
+    block_bytes: int,
+    work_bytes: WorkBytes = host_work_bytes,
+    guarded: bool = False,
+) -> Schedule:
     """Schedules `op` for up to `samples` samples, staging about `block_bytes` at a time.
 
     If `guarded`, the kernel never sees the target's memory, so it cannot spoil it by failing.
@@ -90,7 +100,12 @@ def schedule(op: Op, samples: int, block_bytes: int, guarded: bool = False) -> S
     streams = route in (Route.STREAMED, Route.TWO_PASS)
     in_rows = sum(size for index, size in staged.items() if index in blocks.cut)
     in_rows += 0 if blocks.whole_result else result * (streams + parted)
-    block = _block_rows(kernel, op.integer, blocks, 4 * in_rows, block_bytes)
+
+    def work(rows: int) -> int:
+        nbytes = work_bytes(kernel, rows, op.integer and kernel.integer)
+        return whole_number(f"the scratch of kernel {kernel.name}", nbytes or 0, 0, 2**62)
+
+    block = _block_rows(work, blocks, 4 * in_rows, block_bytes)
 
     def share(size: int, is_cut: bool) -> int:
         return 4 * (size // blocks.rows * block if is_cut else size)
@@ -104,8 +119,8 @@ def schedule(op: Op, samples: int, block_bytes: int, guarded: bool = False) -> S
     if not (direct or in_target):
         fresh = share(result, streams)
         scratch["raw"] = min(4 * result, fresh + (4 * (unit - 1) if fresh // 4 % unit else 0))
-    if work := kernel.work_bytes(block, op.integer and kernel.integer):
-        scratch["work"] = whole_number(f"the scratch of kernel {kernel.name}", work, 0, 2**62)
+    if own := work(block):
+        scratch["work"] = own
     return Schedule(route, blocks, block, batched, unit, scratch)
 
 
@@ -128,14 +143,12 @@ def _quantizing_route(op: Op, blocks: Blocks, result: int, block_bytes: int) -> 
     return Route.HELD if costly or 4 * result <= block_bytes else Route.TWO_PASS
 
 
-def _block_rows(kernel: Kernel, integer: bool, blocks: Blocks, whole: int, block_bytes: int) -> int:
+def _block_rows(work: Callable[[int], int], blocks: Blocks, whole: int, block_bytes: int) -> int:
     """The rows of a block, where all rows together would take `whole` bytes of staging."""
-    integer = integer and kernel.integer
-    least_work = kernel.work_bytes(1, integer)
+    least_work = work(1)
 
     def nbytes(rows: int) -> int:
-        work = kernel.work_bytes(rows, integer) - least_work
-        return whole * rows // blocks.rows + work // WORK_DISCOUNT
+        return whole * rows // blocks.rows + (work(rows) - least_work) // WORK_DISCOUNT
 
     if nbytes(blocks.rows) <= block_bytes:
         return blocks.rows

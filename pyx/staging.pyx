@@ -19,11 +19,11 @@ cdef bint stage(BoundOp* op, Py_ssize_t sample, Py_ssize_t samples) noexcept nog
     cdef Py_ssize_t first, count, s
     cdef float factor
     cdef int index
-    for index in range(op.source_count):
+    for index in range(op.orders.operand_count):
         source = &op.sources[index]
         operand = &op.call.operands[index]
         first = op.call.first * source.row
-        factor = op.call.clock.mean_factor if source.summed else 1
+        factor = op.call.clock.mean_factor if op.orders.summed >> index & 1 else 1
         if source.staged == NULL:
             operand.values = (
                 <const float*>(source.stored.tensor.data + sample * source.stored.stride) + first
@@ -36,7 +36,7 @@ cdef bint stage(BoundOp* op, Py_ssize_t sample, Py_ssize_t samples) noexcept nog
         count = op.call.rows * source.row if source.row else source.stored.tensor.size
         operand.values = source.staged
         operand.stride = count if source.stored.stride else 0
-        if op.integer:
+        if op.orders.integer:
             if not stage_codes(op, index, s, first, count):
                 return False
         else:
@@ -48,7 +48,7 @@ cdef bint stage(BoundOp* op, Py_ssize_t sample, Py_ssize_t samples) noexcept nog
 
 
 cdef inline bint has_codes(const pg_tensor* t, const Source* source) noexcept nogil:
-    return t.scale != NULL and not source.grouped
+    return t.scale != NULL and not source.stored.grouped
 
 
 cdef inline void load(
@@ -63,12 +63,12 @@ cdef inline void load(
 cdef bint stage_codes(
     BoundOp* op, int index, Py_ssize_t sample, Py_ssize_t first, Py_ssize_t count
 ) noexcept nogil:
-    """Symmetric codes are only unpacked. Any other operand is brought to `op.staged_bits`."""
+    """Symmetric codes are only unpacked. Any other operand is brought to `staged_bits`."""
     cdef Source* source = &op.sources[index]
     cdef Operand* operand = &op.call.operands[index]
     cdef pg_tensor t = sample_of(&source.stored, sample)
     cdef pg_tensor codes
-    cdef Encoding how = Encoding(op.stages_stochastically, 0, False, False)
+    cdef Encoding how = Encoding(op.orders.stages_stochastically, 0, False, False)
     cdef float scale
 
     if has_codes(&t, source) and t.zero == NULL:
@@ -81,7 +81,8 @@ cdef bint stage_codes(
             read_values(&t, first, count, 1, False, source.staged)
         return True
 
-    codes = pg_tensor(<uint8_t*>source.staged, &scale, NULL, count, t.size, op.staged_bits, 32)
+    cdef int bits = op.orders.staged_bits
+    codes = pg_tensor(<uint8_t*>source.staged, &scale, NULL, count, t.size, bits, 32)
     cdef bint measured = source.sample == sample
     if not measured and not choose_mapping(&t, source, count, &codes, &how):
         return False
@@ -89,12 +90,12 @@ cdef bint stage_codes(
     if measured or count < t.size:  # otherwise measuring has just loaded it
         load(&t, source, first, count)
     if how.stochastic:
-        how.key = pg_noise_key(op.call.clock.seed, op.call.tick, op.stream + 1 + index)
+        how.key = pg_noise_key(op.call.clock.seed, op.call.tick, op.orders.stream + 1 + index)
     round_codes(&codes, first, count, source.staged, &source.mapping, &how, source.staged)
     scale = source.mapping.grid.scale
     if op.call.integer:
         operand.scale = scale
-        operand.bits = op.staged_bits
+        operand.bits = bits
         scale = 1
     read_values(&codes, 0, count, 1, False, source.staged)
     return True

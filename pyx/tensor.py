@@ -216,7 +216,7 @@ def _wrap(name: str, array: ArrayLike | Tensor) -> Tensor:
 def _run(ops: Sequence[Op], seed: int = 0, counter: int = 0, guarded: bool = False) -> None:
     steps = []
     for op in ops:
-        plan = schedule(op, 1, BLOCK_BYTES, guarded)
+        plan = schedule(op, 1, BLOCK_BYTES, guarded=guarded)
         *operands, target = (_wrap("", slot)._location for slot in (*op.operands, op.target))  # type: ignore[arg-type]
         scratch = {key: checks.allocate(size, "scratch") for key, size in plan.scratch.items()}
         steps.append(Step(op, plan, tuple(operands), target, scratch))

@@ -5,7 +5,9 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from packgrad.core import checks
-from packgrad.graph.plan import Binding
+from packgrad.graph import passes
+from packgrad.graph.binding import Binding
+from packgrad.graph.passes.verifier import verify
 
 # Seeded, so that a failure repeats; and without deadlines, since no test depends on time.
 settings.register_profile(
@@ -27,7 +29,14 @@ def pytest_addoption(parser):
     )
 
 
+def _verified(graph):
+    verify(graph)
+    return graph
+
+
 def pytest_configure(config):
+    # Every graph that any test plans is verified as recorded, and after each pass.
+    passes.PASSES = (_verified, *(step for own in passes.PASSES for step in (own, _verified)))
     # A shell starts background jobs with Ctrl-C ignored, and the tests of Ctrl-C would never end.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     if config.getoption("--buffers-apart"):

@@ -79,7 +79,7 @@ def test_every_delivery_follows_the_rules(source, format, size, arithmetic, mode
 )
 def test_every_route_follows_the_rules(format, size, route, arithmetic, mode):
     source, target = pg.Tensor.zeros(size, "asym:11"), pg.Tensor.zeros(size, format)
-    plan = schedule(Op(identity, (source,), target, arithmetic, mode), 1, BLOCK_BYTES, True)
+    plan = schedule(Op(identity, (source,), target, arithmetic, mode), 1, BLOCK_BYTES, guarded=True)
     assert plan.route == route
     assert route == Route.HELD or plan.block < size
     assert route != Route.STREAMED or plan.block % plan.unit, "no group is carried"

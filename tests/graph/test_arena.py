@@ -2,6 +2,7 @@
 
 import itertools
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,8 +11,9 @@ from hypothesis import strategies as st
 
 import packgrad as pg
 from packgrad import layers as L
-from packgrad.graph.arena import Arena, Buffer
-from packgrad.graph.plan import Plan
+from packgrad.graph.arena import Arena, Need, bytes_alive
+from packgrad.graph.plan import Buffer, Plan
+from packgrad.graph.targets import DEVICE, HOST
 from packgrad.training import trainer as trainer_module
 from packgrad.training.graphs import training_graph
 from packgrad.training.losses import LOSSES
@@ -41,12 +43,27 @@ def test_training_needs_only_the_live_bytes_of_the_reported_arena(
     poisoned = trained(MODELS[name](), ALL_PROFILES[profile], micro_batch)
 
     binding, memory = PoisonedBinding.latest, poisoned.memory
-    assert binding.arena.size == memory.activations + memory.scratch
+    assert binding.arena.size == memory.host - memory.weights - memory.grads - memory.optimizer
     assert (binding.block[:GUARD] == GUARD_BYTE).all()
     assert (binding.block[-GUARD:] == GUARD_BYTE).all()
     assert (binding.arena == POISON).any()
     for key, expected in clean.model.state_dict().items():
         assert poisoned.model.state_dict()[key].tobytes() == expected.tobytes(), key
+
+
+@pytest.mark.parametrize("room", [0, None])
+@pytest.mark.parametrize("profile", ALL_PROFILES)
+@pytest.mark.parametrize("name", ["har", "mlp", "odd"])
+def test_the_devices_blocks_change_no_byte_and_touch_only_live_ones(
+    name, profile, room, monkeypatch
+):
+    roomy = trained(MODELS[name](), ALL_PROFILES[profile], 3)
+    like_device = replace(DEVICE, work_bytes=HOST.work_bytes, batches=True)
+    monkeypatch.setattr(trainer_module, "Plan", lambda graph: Plan(graph, like_device, room))
+    monkeypatch.setattr(trainer_module, "Binding", PoisonedBinding)
+    tight = trained(MODELS[name](), ALL_PROFILES[profile], 3)
+    for key, expected in roomy.model.state_dict().items():
+        assert tight.model.state_dict()[key].tobytes() == expected.tobytes(), key
 
 
 def assert_no_overlap(buffers, size):
@@ -57,14 +74,24 @@ def assert_no_overlap(buffers, size):
             assert a.end <= b.offset or b.end <= a.offset, (a, b)
 
 
-lifetimes = st.tuples(st.integers(0, 40), st.integers(0, 40), st.integers(1, 3000), st.booleans())
+lifetimes = st.tuples(st.integers(0, 40), st.integers(0, 40), st.integers(1, 3000))
 
 
-@given(st.lists(lifetimes, min_size=1, max_size=40), st.integers(0, 40))
-def test_no_two_live_buffers_overlap(drawn, turn):
-    buffers = [Buffer("", "", size, min(a, b), max(a, b), scratch) for a, b, size, scratch in drawn]
-    turn = min(turn, max(buffer.last for buffer in buffers))
-    assert_no_overlap(buffers, Arena(buffers, turn).nbytes)
+@given(st.lists(lifetimes, min_size=1, max_size=40), st.integers(1, 5))
+def test_no_two_live_buffers_overlap(drawn, tries):
+    needs = [Need(size, min(a, b), max(a, b)) for a, b, size in drawn]
+    offsets = Arena(needs, 8, tries).offsets
+    buffers = [Buffer("", "", *need, offset=at) for need, at in zip(needs, offsets, strict=True)]
+    assert_no_overlap(buffers, sum(size + 7 for _, _, size in drawn))
+
+
+@pytest.mark.parametrize("profile", ALL_PROFILES)
+@pytest.mark.parametrize("name", MODELS)
+def test_the_least_arena_is_close_to_the_most_that_is_alive(name, profile):
+    model = MODELS[name]()
+    graph = training_graph(model, LOSSES["cross_entropy"], ALL_PROFILES[profile].apply(model), 1)
+    plan = Plan(graph, DEVICE, 0)
+    assert plan.arena_bytes <= 1.05 * bytes_alive([b.need for b in plan.buffers]).max()
 
 
 BLOCKS = [
@@ -91,17 +118,16 @@ def test_no_two_live_buffers_of_a_model_overlap(drawn, profile, micro_batch):
     assert_no_overlap(memory._buffers, memory.activations + memory.scratch)
 
 
-@pytest.mark.parametrize("block_bytes", [0, 3000])
 @pytest.mark.parametrize("profile", ["packed", "integer"])
-def test_room_beside_the_peak_goes_to_larger_blocks(profile, block_bytes):
+def test_room_beside_the_peak_goes_to_larger_blocks(profile):
     model = MODELS["har"]()
     graph = training_graph(model, LOSSES["mse"], ALL_PROFILES[profile].apply(model), 1)
-    plain, filled = Plan(graph, block_bytes), Plan(graph, block_bytes).fill_arena()
-    gains = [
-        new.block - old.block for old, new in zip(plain.schedules, filled.schedules, strict=True)
-    ]
+    least = Plan(graph, DEVICE, 0)
+    filled = Plan(graph, DEVICE, least.arena_bytes)
+    pairs = zip(least.tasks, filled.tasks, strict=True)
+    gains = [new.schedule.block - old.schedule.block for old, new in pairs]
     assert min(gains) == 0 < max(gains)
-    assert_no_overlap(filled.buffers, plain.arena_bytes)
+    assert_no_overlap(filled.buffers, least.arena_bytes)
 
 
 def lines_to_plan(blocks):
@@ -116,7 +142,7 @@ def lines_to_plan(blocks):
 
     sys.settrace(count)
     try:
-        pg.Trainer(model, pg.SGD(0.1, 0.9))
+        pg.Trainer(model, pg.SGD(0.1, 0.9), budget="1MiB")
     finally:
         sys.settrace(previous)
     return next(counter)

@@ -9,7 +9,7 @@ import pytest
 
 import packgrad as pg
 from packgrad import layers as L
-from packgrad.workloads import har
+from packgrad.workloads import MODELS, har
 
 HAR_PARAMETERS = 10_214
 rng = np.random.default_rng(0)
@@ -26,12 +26,25 @@ def har_trainer(format="float32", saved=None, frozen=0):
     [
         ((), 160 * 1024),
         (("sym:8/64", "sym:8"), 64 * 1024),
-        (("sym:4/64", "sym:4/64"), 4 * HAR_PARAMETERS),
+        (("sym:4/64", "sym:4/64"), 36_000),
         (("sym:8/64", None, 10), 32 * 1024),
     ],
 )
 def test_har_meets_its_memory_targets(settings, most):
     assert har_trainer(*settings).memory.total <= most
+
+
+def test_the_account_is_the_firmwares_whatever_the_host_holds():
+    one, many = (pg.Trainer(har(), pg.SGD(0.1), micro_batch=n).memory for n in (1, 16))
+    assert (many.ram, many.activations, many.scratch) == (one.ram, one.activations, one.scratch)
+    assert many.host - one.host >= 15 * 4 * 9 * 128
+    assert one.host > one.total
+
+
+def test_the_firmware_reserves_no_scratch_of_the_hosts_vector_kernels():
+    model = MODELS["resnet8"]()
+    model[:-1].freeze()
+    assert pg.Trainer(model, pg.SGD(0.1)).memory.scratch < 256
 
 
 def test_stored_bytes_count_codes_scales_and_zero_points():
@@ -122,7 +135,7 @@ def test_the_report_has_a_row_per_layer_and_names_the_peak():
     assert "6 Conv1d" in report
     assert f"{memory.total:,}" in report
     assert memory.peak in report
-    assert "Conv" in memory.peak
+    assert "in layer 8 (AvgPool1d)" in memory.peak  # all is saved, and its input still alive
     assert sum(layer.grads for layer in memory.layers) == 4 * HAR_PARAMETERS
 
 
@@ -189,7 +202,7 @@ for _ in range(15):
     small.fit(rows, rows, batch_size=1)
     peaks.append(status("VmHWM"))
 # A leak grows in every round. Python's allocator takes a fresh page in an odd one, as it settles.
-print(grown, trainer.memory.total, int(np.median(np.diff(peaks))))
+print(grown, trainer.memory.host, int(np.median(np.diff(peaks))))
 """
 
 

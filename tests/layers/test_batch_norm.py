@@ -147,7 +147,7 @@ def test_a_frozen_layer_saves_no_input():
     assert saves_input("running")
     assert not saves_input("frozen")
     running, frozen = (trainer_of(model_of(PLANES, m)).memory for m in ("running", "frozen"))
-    assert running.activations - frozen.activations >= 4 * 4 * np.prod(PLANES)
+    assert running.activations - frozen.activations >= 4 * np.prod(PLANES)  # of one sample
 
 
 @each_shape

@@ -106,7 +106,7 @@ def kernels_run(norm, arithmetic, below_trains):
     if not below_trains:
         model[0].freeze()
     plan = Plan(training_graph(model, LOSSES["mse"], pg.SGD(0.1), 1))
-    return [type(op.kernel).__name__ for op in plan.ops if op.owner.startswith("layer 1")]
+    return [type(op.kernel).__name__ for op in plan.graph.ops if op.owner.startswith("layer 1")]
 
 
 @pytest.mark.parametrize("arithmetic", ["float32", "sym_int32"])

@@ -1,11 +1,13 @@
 """A weight's gradient passes over the zeros of dy where that pays, which must change nothing."""
 
 import copy
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import packgrad as pg
+from packgrad.graph.targets import HOST
 from packgrad.testing.running import LayerRun
 from support.geometries import Case, convolution
 
@@ -46,7 +48,12 @@ def test_the_block_size_changes_no_value(case, grads):
     results = []
     for block_bytes in (0, 4000, 9000, 2**30):
         layer, x, dy = sparse(case, 0.2)
-        run = LayerRun(layer.set_precision(grads=grads), x, dy, block_bytes=block_bytes)
+        run = LayerRun(
+            layer.set_precision(grads=grads),
+            x,
+            dy,
+            target=replace(HOST, block_bytes=(block_bytes,)),
+        )
         run()
         results.append(run()["weight_grad"].numpy())
     assert all(np.array_equal(result, results[0]) for result in results)

@@ -9,7 +9,7 @@ from packgrad.core import numpy_kernel
 from packgrad.core.op import Op
 from packgrad.core.schedule import Step, schedule
 from packgrad.core.tensor import location_of
-from packgrad.graph.plan import Binding
+from packgrad.graph.binding import Binding
 
 GUARD, GUARD_BYTE, POISON = 4096, 0xA5, 0xFF  # 0xFF makes every float a NaN
 
@@ -19,11 +19,9 @@ class PoisonedBinding(Binding):
 
     def __init__(self, plan, tensors):
         super().__init__(plan, tensors)
-        steps = [
-            (self._poisoner(time), step) for time, step in enumerate(self.passes + self.update)
-        ]
-        self.passes = list(itertools.chain(*steps[: plan.update_start]))
-        self.update = list(itertools.chain(*steps[plan.update_start :]))
+        steps = [(self._poisoner(time), step) for time, step in enumerate(self.ops + self.update)]
+        self.ops = list(itertools.chain(*steps[: len(plan.graph.ops)]))
+        self.update = list(itertools.chain(*steps[len(plan.graph.ops) :]))
 
     def allocate(self, plan):
         self.block = np.full(plan.arena_bytes + 2 * GUARD, GUARD_BYTE, np.uint8)
@@ -32,7 +30,7 @@ class PoisonedBinding(Binding):
         return {buffer: self.arena[buffer.offset : buffer.end] for buffer in plan.buffers}
 
     def _poisoner(self, time):
-        inputs = {self.plan.buffer_of(wire) for wire in self.plan.graph.inputs.values()}
+        inputs = {self.plan.wires[wire] for wire in self.plan.graph.inputs.values()}
         alive = [b for b in self.plan.buffers if (b.first < time or b in inputs) and time <= b.last]
 
         @numpy_kernel

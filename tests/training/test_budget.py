@@ -26,16 +26,20 @@ def refusal(*arguments, **keywords):
 @pytest.mark.parametrize("micro_batch", [1, 3])
 @pytest.mark.parametrize("profile", PROFILES)
 @pytest.mark.parametrize("name", ["har", "mlp", "odd"])
-def test_the_least_budget_is_exact_and_changes_no_byte(name, profile, micro_batch):
+def test_the_least_budget_is_exact(name, profile, micro_batch):
     least = refusal(0, name, profile, micro_batch).least
     assert refusal(least - 1, name, profile, micro_batch).least == least
     tight, free = (trainer_within(budget, name, profile, micro_batch) for budget in (least, None))
     assert tight.memory.ram == least <= free.memory.ram
-    x, y = rng.standard_normal((7, *free.model.input_shape)), np.arange(7) % 6
-    for trainer in (tight, free):
-        trainer.fit(x, y, batch_size=4)
-    for key, expected in free.model.state_dict().items():
-        assert tight.model.state_dict()[key].tobytes() == expected.tobytes(), key
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+def test_a_budget_leaves_the_hosts_plan_alone(profile):
+    tight, free = (
+        trainer_within(n, "har", profile) for n in (refusal(0, "har", profile).least, None)
+    )
+    assert [task.schedule for task in tight.plan.tasks] == [t.schedule for t in free.plan.tasks]
+    assert tight.memory.host == free.memory.host
 
 
 def test_smaller_blocks_are_taken_only_when_needed():
@@ -66,7 +70,7 @@ def test_a_refusal_allocates_nothing_and_leaves_the_model_alone():
     model = pg.Sequential(L.Linear(1000, 1000), input_shape=(1000,))
     tracemalloc.start()
     try:
-        with pytest.raises(pg.BudgetError, match="micro_batch=1"):
+        with pytest.raises(pg.BudgetError, match="sym:4/64"):
             pg.Trainer(model, pg.AdamW(), micro_batch=100_000, budget="1MiB")
         assert tracemalloc.get_traced_memory()[1] < 500_000
     finally:

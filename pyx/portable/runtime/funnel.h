@@ -3,6 +3,7 @@
 /* An op while it runs. It is static, to keep the stack small. */
 static struct {
     const pg_op *op;
+    const pg_orders *orders;
     pg_call call;
     pg_mapping staging[PG_MAX_OPERANDS];
     unsigned measured; /* a bit for each operand whose `staging` is known */
@@ -22,16 +23,14 @@ static pg_tensor pg_tensor_at(int32_t index) {
                                                : (uint8_t *)(uintptr_t)pg_flash.bytes;
     pg_tensor t;
     t.data = base + slot->data;
-    t.scale = slot->scale == PG_NONE ? NULL : (float *)(void *)(base + slot->scale);
-    t.zero = slot->zero == PG_NONE ? NULL : (int32_t *)(void *)(base + slot->zero);
-    t.size = slot->size;
-    t.group = slot->group;
-    t.bits = slot->bits;
-    t.stored_bits = slot->stored_bits;
+    t.scale = slot->form.has_scale ? (float *)(void *)(base + slot->scale) : NULL;
+    t.zero = slot->form.has_zero ? (int32_t *)(void *)(base + slot->zero) : NULL;
+    t.size = slot->form.size;
+    t.group = slot->form.group;
+    t.bits = slot->form.bits;
+    t.stored_bits = slot->form.stored_bits;
     return t;
 }
-
-static int pg_flag(int flag) { return (pg_now.op->flags & flag) != 0; }
 
 /* ---- Staging. What returns an int returns 0 for a value that is not finite. ---- */
 
@@ -43,10 +42,10 @@ static void pg_load(const pg_tensor *t, int as_codes, int32_t first, int32_t cou
 /* Brings an operand that has no symmetric codes of its own to the op's width. */
 static int pg_stage_encoded(int index, const pg_tensor *t, int has_codes, int32_t first, int32_t count,
                             float *staged) {
-    const pg_tensor codes = {NULL, NULL, NULL, t->size, t->size, pg_now.op->staged_bits, 32};
+    const pg_tensor codes = {NULL, NULL, NULL, t->size, t->size, pg_now.orders->staged_bits, 32};
     const pg_clock *clock = pg_now.call.clock;
-    const pg_encoding how = {pg_flag(PG_STAGES_STOCHASTICALLY), 0, 0,
-                             pg_noise_key(clock->seed, clock->tick, pg_now.op->stream + 1 + (uint32_t)index)};
+    const pg_encoding how = {pg_now.orders->stages_stochastically, 0, 0,
+                             pg_noise_key(clock->seed, clock->tick, pg_now.orders->stream + 1 + (uint32_t)index)};
     pg_mapping *mapping = &pg_now.staging[index];
     if (!(pg_now.measured >> index & 1)) {
         pg_span span = pg_empty_span;
@@ -72,8 +71,8 @@ static int pg_stage(int index) {
     const pg_tensor t = pg_tensor_at(source->slot);
     const int32_t first = pg_now.call.first * source->row;
     const int32_t count = source->row ? pg_now.call.rows * source->row : (int32_t)t.size;
-    const int has_codes = t.scale && !pg_slots[source->slot].grouped;
-    const float factor = index == pg_now.op->summed ? pg_now.call.clock->mean_factor : 1.0f;
+    const int has_codes = t.scale && !pg_slots[source->slot].form.grouped;
+    const float factor = pg_now.orders->summed >> index & 1 ? pg_now.call.clock->mean_factor : 1.0f;
     pg_operand *operand = &pg_now.call.operands[index];
     float *staged = pg_in_arena(source->staged);
     if (!source->row && pg_now.call.first) return 1;
@@ -81,7 +80,7 @@ static int pg_stage(int index) {
     operand->values = staged ? staged : (const float *)(const void *)t.data + first;
     operand->scale = staged ? 1.0f : factor;
     if (!staged) return 1;
-    if (pg_flag(PG_INTEGER) && (!has_codes || t.zero)) return pg_stage_encoded(index, &t, has_codes, first, count, staged);
+    if (pg_now.orders->integer && (!has_codes || t.zero)) return pg_stage_encoded(index, &t, has_codes, first, count, staged);
     if (pg_now.call.integer) {
         pg_read_codes(&t, first, count, staged);
         operand->scale = *t.scale;
@@ -99,20 +98,20 @@ static void pg_scale(const float *values, int32_t count, float factor, int add, 
 
 /* Writes or adds the block of rows at `first`. */
 static int pg_compute(int32_t first, float *out, int add) {
-    const pg_op *op = pg_now.op;
+    const pg_orders *orders = pg_now.orders;
     pg_call *call = &pg_now.call;
-    float *part = pg_in_arena(op->part);
+    float *part = pg_in_arena(pg_now.op->part);
     call->first = first;
-    call->rows = pg_least(op->block, op->rows - first);
-    for (int index = 0; index < op->source_count; index++)
+    call->rows = pg_least(orders->block, orders->rows - first);
+    for (int index = 0; index < orders->operand_count; index++)
         if (!pg_stage(index)) return PG_NON_FINITE;
     call->out = part ? part : out;
     call->add = add && !part;
     call->gives_codes = call->integer;
     call->scale = call->operands[0].scale;
-    const int status = pg_kernels[op->kernel](call);
+    const int status = pg_kernels[pg_now.op->kernel](call);
     if (status == PG_OK && part) {
-        pg_scale(part, op->result_row ? call->rows * op->result_row : call->out_size,
+        pg_scale(part, orders->result_row ? call->rows * orders->result_row : call->out_size,
                  call->gives_codes ? call->scale : 1.0f, add, out);
         call->gives_codes = 0;
     }
@@ -125,8 +124,8 @@ enum { PG_SETTLE = 1, PG_MEASURE = 2, PG_STORE = 4, PG_STORE_GROUPS = 8 };
 
 /* Turns a piece of the raw result into the values that the target is to hold. */
 static void pg_settle(float *values, int32_t first, int32_t count) {
-    if (pg_now.call.gives_codes && !pg_flag(PG_TAKES_CODES)) pg_scale(values, count, pg_now.call.scale, 0, values);
-    if (pg_flag(PG_ACCUMULATES)) pg_read_values(&pg_now.target, first, count, 1.0f, 1, values);
+    if (pg_now.call.gives_codes && !pg_now.orders->takes_codes) pg_scale(values, count, pg_now.call.scale, 0, values);
+    if (pg_now.orders->accumulates) pg_read_values(&pg_now.target, first, count, 1.0f, 1, values);
 }
 
 static int pg_all_zero(const float *values, int32_t count) {
@@ -143,7 +142,7 @@ static int pg_deliver(int tasks, float *values, int32_t first, int32_t count) {
     for (int32_t at = 0, some; (tasks & PG_STORE_GROUPS) && at < count; at += some) {
         pg_span span = pg_empty_span;
         some = pg_least((int32_t)t->group, count - at);
-        if (pg_flag(PG_SKIPS_ZEROS) && pg_all_zero(values + at, some)) continue;
+        if (pg_now.orders->skips_zeros && pg_all_zero(values + at, some)) continue;
         pg_settle(values + at, first + at, some);
         if (!pg_widen(&span, values + at, some)) return 0;
         pg_map_values(t, first + at, span, &pg_now.how, &pg_now.mapping);
@@ -155,12 +154,12 @@ static int pg_deliver(int tasks, float *values, int32_t first, int32_t count) {
 /* Computes every block into `out`. With `tasks`, delivers whole units as they come, and carries a
  * partial one to the next block. */
 static int pg_sweep(float *out, int add, int tasks) {
-    const pg_op *op = pg_now.op;
-    for (int32_t first = 0, done = 0, held = 0; first < op->rows; first += pg_now.call.rows) {
+    const pg_orders *orders = pg_now.orders;
+    for (int32_t first = 0, done = 0, held = 0; first < orders->rows; first += pg_now.call.rows) {
         const int status = pg_compute(first, out + held, add);
         if (status != PG_OK) return status;
-        held += pg_now.call.rows * op->result_row;
-        const int32_t ready = first + pg_now.call.rows == op->rows ? held : held - held % op->unit;
+        held += pg_now.call.rows * orders->result_row;
+        const int32_t ready = first + pg_now.call.rows == orders->rows ? held : held - held % orders->unit;
         if (!tasks || !ready) continue;
         if (!pg_deliver(tasks, out, done, ready)) return PG_NON_FINITE;
         done += ready;
@@ -172,50 +171,52 @@ static int pg_sweep(float *out, int add, int tasks) {
 
 static void pg_begin(const pg_op *op, const pg_clock *clock) {
     pg_call *call = &pg_now.call;
+    const pg_orders *orders = pg_now.orders = &op->orders;
     pg_now.op = op;
     pg_now.measured = 0;
     pg_now.target = pg_tensor_at(op->target);
     pg_now.span = pg_empty_span;
-    pg_now.how.stochastic = pg_flag(PG_STOCHASTIC);
-    pg_now.how.keep_scale = pg_flag(PG_KEEPS_SCALE);
-    pg_now.how.never_zero = pg_flag(PG_NEVER_ZERO);
-    pg_now.how.key = pg_noise_key(clock->seed, clock->tick, op->stream);
-    call->operand_count = op->source_count;
+    pg_now.how.stochastic = orders->stochastic;
+    pg_now.how.keep_scale = orders->keeps_scale;
+    pg_now.how.never_zero = orders->never_zero;
+    pg_now.how.key = pg_noise_key(clock->seed, clock->tick, orders->stream);
+    call->operand_count = orders->operand_count;
     call->out_size = (int32_t)pg_now.target.size;
-    call->integer = pg_flag(PG_WANTS_CODES);
+    call->integer = orders->wants_codes;
     call->work = pg_in_arena(op->work);
     call->clock = clock;
-    call->stream = op->layer_stream;
+    call->stream = orders->layer_stream;
 }
 
 static int pg_run_op(const pg_op *op, const pg_clock *clock) {
     pg_begin(op, clock);
+    const pg_orders *orders = &op->orders;
     const pg_tensor *t = &pg_now.target;
     const int32_t size = (int32_t)t->size;
     float *raw = op->raw == PG_NONE ? (float *)(void *)t->data : pg_in_arena(op->raw);
     int status;
-    if (op->route == PG_CLEAR) {
+    if (orders->route == PG_CLEAR) {
         pg_clear(t);
         return PG_OK;
     }
-    if (op->route == PG_DIRECT) {
-        status = pg_sweep(raw, pg_flag(PG_ACCUMULATES), 0);
-        if (status == PG_OK && pg_now.call.gives_codes && !pg_flag(PG_OPAQUE)) pg_scale(raw, size, pg_now.call.scale, 0, raw);
+    if (orders->route == PG_DIRECT) {
+        status = pg_sweep(raw, orders->accumulates, 0);
+        if (status == PG_OK && pg_now.call.gives_codes && !orders->opaque) pg_scale(raw, size, pg_now.call.scale, 0, raw);
         return status;
     }
 
-    const int in_groups = op->limit == 0 && pg_slots[op->target].grouped;
+    const int in_groups = orders->limit == 0 && pg_slots[op->target].form.grouped;
     const int tasks = in_groups ? PG_STORE_GROUPS : PG_SETTLE | PG_MEASURE;
-    status = pg_sweep(raw, 0, op->route == PG_HELD ? 0 : tasks);
-    if (status == PG_OK && op->route == PG_HELD && !pg_deliver(tasks, raw, 0, size)) status = PG_NON_FINITE;
+    status = pg_sweep(raw, 0, orders->route == PG_HELD ? 0 : tasks);
+    if (status == PG_OK && orders->route == PG_HELD && !pg_deliver(tasks, raw, 0, size)) status = PG_NON_FINITE;
     if (status != PG_OK || in_groups) return status;
-    if (op->limit != 0) return pg_span_magnitude(pg_now.span) <= op->limit ? PG_OK : PG_NON_FINITE;
+    if (orders->limit != 0) return pg_span_magnitude(pg_now.span) <= orders->limit ? PG_OK : PG_NON_FINITE;
 
-    if (!(pg_flag(PG_TAKES_CODES) && pg_now.call.gives_codes))
+    if (!(orders->takes_codes && pg_now.call.gives_codes))
         pg_map_values(t, 0, pg_now.span, &pg_now.how, &pg_now.mapping);
-    else if (!pg_map_codes(t, pg_now.span, pg_now.call.scale, pg_flag(PG_KEEPS_CODES), &pg_now.how, &pg_now.mapping))
+    else if (!pg_map_codes(t, pg_now.span, pg_now.call.scale, orders->keeps_codes, &pg_now.how, &pg_now.mapping))
         return PG_NON_FINITE;
-    if (op->route == PG_TWO_PASS) return pg_sweep(raw, 0, PG_SETTLE | PG_STORE);
+    if (orders->route == PG_TWO_PASS) return pg_sweep(raw, 0, PG_SETTLE | PG_STORE);
     pg_deliver(PG_STORE, raw, 0, size);
     return PG_OK;
 }

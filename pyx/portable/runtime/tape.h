@@ -3,6 +3,7 @@
 #define PACKGRAD_TAPE_H
 
 #include "kernel.h"
+#include "orders.h"
 
 /* The offset of what does not exist. */
 #define PG_NONE (-1)
@@ -10,10 +11,9 @@
 enum { PG_ARENA, PG_STATE, PG_FLASH };
 
 typedef struct {
+    uint8_t region;
     int32_t data, scale, zero; /* offsets in the region */
-    int32_t size, group;
-    uint8_t region, bits, stored_bits;
-    uint8_t grouped; /* its format has groups, even if this tensor fills only one */
+    pg_form form;
 } pg_slot;
 
 typedef struct {
@@ -22,39 +22,10 @@ typedef struct {
     int32_t staged; /* offset in the arena; PG_NONE if the kernel reads it where it lies */
 } pg_source;
 
-/* The way from a kernel to the target. */
-enum {
-    PG_CLEAR,    /* there is no kernel */
-    PG_DIRECT,   /* the target holds floats, and takes each block as it comes */
-    PG_HELD,     /* the whole raw result waits, in scratch or else in the target */
-    PG_STREAMED, /* whole groups are stored block by block */
-    PG_TWO_PASS  /* one pass finds the range, and a second computes again and stores */
-};
-
-enum {
-    PG_INTEGER = 1 << 0,      /* operands are staged as codes */
-    PG_WANTS_CODES = 1 << 1,  /* and the kernel gets them undecoded */
-    PG_ACCUMULATES = 1 << 2,
-    PG_KEEPS_SCALE = 1 << 3,  /* the `fixed` mode */
-    PG_NEVER_ZERO = 1 << 4,   /* no value may round below one step */
-    PG_OPAQUE = 1 << 5,       /* the target gets the kernel's words as they are */
-    PG_TAKES_CODES = 1 << 6,  /* an integer result is requantized, not decoded and encoded */
-    PG_KEEPS_CODES = 1 << 7,  /* and stays as it is if it fits */
-    PG_STOCHASTIC = 1 << 8,
-    PG_STAGES_STOCHASTICALLY = 1 << 9,
-    PG_SKIPS_ZEROS = 1 << 10  /* a group that gains nothing stays as it is */
-};
-
 typedef struct {
-    int16_t kernel, route, flags, staged_bits;
-    int16_t source_count;
-    int16_t summed; /* the operand that is read times the mean factor, or PG_NONE */
-    int32_t sources, target;
-    int32_t rows, block, unit;
-    int32_t result_row;      /* elements in a row; 0 if the kernel gets the whole result */
-    int32_t raw, part, work; /* offsets in the arena */
-    uint32_t stream, layer_stream;
-    float limit; /* 0, or the bound to check in place of writing */
+    int32_t kernel, sources, target; /* places in their tables */
+    int32_t raw, part, work;         /* offsets in the arena */
+    pg_orders orders;
 } pg_op;
 
 /* A run of ops, and the slots through which it reads and writes. */

@@ -54,7 +54,7 @@ static int pg_is_one_hot(const float *target) {
 
 static int pg_drop_gradients(int status) {
     for (int32_t index = pg_update.first; index < pg_update.end; index++)
-        if (pg_ops[index].route == PG_CLEAR) {
+        if (pg_ops[index].orders.route == PG_CLEAR) {
             const pg_tensor gradient = pg_tensor_at(pg_ops[index].target);
             pg_clear(&gradient);
         }

@@ -17,7 +17,17 @@ from packgrad.support.console import one_line, printable, show, table
 from packgrad.training.metrics import Evaluation
 
 _INPUTS = ("model", "data", "labels", "validation_data")
-_SIZES = ("ram", "flash", "total", "weights", "grads", "optimizer", "activations", "scratch")
+_SIZES = (
+    "ram",
+    "flash",
+    "total",
+    "host",
+    "weights",
+    "grads",
+    "optimizer",
+    "activations",
+    "scratch",
+)
 _SCORES = ("accuracy", "precision", "recall", "f1")
 
 

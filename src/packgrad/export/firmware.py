@@ -16,8 +16,9 @@ from packgrad.export.kernels import PORTABLE
 from packgrad.export.layout import Layout
 from packgrad.export.self_check import self_check
 from packgrad.export.tapes import Tables
-from packgrad.graph.memory import account
-from packgrad.graph.plan import plan_within
+from packgrad.graph.memory import device_plan
+from packgrad.graph.plan import Plan
+from packgrad.graph.targets import DEVICE
 from packgrad.support.files import write_atomically
 from packgrad.training.graphs import inference_graph
 from packgrad.training.losses import LOSSES
@@ -57,11 +58,11 @@ def exported_files(
             f"'pg', which the runtime uses; got {prefix!r}"
         )
     twin, snapshot, layout = _on_device(trainer)
-    plan = twin.plan
-    if max(account(plan).total, layout.blob_bytes) > _MOST_BYTES:
+    plan = device_plan(twin.plan.recorded, twin.budget)
+    if max(plan.graph.stored_bytes + plan.arena_bytes, layout.blob_bytes) > _MOST_BYTES:
         raise ArgumentError(f"an exported model can take at most {_MOST_BYTES:,} bytes")
     graph = inference_graph(twin.model, None, 1)
-    tables = Tables(plan, plan_within(graph, lambda p: p.arena_bytes, plan.arena_bytes), layout)
+    tables = Tables(plan, Plan(graph, DEVICE, plan.arena_bytes), layout)
     counts = (snapshot.samples, snapshot.steps, snapshot.pending)
     constants = {
         "PG_SEED": twin.seed,
@@ -121,7 +122,7 @@ def _on_device(trainer: Trainer) -> tuple[Trainer, Snapshot, Layout]:
     if not isinstance(trainer, Trainer):
         raise ArgumentError(f"expected a pg.Trainer, but got {type(trainer).__name__}")
     snapshot, twin = trainer.snapshot(), trainer.copy_with(1, trainer.budget)
-    return twin, snapshot, Layout(twin.plan, snapshot.tensors, trainer.seed)
+    return twin, snapshot, Layout(twin.plan.graph, snapshot.tensors, trainer.seed)
 
 
 def _sizes(trainer: Trainer, layout: Layout, prefix: str) -> str:

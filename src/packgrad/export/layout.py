@@ -13,7 +13,7 @@ import numpy as np
 from packgrad.core import Tensor
 from packgrad.core.errors import FileFormatError, NonFiniteError, PackgradError
 from packgrad.core.tensor import location_of
-from packgrad.graph.plan import Plan
+from packgrad.graph.graph import Graph
 from packgrad.graph.slots import Stored
 
 BLOB_MAGIC, BLOB_VERSION = b"PGST", 1
@@ -64,15 +64,15 @@ def _part_sizes(slot: Stored) -> tuple[int, int, int]:
 class Layout:
     """`state` holds what the plan writes, and `flash` the rest."""
 
-    def __init__(self, plan: Plan, tensors: Mapping[str, Tensor], seed: int) -> None:
-        stored = plan.graph.stored.values()
-        self.state = Region(slot for slot in stored if slot in plan.written)
-        self.flash = Region(slot for slot in stored if slot not in plan.written)
+    def __init__(self, graph: Graph, tensors: Mapping[str, Tensor], seed: int) -> None:
+        stored, written = graph.stored.values(), graph.written()
+        self.state = Region(slot for slot in stored if slot in written)
+        self.flash = Region(slot for slot in stored if slot not in written)
         # Only what gives the state its meaning. Ops and block sizes may change between releases,
         # and a blob must still load.
-        slots = {**plan.graph.stored, **plan.graph.probes}
+        slots = {**graph.stored, **graph.probes}
         described = {name: (slot.shape, str(slot.format)) for name, slot in slots.items()}
-        layers = {path: name for path, name in plan.graph.names.items() if path != "input"}
+        layers = {path: name for path, name in graph.names.items() if path != "input"}
         digest = hashlib.sha256(json.dumps([seed, layers, described], sort_keys=True).encode())
         digest.update(self.flash.join(tensors))
         self.header = _HEADER.pack(BLOB_MAGIC, BLOB_VERSION, digest.digest()[:16])

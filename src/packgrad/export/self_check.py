@@ -51,7 +51,7 @@ def _one_step(trainer: Trainer, x: NDArray[Any], y: NDArray[Any], lr: float) -> 
 def _allowed_errors(
     trainer: Trainer, x: NDArray[Any], y: NDArray[Any], lr: float, expected: Results
 ) -> dict[str, float]:
-    rounds = any(op.integer or op.target.format.quantized for op in trainer.plan.ops)
+    rounds = any(op.integer or op.target.format.quantized for op, _, _ in trainer.plan.tasks)
     of_value, of_change = _QUANTIZED_TOLERANCES if rounds else _FLOAT_TOLERANCES
     before, losses, after = (expected[name] for name in ("before", "losses", "after"))
     allowed = {

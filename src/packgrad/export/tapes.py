@@ -5,31 +5,24 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from packgrad.core import Tensor
-from packgrad.core.op import Op
+from packgrad.core.lowering import Fields, form_of, operand_rows, orders_for
 from packgrad.export import c_text
 from packgrad.export.kernels import Kernels
 from packgrad.export.layout import Counts, Layout
-from packgrad.graph.plan import Plan
+from packgrad.graph.plan import Plan, Task
 from packgrad.graph.slots import Slot, Wire
 
 NONE = "PG_NONE"
 
 
-def _flags(op: Op) -> str:
-    flags = {
-        "INTEGER": op.integer,
-        "WANTS_CODES": op.integer and op.kernel is not None and op.kernel.integer,
-        "ACCUMULATES": op.mode != "write",
-        "KEEPS_SCALE": op.mode == "fixed",
-        "NEVER_ZERO": op.never_zero,
-        "OPAQUE": op.target.opaque,
-        "TAKES_CODES": op.takes_codes,
-        "KEEPS_CODES": op.keeps_codes,
-        "STOCHASTIC": op.rounding == "stochastic" and op.target.format.quantized,
-        "SKIPS_ZEROS": op.skips_zeros,
-        "STAGES_STOCHASTICALLY": op.staging_rounding == "stochastic",
+def _fields(fields: Fields) -> str:
+    """A struct's initializer, without the fields that are 0."""
+    literals = {
+        name: c_text.single(value) if isinstance(value, float) else f"{int(value)}u"
+        for name, value in fields.items()
+        if value
     }
-    return " | ".join(f"PG_{name}" for name, is_set in flags.items() if is_set) or "0"
+    return "{" + ", ".join(f".{name} = {literal}" for name, literal in literals.items()) + "}"
 
 
 class Tables:
@@ -42,70 +35,52 @@ class Tables:
         self._slots: dict[str, int] = {}
         self._sources: list[str] = []
         self._ops: list[str] = []
+        count = len(training.graph.ops)
         self._tapes = {
-            "training": self._tape(training, range(training.update_start), "loss"),
-            "update": self._tape(training, range(training.update_start, len(training.ops)), "loss"),
-            "inference": self._tape(inference, range(len(inference.ops)), "y"),
+            "training": self._tape(training, training.tasks[:count], "loss"),
+            "update": self._tape(training, training.tasks[count:], "loss"),
+            "inference": self._tape(inference, inference.tasks, "y"),
         }
         self._probes = self._probe_rows(training)
 
-    def _tape(self, plan: Plan, times: range, result: str) -> str:
+    def _tape(self, plan: Plan, tasks: list[Task], result: str) -> str:
         first = len(self._ops)
-        self._ops += [self._op(plan, time) for time in times]
+        self._ops += [self._op(plan, task) for task in tasks]
         inputs, outputs = plan.graph.inputs, plan.graph.outputs
         ends = (inputs["x"], inputs.get("target", inputs["x"]), outputs[result])
         return c_text.row(first, len(self._ops), *(self._slot(plan, end) for end in ends))[:-1]
 
     def _slot(self, plan: Plan, slot: object) -> int:
         assert isinstance(slot, Slot)
-        format = slot.format
         if isinstance(slot, Wire):
-            region, data = "PG_ARENA", plan.buffer_of(slot).offset
+            region, data = "PG_ARENA", plan.wires[slot.owner].offset
             starts = [data, data + slot.scale_offset, data + slot.zero_point_offset]
         else:
             in_state = (slot.name, 0) in self.layout.state.spans
             region = "PG_STATE" if in_state else "PG_FLASH"
             spans = (self.layout.state if in_state else self.layout.flash).spans
             starts = [spans.get((slot.name, part), slice(0, 0)).start for part in range(3)]
-        row = c_text.row(
-            starts[0],
-            starts[1] if format.quantized else NONE,
-            starts[2] if format.has_zero_point else NONE,
-            *(slot.size, format.group or slot.size, region),
-            *(format.bits, format.stored_bits, int(format.group is not None)),
-        )
+        row = c_text.row(region, *starts, _fields(form_of(slot)))
         return self._slots.setdefault(f"{row} {c_text.comment(slot.name)}", len(self._slots))
 
-    def _op(self, plan: Plan, time: int) -> str:
-        op, schedule, scratch = plan.ops[time], plan.schedules[time], plan.scratch[time]
-        blocks = schedule.blocks
+    def _op(self, plan: Plan, task: Task) -> str:
+        op, schedule, scratch = task
 
         def offset(key: int | str) -> int | str:
             return scratch[key].offset if key in scratch else NONE
 
-        kernel, first = self.kernels.index(op), len(self._sources)
-        for index, operand in enumerate(op.operands):
-            row = operand.size // blocks.rows if index in blocks.cut else 0
-            self._sources.append(c_text.row(self._slot(plan, operand), row, offset(index)))
-        fields = c_text.row(
-            *(kernel, f"PG_{schedule.route.name}", _flags(op), op.staged_bits, len(op.operands)),
-            NONE if op.summed_operand is None else op.summed_operand,
-            *(
-                first,
-                self._slot(plan, op.target),
-                blocks.rows,
-                schedule.block,
-                schedule.unit,
-            ),
-            0 if blocks.whole_result else op.target.size // blocks.rows,
-            *(offset("raw"), offset("part"), offset("work")),
-            *(f"{op.stream}u", f"{op.layer_stream}u", c_text.single(op.limit or 0)),
-        )
+        places = self.kernels.index(op), len(self._sources), self._slot(plan, op.target)
+        for index, row in enumerate(operand_rows(op, schedule)):
+            self._sources.append(
+                c_text.row(self._slot(plan, op.operands[index]), row, offset(index))
+            )
+        offsets = map(offset, ("raw", "part", "work"))
+        fields = c_text.row(*places, *offsets, _fields(orders_for(op, schedule)))
         what = f"{op.owner}: {op.kernel.name}" if op.kernel else op.owner
         return f"{c_text.comment(what)}\n    {fields}"
 
     def _probe_rows(self, plan: Plan) -> list[str]:
-        last_writes = {op.target: time for time, op in enumerate(plan.ops[: plan.update_start])}
+        last_writes = {op.target: time for time, op in enumerate(plan.graph.ops)}
         rows = []
         for name, slot in plan.graph.probes.items():
             if isinstance(slot, Wire) and slot.owner not in plan.wires:

@@ -1,90 +1,90 @@
-"""Gives buffers offsets in one arena, so that no two overlap while both are alive."""
+"""Gives buffers offsets in one arena, so that no two overlap while both are alive.
+
+It knows only sizes and lifetimes. Buffers are placed one by one, each in the lowest gap that is
+free for its whole life. That can leave holes, so several orders are tried: the largest first, those
+at the peak first, and then both again with the largest that stuck out moved to the front. This
+stops near the most that is alive at once. It need not find the optimum, which is NP-hard.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
-from packgrad.core.checks import ALIGNMENT
+import numpy as np
+from numpy.typing import NDArray
 
-# Aligning a smaller buffer to a vector would waste more than it gains.
-_SMALL_BYTES, _SMALL_ALIGNMENT = 4 * ALIGNMENT, 8
-# Buffers that live through the turn from forward to backward for longer than this are stacked.
-_SHORT_LIFE = 8
+Integers = NDArray[np.int64]
+
+_CLOSE_ENOUGH = 1.002
 
 
-@dataclass(eq=False)
-class Buffer:
-    """A piece of the arena, alive from op `first` to op `last`, both included."""
+class Need(NamedTuple):
+    """This many bytes from op `first` to op `last`, both included."""
 
-    name: str
-    layer: str
     nbytes: int
     first: int
     last: int
-    scratch: bool = False
-    offset: int = 0
 
-    @property
-    def end(self) -> int:
-        return self.offset + self.nbytes
+
+def bytes_alive(needs: Sequence[Need]) -> Integers:
+    """How much is alive at each op."""
+    sizes, firsts, lasts = np.array(needs, np.int64).T
+    changes = np.zeros(lasts.max() + 2, np.int64)
+    np.add.at(changes, firsts, sizes)
+    np.add.at(changes, lasts + 1, -sizes)
+    return changes.cumsum()[:-1]
 
 
 class Arena:
-    """Sets the offset of every buffer. Backward starts at op `turn`.
+    """`offsets` has the place of each need, a multiple of `alignment`."""
 
-    What forward saves for backward is alive at the turn all at once and freed in reverse, so it is
-    stacked. Each of the rest, largest first, takes the lowest gap above that stack and meets only
-    its few neighbours in time. The work is thus proportional to the number of buffers.
-    """
+    def __init__(self, needs: Sequence[Need], alignment: int, tries: int = 1) -> None:
+        self._alignment = alignment
+        needs = [need._replace(nbytes=self._aligned(need.nbytes)) for need in needs]
+        self._sizes, self._firsts, self._lasts = np.array(needs, np.int64).T.copy()
+        alive, lives = bytes_alive(needs), self._lasts - self._firsts
+        at_peak = (self._firsts <= alive.argmax()) & (alive.argmax() <= self._lasts)
+        orders = [np.lexsort((-lives, -self._sizes)), np.lexsort((-self._sizes, -lives * at_peak))]
+        enough = alive.max() * _CLOSE_ENOUGH
+        placements = []
+        for _ in range(tries):
+            placements.append(self._place(order := orders.pop(0)))
+            sticking_out = np.flatnonzero((placements[-1] + self._sizes)[order] > enough)
+            if not sticking_out.size:
+                break
+            chosen = sticking_out[self._sizes[order[sticking_out]].argmax()]
+            orders.append(np.concatenate([order[chosen : chosen + 1], np.delete(order, chosen)]))
+        self.offsets = min(placements, key=lambda offsets: (offsets + self._sizes).max())
 
-    def __init__(self, buffers: Sequence[Buffer], turn: int) -> None:
-        ops = max(buffer.last for buffer in buffers) + 1
-        saved = [b for b in buffers if b.first <= turn <= b.last and b.last - b.first > _SHORT_LIFE]
-        self._floor = _stack(saved, turn, ops)
-        self._alive: list[list[Buffer]] = [[] for _ in range(ops)]
-        stacked = set(saved)
-        self._place([buffer for buffer in buffers if buffer not in stacked])
-        self.nbytes = max(buffer.end for buffer in buffers)
+    def beside(self, count: int, time: int, sizes: Sequence[int]) -> list[int]:
+        """Offsets for buffers that live only at `time`, among the first `count` needs."""
+        alive = (self._firsts[:count] <= time) & (time <= self._lasts[:count])
+        starts = self.offsets[:count][alive]
+        ends, offsets = starts + self._sizes[:count][alive], [0] * len(sizes)
+        for index in sorted(range(len(sizes)), key=lambda index: -sizes[index]):
+            size = self._aligned(sizes[index])
+            offsets[index] = _lowest_gap(starts, ends, size)
+            starts, ends = np.append(starts, offsets[index]), np.append(ends, offsets[index] + size)
+        return offsets
 
-    def exchange_scratch(self, op: int, scratch: Sequence[Buffer]) -> bool:
-        """Gives an op other scratch, if there is room for it without growing."""
-        before = self._alive[op]
-        self._alive[op] = [buffer for buffer in before if not buffer.scratch]
-        self._place(scratch)
-        fits = all(buffer.end <= self.nbytes for buffer in scratch)
-        if not fits:
-            self._alive[op] = before
-        return fits
+    def _aligned(self, nbytes: int) -> int:
+        return -(-nbytes // self._alignment) * self._alignment
 
-    def _place(self, buffers: Sequence[Buffer]) -> None:
-        for buffer in sorted(buffers, key=lambda b: (b.scratch, -b.nbytes)):
-            life = range(buffer.first, buffer.last + 1)
-            offset = _aligned(max(self._floor[op] for op in life), buffer)
-            neighbours = {other for op in life for other in self._alive[op]}
-            for neighbour in sorted(neighbours, key=lambda b: b.offset):
-                if offset + buffer.nbytes <= neighbour.offset:
-                    break
-                offset = max(offset, _aligned(neighbour.end, buffer))
-            buffer.offset = offset
-            for op in life:
-                self._alive[op].append(buffer)
-
-
-def _aligned(offset: int, buffer: Buffer) -> int:
-    alignment = ALIGNMENT if buffer.nbytes >= _SMALL_BYTES else _SMALL_ALIGNMENT
-    return -(-offset // alignment) * alignment
+    def _place(self, order: Integers) -> Integers:
+        sizes, firsts, lasts = self._sizes[order], self._firsts[order], self._lasts[order]
+        starts = np.zeros_like(sizes)
+        for i, size in enumerate(sizes):
+            (met,) = ((firsts[:i] <= lasts[i]) & (firsts[i] <= lasts[:i])).nonzero()
+            starts[i] = _lowest_gap(starts[met], starts[met] + sizes[met], size)
+        return starts.take(order.argsort())
 
 
-def _stack(saved: list[Buffer], turn: int, ops: int) -> list[int]:
-    """Stacks `saved`, the last to be freed lowest; returns the stack's height at each op."""
-    floor = [0] * ops
-    top = 0
-    for buffer in sorted(saved, key=lambda b: (-b.last, b.first)):
-        buffer.offset = _aligned(top, buffer)
-        top = floor[buffer.first] = floor[buffer.last] = buffer.end
-    for op in range(1, turn + 1):
-        floor[op] = max(floor[op], floor[op - 1])
-    for op in range(ops - 2, turn - 1, -1):
-        floor[op] = max(floor[op], floor[op + 1])
-    return floor
+def _lowest_gap(starts: Integers, ends: Integers, size: int) -> int:
+    """The lowest offset at which `size` bytes meet none of these spans."""
+    if not starts.size or starts.min() >= size:
+        return 0
+    # Sorted apart, the k-th end lies below the next start only where no span covers the gap.
+    starts, ends = np.sort(starts), np.sort(ends)
+    (gaps,) = (starts[1:] - ends[:-1] >= size).nonzero()
+    return int(ends[gaps[0] if gaps.size else -1])

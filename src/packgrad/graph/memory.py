@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from packgrad.graph.arena import Buffer
-from packgrad.graph.plan import Plan
+from packgrad.graph.arena import bytes_alive
+from packgrad.graph.graph import Graph
+from packgrad.graph.plan import Buffer, Plan
 from packgrad.graph.plot import plot_arena
+from packgrad.graph.targets import DEVICE
 from packgrad.support.console import plain_text, table
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class LayerMemory(NamedTuple):
 
 @dataclass(frozen=True)
 class Memory:
-    """Every byte that a training step touches. It prints as a table."""
+    """Every byte that a training step touches in the exported firmware. It prints as a table."""
 
     #: Stored tensors, with their scales and zero points.
     weights: int
@@ -42,6 +42,8 @@ class Memory:
     scratch: int
     #: The weights that nothing writes, which a device can leave in flash.
     flash: int
+    #: All that the workstation takes, with its micro-batch and its roomier arena.
+    host: int
     #: The op that needs the most of the arena.
     peak: str = field(compare=False)
     layers: tuple[LayerMemory, ...] = field(compare=False, repr=False)
@@ -69,7 +71,8 @@ class Memory:
             caption=(
                 f"total {self.total:,} = RAM {self.ram:,} + flash {self.flash:,}\n"
                 f"arena {arena:,} = activations {self.activations:,} + scratch {self.scratch:,}\n"
-                f"peak at {self.peak}"
+                f"peak at {self.peak}\n"
+                f"on the workstation {self.host:,}"
             ),
         )
 
@@ -77,41 +80,46 @@ class Memory:
         return plain_text(self)
 
 
-def _bytes_alive(buffers: Iterable[Buffer], ops: int) -> list[int]:
-    changes = [0] * (ops + 2)
-    for buffer in buffers:
-        changes[buffer.first] += buffer.nbytes
-        changes[buffer.last + 1] -= buffer.nbytes
-    return list(itertools.accumulate(changes))
+def state_bytes(graph: Graph) -> int:
+    """The stored tensors that a device keeps in RAM."""
+    return sum(slot.nbytes for slot in graph.written())
 
 
-def account(plan: Plan) -> Memory:
-    stored = plan.graph.stored.values()
+def ram_of(plan: Plan) -> int:
+    return state_bytes(plan.graph) + plan.arena_bytes
+
+
+def device_plan(graph: Graph, budget: int | None) -> Plan:
+    """The firmware's plan: within `budget` if it can be, and otherwise as small as it can be."""
+    return Plan(graph, DEVICE, None if budget is None else budget - state_bytes(graph))
+
+
+def account(host: Plan, budget: int | None) -> Memory:
+    device = device_plan(host.recorded, budget)
+    graph = device.graph
     by_layer: Counter[tuple[str, str]] = Counter()
-    for slot in stored:
+    for slot in graph.stored.values():
         by_layer[slot.layer, slot.role] += slot.nbytes
 
-    alive = _bytes_alive(plan.needed, len(plan.ops))
-    peak = alive.index(max(alive))
-    for buffer in plan.needed:
+    peak = int(bytes_alive([buffer.need for buffer in device.needed]).argmax())
+    for buffer in device.buffers:
         if buffer.first <= peak <= buffer.last:
             by_layer[buffer.layer, "at_peak"] += buffer.nbytes
     layers = tuple(
         LayerMemory(name, *(by_layer[path, column] for column in LayerMemory._fields[1:]))
-        for path, name in plan.graph.names.items()
+        for path, name in graph.names.items()
     )
-    activations = max(_bytes_alive((b for b in plan.needed if not b.scratch), len(plan.ops)))
-    op = plan.ops[peak]
+    activations = int(bytes_alive([b.need for b in device.needed if not b.scratch]).max())
+    op, count = device.tasks[peak].op, len(device.tasks)
     return Memory(
         weights=sum(layer.weights for layer in layers),
         grads=sum(layer.grads for layer in layers),
         optimizer=sum(layer.optimizer for layer in layers),
         activations=activations,
-        scratch=plan.arena_bytes - activations,
-        flash=sum(
-            slot.nbytes for slot in stored if slot.role == "weights" and slot not in plan.written
-        ),
-        peak=f"op {peak} of {len(plan.ops)}, {op.kernel.name if op.kernel else ''} in {op.owner}",
+        scratch=device.arena_bytes - activations,
+        flash=graph.stored_bytes - state_bytes(graph),
+        host=graph.stored_bytes + host.arena_bytes,
+        peak=f"op {peak} of {count}, {op.kernel.name if op.kernel else ''} in {op.owner}",
         layers=layers,
-        _buffers=tuple(plan.buffers),
+        _buffers=tuple(device.buffers),
     )

@@ -6,7 +6,7 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from packgrad.graph.arena import Buffer
+from packgrad.graph.plan import Buffer
 from packgrad.support.extras import require
 
 _WIRE_COLOUR, _SCRATCH_COLOUR = "#4c78a8", "#f2a65a"

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+import zlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -64,3 +66,13 @@ class Wire(Slot):
     def sample_bytes(self) -> int:
         grids = self.format.nbytes(self.size) - self.format.data_bytes(self.size)
         return self.scale_offset + grids
+
+
+def wires_among(slots: Iterable[object]) -> list[Wire]:
+    """The wires that own the memory of these slots."""
+    return [slot.owner for slot in slots if isinstance(slot, Wire)]
+
+
+def stream_of(name: str) -> int:
+    """Which noise a tensor gets. It depends on the name alone, so not on what else is frozen."""
+    return zlib.crc32(name.encode())

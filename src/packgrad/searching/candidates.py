@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from packgrad.core.errors import ArgumentError, BudgetError, CapabilityError
-from packgrad.graph.memory import account
+from packgrad.graph.memory import device_plan, ram_of
 from packgrad.registry import Layer
 from packgrad.registry.layer import named_parameters
 from packgrad.searching.configuration import Configuration
-from packgrad.training.budget import Setup, closest_plan, skeleton
-from packgrad.training.graphs import training_graph
+from packgrad.training.budget import Setup, skeleton
 from packgrad.training.losses import Loss
 from packgrad.training.model import Sequential
 from packgrad.training.optimizers import Optimizer
@@ -149,12 +148,12 @@ class Planner:
     def _candidate(self, configuration: Configuration) -> Candidate:
         try:
             setup = self._setup(configuration)
-            graph = training_graph(setup.model, setup.loss, setup.optimizer, setup.micro_batch)
-            memory = account(closest_plan(graph, self._budget))
+            plan = device_plan(setup.graph(), self._budget)
         except CapabilityError as error:
             return Candidate(configuration, refusal=str(error))
-        refusal = None if self._fits(memory.ram) else f"over the budget of {self._budget:,} bytes"
-        return Candidate(configuration, memory.ram, memory.total, _frozen(setup.model), refusal)
+        ram, total = ram_of(plan), plan.graph.stored_bytes + plan.arena_bytes
+        refusal = None if self._fits(ram) else f"over the budget of {self._budget:,} bytes"
+        return Candidate(configuration, ram, total, _frozen(setup.model), refusal)
 
     def _too_small(self, least: int, configuration: Configuration) -> BudgetError:
         return BudgetError(

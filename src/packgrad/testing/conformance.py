@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 
 import numpy as np
 
 from packgrad import registry
 from packgrad.core import checks, identity
 from packgrad.core.errors import ArgumentError, PackgradError
-from packgrad.graph.recorder import Recording
+from packgrad.graph.recorder import record_forward
 from packgrad.graph.slots import Wire
+from packgrad.graph.tape import Recording
+from packgrad.graph.targets import HOST
 from packgrad.registry import Layer, Parameter, Tape
 from packgrad.testing.differences import expect_true_gradients
 from packgrad.testing.specimen import MismatchError, Results, Specimen, expect_near
@@ -65,7 +68,7 @@ def _packed_operands(specimen: Specimen) -> None:
     """Kernels that let their work be cut give the same in the smallest blocks."""
     expected = specimen.run()
     specimen.model.set_precision(weights="sym:16", wires="sym:16/8")
-    got = specimen.plan(format="sym:16", block_bytes=0)()
+    got = specimen.plan(format="sym:16", target=replace(HOST, block_bytes=(0,)))()
     expect_near(got, expected, _QUANTIZED, "with 16-bit weights and wires, in the smallest blocks")
 
 
@@ -112,8 +115,9 @@ class _Tap(Layer):
 
 def _uses_batch_statistics(specimen: Specimen) -> bool:
     recording = Recording(training=True, samples=_MICRO_BATCH)
-    recording.forward([specimen.layer], Wire("x", specimen.model.input_shape, written=True))
-    return specimen.has_statistics or any(not op.target.per_sample for op in recording.ops())
+    x = Wire("x", specimen.model.input_shape, written=True)
+    record_forward(recording, [specimen.layer], x)
+    return specimen.has_statistics or any(not op.target.per_sample for op in recording.ops)
 
 
 def _micro_batch(specimen: Specimen) -> None:

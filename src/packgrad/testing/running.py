@@ -8,10 +8,13 @@ from packgrad.core import Tensor, quantize
 from packgrad.core.errors import ShapeError
 from packgrad.core.program import Program
 from packgrad.core.tensor import location_of
-from packgrad.graph.plan import Binding, Graph, Plan
-from packgrad.graph.recorder import INSPECTION_SAMPLES, Recording
-from packgrad.graph.runner import fresh_tensors
+from packgrad.graph.binding import Binding, fresh_tensors
+from packgrad.graph.graph import Graph
+from packgrad.graph.plan import Plan
+from packgrad.graph.recorder import INSPECTION_SAMPLES, record_backward, record_forward
 from packgrad.graph.slots import Slot, Wire
+from packgrad.graph.tape import Recording
+from packgrad.graph.targets import HOST, Target
 from packgrad.registry import Layer
 from packgrad.training.graphs import weights_of
 from packgrad.training.model import Sequential
@@ -26,7 +29,7 @@ class LayerRun:
         x: Tensor | ArrayLike,
         dy: Tensor | ArrayLike,
         dx: bool = True,
-        block_bytes: int | None = None,
+        target: Target = HOST,
     ) -> None:
         self.x, self.dy = (v if isinstance(v, Tensor) else quantize(v, "float32") for v in (x, dy))
         if self.x.shape[:1] != (1,):
@@ -41,12 +44,12 @@ class LayerRun:
         }
         inputs["x"].needs_grad = dx
         recording = Recording(training=True, samples=INSPECTION_SAMPLES)
-        nodes = recording.forward([layer], inputs["x"])
+        nodes = record_forward(recording, [layer], inputs["x"])
         outputs = {"y": nodes[0].y}
-        if (input_gradient := recording.backward(nodes, inputs["dy"])) is not None:
+        if (input_gradient := record_backward(nodes, inputs["dy"])) is not None:
             outputs["dx"] = input_gradient
-        plan = Plan(Graph(recording.ops(), (), recording.stored, inputs, outputs, {}), block_bytes)
-        binding = Binding(plan, fresh_tensors(plan, weights_of(model)))
+        plan = Plan(Graph(recording.ops, (), recording.stored, inputs, outputs), target)
+        binding = Binding(plan, fresh_tensors(plan.graph, weights_of(model)))
 
         results: dict[str, Slot] = {**outputs}
         for key, slot in recording.stored.items():
@@ -54,7 +57,7 @@ class LayerRun:
                 results[gradient_key(key.removesuffix(".grad"))] = slot
         self._results = {name: binding.tensor(slot) for name, slot in results.items()}
         self._feeds = [(given[name], binding.tensor(wire)) for name, wire in inputs.items()]
-        self._program = Program(binding.passes)
+        self._program = Program(binding.ops)
 
     def __call__(self) -> dict[str, Tensor]:
         """Runs on the present values of `x`, `dy` and the parameters. Gradients add up."""

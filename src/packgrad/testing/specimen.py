@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from packgrad.core import Tensor, quantize
 from packgrad.core.checks import Shape
+from packgrad.graph.targets import HOST, Target
 from packgrad.registry import Capabilities, Layer, Parameter, Precision
 from packgrad.registry.layer import named_parameters, walk
 from packgrad.testing.running import LayerRun, gradient_key
@@ -55,11 +56,9 @@ class Specimen:
         """Normal values on integer arithmetic's grid, so that staging moves none across a kink."""
         return quantize(self.rng.standard_normal((samples, *shape)), "sym_int32:12").numpy()
 
-    def plan(
-        self, *, dx: bool = True, format: str = "float32", block_bytes: int | None = None
-    ) -> LayerRun:
+    def plan(self, *, dx: bool = True, format: str = "float32", target: Target = HOST) -> LayerRun:
         x, dy = quantize(self.x, format), quantize(self.dy, format)
-        return LayerRun(self.layer, x, dy, dx, block_bytes)
+        return LayerRun(self.layer, x, dy, dx, target)
 
     def run(self, *, dx: bool = True, format: str = "float32") -> dict[str, Tensor]:
         return self.plan(dx=dx, format=format)()

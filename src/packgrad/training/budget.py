@@ -11,10 +11,11 @@ from typing import Any
 
 from packgrad.core.checks import whole_number
 from packgrad.core.errors import ArgumentError, BudgetError, PackgradError
-from packgrad.graph.memory import account
-from packgrad.graph.plan import Graph, Plan, plan_within
+from packgrad.graph.graph import Graph
+from packgrad.graph.memory import device_plan, ram_of
+from packgrad.graph.plan import Plan
 from packgrad.registry.layer import named_parameters
-from packgrad.support.wording import option, worded
+from packgrad.support.wording import worded
 from packgrad.training.graphs import training_graph, weights_of
 from packgrad.training.losses import Loss
 from packgrad.training.model import Sequential
@@ -40,16 +41,6 @@ def parse_budget(budget: int | str | None) -> int | None:
     return None if budget is None else whole_number("budget", budget, 0, 2**63)
 
 
-def ram_of(plan: Plan) -> int:
-    return account(plan).ram
-
-
-def closest_plan(graph: Graph, budget: int | None) -> Plan:
-    """The plan with the largest blocks that fits `budget`, or else the smallest there is."""
-    plan = Plan(graph) if budget is None else plan_within(graph, ram_of, budget)
-    return plan.fill_arena()
-
-
 def skeleton(model: Sequential) -> Sequential:
     """A copy without values: it can be planned and changed at no cost, but not run."""
     keys = named_parameters(model.layers)
@@ -66,14 +57,17 @@ class Setup:
     loss: Loss
     micro_batch: int
 
+    def graph(self) -> Graph:
+        return training_graph(self.model, self.loss, self.optimizer, self.micro_batch)
+
     def least_ram(self) -> int:
-        graph = training_graph(self.model, self.loss, self.optimizer, self.micro_batch)
-        return ram_of(Plan(graph, block_bytes=0))
+        return ram_of(device_plan(self.graph(), 0))
 
 
-def check_budget(plan: Plan, budget: int | None, setup: Setup) -> None:
-    """Raises `BudgetError` unless `plan`, the closest for `setup`, fits."""
-    if budget is None or (least := ram_of(plan)) <= budget:
+def check_budget(graph: Graph, budget: int, setup: Setup) -> None:
+    """Raises `BudgetError` unless the firmware for `graph`, which is that of `setup`, can fit."""
+    plan = device_plan(graph, 0)
+    if (least := ram_of(plan)) <= budget:
         return
     message = f"training needs at least {least:,} bytes of RAM, but the budget is {budget:,}."
     items = ", ".join(f"{name} ({nbytes:,})" for nbytes, name in _largest_items(plan))
@@ -85,9 +79,8 @@ def check_budget(plan: Plan, budget: int | None, setup: Setup) -> None:
 
 
 def _largest_items(plan: Plan) -> list[tuple[int, str]]:
-    items = [
-        (slot.nbytes, name) for name, slot in plan.graph.stored.items() if slot in plan.written
-    ]
+    written = plan.graph.written()
+    items = [(slot.nbytes, name) for name, slot in plan.graph.stored.items() if slot in written]
     items += [(buffer.nbytes, buffer.name) for buffer in plan.needed]
     return sorted(items, key=lambda item: -item[0])[:_ITEMS_SHOWN]
 
@@ -121,7 +114,6 @@ def _candidates(model: Sequential) -> dict[str, Callable[[Setup], object]]:
     trained = [key for key, p in named_parameters(model.layers).items() if p.trainable]
     last = int(trained[-1].partition(".")[0]) if trained else 0
     return {
-        option("micro_batch", 1): lambda setup: setattr(setup, "micro_batch", 1),
         packed("sym:8/64"): packing("sym:8/64"),
         packed("sym:4/64"): packing("sym:4/64"),
         saved: lambda s: s.model.set_precision(saved="sym:4/64"),

@@ -11,9 +11,10 @@ from packgrad.core.checks import Shape
 from packgrad.core.errors import ShapeError
 from packgrad.core.kernels.elementwise import Standardize
 from packgrad.core.op import Op, conversion
-from packgrad.graph.plan import Graph
-from packgrad.graph.recorder import INSPECTION_SAMPLES, Node, Recording
+from packgrad.graph.graph import Graph
+from packgrad.graph.recorder import INSPECTION_SAMPLES, record_backward, record_forward
 from packgrad.graph.slots import Stored, Wire
+from packgrad.graph.tape import Recording
 from packgrad.registry import Layer
 from packgrad.registry.layer import check_unshared, named_parameters, walk
 from packgrad.training.losses import Loss
@@ -41,7 +42,7 @@ def weights_of(model: Network) -> dict[str, Tensor]:
     return values | dict(zip(STANDARDIZATION, model._scaling, strict=False))
 
 
-class _Passes:
+class _Draft:
     """The forward pass of a model and, if it has a loss, that loss."""
 
     def __init__(self, model: Network, loss: Loss | None, training: bool, samples: int) -> None:
@@ -52,7 +53,7 @@ class _Passes:
         self.names = {"input": "input and loss"}
         self.names |= {path: f"{path} {type(layer).__name__}" for path, layer in walk(model.layers)}
         x = self._standardized(self.inputs["x"]) if model._scaling else self.inputs["x"]
-        self.nodes: list[Node] = self.recording.forward(model.layers, x)
+        self.nodes = record_forward(self.recording, model.layers, x)
         self.y = self.nodes[-1].y if self.nodes else x
         if self.y.shape != model.output_shape:
             raise ShapeError(
@@ -68,7 +69,7 @@ class _Passes:
         )
         if dy is not None:
             self.recording.probes["lossgrad"] = dy
-            self.recording.backward(below, dy)
+            record_backward(below, dy)
 
     def _standardized(self, x: Wire) -> Wire:
         channels = x.shape[0]
@@ -76,33 +77,32 @@ class _Passes:
         self.recording.stored.update({slot.name: slot for slot in constants})
         result = Wire("standardized input", x.shape, layer="input", written=True)
         kernel = Standardize(channels, x.size // channels)
-        self.recording.add(Op(kernel, (x, *constants), result, owner="the input"))
+        self.recording.ops.append(Op(kernel, (x, *constants), result, owner="the input"))
         return result
 
     def graph(self, late_ops: Sequence[Op] = (), update: Sequence[Op] = ()) -> Graph:
         recording = self.recording
         return Graph(
-            [*recording.ops(), *late_ops],
+            [*recording.ops, *late_ops],
             update,
             recording.stored,
             self.inputs,
             self.outputs,
             self.names,
             recording.samples,
-            self.outputs.get("loss"),
             recording.probes,
         )
 
 
 def inference_graph(model: Network, loss: Loss | None, samples: int) -> Graph:
     """Gives the float32 output "y" and, with a loss, "loss"."""
-    passes = _Passes(model, loss, False, samples)
-    passes.outputs["y"] = passes.y
-    if passes.y.format.quantized:
-        passes.outputs["y"] = Wire("output", passes.y.shape, layer="input")
-        op = conversion(passes.y, passes.outputs["y"])
-        passes.recording.add(replace(op, owner="the output"))
-    return passes.graph()
+    draft = _Draft(model, loss, False, samples)
+    draft.outputs["y"] = draft.y
+    if draft.y.format.quantized:
+        draft.outputs["y"] = Wire("output", draft.y.shape, layer="input")
+        op = conversion(draft.y, draft.outputs["y"])
+        draft.recording.ops.append(replace(op, owner="the output"))
+    return draft.graph()
 
 
 def training_graph(
@@ -113,8 +113,8 @@ def training_graph(
     first_step: Callable[[str], int] = lambda key: 0,
 ) -> Graph:
     """`first_step` gives the steps that were taken before a parameter began to train."""
-    passes = _Passes(model, loss, True, samples)
-    stored = passes.recording.stored
+    draft = _Draft(model, loss, True, samples)
+    stored = draft.recording.stored
     checks: list[Op] = []
     writes: list[Op] = []
     for gradient in [slot for slot in stored.values() if slot.role == "grads"]:
@@ -124,12 +124,12 @@ def training_graph(
         checks += update.checks
         writes += [*update.writes, Op(None, (), gradient, owner=f"zeroing {gradient.name}")]
     # Every check comes before the first write, so a step that fails has changed nothing.
-    return passes.graph(passes.recording.late_ops, checks + writes)
+    return draft.graph(draft.recording.late_ops, checks + writes)
 
 
 def tracing_graph(model: Network, loss: Loss) -> Graph:
     """One training sample with every probe kept."""
-    passes = _Passes(model, loss, True, INSPECTION_SAMPLES)
-    probes = passes.recording.probes
-    passes.outputs |= {name: slot for name, slot in probes.items() if isinstance(slot, Wire)}
-    return replace(passes.graph(), samples=1)
+    draft = _Draft(model, loss, True, INSPECTION_SAMPLES)
+    probes = draft.recording.probes
+    draft.outputs |= {name: slot for name, slot in probes.items() if isinstance(slot, Wire)}
+    return replace(draft.graph(), samples=1)

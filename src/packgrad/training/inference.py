@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.core.loop import Counters, Loop
-from packgrad.graph.plan import Binding, Plan
-from packgrad.graph.runner import loop_for
+from packgrad.graph.binding import Binding, loop_for
+from packgrad.graph.plan import Plan
 from packgrad.registry import revisions
 from packgrad.registry.layer import revision_of
 from packgrad.training.graphs import Network, inference_graph, weights_of
@@ -63,7 +63,7 @@ class Inference:
     def _current(self, model: Network) -> tuple[Loop, Counters, int]:
         local = self._local
         if not hasattr(local, "watch") or local.watch.changed(model):
-            plan = Plan(inference_graph(model, self._loss, self._micro_batch)).fill_arena()
+            plan = Plan(inference_graph(model, self._loss, self._micro_batch))
             counters = Counters()
             loop = loop_for(Binding(plan, weights_of(model)), counters)
             local.ready, local.watch = (loop, counters, plan.graph.outputs["y"].size), Watch()

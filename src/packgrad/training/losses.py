@@ -11,8 +11,9 @@ from packgrad.core.checks import Shape
 from packgrad.core.errors import ShapeError
 from packgrad.core.kernels import softmax
 from packgrad.core.op import Op
-from packgrad.graph.recorder import Node, Recording, stream_of
-from packgrad.graph.slots import Wire
+from packgrad.graph.recorder import Node
+from packgrad.graph.slots import Wire, stream_of
+from packgrad.graph.tape import Recording
 
 _OWNER = "the loss"
 
@@ -37,7 +38,7 @@ def _gradient(
     dy = Wire("lossgrad", y.shape, y.format, "input", written=True)
     rounding = nodes[-1].layer.precision.rounding
     op = Op(kernel, (y, target), dy, rounding=rounding, owner=_OWNER, stream=stream_of(dy.name))
-    recording.add(op)
+    recording.ops.append(op)
     return dy
 
 
@@ -59,7 +60,7 @@ class CrossEntropy:
             )
         fused = bool(nodes) and nodes[-1].layer.gives_probabilities
         operands = (nodes[-1].x, target, y) if fused else (y, target)
-        recording.add(Op(softmax.CrossEntropy(y.size, fused), operands, value, owner=_OWNER))
+        recording.ops.append(Op(softmax.CrossEntropy(y.size, fused), operands, value, owner=_OWNER))
         if not y.needs_grad:
             return (), None
         kernel = softmax.Difference(1) if fused else softmax.CrossEntropyGrad(y.size)
@@ -75,7 +76,7 @@ class MeanSquaredError:
     def record(
         self, recording: Recording, nodes: Sequence[Node], y: Wire, target: Wire, value: Wire
     ) -> tuple[Sequence[Node], Wire | None]:
-        recording.add(Op(softmax.SquaredError(y.size), (y, target), value, owner=_OWNER))
+        recording.ops.append(Op(softmax.SquaredError(y.size), (y, target), value, owner=_OWNER))
         if not y.needs_grad:
             return (), None
         return nodes, _gradient(recording, nodes, softmax.Difference(2), y, target)

@@ -14,8 +14,7 @@ from packgrad.core.checks import real_number
 from packgrad.core.errors import ArgumentError
 from packgrad.core.kernels import updates
 from packgrad.core.op import Op, check_delivery
-from packgrad.graph.recorder import stream_of
-from packgrad.graph.slots import Stored
+from packgrad.graph.slots import Stored, stream_of
 
 LearningRate = float | Callable[[int], float]
 

@@ -18,11 +18,11 @@ from packgrad.core.errors import ArgumentError, ShapeError, StateError
 from packgrad.core.loop import Counters, Loop
 from packgrad.core.program import Program
 from packgrad.core.tensor import location_of
+from packgrad.graph.binding import Binding, fresh_tensors, loop_for
 from packgrad.graph.memory import Memory, account
-from packgrad.graph.plan import Binding, Plan
-from packgrad.graph.runner import fresh_tensors, loop_for
+from packgrad.graph.plan import Plan
 from packgrad.registry.layer import walk
-from packgrad.training.budget import Setup, check_budget, closest_plan, parse_budget
+from packgrad.training.budget import Setup, check_budget, parse_budget
 from packgrad.training.fitting import Callback, run_epochs
 from packgrad.training.graphs import tracing_graph, training_graph, weights_of
 from packgrad.training.inference import Inference, Watch
@@ -121,8 +121,8 @@ class Trainer:
 
     @property
     def memory(self) -> Memory:
-        """The exact bytes that the next batch will need."""
-        return account(self.plan)
+        """The exact bytes that the next batch needs in the firmware, and as `.host` here."""
+        return account(self.plan, self._budget)
 
     def fit(
         self,
@@ -171,7 +171,7 @@ class Trainer:
         if self._counters.pending:
             self._guarded(self._current)
         weights = weights_of(self._model)
-        tensors = fresh_tensors(self.plan, self._tensors | weights)
+        tensors = fresh_tensors(self.plan.graph, self._tensors | weights)
         return {key: tensors[f"{key}.grad"].copy() for key in weights if f"{key}.grad" in tensors}
 
     def evaluate(self, x: ArrayLike, y: ArrayLike) -> Evaluation:
@@ -188,7 +188,7 @@ class Trainer:
         if len(samples) != 1:
             raise ShapeError(f"trace takes one sample, but got {len(samples)}; pass x[:1], y[:1]")
         plan = Plan(tracing_graph(self._model, self._loss))
-        binding = Binding(plan, fresh_tensors(plan, weights_of(self._model)))
+        binding = Binding(plan, fresh_tensors(plan.graph, weights_of(self._model)))
         counters = Counters()
         counters.seed = self.seed
         counters.samples = self._counters.samples + self._counters.pending
@@ -368,14 +368,15 @@ class Trainer:
             return self._first_steps.get(key, self._counters.steps)
 
         setup = (self._model, self._loss, self._optimizer, self._micro_batch)
-        return closest_plan(training_graph(*setup, first_step), self._budget)
+        return Plan(training_graph(*setup, first_step))
 
     def _state_for(self, plan: Plan) -> tuple[dict[str, Tensor], dict[str, int]]:
         """The tensors and first steps under `plan`. Only what still trains keeps its state."""
-        setup = Setup(self._model, self._optimizer, self._loss, self._micro_batch)
-        check_budget(plan, self._budget, setup)
+        if self._budget is not None and self._watch.changed(self._model):
+            setup = Setup(self._model, self._optimizer, self._loss, self._micro_batch)
+            check_budget(plan.recorded, self._budget, setup)
         weights = weights_of(self._model)
-        tensors = weights | fresh_tensors(plan, self._tensors | weights)
+        tensors = weights | fresh_tensors(plan.graph, self._tensors | weights)
         first_steps = {
             key: self._first_steps.get(key, self._counters.steps)
             for key in weights

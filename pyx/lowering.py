@@ -1,0 +1,60 @@
+"""The one lowering of an op, to the structs of portable/runtime/orders.h that both funnels read."""
+
+from __future__ import annotations
+
+from packgrad.core.op import Op, Slot
+from packgrad.core.schedule import Schedule
+
+Fields = dict[str, int | float]
+
+
+def form_of(slot: Slot) -> Fields:
+    """A `pg_form`."""
+    format = slot.format
+    return {
+        "size": slot.size,
+        "group": format.group or slot.size,
+        "bits": format.bits,
+        "stored_bits": format.stored_bits,
+        "has_scale": format.quantized,
+        "has_zero": format.has_zero_point,
+        "grouped": format.group is not None,
+    }
+
+
+def operand_rows(op: Op, schedule: Schedule) -> list[int]:
+    """The elements in a row of each operand, or 0 for one that comes whole."""
+    rows, cut = schedule.blocks.rows, schedule.blocks.cut
+    return [slot.size // rows if index in cut else 0 for index, slot in enumerate(op.operands)]
+
+
+def orders_for(op: Op, schedule: Schedule) -> Fields:
+    """A `pg_orders`."""
+    blocks, format, writes = schedule.blocks, op.target.format, op.mode == "write"
+    stochastic = op.rounding == "stochastic" and format.quantized
+    symmetric_groups = format.groups(op.target.size) > 1 and not format.has_zero_point
+    return {
+        "route": schedule.route,
+        "rows": blocks.rows,
+        "block": schedule.block,
+        "result_row": 0 if blocks.whole_result else op.target.size // blocks.rows,
+        "unit": schedule.unit,
+        "stream": op.stream,
+        "layer_stream": op.layer_stream,
+        "limit": op.limit or 0,
+        "operand_count": len(op.operands),
+        "staged_bits": op.staged_bits,
+        "summed": 0 if op.summed_operand is None else 1 << op.summed_operand,
+        "integer": op.integer,
+        "wants_codes": op.integer and op.kernel is not None and op.kernel.integer,
+        "accumulates": not writes,
+        "keeps_scale": op.mode == "fixed",
+        "never_zero": op.never_zero,
+        "opaque": op.target.opaque,
+        "takes_codes": writes and format.quantized and (op.keeps_codes or not format.packed),
+        "keeps_codes": op.keeps_codes,
+        "stochastic": stochastic,
+        "stages_stochastically": op.staging_rounding == "stochastic",
+        # Rounding such a group again could only add noise.
+        "skips_zeros": symmetric_groups and stochastic and not writes,
+    }

@@ -1,0 +1,15 @@
+"""Rewrites of a graph. Each is a function from a graph to a graph, and changes no result."""
+
+from packgrad.graph.graph import Graph
+from packgrad.graph.passes.dead_ops import drop_dead_ops
+from packgrad.graph.passes.in_place import work_in_place
+from packgrad.graph.passes.saving import save_early
+
+#: In order. `work_in_place` relies on the order of the ops, so it comes last.
+PASSES = (drop_dead_ops, save_early, work_in_place)
+
+
+def rewritten(graph: Graph) -> Graph:
+    for rewrite in PASSES:
+        graph = rewrite(graph)
+    return graph

@@ -1,0 +1,185 @@
+"""Turns what one layer records into ops."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from packgrad import registry
+from packgrad.core import Kernel
+from packgrad.core.checks import checked_shape
+from packgrad.core.errors import PluginError, ShapeError
+from packgrad.core.op import Op, conversion, is_copy
+from packgrad.graph.slots import Slot, Stored, Wire, stream_of
+from packgrad.registry import Layer, Parameter
+from packgrad.registry.layer import describe
+
+Operands = Sequence[registry.Wire | Parameter]
+
+
+@dataclass(eq=False)
+class Recording:
+    """The ops of all layers so far, and the slots that they use."""
+
+    training: bool
+    samples: int = 1
+    ops: list[Op] = field(default_factory=list)
+    #: Writes to statistics. They come last, so that a sample that fails leaves no mark.
+    late_ops: list[Op] = field(default_factory=list)
+    stored: dict[str, Stored] = field(default_factory=dict)
+    #: What `trace` reports, in execution order.
+    probes: dict[str, Slot] = field(default_factory=dict)
+
+
+class LayerTape:
+    """The `Tape` that the layer at `path` sees, but for its branches."""
+
+    def __init__(self, recording: Recording, path: str, layer: Layer) -> None:
+        self.recording, self.path, self.layer = recording, path, layer
+        self.owner = describe(path, layer)
+        self._names = {id(parameter): name for name, parameter in layer.parameters().items()}
+        self._wires: dict[str, Wire] = {}
+        self._writable: set[Wire] = set()
+        self._in_backward = False
+        self._accumulations: dict[str, int] = {}
+        # The wires of the forward pass that backward reads in the format `saved`.
+        self._saved: dict[Wire, Wire] = {}
+
+    @property
+    def training(self) -> bool:
+        return self.recording.training
+
+    @property
+    def samples(self) -> int:
+        return self.recording.samples
+
+    def write(
+        self,
+        kernel: Kernel,
+        operands: Operands,
+        target: registry.Wire | Parameter,
+        *,
+        arithmetic: str | None = None,
+    ) -> None:
+        precision = self.layer.precision
+        arithmetic = arithmetic or (
+            precision.dx_arithmetic if self._in_backward else precision.arithmetic
+        )
+        slots = self._operands(operands)
+        if isinstance(target, Parameter) and target.statistic:
+            op = self._op(kernel, slots, self._slot(target), arithmetic)
+            self.recording.late_ops.append(op)
+            return
+        op = self._op(kernel, slots, self._claim(target), arithmetic)
+        format = op.target.format
+        if op.integer and kernel.direct and slots[0].format == format:
+            symmetric = format.quantized and not (format.group or format.has_zero_point)
+            op = replace(op, keeps_codes=symmetric)
+        self.recording.ops.append(op)
+
+    def accumulate(
+        self,
+        kernel: Kernel,
+        operands: Operands,
+        parameter: Parameter,
+        *,
+        arithmetic: str | None = None,
+    ) -> None:
+        if not self._in_backward or id(parameter) not in self._names:
+            raise PluginError("accumulate belongs in backward, on the layer's own parameters")
+        if not parameter.trainable:
+            return
+        name = self._names[id(parameter)]
+        fields = self.layer.precision.of_parameter(name)
+        gradient = self.recording.stored[f"{self.path}.{name}.grad"]
+        earlier = self._accumulations[name] = self._accumulations.get(name, -1) + 1
+        op = Op(
+            kernel,
+            self._operands(operands),
+            gradient,
+            arithmetic or fields.grad_arithmetic,
+            fields.grad_mode,
+            self.layer.precision.grad_rounding,
+            self._rounding,
+        )
+        self.recording.ops.append(self._signed(op, gradient.name + "+" * earlier))
+
+    def convert(self, source: registry.Wire, target: registry.Wire) -> None:
+        self._pass_on(source, target, is_view=False)
+
+    def view(self, source: registry.Wire, target: registry.Wire) -> None:
+        self._pass_on(source, target, is_view=True)
+
+    def wire(
+        self, name: str, shape: int | Sequence[int], *, shared: bool = False, opaque: bool = False
+    ) -> Wire:
+        shape = checked_shape(f"the shape of wire {name!r}", shape)
+        fresh = Wire(
+            f"{self.path}: {name}", shape, layer=self.path, per_sample=not shared, opaque=opaque
+        )
+        wire = self._wires.setdefault(name, fresh)
+        if (wire.shape, wire.per_sample, wire.opaque) != (shape, not shared, opaque):
+            raise PluginError(f"wire {name!r} was asked for twice, with different arguments")
+        self._writable.add(wire)
+        return wire
+
+    @property
+    def _rounding(self) -> str:
+        return self.layer.precision.rounding if self.training else "half_away"
+
+    def _slot(self, operand: object) -> Slot:
+        if id(operand) in self._names:
+            return self.recording.stored[f"{self.path}.{self._names[id(operand)]}"]
+        if not isinstance(operand, Wire):
+            raise PluginError(
+                f"an operand must be a wire or the layer's own Parameter, but got {operand!r}"
+            )
+        if not operand.written:
+            raise PluginError(f"wire {operand.name} is read before anything writes it")
+        return self._as_saved(operand) if operand in self._saved else operand
+
+    def _operands(self, operands: Operands) -> tuple[Slot, ...]:
+        return tuple(self._slot(operand) for operand in operands)
+
+    def _as_saved(self, wire: Wire) -> Wire:
+        """The copy that backward reads. A pass moves its making up into the forward pass."""
+        saved = self._saved[wire]
+        if not saved.written:
+            op = conversion(wire, saved, self._rounding)
+            self.recording.ops.append(self._signed(op, saved.name))
+            saved.written = True
+        return saved
+
+    def _claim(self, target: object) -> Wire:
+        """`target`, which from now on counts as written."""
+        if target is None:
+            raise PluginError("it writes dx where backward stops; test `if dx is not None` first")
+        if not isinstance(target, Wire) or target not in self._writable or target.written:
+            raise PluginError("it may write only y, dx and its own wires, and each only once")
+        target.written = True
+        return target
+
+    def _op(self, kernel: Kernel, operands: tuple[Slot, ...], target: Slot, arithmetic: str) -> Op:
+        op = Op(kernel, operands, target, arithmetic, "write", self._rounding, self._rounding)
+        return self._signed(op, target.name)
+
+    def _signed(self, op: Op, noise_name: str) -> Op:
+        """`op` with its owner and noise, once its kernel has accepted the sizes."""
+        if op.kernel is None:
+            raise PluginError("expected a kernel, but got None")
+        op.kernel.blocks_for([operand.size for operand in op.operands], op.target.size)
+        return replace(
+            op, owner=self.owner, stream=stream_of(noise_name), layer_stream=stream_of(self.path)
+        )
+
+    def _pass_on(self, source: registry.Wire, target: registry.Wire, is_view: bool) -> None:
+        origin, wire = self._slot(source), self._claim(target)
+        if origin.size != wire.size or origin.per_sample != wire.per_sample:
+            raise ShapeError(f"it cannot pass shape {origin.shape} on as {wire.shape}")
+        same = origin.format == wire.format if is_view else is_copy(origin.format, wire.format)
+        if same and isinstance(origin, Wire):
+            wire.base = origin.owner
+        else:
+            self.recording.ops.append(
+                self._signed(conversion(origin, wire, self._rounding), wire.name)
+            )
