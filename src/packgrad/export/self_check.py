@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from packgrad.core.errors import ArgumentError, NonFiniteError
 from packgrad.export import c_text
 from packgrad.training.losses import LOSSES
+from packgrad.training.model import random_samples
 from packgrad.training.samples import Samples
 from packgrad.training.trainer import Trainer
 
@@ -20,17 +21,6 @@ SAMPLES = 3
 # Relative errors allowed in a value and in what a step changes. C adds floats in another order;
 # where that feeds a rounding, a code can flip.
 _FLOAT_TOLERANCES, _QUANTIZED_TOLERANCES = (1e-5, 1e-4), (5e-3, 3e-2)
-
-
-def _random_samples(trainer: Trainer) -> tuple[NDArray[Any], NDArray[Any]]:
-    model, rng = trainer.model, np.random.default_rng(0)
-    x = rng.standard_normal((SAMPLES, *model.input_shape))
-    if model.standardization is not None:
-        mean, std = model.standardization
-        x = (x.swapaxes(1, -1) * std + mean).swapaxes(1, -1)
-    if LOSSES[trainer.loss].needs_classes:
-        return x, rng.integers(model.output_shape[0], size=SAMPLES)
-    return x, rng.standard_normal((SAMPLES, *model.output_shape))
 
 
 def _norm(values: NDArray[Any]) -> float:
@@ -73,14 +63,12 @@ def self_check(trainer: Trainer, samples: tuple[ArrayLike, ArrayLike] | None) ->
     """The text of self_check.h, for a trainer that holds one sample at a time."""
     if samples is not None and (not isinstance(samples, tuple | list) or len(samples) != 2):
         raise ArgumentError("samples must be a pair (x, y)")
-    inputs, targets = _random_samples(trainer) if samples is None else samples
-    checked = Samples(inputs, trainer.model.input_shape).with_targets(
-        targets, trainer.model.output_shape, LOSSES[trainer.loss].needs_classes
-    )
+    model, loss = trainer.model, LOSSES[trainer.loss]
+    checked = Samples.labelled(model, loss, *(samples or random_samples(model, loss, SAMPLES, 0)))
     x, y, _, _ = checked.piece(range(min(SAMPLES, len(checked))))
     assert y is not None
     if checked.has_labels:
-        y = (y[:, None] == np.arange(trainer.model.output_shape[0])).astype(np.float32)
+        y = (y[:, None] == np.arange(model.output_shape[0])).astype(np.float32)
     with warnings.catch_warnings(action="ignore"):  # of a schedule that has ended
         lr = float(np.float32(trainer.optimizer.lr_at(trainer.epoch))) or 2**-10
 

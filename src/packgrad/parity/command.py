@@ -18,8 +18,6 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
 from packgrad.core.checks import seed_number
 from packgrad.core.errors import ArgumentError, PackgradError
 from packgrad.parity.comparison import ATOL, FLOAT_RTOL, Report, compare
@@ -27,7 +25,7 @@ from packgrad.parity.folders import load_probes
 from packgrad.parity.twins import QUANTIZED_RTOL, TWINS, compare_with_twin
 from packgrad.support.console import printable, show
 from packgrad.training.losses import LOSSES
-from packgrad.training.model import Sequential
+from packgrad.training.model import Sequential, random_samples
 from packgrad.workloads import MODELS, PROFILES
 
 _AGREED, _DIVERGED, _MISUSED = 0, 1, 2
@@ -95,20 +93,9 @@ def _of_model(arguments: argparse.Namespace) -> Report:
         model[: arguments.freeze].freeze()
     classifies = len(model.output_shape) == 1 and model.output_shape[0] > 1
     loss = arguments.loss or ("cross_entropy" if classifies else "mse")
-    x, y = sample or _random_sample(model, loss, seed)
+    x, y = sample or random_samples(model, LOSSES[loss], 1, seed)
     twin, rtol, atol = arguments.twin or "torch", arguments.rtol, arguments.atol
     return compare_with_twin(model, x, y, twin, loss=loss, seed=seed, rtol=rtol, atol=atol)
-
-
-def _random_sample(model: Sequential, loss: str, seed: int) -> tuple[Any, Any]:
-    rng = np.random.default_rng(seed)
-    x = rng.standard_normal((1, *model.input_shape))
-    if model.standardization is not None:
-        mean, std = model.standardization
-        x = np.moveaxis(np.moveaxis(x, 1, -1) * std + mean, -1, 1)
-    if LOSSES[loss].needs_classes:
-        return x, rng.integers(model.output_shape[0], size=1)
-    return x, rng.standard_normal((1, *model.output_shape))
 
 
 def _made_by(name: str) -> tuple[Any, ...]:

@@ -48,8 +48,8 @@ def torch_trace(
         if getattr(layer, "uses_batch_statistics", False):
             part.register_forward_pre_hook(_take_batch_statistics)
 
-    samples = Samples(x, model.input_shape)
-    piece = samples.with_targets(y, model.output_shape, LOSSES[loss].needs_classes).piece(range(1))
+    samples = Samples.labelled(model, LOSSES[loss], x, y)
+    piece = samples.piece(range(1))
     target = torch.tensor(piece.y)
     if samples.has_labels:
         target = torch.nn.functional.one_hot(target, model.output_shape[0]).float()

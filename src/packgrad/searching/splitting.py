@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-import numpy as np
-from numpy.typing import ArrayLike
+from typing import Any
 
-from packgrad.core.errors import ArgumentError, ShapeError
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from packgrad.core.errors import ShapeError
 from packgrad.searching.trials import Pair
 from packgrad.training.losses import Loss
 from packgrad.training.model import Sequential
@@ -18,28 +20,16 @@ def split(
     model: Sequential, loss: Loss, x: ArrayLike, y: ArrayLike, validation: object
 ) -> tuple[Pair, Pair, str]:
     """Checked training data, validation data, and words for where the second came from."""
-
-    def checked(x: ArrayLike, y: ArrayLike) -> tuple[Pair, bool]:
-        samples = Samples(x, model.input_shape)
-        samples.with_targets(y, model.output_shape, loss.needs_classes)
-        assert samples.y is not None
-        return (samples.x, samples.y), samples.has_labels
-
-    data, has_labels = checked(x, y)
+    data = Samples.labelled(model, loss, x, y)
+    assert data.y is not None
     if validation is None:
-        return _hold_out(data, has_labels)
-    if not isinstance(validation, tuple | list) or len(validation) != 2:
-        raise ArgumentError("validation must be a pair (x, y)")
-    try:
-        given, _ = checked(*validation)
-    except ValueError as error:
-        error.args = (f"in the validation data, {error}",)
-        raise
-    return data, given, f"{len(given[0]):,} samples that were given"
+        return _hold_out(data.x, data.y, data.has_labels)
+    given = Samples.for_validation(model, loss, validation)
+    assert given.y is not None
+    return (data.x, data.y), (given.x, given.y), f"{len(given):,} samples that were given"
 
 
-def _hold_out(data: Pair, has_labels: bool) -> tuple[Pair, Pair, str]:
-    x, y = data
+def _hold_out(x: NDArray[Any], y: NDArray[Any], has_labels: bool) -> tuple[Pair, Pair, str]:
     if len(x) < 2:
         raise ShapeError("one sample is too few to hold any out; give more, or give validation")
     order = np.random.default_rng(0).permutation(len(x))

@@ -26,6 +26,7 @@ from packgrad.registry.layer import (
 )
 from packgrad.registry.parameter import encode_value, initialize, replace_value
 from packgrad.training.inference import Inference
+from packgrad.training.losses import Loss
 from packgrad.training.samples import Samples
 
 
@@ -208,3 +209,15 @@ class Sequential:
     def __repr__(self) -> str:
         layers = "".join(f"    {layer!r},\n" for layer in self._layers)
         return f"Sequential(\n{layers}    input_shape={self.input_shape},\n)"
+
+
+def random_samples(model: Sequential, loss: Loss, count: int, seed: int) -> tuple[Any, Any]:
+    """Inputs that are standard normal once standardized, and targets that `loss` takes."""
+    rng = np.random.default_rng(seed)
+    x = rng.standard_normal((count, *model.input_shape))
+    if model.standardization is not None:
+        mean, std = model.standardization
+        x = (x.swapaxes(1, -1) * std + mean).swapaxes(1, -1)
+    if loss.needs_classes:
+        return x, rng.integers(model.output_shape[0], size=count)
+    return x, rng.standard_normal((count, *model.output_shape))

@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 from packgrad.core.checks import Shape, as_float32, real_array
 from packgrad.core.errors import ArgumentError, NonFiniteError, ShapeError
 from packgrad.core.loop import first_non_finite, first_outside
+from packgrad.training.graphs import Network
+from packgrad.training.losses import Loss
 
 # Arrays that the loop cannot read where they lie are converted this much at a time.
 PIECE_BYTES = 1 << 19
@@ -105,7 +107,21 @@ class Samples:
         self.y: NDArray[Any] | None = None
         self.has_labels = False
 
-    def with_targets(self, y: ArrayLike, shape: Shape, needs_classes: bool) -> Samples:
+    @classmethod
+    def labelled(cls, model: Network, loss: Loss, x: ArrayLike, y: ArrayLike) -> Samples:
+        return cls(x, model.input_shape)._with_targets(y, model.output_shape, loss.needs_classes)
+
+    @classmethod
+    def for_validation(cls, model: Network, loss: Loss, pair: object) -> Samples:
+        if not isinstance(pair, tuple | list) or len(pair) != 2:
+            raise ArgumentError("validation must be a pair (x, y)")
+        try:
+            return cls.labelled(model, loss, *pair)
+        except ValueError as error:
+            error.args = (f"in the validation data, {error}",)
+            raise
+
+    def _with_targets(self, y: ArrayLike, shape: Shape, needs_classes: bool) -> Samples:
         array = _unmasked("y", y)
         if array.shape[:1] != self.x.shape[:1]:
             count = len(array) if array.ndim else "no axis of"

@@ -153,7 +153,8 @@ class Trainer:
             )
         samples, validate = self._samples(x, y), None
         if validation is not None:
-            validate = partial(self._evaluate, self._validation_samples(validation))
+            held_out = Samples.for_validation(self._model, self._loss, validation)
+            validate = partial(self._evaluate, held_out)
         train = partial(self._guarded, self._run_epoch, samples, shuffle, batch_size)
         return run_epochs(self, epochs, len(samples), train, validate, callbacks, progress)
 
@@ -329,18 +330,7 @@ class Trainer:
         )
 
     def _samples(self, x: ArrayLike, y: ArrayLike) -> Samples:
-        model = self._model
-        samples = Samples(x, model.input_shape)
-        return samples.with_targets(y, model.output_shape, self._loss.needs_classes)
-
-    def _validation_samples(self, validation: object) -> Samples:
-        if not isinstance(validation, tuple | list) or len(validation) != 2:
-            raise ArgumentError("validation must be a pair (x, y)")
-        try:
-            return self._samples(*validation)
-        except ValueError as error:
-            error.args = (f"in the validation data, {error}",)
-            raise
+        return Samples.labelled(self._model, self._loss, x, y)
 
     # ---- Keeping the plan current ----
 
@@ -364,11 +354,11 @@ class Trainer:
         ]
 
     def _new_plan(self) -> Plan:
-        def first_step(key: str) -> int:
-            return self._first_steps.get(key, self._counters.steps)
-
         setup = (self._model, self._loss, self._optimizer, self._micro_batch)
-        return Plan(training_graph(*setup, first_step))
+        return Plan(training_graph(*setup, self._first_step))
+
+    def _first_step(self, key: str) -> int:
+        return self._first_steps.get(key, self._counters.steps)
 
     def _state_for(self, plan: Plan) -> tuple[dict[str, Tensor], dict[str, int]]:
         """The tensors and first steps under `plan`. Only what still trains keeps its state."""
@@ -377,12 +367,7 @@ class Trainer:
             check_budget(plan.recorded, self._budget, setup)
         weights = weights_of(self._model)
         tensors = weights | fresh_tensors(plan.graph, self._tensors | weights)
-        first_steps = {
-            key: self._first_steps.get(key, self._counters.steps)
-            for key in weights
-            if f"{key}.grad" in tensors
-        }
-        return tensors, first_steps
+        return tensors, {key: self._first_step(key) for key in weights if f"{key}.grad" in tensors}
 
     def _bind(self) -> None:
         """Plans anew."""
