@@ -147,6 +147,10 @@ def named_parameters(layers: Iterable[Layer]) -> dict[str, Parameter]:
     }
 
 
+def trained_keys(layers: Iterable[Layer]) -> list[str]:
+    return [key for key, parameter in named_parameters(layers).items() if parameter.trainable]
+
+
 def check_unshared(layers: Iterable[Layer]) -> None:
     """Refuses a parameter that stands in two places: each would have its own gradient."""
     first_keys: dict[int, str] = {}

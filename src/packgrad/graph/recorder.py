@@ -10,7 +10,7 @@ from packgrad.graph.contract import blaming, check_capabilities
 from packgrad.graph.slots import Stored, Wire
 from packgrad.graph.tape import LayerTape, Recording
 from packgrad.registry import Layer
-from packgrad.registry.layer import named_parameters, shapes_through
+from packgrad.registry.layer import shapes_through, trained_keys
 
 #: What layers are told when one sample is inspected. It then counts as a short micro-batch, which
 #: every layer must take, whereas a layer may refuse to train at a micro-batch of one.
@@ -25,9 +25,8 @@ def record_forward(
     shapes = shapes_through(layers, x.shape, prefix)
     for index, layer in enumerate(layers):
         path = f"{prefix}{index}"
-        trains = any(parameter.trainable for parameter in named_parameters([layer]).values())
         y = Wire(f"{path}.fwd", shapes[index + 1], layer.precision.wires, path)
-        y.needs_grad = recording.training and (x.needs_grad or trains)
+        y.needs_grad = recording.training and (x.needs_grad or bool(trained_keys([layer])))
         nodes.append(Node(recording, path, layer, x, y))
         nodes[-1].forward()
         x = y

@@ -12,7 +12,7 @@ from packgrad.core.formats import KINDS
 from packgrad.parity.comparison import ATOL, FLOAT_RTOL, Report, compare
 from packgrad.parity.torch_twin import torch_trace
 from packgrad.registry import Precision
-from packgrad.registry.layer import named_parameters, walk
+from packgrad.registry.layer import trained_keys, walk
 from packgrad.training.model import Sequential
 from packgrad.training.optimizers import SGD
 from packgrad.training.trainer import Trainer
@@ -52,7 +52,7 @@ def compare_with_twin(
     theirs = run_twin(_in_float(model), x, y, loss, seed)
     if rtol is None:
         rtol = QUANTIZED_RTOL if _is_quantized(model) else FLOAT_RTOL
-    trained = {f"{key}.grad" for key, p in named_parameters(model.layers).items() if p.trainable}
+    trained = {f"{key}.grad" for key in trained_keys(model.layers)}
     return compare(ours, theirs, rtol=rtol, atol=atol, required=trained)
 
 

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
+import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple, TypeVar
 
 from packgrad.core.errors import ArgumentError, BudgetError, CapabilityError
 from packgrad.graph.memory import device_plan, ram_of
-from packgrad.registry import Layer
-from packgrad.registry.layer import named_parameters
+from packgrad.registry.layer import named_parameters, trained_keys
 from packgrad.searching.configuration import Configuration
+from packgrad.searching.results import Row
 from packgrad.training.budget import Setup, skeleton
 from packgrad.training.losses import Loss
 from packgrad.training.model import Sequential
@@ -50,17 +51,6 @@ _LADDER = (
 _BIAS_LADDER = (Widths(), Widths(saved=8), Widths(saved=4), Widths(grads=8, state=8, saved=4))
 
 
-@dataclass(frozen=True)
-class Candidate:
-    """A configuration with what planning says of it. `refusal` is why it cannot train."""
-
-    configuration: Configuration
-    ram: int | None = None
-    total: int | None = None
-    frozen: str = ""
-    refusal: str | None = None
-
-
 class _Option(NamedTuple):
     configuration: Configuration
     widths: Widths
@@ -77,18 +67,20 @@ class Planner:
     ) -> None:
         self._model, self._optimizer = skeleton(model), optimizer
         self._loss, self._budget = loss, budget
-        _check_trains(self._model)
+        self._most = math.inf if budget is None else budget
+        if not trained_keys(model.layers):
+            raise ArgumentError("the model has no parameter that trains; unfreeze some to search")
 
-    def given(self, configurations: Iterable[Configuration]) -> list[Candidate]:
-        """A candidate for each configuration. At least one of them can train."""
+    def given(self, configurations: Iterable[Configuration]) -> list[Row]:
+        """An unscored row for each configuration. At least one of them can train."""
         candidates = [self._candidate(configuration) for configuration in configurations]
-        if all(candidate.refusal for candidate in candidates):
+        if all(candidate.failure for candidate in candidates):
             if planned := [(c.ram, c.configuration) for c in candidates if c.ram is not None]:
                 raise self._too_small(*min(planned, key=lambda pair: pair[0]))
-            raise CapabilityError(f"no configuration can train; the first: {candidates[0].refusal}")
+            raise CapabilityError(f"no configuration can train; the first: {candidates[0].failure}")
         return candidates
 
-    def automatic(self) -> list[Candidate]:
+    def automatic(self) -> list[Row]:
         """A varied few that fit, starting with one that trains as much of the model as can be."""
         depths = self._depths()
         whole = [self._options(_LADDER, depth, bias_only=False) for depth in depths]
@@ -106,7 +98,7 @@ class Planner:
 
     def _depths(self) -> list[int]:
         """Numbers of layers to freeze that each leave something else to train."""
-        starts = [index for index, layer in enumerate(self._model) if _trained_keys([layer])]
+        starts = [index for index, layer in enumerate(self._model) if trained_keys([layer])]
         return _evenly([0, *starts[1:]], _DEPTHS_PLANNED)
 
     def _options(self, ladder: Sequence[Widths], depth: int, bias_only: bool) -> list[_Option]:
@@ -123,37 +115,32 @@ class Planner:
                 lr=None,
                 **{k: f"sym:{bits}/64" for k, bits in widths._asdict().items() if bits != _AS_IS},
             )
-            try:
-                options.append(
-                    _Option(configuration, widths, self._setup(configuration).least_ram())
-                )
-            except CapabilityError:  # a layer does not support it, or nothing is left to train
-                continue
+            # A layer may not support it, or nothing may be left to train.
+            with contextlib.suppress(CapabilityError):
+                least_ram = self._setup(configuration).least_ram()
+                options.append(_Option(configuration, widths, least_ram))
         return [one for one in options if not any(other.dominates(one) for other in options)]
 
     def _fitting(self, groups: list[list[_Option]]) -> list[list[_Option]]:
-        kept = ([option for option in group if self._fits(option.least_ram)] for group in groups)
+        kept = ([option for option in group if option.least_ram <= self._most] for group in groups)
         return [group for group in kept if group]
-
-    def _fits(self, ram: int) -> bool:
-        return self._budget is None or ram <= self._budget
 
     def _setup(self, configuration: Configuration) -> Setup:
         model = self._model.copy()
         optimizer = configuration.apply(model, self._optimizer)
-        if not _trained_keys(model.layers):
+        if not trained_keys(model.layers):
             raise CapabilityError("it leaves nothing to train")
         return Setup(model, optimizer, self._loss, micro_batch=1)
 
-    def _candidate(self, configuration: Configuration) -> Candidate:
+    def _candidate(self, configuration: Configuration) -> Row:
         try:
             setup = self._setup(configuration)
             plan = device_plan(setup.graph(), self._budget)
         except CapabilityError as error:
-            return Candidate(configuration, refusal=str(error))
+            return Row(configuration, None, None, "", failure=str(error))
         ram, total = ram_of(plan), plan.graph.stored_bytes + plan.arena_bytes
-        refusal = None if self._fits(ram) else f"over the budget of {self._budget:,} bytes"
-        return Candidate(configuration, ram, total, _frozen(setup.model), refusal)
+        refusal = None if ram <= self._most else f"over the budget of {self._budget:,} bytes"
+        return Row(configuration, ram, total, _frozen(setup.model), failure=refusal)
 
     def _too_small(self, least: int, configuration: Configuration) -> BudgetError:
         return BudgetError(
@@ -161,15 +148,6 @@ class Planner:
             f"{least:,} bytes, with {configuration}",
             least=least,
         )
-
-
-def _check_trains(model: Sequential) -> None:
-    if not _trained_keys(model.layers):
-        raise ArgumentError("the model has no parameter that trains; unfreeze some to search")
-
-
-def _trained_keys(layers: Iterable[Layer]) -> list[str]:
-    return [key for key, parameter in named_parameters(layers).items() if parameter.trainable]
 
 
 def _evenly(items: list[_Item], most: int) -> list[_Item]:
@@ -188,7 +166,7 @@ def _extremes_first(group: list[_Option]) -> list[_Option]:
 def _frozen(model: Sequential) -> str:
     """What does not train, such as "layers 0-5, all but biases"."""
     keys = [key for key, p in named_parameters(model.layers).items() if not p.statistic]
-    trained = _trained_keys(model.layers)
+    trained = trained_keys(model.layers)
 
     def index(key: str) -> int:
         return int(key.partition(".")[0])

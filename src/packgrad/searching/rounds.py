@@ -8,7 +8,7 @@ import os
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 
 from packgrad.core import checks
 from packgrad.core.errors import ArgumentError
-from packgrad.searching.candidates import Candidate, Planner
+from packgrad.searching.candidates import Planner
 from packgrad.searching.configuration import Configuration
 from packgrad.searching.results import Row, SearchResult, with_front_marked
 from packgrad.searching.splitting import split
@@ -84,7 +84,7 @@ def search(
     with Workers(problem, executor) as workers:
         rounds = _Rounds(workers, store, progress)
         if sweep:
-            finalists = [entry for entry in entries if not entry.candidate.refusal]
+            finalists = [entry for entry in entries if not entry.candidate.failure]
             rounds.train(finalists, seeds, epochs, "training")
         else:
             finalists = rounds.narrow(entries, seeds, epochs)
@@ -95,26 +95,23 @@ def search(
 class _Entry:
     """A candidate, and its latest outcome for each seed."""
 
-    candidate: Candidate
+    candidate: Row
     outcomes: dict[int, Outcome] = field(default_factory=dict)
 
     @property
     def failure(self) -> str | None:
         failures = (outcome.failure for outcome in self.outcomes.values() if outcome.failure)
-        return next(failures, self.candidate.refusal)
+        return next(failures, self.candidate.failure)
 
     @property
     def scores(self) -> list[float]:
         return [outcome.score for outcome in self.outcomes.values() if outcome.score is not None]
 
     def row(self) -> Row:
-        candidate, outcomes, scores = self.candidate, self.outcomes.values(), self.scores
+        outcomes, scores = self.outcomes.values(), self.scores
         spread = statistics.stdev(scores) if len(scores) > 1 else 0.0
-        return Row(
-            candidate.configuration,
-            candidate.ram,
-            candidate.total,
-            candidate.frozen,
+        return replace(
+            self.candidate,
             score=None if self.failure else statistics.fmean(scores),
             spread=None if self.failure else spread,
             seconds=sum((outcome.seconds for outcome in outcomes), 0.0),

@@ -84,10 +84,8 @@ def run_trial(problem: Problem, trial: Trial) -> Outcome:
     except NonFiniteError as error:
         failure = f"diverged with seed {trial.seed}: {error}"
         return Outcome(trainer.epoch, time.perf_counter() - began, failure=failure)
-    score, metric = (
-        (-result.loss, "negative loss")
-        if result.accuracy is None
-        else (result.accuracy, "accuracy")
-    )
+    score, metric = result.accuracy, "accuracy"
+    if score is None:
+        score, metric = -result.loss, "negative loss"
     seconds = time.perf_counter() - began
     return Outcome(trainer.epoch, seconds, float(score), metric, snapshot=trainer.snapshot())

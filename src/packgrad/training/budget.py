@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import partial
 from typing import Any
 
 from packgrad.core.checks import whole_number
@@ -14,7 +15,7 @@ from packgrad.core.errors import ArgumentError, BudgetError, PackgradError
 from packgrad.graph.graph import Graph
 from packgrad.graph.memory import device_plan, ram_of
 from packgrad.graph.plan import Plan
-from packgrad.registry.layer import named_parameters
+from packgrad.registry.layer import named_parameters, trained_keys
 from packgrad.support.wording import worded
 from packgrad.training.graphs import training_graph, weights_of
 from packgrad.training.losses import Loss
@@ -92,30 +93,26 @@ def _changes(setup: Setup) -> Iterator[tuple[int, str]]:
         changed = replace(setup, model=bare.copy())
         try:
             apply(changed)
-            if any(p.trainable for p in named_parameters(changed.model.layers).values()):
+            if trained_keys(changed.model.layers):
                 yield changed.least_ram(), description
         except PackgradError:  # some layer does not support it
             continue
 
 
 def _candidates(model: Sequential) -> dict[str, Callable[[Setup], object]]:
-    def packing(format: str) -> Callable[[Setup], None]:
-        def apply(setup: Setup) -> None:
-            setup.model.set_precision(weights=format, grads=format)
-            setup.optimizer = setup.optimizer.with_state(format)
-
-        return apply
+    def pack(format: str, setup: Setup) -> None:
+        setup.model.set_precision(weights=format, grads=format)
+        setup.optimizer = setup.optimizer.with_state(format)
 
     def packed(format: str) -> str:
         options = f"--weights {format} --grads {format} --state {format}"
         return worded(f"weights, grads and state {format!r}", options)
 
     saved = worded("set_precision(saved='sym:4/64')", "--saved sym:4/64")
-    trained = [key for key, p in named_parameters(model.layers).items() if p.trainable]
+    trained = trained_keys(model.layers)
     last = int(trained[-1].partition(".")[0]) if trained else 0
     return {
-        packed("sym:8/64"): packing("sym:8/64"),
-        packed("sym:4/64"): packing("sym:4/64"),
+        **{packed(format): partial(pack, format) for format in ("sym:8/64", "sym:4/64")},
         saved: lambda s: s.model.set_precision(saved="sym:4/64"),
         worded("freeze('weight')", "--bias-only"): lambda setup: setup.model.freeze("weight"),
         worded(f"model[:{last}].freeze()", f"--freeze {last}"): lambda s: s.model[:last].freeze(),
