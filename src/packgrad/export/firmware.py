@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 import os
 import re
-from dataclasses import replace
 from pathlib import Path
 
 from numpy.typing import ArrayLike
 
-from packgrad.core.errors import ArgumentError, FileFormatError, PackgradError
+from packgrad.core.errors import ArgumentError
 from packgrad.export import c_text
 from packgrad.export.kernels import PORTABLE
 from packgrad.export.layout import Layout
@@ -63,7 +62,6 @@ def exported_files(
         raise ArgumentError(f"an exported model can take at most {_MOST_BYTES:,} bytes")
     graph = inference_graph(twin.model, None, 1)
     tables = Tables(plan, Plan(graph, DEVICE, plan.arena_bytes), layout)
-    counts = (snapshot.samples, snapshot.steps, snapshot.pending)
     constants = {
         "PG_SEED": twin.seed,
         "PG_MEAN_SIZE": LOSSES[twin.loss].mean_size(twin.model.output_shape),
@@ -79,7 +77,7 @@ def exported_files(
 
     runtime = {name: fixed(source) for name, source in tables.kernels.files().items()}
     runtime |= {f.name: fixed(f) for f in PORTABLE.glob("runtime/*.h") if f.stem != "model"}
-    runtime["tables.h"] = tables.source(snapshot.tensors, counts, constants, prefix)
+    runtime["tables.h"] = tables.source(snapshot, constants, prefix)
 
     header = fixed(PORTABLE / "runtime/model.h").replace(
         "/* SIZES */", _sizes(twin, layout, prefix)
@@ -108,13 +106,7 @@ def import_c(trainer: Trainer, blob: bytes | str | os.PathLike[str]) -> None:
             name, content = os.fspath(blob), file.read(layout.blob_bytes + 1)
     else:
         raise ArgumentError(f"blob must be bytes or a path, but got {type(blob).__name__}")
-    (samples, steps, pending), tensors = layout.read_blob(content, name)
-    try:
-        tensors = {**snapshot.tensors, **tensors}
-        snapshot = replace(snapshot, tensors=tensors, samples=samples, steps=steps, pending=pending)
-    except PackgradError as error:
-        raise FileFormatError(f"{name} holds impossible counters: {error}") from None
-    trainer.restore(snapshot)
+    trainer.restore(layout.read_blob(content, name, snapshot))
 
 
 def _on_device(trainer: Trainer) -> tuple[Trainer, Snapshot, Layout]:

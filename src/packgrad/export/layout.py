@@ -7,20 +7,21 @@ import json
 import struct
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from packgrad.core import Tensor
-from packgrad.core.errors import FileFormatError, NonFiniteError, PackgradError
+from packgrad.core.errors import FileFormatError, NonFiniteError
 from packgrad.core.tensor import location_of
 from packgrad.graph.graph import Graph
 from packgrad.graph.slots import Stored
+from packgrad.support.wording import prefixed
+from packgrad.training.state import Snapshot
 
 BLOB_MAGIC, BLOB_VERSION = b"PGST", 1
 # Magic, version and the plan's fingerprint; samples, steps and pending samples; a CRC-32.
 _HEADER, _COUNTERS, _CRC = struct.Struct("<4sI16s"), struct.Struct("<QQQ"), struct.Struct("<I")
-
-Counts = tuple[int, int, int]
 
 
 class Region:
@@ -81,8 +82,8 @@ class Layout:
     def blob_bytes(self) -> int:
         return _HEADER.size + _COUNTERS.size + self.state.nbytes + _CRC.size
 
-    def read_blob(self, blob: bytes, name: str) -> tuple[Counts, dict[str, Tensor]]:
-        """The counters and tensors of a blob that firmware with this layout saved."""
+    def read_blob(self, blob: bytes, name: str, own: Snapshot) -> Snapshot:
+        """`own` with the counters and tensors of a blob that firmware with this layout saved."""
         if len(blob) < _HEADER.size or not blob.startswith(BLOB_MAGIC):
             raise FileFormatError(f"{name} is not a blob saved by exported firmware")
         if (version := _HEADER.unpack_from(blob)[1]) != BLOB_VERSION:
@@ -97,8 +98,9 @@ class Layout:
             raise FileFormatError(
                 f"{name} is damaged: it must have {self.blob_bytes:,} bytes and a matching checksum"
             )
-        try:
-            tensors = dict(self.state.split(body[_HEADER.size + _COUNTERS.size :]))
-        except PackgradError as error:
-            raise FileFormatError(f"{name} holds an impossible tensor: {error}") from None
-        return _COUNTERS.unpack_from(blob, _HEADER.size), tensors
+        with prefixed(f"{name} holds an impossible tensor", FileFormatError):
+            saved = dict(self.state.split(body[_HEADER.size + _COUNTERS.size :]))
+        tensors = {**own.tensors, **saved}
+        samples, steps, pending = _COUNTERS.unpack_from(blob, _HEADER.size)
+        with prefixed(f"{name} holds impossible counters", FileFormatError):
+            return replace(own, tensors=tensors, samples=samples, steps=steps, pending=pending)

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from packgrad.core import Tensor
 from packgrad.core.lowering import Fields, form_of, operand_rows, orders_for
 from packgrad.export import c_text
 from packgrad.export.kernels import Kernels
-from packgrad.export.layout import Counts, Layout
+from packgrad.export.layout import Layout
 from packgrad.graph.plan import Plan, Task
 from packgrad.graph.slots import Slot, Wire
+from packgrad.training.state import Snapshot
 
 NONE = "PG_NONE"
 
@@ -91,14 +91,9 @@ class Tables:
             rows.append(c_text.row(last_writes.get(owner, NONE), self._slot(plan, slot), *texts))
         return [*rows, c_text.row(0, 0, "NULL", "NULL")]
 
-    def source(
-        self,
-        tensors: Mapping[str, Tensor],
-        counts: Counts,
-        constants: Mapping[str, int],
-        prefix: str,
-    ) -> str:
+    def source(self, snapshot: Snapshot, constants: Mapping[str, int], prefix: str) -> str:
         """All that is generated: the tables, and the memory with its first contents."""
+        tensors, counts = snapshot.tensors, (snapshot.samples, snapshot.steps, snapshot.pending)
         state, flash = self.layout.state.join(tensors), self.layout.flash.join(tensors)
         macros = {**constants, "PG_STATE_BYTES": len(state)}
         header = c_text.initializer(map(str, self.layout.header))

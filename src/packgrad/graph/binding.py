@@ -84,15 +84,10 @@ def fresh_tensors(graph: Graph, have: Mapping[str, Tensor]) -> dict[str, Tensor]
 
 def loop_for(binding: Binding, counters: Counters, mean_size: int = 1) -> Loop:
     """The loop that feeds a bound plan. The mean factor is 1 / (samples * mean_size)."""
-    graph = binding.plan.graph
+    wires = {**binding.plan.graph.inputs, **binding.plan.graph.outputs}
     x, targets, outputs, losses = (
         binding.rows(wires[name]) if name in wires else None
-        for wires, name in (
-            (graph.inputs, "x"),
-            (graph.inputs, "target"),
-            (graph.outputs, "y"),
-            (graph.outputs, "loss"),
-        )
+        for name in ("x", "target", "y", "loss")
     )
     assert x is not None
     passes, update = Program(binding.ops), Program(binding.update)

@@ -36,7 +36,9 @@ class LayerTape:
 
     def __init__(self, recording: Recording, path: str, layer: Layer) -> None:
         self.recording, self.path, self.layer = recording, path, layer
+        self.training, self.samples = recording.training, recording.samples
         self.owner = describe(path, layer)
+        self._rounding = layer.precision.rounding if self.training else "half_away"
         self._names = {id(parameter): name for name, parameter in layer.parameters().items()}
         self._wires: dict[str, Wire] = {}
         self._writable: set[Wire] = set()
@@ -44,14 +46,6 @@ class LayerTape:
         self._accumulations: dict[str, int] = {}
         # The wires of the forward pass that backward reads in the format `saved`.
         self._saved: dict[Wire, Wire] = {}
-
-    @property
-    def training(self) -> bool:
-        return self.recording.training
-
-    @property
-    def samples(self) -> int:
-        return self.recording.samples
 
     def write(
         self,
@@ -62,9 +56,8 @@ class LayerTape:
         arithmetic: str | None = None,
     ) -> None:
         precision = self.layer.precision
-        arithmetic = arithmetic or (
-            precision.dx_arithmetic if self._in_backward else precision.arithmetic
-        )
+        usual = precision.dx_arithmetic if self._in_backward else precision.arithmetic
+        arithmetic = arithmetic or usual
         slots = self._operands(operands)
         if isinstance(target, Parameter) and target.statistic:
             op = self._op(kernel, slots, self._slot(target), arithmetic)
@@ -122,10 +115,6 @@ class LayerTape:
             raise PluginError(f"wire {name!r} was asked for twice, with different arguments")
         self._writable.add(wire)
         return wire
-
-    @property
-    def _rounding(self) -> str:
-        return self.layer.precision.rounding if self.training else "half_away"
 
     def _slot(self, operand: object) -> Slot:
         if id(operand) in self._names:

@@ -12,7 +12,6 @@ from packgrad import registry
 from packgrad.core import Format
 from packgrad.core.checks import Shape, checked_shape
 from packgrad.core.errors import (
-    ArgumentError,
     CapabilityError,
     FileFormatError,
     PackgradError,
@@ -24,6 +23,7 @@ from packgrad.odts.fields import Entry
 from packgrad.odts.records import BY_TAG, FLATTEN, Record, record_of
 from packgrad.odts.settings import GRADIENTS, Settings, add_note, precision_for, remember
 from packgrad.registry import Layer
+from packgrad.support.files import checked_path
 from packgrad.training.model import Sequential
 
 
@@ -36,10 +36,9 @@ def load(path: str | os.PathLike[str], input_shape: int | Iterable[int]) -> Sequ
 
     Parameters keep their bytes. The stored gradients give only their formats.
     """
-    if not isinstance(path, str | os.PathLike):
-        raise ArgumentError(f"path must be text or a Path, but got {type(path).__name__}")
+    path = checked_path(path)
     shape = Sequential(input_shape=input_shape).input_shape
-    with _reading(os.fspath(path)):
+    with _reading(path):
         with open(path, "rb") as file:
             size = os.fstat(file.fileno()).st_size
             reader = Reader(file.read(within("the file's size", size, encoding.MAX_FILE_BYTES)))
@@ -57,7 +56,7 @@ def load(path: str | os.PathLike[str], input_shape: int | Iterable[int]) -> Sequ
     ]
     if stand_ins:
         warnings.warn(
-            f"{os.fspath(path)}: packgrad stores no sym_int32 gradients, so it trains "
+            f"{path}: packgrad stores no sym_int32 gradients, so it trains "
             f"{', '.join(stand_ins)}. pg.odts.save writes the file's own type back.",
             stacklevel=2,
         )

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 
 from packgrad.core.checks import Shape
-from packgrad.core.errors import ArgumentError, CapabilityError, PackgradError
+from packgrad.core.errors import ArgumentError, CapabilityError
 from packgrad.odts import encoding, firmware
 from packgrad.odts.encoding import Writer, within
 from packgrad.odts.records import Record, record_of
@@ -16,6 +15,7 @@ from packgrad.odts.settings import note, settings_of
 from packgrad.registry import Layer
 from packgrad.registry.layer import describe, shapes_through
 from packgrad.support.files import write_atomically
+from packgrad.support.wording import prefixed
 from packgrad.training.model import Sequential
 
 
@@ -39,18 +39,10 @@ def save(model: Sequential, path: str | os.PathLike[str], version: int = 2) -> N
     write_atomically(path, _content(model.layers, model.input_shape, int(version)))
 
 
-@contextmanager
-def _writing(index: int, layer: Layer) -> Iterator[None]:
-    try:
-        yield
-    except PackgradError as error:
-        raise type(error)(f"{describe(str(index), layer)}: {error}") from None
-
-
 def _content(layers: Sequence[Layer], input_shape: Shape, version: int) -> bytes:
     records = []
     for index, layer in enumerate(layers):
-        with _writing(index, layer):
+        with prefixed(describe(str(index), layer)):
             records.append(record_of(layer))
     written = [index for index in range(len(layers)) if not _is_implied(layers, records, index)]
     shapes = shapes_through(layers, input_shape)
@@ -59,7 +51,7 @@ def _content(layers: Sequence[Layer], input_shape: Shape, version: int) -> bytes
     writer.number(version)
     writer.number(within("the number of layers", len(written), encoding.MAX_LAYERS))
     for index, (layer, record) in enumerate(zip(layers, records, strict=True)):
-        with _writing(index, layer):
+        with prefixed(describe(str(index), layer)):
             if index in written:
                 writer.number(record.tag, "B")
                 settings = settings_of(layer)

@@ -1,10 +1,12 @@
-"""Advice in errors, worded for whoever reads it: as Python, or as the command's options."""
+"""The wording of errors: where they arose, and advice as Python or as the command's options."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+
+from packgrad.core.errors import PackgradError
 
 _ON_COMMAND_LINE = ContextVar("on_command_line", default=False)
 
@@ -17,6 +19,15 @@ def for_command_line() -> Iterator[None]:
         yield
     finally:
         _ON_COMMAND_LINE.reset(token)
+
+
+@contextmanager
+def prefixed(place: str, kind: type[PackgradError] | None = None) -> Iterator[None]:
+    """Puts `place` before our errors within this block. They keep their type unless given one."""
+    try:
+        yield
+    except PackgradError as error:
+        raise (kind or type(error))(f"{place}: {error}") from None
 
 
 def worded(python: str, options: str) -> str:

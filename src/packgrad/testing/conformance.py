@@ -7,14 +7,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from packgrad import registry
 from packgrad.core import checks, identity
 from packgrad.core.errors import ArgumentError, PackgradError
+from packgrad.graph import slots
 from packgrad.graph.recorder import record_forward
-from packgrad.graph.slots import Wire
 from packgrad.graph.tape import Recording
 from packgrad.graph.targets import HOST
-from packgrad.registry import Layer, Parameter, Tape
+from packgrad.registry import Layer, Parameter, Tape, Wire
 from packgrad.testing.differences import expect_true_gradients
 from packgrad.testing.specimen import MismatchError, Results, Specimen, expect_near
 from packgrad.training.model import Sequential
@@ -99,23 +98,16 @@ class _Tap(Layer):
         super().__init__()
         self.dx = Parameter(shape, lambda rng, shape: np.zeros(shape))
 
-    def forward(self, tape: Tape, x: registry.Wire, y: registry.Wire) -> None:
+    def forward(self, tape: Tape, x: Wire, y: Wire) -> None:
         tape.view(x, y)
 
-    def backward(
-        self,
-        tape: Tape,
-        x: registry.Wire,
-        y: registry.Wire,
-        dy: registry.Wire,
-        dx: registry.Wire | None,
-    ) -> None:
+    def backward(self, tape: Tape, x: Wire, y: Wire, dy: Wire, dx: Wire | None) -> None:
         tape.accumulate(identity, [dy], self.dx)
 
 
 def _uses_batch_statistics(specimen: Specimen) -> bool:
     recording = Recording(training=True, samples=_MICRO_BATCH)
-    x = Wire("x", specimen.model.input_shape, written=True)
+    x = slots.Wire("x", specimen.model.input_shape, written=True)
     record_forward(recording, [specimen.layer], x)
     return specimen.has_statistics or any(not op.target.per_sample for op in recording.ops)
 

@@ -86,8 +86,8 @@ def read_model(document: Document, arrays: Arrays, make_model: Callable[..., _Mo
     layers = decoder.decode(field(described, "layers", list))
     if not all(isinstance(layer, Layer) for layer in layers):
         raise FileFormatError("'layers' holds something that is not a layer")
-    _set_precisions(layers, field(described, "precisions", dict))
-    _set_notes(layers, field({"notes": {}} | described, "notes", dict))
+    precisions = field(described, "precisions", dict)
+    _set_by_path(layers, precisions, field({"notes": {}} | described, "notes", dict))
     check_activations(layers, shape)
     _set_parameters(layers, field(described, "frozen", list), arrays)
     model = make_model(*layers, input_shape=shape)
@@ -101,20 +101,15 @@ def read_model(document: Document, arrays: Arrays, make_model: Callable[..., _Mo
     return model
 
 
-def _set_precisions(layers: list[Layer], precisions: Document) -> None:
+def _set_by_path(layers: list[Layer], precisions: Document, notes: Document) -> None:
     by_path = dict(itertools.islice(walk(layers), LIMITS["layers"] + 1))
     check_limit("layers", len(by_path))
-    if strays := precisions.keys() - by_path.keys():
-        raise FileFormatError(f"it has a precision for layer {min(strays)!r}, but no such layer")
+    for what, given in (("a precision", precisions), ("notes", notes)):
+        if strays := given.keys() - by_path.keys():
+            raise FileFormatError(f"it has {what} for layer {min(strays)!r}, but no such layer")
     for path, layer in by_path.items():
         layer.precision = Precision(**precisions.get(path, {}))
-
-
-def _set_notes(layers: list[Layer], notes: Document) -> None:
-    by_path = dict(walk(layers))
     for path in notes:
-        if path not in by_path:
-            raise FileFormatError(f"it has notes for layer {path!r}, but no such layer")
         own = field(notes, path, dict)
         vars(by_path[path])["notes"] = {name: field(own, name, str) for name in own}
 

@@ -8,9 +8,10 @@ from functools import partial
 from typing import Any
 
 from packgrad.core import Tensor
-from packgrad.core.errors import ArgumentError, PackgradError
+from packgrad.core.errors import ArgumentError
 from packgrad.registry.layer import describe, named_parameters, walk
 from packgrad.support.files import checked_path, write_atomically
+from packgrad.support.wording import prefixed
 from packgrad.training.checkpoints import loading
 from packgrad.training.checkpoints.container import Arrays, Document, arrays_of, pack
 from packgrad.training.checkpoints.recipes import encode
@@ -61,12 +62,11 @@ def _describe(model: loading.Model) -> Document:
 
 
 def _encode(what: str, value: object) -> Any:
-    try:
-        return encode(value)
-    except RecursionError:
-        raise ArgumentError(f"cannot save {what}: it is nested too deeply") from None
-    except PackgradError as error:
-        raise type(error)(f"cannot save {what}: {error}") from None
+    with prefixed(f"cannot save {what}"):
+        try:
+            return encode(value)
+        except RecursionError:
+            raise ArgumentError("it is nested too deeply") from None
 
 
 def _write(
