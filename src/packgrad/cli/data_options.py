@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from packgrad.cli import values
+from packgrad.cli.datasets.arrays import has_part
+from packgrad.cli.datasets.dataset import Dataset, channel_statistics, split
+from packgrad.cli.datasets.labels import classes_for
+from packgrad.cli.datasets.reading import Reader
+from packgrad.cli.model_files import ModelFile
 from packgrad.cli.output import tell
 from packgrad.core.errors import ArgumentError
-
-if TYPE_CHECKING:
-    from packgrad.cli.datasets.dataset import Dataset
-    from packgrad.cli.datasets.reading import Reader
-    from packgrad.cli.model_files import ModelFile
 
 Pair = tuple[NDArray[Any], NDArray[Any]]
 
@@ -76,8 +76,6 @@ def add_training_data(parser: argparse.ArgumentParser) -> None:
 
 
 def reader_for(arguments: argparse.Namespace, opened: ModelFile, labelled: bool = True) -> Reader:
-    from packgrad.cli.datasets.reading import Reader
-
     return Reader(
         opened.model,
         targets=("numbers" if opened.loss == "mse" else "classes") if labelled else None,
@@ -113,9 +111,6 @@ class TrainingData(NamedTuple):
 
 def training_data_for(arguments: argparse.Namespace, opened: ModelFile) -> TrainingData:
     """Reads and splits DATA, and gives the model its classes and its scaling."""
-    from packgrad.cli.datasets.dataset import channel_statistics
-    from packgrad.cli.datasets.labels import classes_for
-
     model, reader = opened.model, reader_for(arguments, opened)
     if arguments.new_classes:
         model.classes = None
@@ -145,9 +140,6 @@ def training_data_for(arguments: argparse.Namespace, opened: ModelFile) -> Train
 def _validation(
     arguments: argparse.Namespace, reader: Reader, data: Dataset
 ) -> tuple[Dataset, Dataset | None, str]:
-    from packgrad.cli.datasets.arrays import has_part
-    from packgrad.cli.datasets.dataset import split
-
     if files := arguments.validation_data:
         given = reader.read(sorted(files), (*_VALIDATION_PARTS, *TEST_PARTS))
         return data, given, "from --validation-data"

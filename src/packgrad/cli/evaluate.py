@@ -6,6 +6,8 @@ import argparse
 
 from packgrad import SGD, Trainer
 from packgrad.cli import data_options, model_options, output
+from packgrad.cli.datasets.labels import classes_of
+from packgrad.support.plots import plot_confusion
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,9 +20,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from packgrad.cli.datasets.labels import classes_of
-    from packgrad.support.plots import plot_confusion
-
     output.check_paths(arguments, plots=[arguments.plot_confusion])
     opened = model_options.trained_model_for(arguments)
     output.check_confusion(arguments, opened.loss)

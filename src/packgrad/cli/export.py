@@ -12,6 +12,7 @@ from pathlib import Path
 from packgrad import Trainer
 from packgrad.cli import model_options, output
 from packgrad.core.errors import ArgumentError
+from packgrad.export.firmware import exported_files, write_files
 from packgrad.support.console import show
 
 
@@ -53,8 +54,6 @@ def _trainer(arguments: argparse.Namespace) -> Trainer:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from packgrad.export.firmware import exported_files, write_files
-
     trainer, folder = _trainer(arguments), Path(arguments.folder)
     files = exported_files(trainer, arguments.prefix)
     if any(

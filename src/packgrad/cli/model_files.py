@@ -78,13 +78,8 @@ def _open_checkpoint(path: str) -> ModelFile:
                 [float(loss) for loss in container.field(stored, "validation_losses", list)],
             )
         loss = document.get("trainer", {}).get("loss", "cross_entropy")
-        return ModelFile(
-            loading.read_model(document, arrays, Sequential),
-            True,
-            record,
-            loss,
-            "trainer" in document,
-        )
+        model = loading.read_model(document, arrays, Sequential)
+        return ModelFile(model, True, record, loss, "trainer" in document)
 
 
 def model_digest(model: Sequential) -> str:

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import argparse
-from typing import TYPE_CHECKING
 
-from packgrad import SGD, AdamW, Trainer
+from packgrad import SGD, AdamW, Trainer, schedules
 from packgrad.cli import values
+from packgrad.cli.model_files import ModelFile, open_model
 from packgrad.core.errors import ArgumentError
 from packgrad.training.losses import LOSSES
 from packgrad.training.optimizers import LearningRate, Optimizer
-
-if TYPE_CHECKING:
-    from packgrad.cli.model_files import ModelFile
 
 MODEL_HELP = """\
 MODEL is a checkpoint, an ODTS file, or a TOML file such as this one, for 2 classes and windows of
@@ -107,8 +104,6 @@ def add_tuning(parser: argparse.ArgumentParser) -> None:
 
 def model_for(arguments: argparse.Namespace) -> ModelFile:
     """MODEL as it is in its file, with the loss to use."""
-    from packgrad.cli.model_files import open_model
-
     opened = open_model(arguments.model, arguments.input_shape, getattr(arguments, "seed", 0))
     return opened._replace(loss=arguments.loss or opened.loss)
 
@@ -143,8 +138,6 @@ def tuned_model_for(arguments: argparse.Namespace) -> ModelFile:
 
 
 def _learning_rate(arguments: argparse.Namespace, default: float) -> LearningRate:
-    from packgrad import schedules
-
     lr: float = default if arguments.lr is None else arguments.lr
     schedule, gamma = arguments.schedule, arguments.gamma
     if gamma is not None and schedule not in ("step", "exponential"):

@@ -8,26 +8,17 @@ import math
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from packgrad.core.errors import ArgumentError
 from packgrad.graph.memory import Memory
 from packgrad.support.console import one_line, printable, show, table
+from packgrad.support.plots import picture_format
 from packgrad.training.metrics import Evaluation
 
 _INPUTS = ("model", "data", "labels", "validation_data")
-_SIZES = (
-    "ram",
-    "flash",
-    "total",
-    "host",
-    "weights",
-    "grads",
-    "optimizer",
-    "activations",
-    "scratch",
-)
 _SCORES = ("accuracy", "precision", "recall", "f1")
 
 
@@ -86,11 +77,8 @@ def check_paths(
             raise ArgumentError(f"cannot write {path}: there is no folder {target.parent}")
         if not os.access(target if target.is_char_device() else target.parent, os.W_OK):
             raise ArgumentError(f"cannot write {path}: its folder is read-only")
-    if pictures:
-        from packgrad.support.plots import picture_format
-
-        for path in pictures:
-            picture_format(path)
+    for path in pictures:
+        picture_format(path)
 
 
 def check_confusion(arguments: argparse.Namespace, loss: str) -> None:
@@ -109,7 +97,8 @@ def _identity(path: str) -> object:
 
 
 def memory_json(memory: Memory) -> dict[str, int]:
-    return {name: getattr(memory, name) for name in _SIZES}
+    sizes = (field.name for field in fields(memory) if field.compare)
+    return {name: getattr(memory, name) for name in ("ram", "flash", "total", *sizes)}
 
 
 def memory_line(memory: Memory, budget: int | None) -> str:

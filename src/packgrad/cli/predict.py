@@ -10,6 +10,7 @@ import argparse
 from typing import Any
 
 from packgrad.cli import data_options, model_options, output
+from packgrad.cli.datasets.labels import classes_of, probabilities
 from packgrad.support.console import one_line
 
 
@@ -20,8 +21,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from packgrad.cli.datasets.labels import classes_of, probabilities
-
     opened = model_options.trained_model_for(arguments)
     model, reader = opened.model, data_options.reader_for(arguments, opened, labelled=False)
     data = data_options.read_data(arguments, reader, data_options.TEST_PARTS)

@@ -12,6 +12,7 @@ from dataclasses import replace
 
 import packgrad
 from packgrad.cli import data_options, model_options, output, values
+from packgrad.cli.model_files import Record, save_with_record
 from packgrad.core.errors import ArgumentError
 from packgrad.support.console import one_line, show
 
@@ -30,8 +31,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from packgrad.cli.model_files import Record, save_with_record
-
     output.check_paths(arguments, [arguments.output], [arguments.plot])
     if arguments.validation == 0:
         raise ArgumentError(

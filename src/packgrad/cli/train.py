@@ -9,16 +9,16 @@ from __future__ import annotations
 
 import argparse
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from packgrad import Trainer
 from packgrad.cli import data_options, model_options, output
+from packgrad.cli.datasets.dataset import digest
+from packgrad.cli.model_files import Record, model_digest, open_model, save_with_record
 from packgrad.core.errors import ArgumentError
+from packgrad.support import plots
 from packgrad.support.console import one_line, show
 from packgrad.support.progress import progress_bar
-
-if TYPE_CHECKING:
-    from packgrad.cli.model_files import Record
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,9 +33,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from packgrad.cli.model_files import Record
-    from packgrad.support import plots
-
     output.check_paths(
         arguments, [arguments.output], [arguments.plot_loss, arguments.plot_confusion]
     )
@@ -82,8 +79,6 @@ def run(arguments: argparse.Namespace) -> None:
 def _train(
     arguments: argparse.Namespace, trainer: Trainer, data: data_options.TrainingData, record: Record
 ) -> None:
-    from packgrad.cli.model_files import save_with_record
-
     remaining = max(0, arguments.epochs - trainer.epoch)
     with progress_bar(remaining, "training", False if arguments.json else None) as advance:
         for _ in range(remaining):
@@ -98,9 +93,6 @@ def _train(
 
 def _settings(trainer: Trainer, data: data_options.TrainingData, batch_size: int) -> dict[str, Any]:
     """All that decides the bytes of a run, under the names that a refusal to resume uses."""
-    from packgrad.cli.datasets.dataset import digest
-    from packgrad.cli.model_files import model_digest
-
     return {
         "the data": digest(*data.training, *(data.validation or ())),
         "the model": model_digest(trainer.model),
@@ -116,8 +108,6 @@ def _settings(trainer: Trainer, data: data_options.TrainingData, batch_size: int
 def _resumed(
     arguments: argparse.Namespace, fresh: Trainer, record: Record
 ) -> tuple[Trainer, Record]:
-    from packgrad.cli.model_files import open_model
-
     path = arguments.output
     if not os.path.exists(path):
         output.tell(f"there is no {path} to resume yet, so training starts at the first epoch")
