@@ -4,7 +4,6 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from packgrad import core, layers, registry
-from packgrad._version import __version__
 from packgrad.core import Format, Tensor, quantize
 from packgrad.core.errors import (
     BudgetError,
@@ -15,6 +14,7 @@ from packgrad.core.errors import (
     ShapeError,
 )
 from packgrad.pytorch import from_torch, to_torch  # which also serves the layers' own hooks
+from packgrad.support.version import __version__
 from packgrad.training.model import Sequential
 from packgrad.training.optimizers import SGD, AdamW
 

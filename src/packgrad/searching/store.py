@@ -12,12 +12,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from packgrad._version import __version__
 from packgrad.core import Format
 from packgrad.core.errors import FileFormatError
 from packgrad.registry.layer import walk
 from packgrad.searching.trials import Outcome, Problem, Trial
 from packgrad.support.files import checked_path, write_atomically
+from packgrad.support.version import __version__
 from packgrad.training.checkpoints.container import arrays_of, pack, take_tensor, unpack
 from packgrad.training.checkpoints.loading import COUNTERS, refusing
 from packgrad.training.graphs import weights_of
