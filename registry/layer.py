@@ -216,21 +216,15 @@ def _apply_precisions(changes: Sequence[tuple[Layer, Precision]]) -> None:
 
 def set_trainable(layers: Iterable[Layer], names: Sequence[str], trainable: bool) -> None:
     """Freezes or unfreezes the parameters with these names or keys, or all without any."""
-    parameters = {
-        (key, key.rpartition(".")[2]): parameter
-        for key, parameter in named_parameters(layers).items()
-        if not (names and parameter.statistic)
-    }
+    parameters = {k: p for k, p in named_parameters(layers).items() if not (names and p.statistic)}
     # Any layer may be told "weight" or "bias", so that a slice need not be searched first.
-    own_names = {"weight", "bias", *(name for _, name in parameters)}
+    own_names = {"weight", "bias", *(key.rpartition(".")[2] for key in parameters)}
     for name in names:
-        if not isinstance(name, str) or not (
-            name in own_names or any(name == key for key, _ in parameters)
-        ):
+        if not isinstance(name, str) or not (name in own_names or name in parameters):
             raise ArgumentError(
                 f"no parameter is named {name!r}; use {', '.join(sorted(own_names))}, or a key "
                 "such as '0.weight'"
             )
-    for (key, name), parameter in parameters.items():
-        if not names or key in names or name in names:
+    for key, parameter in parameters.items():
+        if not names or key in names or key.rpartition(".")[2] in names:
             parameter.trainable = trainable

@@ -11,6 +11,13 @@ from packgrad.core.checks import real_number, whole_number
 __all__ = ["Cosine", "Exponential", "Step"]
 
 
+class _Schedule:
+    def __post_init__(self) -> None:
+        for name, value in list(vars(self).items()):
+            check = whole_number if name in ("step_size", "epochs") else real_number
+            vars(self)[name] = check(name, value)
+
+
 def _decayed(lr: float, gamma: float, times: int) -> float:
     try:
         return lr * gamma**times
@@ -19,52 +26,35 @@ def _decayed(lr: float, gamma: float, times: int) -> float:
 
 
 @dataclass(frozen=True)
-class Step:
+class Step(_Schedule):
     """`lr`, multiplied by `gamma` after every `step_size` epochs."""
 
     lr: float
     step_size: int
     gamma: float
 
-    def __post_init__(self) -> None:
-        vars(self).update(
-            lr=real_number("lr", self.lr),
-            step_size=whole_number("step_size", self.step_size),
-            gamma=real_number("gamma", self.gamma),
-        )
-
     def __call__(self, epoch: int) -> float:
         return _decayed(self.lr, self.gamma, epoch // self.step_size)
 
 
 @dataclass(frozen=True)
-class Exponential:
+class Exponential(_Schedule):
     """`lr`, multiplied by `gamma` after every epoch."""
 
     lr: float
     gamma: float
-
-    def __post_init__(self) -> None:
-        vars(self).update(lr=real_number("lr", self.lr), gamma=real_number("gamma", self.gamma))
 
     def __call__(self, epoch: int) -> float:
         return _decayed(self.lr, self.gamma, epoch)
 
 
 @dataclass(frozen=True)
-class Cosine:
+class Cosine(_Schedule):
     """Half a cosine from `lr` down to `min_lr` over `epochs`. Past them it stays, and warns."""
 
     lr: float
     epochs: int
     min_lr: float = 0
-
-    def __post_init__(self) -> None:
-        vars(self).update(
-            lr=real_number("lr", self.lr),
-            epochs=whole_number("epochs", self.epochs),
-            min_lr=real_number("min_lr", self.min_lr),
-        )
 
     def __call__(self, epoch: int) -> float:
         if epoch >= self.epochs:

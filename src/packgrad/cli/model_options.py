@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from functools import partial
 
 from packgrad import SGD, AdamW, Trainer, schedules
 from packgrad.cli import values
@@ -64,15 +65,10 @@ def add_tuning(parser: argparse.ArgumentParser) -> None:
         "precision and freezing",
         "FORMAT is float32, sym:BITS or asym:BITS; sym:8/64 has a scale for every 64 values.",
     ).add_argument
+    add_format = partial(add, type=values.number_format, metavar="FORMAT")
     for name, what in _FORMATS.items():
-        add(f"--{name}", type=values.number_format, metavar="FORMAT", help=f"storage of {what}")
-    add(
-        "--state",
-        type=values.number_format,
-        default="float32",
-        metavar="FORMAT",
-        help="storage of the optimizer's state",
-    )
+        add_format(f"--{name}", help=f"storage of {what}")
+    add_format("--state", default="float32", help="storage of the optimizer's state")
     add(
         "--precision",
         type=values.assignment,

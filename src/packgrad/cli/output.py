@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import math
 import os
 import sys
 from collections.abc import Iterable, Sequence
@@ -16,10 +15,9 @@ from packgrad.core.errors import ArgumentError
 from packgrad.graph.memory import Memory
 from packgrad.support.console import one_line, printable, show, table
 from packgrad.support.plots import picture_format
-from packgrad.training.metrics import Evaluation
+from packgrad.training.metrics import SCORES, Evaluation
 
 _INPUTS = ("model", "data", "labels", "validation_data")
-_SCORES = ("accuracy", "precision", "recall", "f1")
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
@@ -39,15 +37,7 @@ def tell(message: str) -> None:
 
 def print_json(value: object) -> None:
     """Strict JSON in ASCII. A number that is not finite becomes null."""
-    print(json.dumps(_finite(value), allow_nan=False))
-
-
-def _finite(value: object) -> object:
-    if isinstance(value, dict):
-        return {key: _finite(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [_finite(item) for item in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+    print(json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None)))
 
 
 def check_paths(
@@ -107,7 +97,7 @@ def memory_line(memory: Memory, budget: int | None) -> str:
 
 
 def evaluation_json(result: Evaluation) -> dict[str, Any]:
-    scores = {name: getattr(result, name) for name in ("loss", *_SCORES)}
+    scores = {name: getattr(result, name) for name in SCORES}
     return scores | {"confusion": None if result.confusion is None else result.confusion.tolist()}
 
 
@@ -115,7 +105,7 @@ def show_evaluation(title: str, result: Evaluation, classes: Sequence[object]) -
     if result.confusion is None or not classes:
         show(f"{title}: loss {result.loss:.4g}")
         return
-    scores = ", ".join(f"{name} {getattr(result, name):.1%}" for name in _SCORES)
+    scores = ", ".join(f"{name} {getattr(result, name):.1%}" for name in SCORES[1:])
     names = [one_line(name) for name in classes]
     rows = [(name, *row) for name, row in zip(names, result.confusion.tolist(), strict=True)]
     show(

@@ -20,6 +20,7 @@ from packgrad.data.labels import Labels
 from packgrad.data.layout import Layout, find_layout, header_line
 from packgrad.data.numerals import Numerals, find_decimal, is_number
 from packgrad.data.source import Row, Source
+from packgrad.support.files import checked_path
 from packgrad.support.wording import option
 
 _BLOCK_CELLS = 2048
@@ -55,9 +56,10 @@ def read_table(
     index, a name, a predicate on the name, or a list of these. The other options are found from
     the file unless given. `header` is True, False, or the header's line, counted from 1.
     """
-    _check_options(path, label, delimiter, decimal, header)
+    path = checked_path(path)
+    _check_options(label, delimiter, decimal, header)
     ignored = selectors(ignore)
-    source = Source(os.fsdecode(path), encoding)
+    source = Source(path, encoding)
     lines = sample_lines(source)
     delimiter = delimiter or find_delimiter(source, lines, decimal, label is not None)
     expected = [name for name in (label, *ignored) if isinstance(name, str)]
@@ -92,11 +94,7 @@ def read_table(
     )
 
 
-def _check_options(
-    path: object, label: object, delimiter: object, decimal: object, header: object
-) -> None:
-    if not isinstance(path, str | os.PathLike):
-        raise ArgumentError(f"path must be a file's path, but got {type(path).__name__}")
+def _check_options(label: object, delimiter: object, decimal: object, header: object) -> None:
     if label is not None and not is_column(label):
         raise ArgumentError(f"label must be a column's index or name, but got {label!r}")
     if delimiter is not None and (

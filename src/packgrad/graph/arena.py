@@ -77,7 +77,7 @@ class Arena:
         for i, size in enumerate(sizes):
             (met,) = ((firsts[:i] <= lasts[i]) & (firsts[i] <= lasts[:i])).nonzero()
             starts[i] = _lowest_gap(starts[met], starts[met] + sizes[met], size)
-        return starts.take(order.argsort())
+        return np.take(starts, order.argsort())
 
 
 def _lowest_gap(starts: Integers, ends: Integers, size: int) -> int:

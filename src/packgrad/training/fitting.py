@@ -7,10 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from packgrad.support.progress import progress_bar
-from packgrad.training.metrics import Evaluation, History
+from packgrad.training.metrics import SCORES, Evaluation, History
 
-_SCORES = ("loss", "accuracy", "precision", "recall", "f1")
-METRICS = ("loss", *(f"validation_{name}" for name in _SCORES))
+METRICS = ("loss", *(f"validation_{name}" for name in SCORES))
 
 
 @dataclass(eq=False)
@@ -71,7 +70,7 @@ def run_epochs(
             status = f"epoch {trainer.epoch}/{last}, loss {loss:.4g}"
             if validate is not None:
                 fit.history.validation.append(result := validate())
-                scores = {f"validation_{name}": getattr(result, name) for name in _SCORES}
+                scores = {f"validation_{name}": getattr(result, name) for name in SCORES}
                 fit.metrics |= {name: score for name, score in scores.items() if score is not None}
                 status += f", validation loss {result.loss:.4g}"
             advance(0, status)

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from packgrad.training.samples import Piece
 
+SCORES = ("loss", "accuracy", "precision", "recall", "f1")
 # Past this the confusion matrix would take gigabytes, and is left out.
 MOST_CONFUSED_CLASSES = 10_000
 
