@@ -45,10 +45,12 @@ class Field(Protocol):
 
 
 @dataclass
-class Count:
-    """A whole-number argument."""
-
+class _Named:
     name: str
+
+
+class Count(_Named):
+    """A whole-number argument."""
 
     def read(self, reader: Reader, entry: Entry) -> None:
         entry.arguments[self.name] = within(self.name, reader.number(), MAX_EXTENT)
@@ -58,11 +60,8 @@ class Count:
         writer.number(within(self.name, np.ravel(getattr(layer, self.name)).item(), MAX_EXTENT))
 
 
-@dataclass
-class Real:
+class Real(_Named):
     """A real argument."""
-
-    name: str
 
     def read(self, reader: Reader, entry: Entry) -> None:
         # The shortest decimal of that float32, so that 1e-05 comes back as it was given.
@@ -72,11 +71,8 @@ class Real:
         writer.number(getattr(layer, self.name), "f")
 
 
-@dataclass
-class Sizes:
+class Sizes(_Named):
     """An argument that is a shape."""
-
-    name: str
 
     def read(self, reader: Reader, entry: Entry) -> None:
         entry.arguments[self.name] = reader.shape()
@@ -166,11 +162,8 @@ class Stored:
             writer.tensor(self.grads, zeros, settings[rounding_key(self.grads)])
 
 
-@dataclass
-class Math:
+class Math(_Named):
     """The arithmetic of one pass, and its rounding."""
-
-    name: str
 
     def read(self, reader: Reader, entry: Entry) -> None:
         entry.settings[self.name] = reader.choice("an arithmetic", ARITHMETICS)
@@ -181,11 +174,8 @@ class Math:
         writer.choice("rounding", settings[rounding_key(self.name)], ROUNDINGS)
 
 
-@dataclass
-class WireFormat:
+class WireFormat(_Named):
     """The format of the output, or of the gradient that is passed back."""
-
-    name: str
 
     def read(self, reader: Reader, entry: Entry) -> None:
         entry.note_format(self.name, self._checked(reader.quant()))

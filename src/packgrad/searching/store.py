@@ -7,10 +7,8 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from packgrad.core import Format
 from packgrad.core.errors import FileFormatError
@@ -77,8 +75,9 @@ def _fingerprint(problem: Problem) -> str:
         digest.update(repr([*_settings(problem), *weights]).encode())
     for array in (*weights.values(), *problem.training, *problem.validation):
         digest.update(repr((array.shape, array.dtype.str)).encode())
-        for piece in _pieces(array):
-            digest.update(piece)
+        # In pieces, so that a strided array is never copied whole.
+        for piece in np.nditer(array, ["external_loop", "buffered", "zerosize_ok"], order="C"):
+            digest.update(np.asarray(piece).tobytes())
     return digest.hexdigest()
 
 
@@ -89,10 +88,3 @@ def _settings(problem: Problem) -> Iterator[object]:
         yield path, type(layer), layer, layer.precision
         yield {k: v for k, v in vars(layer).items() if k[0] != "_" and isinstance(v, _PLAIN)}
         yield {name: (p, p.frozen) for name, p in layer.parameters().items()}
-
-
-def _pieces(array: NDArray[Any]) -> Iterator[bytes]:
-    """The array's bytes in C order, without a copy of it all."""
-    array = np.atleast_1d(array)
-    rows = max(1, len(array) * 2**20 // max(1, array.nbytes))
-    return (array[start : start + rows].tobytes() for start in range(0, len(array), rows))
