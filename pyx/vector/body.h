@@ -1,4 +1,18 @@
 /* Compiled once per instruction set, into the table PG_TABLE. */
+#ifdef PG_X86_TARGET
+#include <immintrin.h>
+#include <math.h>
+#include <string.h>
+
+#define PRAGMA(...) _Pragma(#__VA_ARGS__)
+#ifdef __clang__
+#define COMPILE_FOR(set) PRAGMA(clang attribute push(__attribute__((target(set))), apply_to = function))
+#else
+#define COMPILE_FOR(set) PRAGMA(GCC target(set))
+#endif
+COMPILE_FOR(PG_X86_TARGET)
+#endif
+
 #include "primitives.h"
 
 #include "lanes.h"
@@ -29,3 +43,7 @@ const pg_primitives PG_TABLE = {
     squared_deviations, normalize, norm_sums, norm_products, norm_dx,
     sgd_velocity, sgd_weights, descend, adam_first, adam_second, adam_weights,
 };
+
+#if defined(PG_X86_TARGET) && defined(__clang__)
+#pragma clang attribute pop
+#endif
