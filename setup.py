@@ -29,7 +29,7 @@ for name, folder in FOLDERS.items():
 
 COMPILING = {
     "include_dirs": ["pyx"],
-    "depends": sorted(map(str, Path("pyx").glob("*/*.h"))),
+    "depends": sorted(map(str, Path("pyx").rglob("*.h"))),
     "libraries": ["m"],  # or the loader binds the oldest, slower versions of its functions
     "extra_compile_args": FLAGS,
 }

@@ -5,20 +5,22 @@ from libc.stdint cimport uint32_t
 from packgrad.core.rules cimport pg_grid, pg_tensor
 
 
-ctypedef struct Encoding:
-    bint stochastic
-    uint32_t key     # of the noise
-    bint keep_scale  # the `fixed` mode
-    bint never_zero  # no value may round below one step, unless its whole group is 0
+cdef extern from "portable/runtime/mapping.h" nogil:
+    ctypedef struct Encoding "pg_encoding":
+        bint stochastic, keep_scale, never_zero
+        uint32_t key
 
-ctypedef struct Span:
-    float low, high
+    ctypedef struct Span "pg_span":
+        float low, high
 
-# code = round(value * factor / divisor - grid.zero), and the code then belongs to `grid`.
-ctypedef struct Mapping:
-    float factor, divisor
-    pg_grid grid
-    float least  # if positive, smaller values are raised to it
+    ctypedef struct Mapping "pg_mapping":
+        float factor, divisor, least
+        pg_grid grid
+
+    const Span PG_EMPTY_SPAN
+    void pg_map_values(const pg_tensor*, int first, Span, const Encoding*, Mapping*)
+    bint pg_map_codes(const pg_tensor*, Span, float scale, bint keep, const Encoding*, Mapping*)
+    void pg_clear(const pg_tensor*)
 
 
 cdef void read_values(
@@ -28,12 +30,7 @@ cdef void read_codes(
     const pg_tensor* t, Py_ssize_t first, Py_ssize_t count, float* out
 ) noexcept nogil
 
-cdef Span empty_span() noexcept nogil
 cdef bint widen(Span* span, const float* values, Py_ssize_t count, float slack) noexcept nogil
-cdef Mapping map_values(const pg_tensor* t, Span span, const Encoding* how) noexcept nogil
-cdef bint map_codes(
-    const pg_tensor* t, Span span, float scale, bint keep, const Encoding* how, Mapping* mapping
-) noexcept nogil
 
 cdef void round_codes(
     const pg_tensor* t, Py_ssize_t first, Py_ssize_t count, const float* values,
@@ -46,4 +43,3 @@ cdef void write_mapped(
 cdef bint write_groups(
     const pg_tensor* t, Py_ssize_t first, Py_ssize_t count, float* values, const Encoding* how
 ) noexcept nogil
-cdef void clear(const pg_tensor* t) noexcept nogil

@@ -1,13 +1,9 @@
 """The codecs: one route for every format, steered by the tensor's description."""
 
 from libc.float cimport FLT_MAX
-from libc.math cimport INFINITY
 from libc.stdint cimport int32_t
-from libc.string cimport memset
 
-from packgrad.core.rules cimport (
-    pg_choose_grid, pg_highest_code, pg_lowest_code, pg_symmetric_scale
-)
+from packgrad.core.rules cimport pg_choose_grid, pg_highest_code, pg_lowest_code
 from packgrad.core.simd cimport pg_rounding, vec
 
 
@@ -36,10 +32,6 @@ cdef void read_codes(
     vec.decode(&unscaled, first, count, 1, False, out)
 
 
-cdef Span empty_span() noexcept nogil:
-    return Span(INFINITY, -INFINITY)
-
-
 cdef bint widen(Span* span, const float* values, Py_ssize_t count, float slack) noexcept nogil:
     """Makes `span` cover the values; False if one is not finite.
 
@@ -56,29 +48,6 @@ cdef bint widen(Span* span, const float* values, Py_ssize_t count, float slack) 
         vec.ranges(values, count, count, &low, &high)
     span.low = min(span.low, low)
     span.high = max(span.high, high)
-    return True
-
-
-cdef Mapping map_values(const pg_tensor* t, Span span, const Encoding* how) noexcept nogil:
-    """How floats within `span` become the codes of `t`, which has one scale."""
-    cdef pg_grid grid = pg_choose_grid(t, 0, span.low, span.high, how.stochastic, how.keep_scale)
-    return Mapping(1, grid.scale, grid, grid.scale if how.never_zero and span.high > 0 else 0)
-
-
-cdef bint map_codes(
-    const pg_tensor* t, Span span, float scale, bint keep, const Encoding* how, Mapping* mapping
-) noexcept nogil:
-    """How codes at `scale` become the symmetric codes of `t`; False if their values overflow.
-
-    With `keep` they stay as they are if they fit. Otherwise they are requantized.
-    """
-    cdef float magnitude = max(-span.low, span.high) * scale
-    mapping[0] = Mapping(1, 1, pg_grid(scale, 0), 0)
-    if not magnitude <= FLT_MAX:
-        return False
-    if not (keep and pg_lowest_code(t) <= span.low and span.high <= pg_highest_code(t)):
-        mapping.grid.scale = pg_symmetric_scale(magnitude, pg_highest_code(t), how.stochastic)
-        mapping.factor = scale / mapping.grid.scale
     return True
 
 
@@ -177,13 +146,3 @@ cdef bint write_groups(
         values += count
         group += GROUPS_AT_ONCE
     return True
-
-
-cdef void clear(const pg_tensor* t) noexcept nogil:
-    cdef Py_ssize_t i, groups = (t.size + t.group - 1) // t.group
-    memset(t.data, 0, (t.size * t.stored_bits + 7) // 8)
-    if t.scale != NULL:
-        for i in range(groups):
-            t.scale[i] = 1
-    if t.zero != NULL:
-        memset(t.zero, 0, groups * sizeof(int32_t))

@@ -4,8 +4,8 @@ from libc.math cimport INFINITY
 from libc.string cimport memmove, memset
 
 from packgrad.core.codec cimport (
-    Encoding, Span, clear, empty_span, map_codes, map_values, read_values, widen, write_groups,
-    write_mapped
+    PG_EMPTY_SPAN, Encoding, Span, pg_clear, pg_map_codes, pg_map_values, read_values, widen,
+    write_groups, write_mapped
 )
 from packgrad.core.kernel cimport NON_FINITE, OK, Kernel
 from packgrad.core.rules cimport pg_highest_code, pg_noise_key
@@ -27,7 +27,7 @@ cdef int run_op(BoundOp* op, const Clock* clock) noexcept nogil:
     cdef Py_ssize_t sample, samples = clock.samples
     cdef int index, status = OK
     if op.orders.route == PG_CLEAR:
-        clear(&op.target.tensor)
+        pg_clear(&op.target.tensor)
         return OK
     op.call.clock = clock
     op.sample = 0
@@ -179,8 +179,8 @@ cdef Delivery begin(const BoundOp* op, Py_ssize_t sample) noexcept nogil:
     cdef Delivery delivery
     memset(&delivery, 0, sizeof(delivery))
     delivery.target = sample_of(&op.target, sample)
-    delivery.how = Encoding(op.orders.stochastic, 0, op.orders.keeps_scale, op.orders.never_zero)
-    delivery.span = empty_span()
+    delivery.how = Encoding(op.orders.stochastic, op.orders.keeps_scale, op.orders.never_zero, 0)
+    delivery.span = PG_EMPTY_SPAN
     if op.orders.stochastic:
         delivery.how.key = pg_noise_key(clock.seed, clock.tick + sample, op.orders.stream)
     return delivery
@@ -216,8 +216,8 @@ cdef bint check(
 cdef bint choose(const BoundOp* op, Delivery* d) noexcept nogil:
     cdef bint keep = op.orders.keeps_codes
     if op.orders.takes_codes and op.call.gives_codes:
-        return map_codes(&d.target, d.span, op.call.scale, keep, &d.how, &d.mapping)
-    d.mapping = map_values(&d.target, d.span, &d.how)
+        return pg_map_codes(&d.target, d.span, op.call.scale, keep, &d.how, &d.mapping)
+    pg_map_values(&d.target, 0, d.span, &d.how, &d.mapping)
     return True
 
 

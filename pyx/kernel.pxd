@@ -5,7 +5,7 @@ from libc.stdint cimport uint32_t, uint64_t
 
 cdef enum:
     # Goes up with every change to the structs below, or to Kernel's fields and cdef methods.
-    ABI = 1
+    ABI = 2
     MAX_OPERANDS = 8
 
 # What `Kernel.run` returns.
@@ -48,6 +48,7 @@ ctypedef struct Call:
     uint64_t tick           # the clock's, moved on to the first sample of this call
     uint32_t stream         # the same in a layer's forward and backward, for repeatable noise
     void* context           # the funnel's own
+    void* hosted            # likewise: what `Kernel.run` runs, if it is not overridden
 
 
 cdef class Kernel:

@@ -67,7 +67,7 @@ cdef class Kernel:
         return 0
 
     cdef int run(self, Call* call) noexcept nogil:
-        return FAILED
+        return FAILED if call.hosted == NULL else (<Kernel>call.hosted).run(call)
 
 
 cdef class ElementwiseKernel(Kernel):

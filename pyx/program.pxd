@@ -4,7 +4,7 @@ from packgrad.core.kernel cimport Clock
 
 cdef class Program:
     cdef readonly tuple steps
-    cdef list contexts
+    cdef list contexts, hosted
     cdef BoundOp* ops
     cdef Py_ssize_t count, failed_op
 

@@ -10,6 +10,7 @@ from packgrad.core.kernel cimport MAX_OPERANDS, NON_FINITE, OK
 from packgrad.core.rules cimport pg_tensor
 
 from packgrad.core.errors import ArgumentError, NonFiniteError, PluginError
+from packgrad.core.hosted import host
 from packgrad.core.lowering import form_of, operand_rows, orders_for
 
 
@@ -82,7 +83,7 @@ cdef class Program:
 
     def __cinit__(self, steps):
         self.steps = tuple(steps)
-        self.contexts = []
+        self.contexts, self.hosted = [], []
         self.ops = <BoundOp*>PyMem_Calloc(len(self.steps) + 1, sizeof(BoundOp))
         if self.ops == NULL:
             raise MemoryError
@@ -92,6 +93,9 @@ cdef class Program:
             context = (step, [])
             self.contexts.append(context)
             self.ops[self.count].call.context = <void*>context
+            if (hosted := host(step.op)) is not None:
+                self.hosted.append(hosted)
+                self.ops[self.count].call.hosted = <void*>hosted
             self.count += 1
 
     def __dealloc__(self):

@@ -19,7 +19,6 @@ cdef extern from "portable/rules.h" nogil:
     int32_t pg_lowest_code(const pg_tensor* t)
     uint32_t pg_noise_key(uint64_t seed, uint64_t counter, uint32_t stream)
     int32_t pg_round_half_away(float x)
-    float pg_symmetric_scale(float magnitude, int32_t highest, bint stochastic)
     pg_grid pg_choose_grid(
         const pg_tensor* t, Py_ssize_t first, float low, float high, bint stochastic,
         bint keep_scale

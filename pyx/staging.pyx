@@ -4,7 +4,8 @@ from libc.math cimport INFINITY
 from libc.stdint cimport uint8_t
 
 from packgrad.core.codec cimport (
-    Encoding, Span, empty_span, map_codes, map_values, read_codes, read_values, round_codes, widen
+    PG_EMPTY_SPAN, Encoding, Span, pg_map_codes, pg_map_values, read_codes, read_values,
+    round_codes, widen
 )
 from packgrad.core.funnel cimport Source, sample_of
 from packgrad.core.kernel cimport Operand
@@ -68,7 +69,7 @@ cdef bint stage_codes(
     cdef Operand* operand = &op.call.operands[index]
     cdef pg_tensor t = sample_of(&source.stored, sample)
     cdef pg_tensor codes
-    cdef Encoding how = Encoding(op.orders.stages_stochastically, 0, False, False)
+    cdef Encoding how = Encoding(op.orders.stages_stochastically, False, False, 0)
     cdef float scale
 
     if has_codes(&t, source) and t.zero == NULL:
@@ -106,7 +107,7 @@ cdef bint choose_mapping(
     const Encoding* how
 ) noexcept nogil:
     """Measures the whole operand, `piece` elements at a time."""
-    cdef Span span = empty_span()
+    cdef Span span = PG_EMPTY_SPAN
     cdef float slack = pg_highest_code(codes) if has_codes(t, source) else INFINITY
     cdef Py_ssize_t first = 0, count
     while first < t.size:
@@ -116,6 +117,6 @@ cdef bint choose_mapping(
             return False
         first += count
     if has_codes(t, source):
-        return map_codes(codes, span, t.scale[0], True, how, &source.mapping)
-    source.mapping = map_values(codes, span, how)
+        return pg_map_codes(codes, span, t.scale[0], True, how, &source.mapping)
+    pg_map_values(codes, 0, span, how, &source.mapping)
     return True

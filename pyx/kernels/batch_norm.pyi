@@ -11,7 +11,6 @@ class RunningStats(_BatchNorm):
 class BatchStats(_BatchNorm):
     def __init__(self, channels: int, length: int, eps: float) -> None: ...
 
-@disjoint_base
 class RunningUpdate(_BatchNorm):
     def __init__(
         self, channels: int, length: int, eps: float, momentum: float, of_variance: bool

@@ -22,12 +22,6 @@ cdef class _BatchNorm(Kernel):
     def __cinit__(self, channels, length, *args):
         self.channels, self.length = channels, length
 
-    cdef void take_running(self, const Call* call) noexcept nogil:
-        cdef Py_ssize_t channel
-        for channel in range(self.channels):
-            call.out[2 * channel] = call.operands[0].values[channel]
-            call.out[2 * channel + 1] = ONE / sqrtf(call.operands[1].values[channel] + self.eps)
-
     def _counterpart(self, name, **more):
         shape = {"channels": self.channels, "length": self.length}
         return BuiltIn("batch_norm", name, "pg_batch_norm", shape | more)
@@ -38,12 +32,7 @@ cdef class RunningStats(_BatchNorm):
 
     def __init__(self, channels, length, eps):
         Kernel.__init__(self, [channels, channels], 2 * channels)
-        self.eps = eps
-        self.c_counterpart = self._counterpart("pg_running_stats", eps=self.eps)
-
-    cdef int run(self, Call* call) noexcept nogil:
-        self.take_running(call)
-        return OK
+        self.c_counterpart = self._counterpart("pg_running_stats", eps=<float>eps)
 
 
 cdef class BatchStats(_BatchNorm):
@@ -59,8 +48,7 @@ cdef class BatchStats(_BatchNorm):
         cdef float count = <float>(call.samples * self.length), mean, squares
         cdef const float* x
         if count == 1:
-            self.take_running(call)
-            return OK
+            return Kernel.run(self, call)
         for channel in range(self.channels):
             x = call.operands[2].values + channel * self.length
             mean = squares = 0
@@ -79,29 +67,11 @@ cdef class BatchStats(_BatchNorm):
 cdef class RunningUpdate(_BatchNorm):
     """(running, stats): the new running mean, or the new running variance, which is unbiased."""
 
-    cdef float momentum
-    cdef bint of_variance
-
     def __init__(self, channels, length, eps, momentum, of_variance):
         Kernel.__init__(self, [channels, 2 * channels], channels, in_place=[0])
-        self.eps, self.momentum, self.of_variance = eps, momentum, of_variance
         self.c_counterpart = self._counterpart(
-            "pg_running_update", eps=self.eps, momentum=self.momentum, of_variance=self.of_variance
+            "pg_running_update", eps=<float>eps, momentum=<float>momentum, of_variance=of_variance
         )
-
-    cdef int run(self, Call* call) noexcept nogil:
-        cdef const float* running = call.operands[0].values
-        cdef const float* stats = call.operands[1].values
-        cdef double count = call.clock.samples * self.length, value
-        cdef Py_ssize_t channel
-        for channel in range(self.channels):
-            value = stats[2 * channel + self.of_variance]
-            if count == 1:
-                value = running[channel]
-            elif self.of_variance:
-                value = max(1 / (value * value) - self.eps, 0) * count / (count - 1)
-            call.out[channel] = running[channel] + self.momentum * (value - running[channel])
-        return OK
 
 
 cdef class RunningInputGrad(_BatchNorm):

@@ -28,6 +28,5 @@ class PassMarked(Kernel):
 class Drop(ElementwiseKernel):
     def __init__(self, p: float) -> None: ...
 
-@disjoint_base
 class Standardize(Kernel):
     def __init__(self, channels: int, length: int) -> None: ...

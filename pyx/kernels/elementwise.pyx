@@ -128,26 +128,6 @@ cdef class Drop(ElementwiseKernel):
 cdef class Standardize(Kernel):
     """(x, mean, std): (x - mean) / std, with one mean and deviation for each channel."""
 
-    cdef Py_ssize_t channels, length
-
     def __init__(self, channels, length):
         super().__init__([channels * length, channels, channels], channels * length, in_place=[0])
-        self.channels, self.length = channels, length
         self.c_counterpart = BuiltIn("elementwise", "pg_standardize")
-
-    cdef int run(self, Call* call) noexcept nogil:
-        cdef const float* x = call.operands[0].values
-        cdef const float* means = call.operands[1].values
-        cdef const float* deviations = call.operands[2].values
-        cdef float* out = call.out
-        cdef float mean, deviation
-        cdef Py_ssize_t channel, i, channels = self.channels, length = self.length
-        if length == 1:
-            for i in range(channels):
-                out[i] = (x[i] - means[i]) / deviations[i]
-            return OK
-        for channel in range(channels):
-            mean, deviation = means[channel], deviations[channel]
-            for i in range(channel * length, (channel + 1) * length):
-                out[i] = (x[i] - mean) / deviation
-        return OK

@@ -213,31 +213,20 @@ cdef class ChannelSums(Kernel):
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* x = call.operands[0].values
-        cdef Py_ssize_t part, channel, i, size = self.channels * self.inner
-        cdef int64_t total
+        cdef Py_ssize_t part, parts = call.samples * self.outer, size = self.channels * self.inner
         # Floats add integers exactly up to 2^24.
-        if not call.integer or self.outer * self.inner <= 1 << (25 - call.operands[0].bits):
-            self.sum_floats(x, call.samples * self.outer, call.add, call.out)
-            return OK
-        for channel in range(self.channels):
-            total = 0
-            for part in range(self.outer):
-                for i in range(self.inner):
-                    total += <int64_t>x[part * size + channel * self.inner + i]
-            call.out[channel] = <float>total
-        return OK
-
-    cdef void sum_floats(
-        self, const float* x, Py_ssize_t parts, bint add, float* out
-    ) noexcept nogil:
-        cdef Py_ssize_t part, size = self.channels * self.inner
+        if call.integer and self.outer * self.inner > 1 << (25 - call.operands[0].bits):
+            return Kernel.run(self, call)
         if self.inner > 1 or parts < 8:
             for part in range(parts):
-                vec.row_sums(x + part * size, self.channels, self.inner, add or part > 0, out)
-            return
+                vec.row_sums(
+                    x + part * size, self.channels, self.inner, call.add or part > 0, call.out
+                )
+            return OK
         # As a product with ones, the same sums stay in registers.
         cdef float one = 1
         cdef pg_product p = across(self.channels)
-        p.rows, p.depth, p.a, p.b, p.out = 1, parts, &one, x, out
-        p.start = PG_RESUME if add else PG_FRESH
+        p.rows, p.depth, p.a, p.b, p.out = 1, parts, &one, x, call.out
+        p.start = PG_RESUME if call.add else PG_FRESH
         vec.product(&p)
+        return OK

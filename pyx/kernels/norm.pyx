@@ -2,25 +2,16 @@
 
 A sample is `blocks` blocks of `count` elements that are normalized together. Element e has
 feature `e // inner % features`, which picks its weight and bias. `stats` holds each block's mean
-and inverse deviation, and n is the normalized input.
+and inverse deviation, and n is the normalized input. Codes are left to the portable C.
 """
 
-from libc.float cimport FLT_MAX
 from libc.math cimport sqrtf
-from libc.stdint cimport int64_t
 from libc.string cimport memset
 
-from packgrad.core.kernel cimport NON_FINITE, OK, Call, Kernel, Operand
-from packgrad.core.kernels.products cimport choose_result, finish_sum
-from packgrad.core.rules cimport pg_round_half_away
+from packgrad.core.kernel cimport OK, Call, Kernel
 from packgrad.core.simd cimport pg_norm_run, vec
 
 from packgrad.core.counterparts import BuiltIn
-
-
-cdef enum:
-    # Integer arithmetic gives n 12 bits.
-    HIGHEST_NORMALIZED = 2047
 
 cdef float ONE = 1
 
@@ -68,25 +59,15 @@ cdef class NormStats(_Norm):
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* x
-        cdef float scale = call.operands[0].scale, count = <float>self.count
-        cdef float mean, squares
-        cdef double wide_squares
-        cdef int64_t total
-        cdef Py_ssize_t block, i
+        cdef float count = <float>self.count, mean, squares
+        cdef Py_ssize_t block
+        if call.integer:
+            return Kernel.run(self, call)
         for block in range(self.blocks):
             x = call.operands[0].values + block * self.count
-            if call.integer:
-                total, wide_squares = 0, 0
-                for i in range(self.count):
-                    total += <int64_t>x[i]
-                mean = scale * (<float>total / count)
-                for i in range(self.count):
-                    wide_squares += (x[i] * scale - mean) * (x[i] * scale - mean)
-                squares = <float>wide_squares
-            else:
-                vec.row_sums(x, 1, self.count, False, &mean)
-                mean /= count
-                squares = vec.squared_deviations(x, self.count, mean)
+            vec.row_sums(x, 1, self.count, False, &mean)
+            mean /= count
+            squares = vec.squared_deviations(x, self.count, mean)
             call.out[2 * block] = mean
             call.out[2 * block + 1] = ONE / sqrtf(squares / count + self.eps)
         return OK
@@ -110,41 +91,11 @@ cdef class NormForward(_Norm):
         cdef pg_norm_run run
         cdef Py_ssize_t start = 0
         if call.integer:
-            return self.run_on_codes(call, stats)
+            return Kernel.run(self, call)
         while start < self.size:
             run = self.run_at(start, stats, weight, bias)
             vec.normalize(call.operands[0].values + start, &run, call.out + start)
             start += run.count
-        return OK
-
-    cdef int run_on_codes(self, Call* call, const float* stats) noexcept nogil:
-        """n becomes 12-bit codes, which then meet the weight and bias as in a Linear."""
-        cdef const Operand* x = &call.operands[0]
-        cdef const Operand* bias = &call.operands[2] if self.has_bias else NULL
-        cdef float* n = call.out
-        cdef float low, high, largest, gain, scale
-        cdef Py_ssize_t block, i, feature = 0, left = self.inner
-        cdef int64_t product
-        vec.ranges(x.values, self.size, self.size, &low, &high)
-        for block in range(self.blocks):
-            for i in range(block * self.count, (block + 1) * self.count):
-                n[i] = (x.values[i] * x.scale - stats[2 * block]) * stats[2 * block + 1]
-        vec.magnitudes(n, self.size, self.size, &largest)
-        if not largest <= FLT_MAX:
-            return NON_FINITE
-        gain = <float>HIGHEST_NORMALIZED / largest
-        if low == high or not gain <= FLT_MAX:
-            gain = 0
-        scale = ONE / gain if gain else ONE
-        choose_result(call, scale, gain == 0, bias, self.features)
-        for i in range(self.size):
-            product = pg_round_half_away(n[i] * gain)
-            if self.has_weight:
-                product *= <int64_t>call.operands[1].values[feature]
-            n[i] = finish_sum(call, scale, product, bias, feature)
-            left -= 1
-            if left == 0:
-                feature, left = feature + 1 if feature + 1 < self.features else 0, self.inner
         return OK
 
 

@@ -1,4 +1,7 @@
-"""Max, average and adaptive average pooling, in one or two dimensions."""
+"""Max, average and adaptive average pooling, in one or two dimensions.
+
+Sums of codes that floats cannot hold exactly are left to the portable C, which `Kernel.run` runs.
+"""
 
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.string cimport memset
@@ -13,6 +16,9 @@ from packgrad.core.counterparts import BuiltIn
 from packgrad.core.kernels.elementwise import words_for
 from packgrad.core.kernels.geometry import two_axes
 
+
+cdef extern from "portable/kernels/pool.h" nogil:
+    float pg_rounded_share(int64_t total, int32_t count)
 
 cdef enum:
     # Rounding dy / length first would lose most of the gradient in a longer adaptive window.
@@ -38,38 +44,6 @@ cdef inline Py_ssize_t taps_inside(
     first_tap[0] = ceil_div(-origin, axis.dilation)
     start[0] = origin + first_tap[0] * axis.dilation
     return min(axis.kernel, ceil_div(axis.size - origin, axis.dilation)) - first_tap[0]
-
-
-cdef int64_t exact_sum(const float* x, const pg_windows* windows) noexcept nogil:
-    cdef int64_t total = 0
-    cdef Py_ssize_t row, tap
-    for row in range(windows.rows):
-        for tap in range(windows.taps):
-            total += <int64_t>x[row * windows.row_step + tap]
-    return total
-
-
-cdef void spread_exactly(const float* dy, const pg_windows* windows, int64_t* sums) noexcept nogil:
-    cdef Py_ssize_t i, row, tap
-    for i in range(windows.count):
-        for row in range(windows.rows):
-            for tap in range(windows.taps):
-                sums[i * windows.stride + row * windows.row_step + tap] += <int64_t>dy[i]
-
-
-cdef void route_exactly(
-    const float* dy, const float* winners, const pg_windows* windows, int64_t* sums
-) noexcept nogil:
-    cdef Py_ssize_t i, tap, place
-    for i in range(windows.count):
-        tap = <Py_ssize_t>winners[i] - windows.first_tap
-        place = tap // windows.taps_per_row * windows.row_step
-        place += tap % windows.taps_per_row * windows.tap_step
-        sums[i * windows.stride + place] += <int64_t>dy[i]
-
-
-cdef inline float rounded_share(int64_t total, int64_t count) noexcept nogil:
-    return <float>((total + (count // 2 if total >= 0 else -(count // 2))) // count)
 
 
 cdef class _Pool(Kernel):
@@ -218,37 +192,30 @@ cdef class MaxPoolGrad(_Pool):
         self.c_counterpart = self._counterpart("pg_max_pool_grad", True, winner_bits=self.bits)
 
     def work_bytes(self, rows, integer):
-        return 4 * self.y_size + 8 * self.x_size * (integer and self.crowded)
+        return 8 * self.x_size if integer and self.crowded else 4 * self.y_size
 
     cdef int run(self, Call* call) noexcept nogil:
-        cdef bint wide = call.integer and self.crowded
+        if call.integer and self.crowded:
+            return Kernel.run(self, call)
         cdef float one = 1
         cdef int32_t unsigned_codes = 0
         cdef pg_tensor packed = pg_tensor(
             <uint8_t*>call.operands[1].values, &one, &unsigned_codes, self.y_size, self.y_size,
             self.bits, self.bits
         )
-        cdef int64_t* sums = <int64_t*>call.work
-        cdef float* winners = <float*>(sums + wide * self.x_size)
+        cdef float* winners = <float*>call.work
         cdef const float* dy = call.operands[0].values
         cdef Run run = first_run()
         cdef Py_ssize_t channel, at, to
         vec.decode(&packed, 0, self.y_size, 1, False, winners)
         if not self.covered:
             memset(call.out, 0, 4 * self.x_size)
-        if wide:
-            memset(sums, 0, 8 * self.x_size)
         while self.advance(&run):
             for channel in range(self.channels):
                 at, to = channel * self.out_size + run.result, channel * self.in_size + run.source
-                if wide:
-                    route_exactly(dy + at, winners + at, &run.windows, sums + to)
-                else:
-                    vec.window_route(
-                        dy + at, winners + at, &run.windows, not self.covered, call.out + to
-                    )
-        if wide:
-            vec.sums_to_floats(sums, True, self.x_size, 0, call.out)
+                vec.window_route(
+                    dy + at, winners + at, &run.windows, not self.covered, call.out + to
+                )
         return OK
 
 
@@ -261,26 +228,20 @@ cdef class AvgPool(_Pool):
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef Run run = first_run()
-        cdef Py_ssize_t channel, i, divisor = 1
+        cdef Py_ssize_t channel, divisor = 1
         cdef const float* x
         cdef float* out
-        cdef int64_t total
-        cdef bint in_floats
         while self.advance(&run):
             divisor = self.divisor(&run)
             # Floats add integers exactly up to 2^24.
-            in_floats = not call.integer or (
-                not self.adaptive and divisor <= 1 << (25 - call.operands[0].bits)
-            )
+            if call.integer and divisor > 1 << (25 - call.operands[0].bits):
+                return Kernel.run(self, call)
             for channel in range(self.channels):
                 x = call.operands[0].values + channel * self.in_size + run.source
                 out = call.out + channel * self.out_size + run.result
-                if in_floats:
-                    vec.window_mean(x, &run.windows, 1 if call.integer else divisor, out)
-                    continue
-                for i in range(run.windows.count):
-                    total = exact_sum(x + i * run.windows.stride, &run.windows)
-                    out[i] = rounded_share(total, divisor) if self.adaptive else <float>total
+                vec.window_mean(x, &run.windows, 1 if call.integer else divisor, out)
+                if call.integer and self.adaptive:  # such a run is one window
+                    out[0] = pg_rounded_share(<int64_t>out[0], divisor)
         if not self.adaptive:
             call.scale /= <float>divisor
         return OK
@@ -309,14 +270,12 @@ cdef class AvgPoolGrad(_Pool):
         cdef Run run = first_run()
         cdef Py_ssize_t channel, to, divisor = 1
         cdef const float* dy
-        cdef int64_t* sums = <int64_t*>call.work
         cdef float share
+        call.gives_codes = call.integer and (self.rounds_shares or not self.adaptive)
+        if call.gives_codes and self.crowded:
+            return Kernel.run(self, call)
         if not self.covered:
             memset(call.out, 0, 4 * self.x_size)
-        call.gives_codes = call.integer and (self.rounds_shares or not self.adaptive)
-        cdef bint wide = call.gives_codes and self.crowded
-        if wide:
-            memset(sums, 0, 8 * self.x_size)
         while self.advance(&run):
             divisor = self.divisor(&run)
             for channel in range(self.channels):
@@ -325,17 +284,12 @@ cdef class AvgPoolGrad(_Pool):
                 if call.integer and self.adaptive:
                     share = dy[0] * call.scale
                     if call.gives_codes:
-                        share = rounded_share(<int64_t>dy[0], divisor)
+                        share = pg_rounded_share(<int64_t>dy[0], divisor)
                     dy = &share
-                if wide:
-                    spread_exactly(dy, &run.windows, sums + to)
-                else:
-                    vec.window_spread(
-                        dy, &run.windows, 1 if call.gives_codes else divisor, not self.covered,
-                        call.out + to
-                    )
-        if wide:
-            vec.sums_to_floats(sums, True, self.x_size, 0, call.out)
+                vec.window_spread(
+                    dy, &run.windows, 1 if call.gives_codes else divisor, not self.covered,
+                    call.out + to
+                )
         if not self.adaptive:
             call.scale /= <float>divisor
         return OK

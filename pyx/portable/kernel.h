@@ -14,6 +14,7 @@ typedef struct {
     uint64_t tick;     /* samples before this one; in an update, steps before this one */
     float lr;          /* in an update */
     float mean_factor; /* in an update */
+    int32_t samples;   /* in the micro-batch; always 1 on a device */
 } pg_clock;
 
 typedef struct {

@@ -22,6 +22,7 @@ static inline int pg_running_stats(pg_call *call, const pg_batch_norm *norm) {
 /* (running mean, running variance, x), over one sample. */
 static inline int pg_batch_stats(pg_call *call, const pg_batch_norm *norm) {
     const int32_t channels = norm->channels, length = norm->length;
+    if (length == 1) return pg_running_stats(call, norm); /* one value has no spread */
     for (int32_t channel = 0; channel < channels; channel++)
         if (!pg_is_finite(pg_measure_block(call, &call->operands[2], channel * length, length, norm->eps,
                                            call->out + 2 * channel)))
@@ -31,11 +32,12 @@ static inline int pg_batch_stats(pg_call *call, const pg_batch_norm *norm) {
 
 /* (running, stats) */
 static inline int pg_running_update(pg_call *call, const pg_batch_norm *norm) {
-    const int32_t channels = norm->channels, length = norm->length;
+    const double count = (double)call->clock->samples * norm->length;
     const float *running = call->operands[0].values;
-    for (int32_t channel = 0; channel < channels; channel++) {
+    for (int32_t channel = 0; channel < norm->channels; channel++) {
         double value = call->operands[1].values[2 * channel + norm->of_variance];
-        if (norm->of_variance) value = fmax(1 / (value * value) - norm->eps, 0) * length / (length - 1);
+        if (count == 1) value = running[channel];
+        else if (norm->of_variance) value = fmax(1 / (value * value) - norm->eps, 0) * count / (count - 1);
         call->out[channel] = (float)(running[channel] + norm->momentum * (value - running[channel]));
     }
     return PG_OK;

@@ -67,10 +67,16 @@ static inline int pg_drop(pg_call *call, const pg_dropout *dropout) {
 
 /* (x, mean, std) */
 static inline int pg_standardize(pg_call *call) {
-    const float *x = call->operands[0].values;
-    const int32_t length = call->out_size / call->operands[1].size;
-    for (int32_t i = 0; i < call->out_size; i++)
-        call->out[i] = (x[i] - call->operands[1].values[i / length]) / call->operands[2].values[i / length];
+    const float *x = call->operands[0].values, *mean = call->operands[1].values, *std = call->operands[2].values;
+    const int32_t channels = call->operands[1].size, length = call->out_size / channels;
+    float *out = call->out;
+    if (length == 1) /* one loop, which a compiler can vectorize */
+        for (int32_t i = 0; i < channels; i++) out[i] = (x[i] - mean[i]) / std[i];
+    else
+        for (int32_t channel = 0; channel < channels; channel++) {
+            const float center = mean[channel], spread = std[channel];
+            for (int32_t i = channel * length; i < (channel + 1) * length; i++) out[i] = (x[i] - center) / spread;
+        }
     return PG_OK;
 }
 

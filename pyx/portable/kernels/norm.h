@@ -52,7 +52,8 @@ static inline int pg_norm_forward(pg_call *call, const pg_norm *norm) {
     float *n = call->out;
     int varies = 0;
     for (int32_t i = 1; i < x->size; i++) varies |= x->values[i] != x->values[0];
-    for (int32_t i = 0; i < x->size; i++) n[i] = pg_normalized(x->values[i] * x->scale, stats, i / norm->count);
+    for (int32_t block = 0, i = 0; block < norm->blocks; block++)
+        for (const int32_t end = i + norm->count; i < end; i++) n[i] = pg_normalized(x->values[i] * x->scale, stats, block);
     if (!call->integer) {
         for (int32_t i = 0; i < x->size; i++) {
             const int32_t feature = pg_feature(norm, i);

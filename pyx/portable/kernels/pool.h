@@ -15,7 +15,7 @@ typedef struct {
 typedef struct {
     pg_reach rows, taps;
     int32_t corner; /* the input element under its first tap inside */
-    int32_t row_step, divisor;
+    int32_t row_step;
 } pg_window;
 
 static inline pg_reach pg_pooled(const pg_axis *axis, int adaptive, int32_t window) {
@@ -34,8 +34,12 @@ static inline pg_window pg_window_at(const pg_pool *pool, int32_t index) {
     w.taps = pg_pooled(&pool->width, pool->adaptive, index % pool->width.out);
     w.corner = (channel * pool->height.size + w.rows.start) * pool->width.size + w.taps.start;
     w.row_step = pool->height.dilation * pool->width.size;
-    w.divisor = pool->adaptive ? w.rows.count * w.taps.count : pool->height.kernel * pool->width.kernel;
     return w;
+}
+
+/* What an average divides by. With its padding, a window may have more taps than 32 bits count. */
+static inline float pg_divisor(const pg_pool *pool, const pg_window *w) {
+    return pool->adaptive ? (float)(w->rows.count * w->taps.count) : (float)pool->height.kernel * (float)pool->width.kernel;
 }
 
 /* The input element under tap number `tap` of the whole window. */
@@ -131,10 +135,10 @@ static inline int pg_avg_pool(pg_call *call, const pg_pool *pool) {
         pg_sum sum = {0.0f, 0};
         for (int32_t row = 0; row < w.rows.count; row++)
             pg_add_values(call, &sum, call->operands[0].values + w.corner + row * w.row_step, w.taps.count);
-        if (!call->integer) call->out[i] = sum.real / (float)w.divisor;
-        else call->out[i] = pool->adaptive ? pg_rounded_share(sum.whole, w.divisor) : (float)sum.whole;
+        if (!call->integer) call->out[i] = sum.real / pg_divisor(pool, &w);
+        else call->out[i] = pool->adaptive ? pg_rounded_share(sum.whole, w.rows.count * w.taps.count) : (float)sum.whole;
     }
-    if (!pool->adaptive) call->scale /= (float)(pool->height.kernel * pool->width.kernel);
+    if (!pool->adaptive) call->scale /= pg_divisor(pool, NULL);
     return PG_OK;
 }
 
@@ -145,13 +149,13 @@ static inline int pg_avg_pool_grad(pg_call *call, const pg_pool *pool) {
     for (int32_t i = 0; i < call->operands[0].size; i++) {
         const pg_window w = pg_window_at(pool, i);
         float share = call->operands[0].values[i];
-        if (!call->gives_codes) share = share * call->scale / (float)w.divisor;
-        else if (pool->adaptive) share = pg_rounded_share((int32_t)share, w.divisor);
+        if (!call->gives_codes) share = share * call->scale / pg_divisor(pool, &w);
+        else if (pool->adaptive) share = pg_rounded_share((int32_t)share, w.rows.count * w.taps.count);
         for (int32_t row = 0; row < w.rows.count; row++)
             for (int32_t tap = 0; tap < w.taps.count; tap++) pg_spread(call, wide, w.corner + row * w.row_step + tap, share);
     }
     pg_end_spreading(call, wide);
-    if (!pool->adaptive) call->scale /= (float)(pool->height.kernel * pool->width.kernel);
+    if (!pool->adaptive) call->scale /= pg_divisor(pool, NULL);
     return PG_OK;
 }
 

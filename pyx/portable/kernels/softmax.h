@@ -49,9 +49,13 @@ static inline int pg_cross_entropy(pg_call *call) {
     const float largest = pg_largest_of(logits, classes);
     float total = 0.0f, loss = 0.0f;
     for (int32_t i = 0; i < classes; i++) total += expf(logits[i] - largest);
-    for (int32_t i = 0; i < classes; i++)
-        if (target[i] != 0)
-            loss -= target[i] * (y && y->values[i] >= 1e-7f ? logf(y->values[i]) : logits[i] - largest - logf(total));
+    const float log_total = logf(total);
+    for (int32_t i = 0; i < classes; i++) {
+        const int trusted = y && target[i] != 0 && y->values[i] >= 1e-7f;
+        const float surprise = trusted ? -logf(y->values[i]) : -(logits[i] - largest - log_total);
+        /* A branch on the label alone would be mispredicted. */
+        if (surprise <= PG_LARGEST || target[i] != 0) loss += target[i] * surprise;
+    }
     *call->out = loss;
     return pg_is_finite(loss) ? PG_OK : PG_NON_FINITE;
 }
@@ -78,8 +82,9 @@ typedef struct {
 
 /* (y, target) */
 static inline int pg_difference(pg_call *call, const pg_scaling *scaling) {
-    for (int32_t i = 0; i < call->rows; i++)
-        call->out[i] = scaling->factor * (call->operands[0].values[i] - call->operands[1].values[i]);
+    const float *y = call->operands[0].values, *target = call->operands[1].values, factor = scaling->factor;
+    float *out = call->out;
+    for (int32_t i = 0, count = call->rows; i < count; i++) out[i] = factor * (y[i] - target[i]);
     return PG_OK;
 }
 

@@ -1,22 +1,5 @@
 /* Between floats and stored tensors, one element at a time. */
-
-typedef struct {
-    float low, high;
-} pg_span;
-
-/* code = round(value * factor / divisor - grid.zero), and the code then belongs to `grid`. */
-typedef struct {
-    float factor, divisor;
-    pg_grid grid;
-    float least; /* if positive, smaller values are raised to it */
-} pg_mapping;
-
-typedef struct {
-    int stochastic, keep_scale, never_zero;
-    uint32_t key;
-} pg_encoding;
-
-static const pg_span pg_empty_span = {HUGE_VALF, -HUGE_VALF};
+#include "mapping.h"
 
 /* Writes or adds decoded values. `factor` goes into the scale, where there is one. */
 static void pg_read_values(const pg_tensor *t, int32_t first, int32_t count, float factor, int add, float *out) {
@@ -40,31 +23,6 @@ static int pg_widen(pg_span *span, const float *values, int32_t count) {
         if (!pg_is_finite(values[i])) return 0;
         if (values[i] < span->low) span->low = values[i];
         if (values[i] > span->high) span->high = values[i];
-    }
-    return 1;
-}
-
-static float pg_span_magnitude(pg_span span) { return -span.low > span.high ? -span.low : span.high; }
-
-/* How floats within `span` become the codes of the group at `first`. */
-static void pg_map_values(const pg_tensor *t, int32_t first, pg_span span, const pg_encoding *how,
-                          pg_mapping *mapping) {
-    mapping->grid = pg_choose_grid(t, first, span.low, span.high, how->stochastic, how->keep_scale);
-    mapping->factor = 1.0f;
-    mapping->divisor = mapping->grid.scale;
-    mapping->least = how->never_zero && span.high > 0 ? mapping->grid.scale : 0.0f;
-}
-
-/* How codes at `scale` become the symmetric codes of `t`; 0 if their values overflow. */
-static int pg_map_codes(const pg_tensor *t, pg_span span, float scale, int keep, const pg_encoding *how,
-                        pg_mapping *mapping) {
-    const float magnitude = pg_span_magnitude(span) * scale;
-    const pg_mapping unchanged = {1.0f, 1.0f, {scale, 0}, 0.0f};
-    *mapping = unchanged;
-    if (!pg_is_finite(magnitude)) return 0;
-    if (!(keep && (float)pg_lowest_code(t) <= span.low && span.high <= (float)pg_highest_code(t))) {
-        mapping->grid.scale = pg_symmetric_scale(magnitude, pg_highest_code(t), how->stochastic);
-        mapping->factor = scale / mapping->grid.scale;
     }
     return 1;
 }
@@ -93,13 +51,5 @@ static void pg_write_mapped(const pg_tensor *t, int32_t first, int32_t count, co
     if (end == t->size || end % t->group == 0) {
         t->scale[group] = mapping->grid.scale;
         if (t->zero) t->zero[group] = mapping->grid.zero;
-    }
-}
-
-static void pg_clear(const pg_tensor *t) {
-    memset(t->data, 0, (size_t)(t->size / 8 * t->stored_bits + (t->size % 8 * t->stored_bits + 7) / 8));
-    for (intptr_t group = 0; t->scale && group <= (t->size - 1) / t->group; group++) {
-        t->scale[group] = 1.0f;
-        if (t->zero) t->zero[group] = 0;
     }
 }

@@ -48,7 +48,7 @@ static int pg_stage_encoded(int index, const pg_tensor *t, int has_codes, int32_
                              pg_noise_key(clock->seed, clock->tick, pg_now.orders->stream + 1 + (uint32_t)index)};
     pg_mapping *mapping = &pg_now.staging[index];
     if (!(pg_now.measured >> index & 1)) {
-        pg_span span = pg_empty_span;
+        pg_span span = PG_EMPTY_SPAN;
         for (int32_t at = 0, piece; at < t->size; at += piece) {
             piece = pg_least(count, (int32_t)t->size - at);
             pg_load(t, has_codes, at, piece, staged);
@@ -140,7 +140,7 @@ static int pg_deliver(int tasks, float *values, int32_t first, int32_t count) {
     if (tasks & PG_MEASURE) return pg_widen(&pg_now.span, values, count);
     if (tasks & PG_STORE) pg_write_mapped(t, first, count, values, &pg_now.mapping, &pg_now.how);
     for (int32_t at = 0, some; (tasks & PG_STORE_GROUPS) && at < count; at += some) {
-        pg_span span = pg_empty_span;
+        pg_span span = PG_EMPTY_SPAN;
         some = pg_least((int32_t)t->group, count - at);
         if (pg_now.orders->skips_zeros && pg_all_zero(values + at, some)) continue;
         pg_settle(values + at, first + at, some);
@@ -175,7 +175,7 @@ static void pg_begin(const pg_op *op, const pg_clock *clock) {
     pg_now.op = op;
     pg_now.measured = 0;
     pg_now.target = pg_tensor_at(op->target);
-    pg_now.span = pg_empty_span;
+    pg_now.span = PG_EMPTY_SPAN;
     pg_now.how.stochastic = orders->stochastic;
     pg_now.how.keep_scale = orders->keeps_scale;
     pg_now.how.never_zero = orders->never_zero;

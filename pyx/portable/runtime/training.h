@@ -37,7 +37,7 @@ static int pg_run_tape(const pg_tape *tape, const pg_clock *clock) {
 
 static int pg_take_input(int32_t slot, const float *values) {
     const pg_tensor t = pg_tensor_at(slot);
-    pg_span span = pg_empty_span;
+    pg_span span = PG_EMPTY_SPAN;
     if (!values || !pg_widen(&span, values, (int32_t)t.size)) return 0;
     memcpy(t.data, values, (size_t)t.size * sizeof *values);
     return 1;
@@ -63,7 +63,7 @@ static int pg_drop_gradients(int status) {
 }
 
 int packgrad_backward(const float *x, const float *target, float *loss) {
-    const pg_clock clock = {PG_SEED, pg_counters.samples + pg_counters.pending, 0.0f, 1.0f};
+    const pg_clock clock = {PG_SEED, pg_counters.samples + pg_counters.pending, 0.0f, 1.0f, 1};
     if (!pg_take_input(pg_training.x, x) || !pg_take_input(pg_training.target, target)) return PACKGRAD_BAD_ARGUMENT;
     if (PG_NEEDS_CLASSES && !pg_is_one_hot(target)) return PACKGRAD_BAD_ARGUMENT;
     const int status = pg_run_tape(&pg_training, &clock);
@@ -76,7 +76,7 @@ int packgrad_backward(const float *x, const float *target, float *loss) {
 int packgrad_step(float lr) {
     if (!(lr >= 0 && pg_is_finite(lr))) return PACKGRAD_BAD_ARGUMENT;
     if (!pg_counters.pending) return PACKGRAD_NO_SAMPLES;
-    const pg_clock clock = {PG_SEED, pg_counters.steps, lr, 1.0f / (float)(pg_counters.pending * PG_MEAN_SIZE)};
+    const pg_clock clock = {PG_SEED, pg_counters.steps, lr, 1.0f / (float)(pg_counters.pending * PG_MEAN_SIZE), 1};
     /* The tape checks every parameter before it writes the first. */
     const int status = pg_run_tape(&pg_update, &clock);
     if (status != PACKGRAD_OK) return pg_drop_gradients(status);
@@ -87,7 +87,7 @@ int packgrad_step(float lr) {
 }
 
 int packgrad_predict(const float *x, float *out) {
-    const pg_clock clock = {0, 0, 0.0f, 1.0f};
+    const pg_clock clock = {0, 0, 0.0f, 1.0f, 1};
     if (!out || !pg_take_input(pg_inference.x, x)) return PACKGRAD_BAD_ARGUMENT;
     const int status = pg_run_tape(&pg_inference, &clock);
     if (status == PACKGRAD_OK) memcpy(out, pg_tensor_at(pg_inference.result).data, PACKGRAD_OUTPUT_SIZE * sizeof *out);

@@ -1,0 +1,31 @@
+/* The portable kernels that the workstation runs too, by name. The includes have angle brackets
+ * because the build copies this file, and some of them, to another folder. */
+#include <portable/kernels/batch_norm.h>
+#include <portable/kernels/curves.h>
+#include <portable/kernels/elementwise.h>
+#include <portable/kernels/linear.h>
+#include <portable/kernels/pool.h>
+#include <portable/kernels/softmax.h>
+
+/* By family. BARE functions take no parameters. */
+#define PG_HOSTED(F, BARE)                                                          \
+    F(pg_running_stats) F(pg_batch_stats) F(pg_running_update)                      \
+    F(pg_curve_forward) F(pg_curve_grad)                                            \
+    BARE(pg_standardize)                                                            \
+    F(pg_channel_sums)                                                              \
+    F(pg_norm_stats) F(pg_norm_forward)                                             \
+    F(pg_max_pool_grad) F(pg_avg_pool) F(pg_avg_pool_grad)                          \
+    F(pg_softmax_forward) F(pg_softmax_grad) F(pg_difference)                       \
+    BARE(pg_cross_entropy) BARE(pg_cross_entropy_grad) BARE(pg_squared_error)
+
+typedef int (*pg_hosted)(pg_call *call, const void *parameters);
+
+#define PG_WRAP_BARE(f) static int f##_hosted(pg_call *call, const void *unused) { return f(call); }
+#define PG_WRAP(f) static int f##_hosted(pg_call *call, const void *parameters) { return f(call, parameters); }
+PG_HOSTED(PG_WRAP, PG_WRAP_BARE)
+
+static pg_hosted pg_find_hosted(const char *name) {
+#define PG_MATCH(f) if (!strcmp(name, #f)) return f##_hosted;
+    PG_HOSTED(PG_MATCH, PG_MATCH)
+    return NULL;
+}
