@@ -63,16 +63,16 @@ def test_the_demos_fine_tuning_raises_accuracy_as_in_python(tmp_path):
     assert np.array_equal(loaded_back.argmax(axis=1), device.predictions.argmax(axis=1))
 
 
-def test_the_whole_of_har_trains_at_4_bits_in_48_kib(tmp_path):
+def test_the_whole_of_har_trains_at_4_bits_in_40_kib(tmp_path):
     model = har().set_precision(weights="sym:4/64", grads="sym:4/64", saved="sym:4/64")
     trainer, start = pg.Trainer(model, pg.SGD(0.01, 0.9, state="sym:4/64")), model.state_dict()
     job = random_job(model, classes=True)
-    device = train_on_device("4-bit har", job, trainer, tmp_path, ram_bytes=48 * 1024)
+    device = train_on_device("4-bit har", job, trainer, tmp_path, ram_bytes=40 * 1024)
     assert_close(device, job.in_python(trainer), start, quantized=True)
     trained = device.trainer.model.state_dict()
     assert all(not np.array_equal(trained[key], start[key]) for key in start)
     with pytest.raises(AssertionError, match="do not fit"):  # the limit is real
-        job.in_c(trainer, tmp_path, run_on_cortex_m4, ram_bytes=40 * 1024)
+        job.in_c(trainer, tmp_path, run_on_cortex_m4, ram_bytes=32 * 1024)
 
 
 def test_adamw_norms_and_integer_arithmetic_keep_the_stack_small(tmp_path):
