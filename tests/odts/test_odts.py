@@ -27,7 +27,7 @@ from support.odts import (
     window,
 )
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*sym_int32 gradients")
+pytestmark = pytest.mark.filterwarnings("ignore:.*(sym_int32 gradients|may stop at this model)")
 
 INTEGER = [(1, 0)] * 2
 SOFTMAX, FLATTEN = record(6, TAIL2), record(7)

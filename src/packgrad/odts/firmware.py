@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
+from packgrad.core import Format
 from packgrad.core.checks import Shape
 from packgrad.core.formats import FLOAT32
 from packgrad.odts.fields import Math
@@ -30,16 +31,23 @@ def needs_shape(following: Iterable[Record]) -> Record | None:
     return None
 
 
+def arriving(layers: Sequence[Layer], index: int) -> Format:
+    """The format of the input of `layers[index]`."""
+    return layers[index - 1].precision.wires if index else FLOAT32
+
+
+def returning(layers: Sequence[Layer], index: int) -> Format:
+    """The format of the gradient of its output."""
+    last = index + 1 == len(layers)
+    return layers[index].precision.wires if last else layers[index + 1].precision.grad_wires
+
+
 def conflicts(record: Record, layers: Sequence[Layer], index: int) -> Iterator[str]:
     """What firmware cannot do of the precision of `layers[index]`, between its neighbours."""
     layer, precision = layers[index], layers[index].precision
-    arriving = layers[index - 1].precision.wires if index else FLOAT32
-    returning = (
-        layers[index + 1].precision.grad_wires if index + 1 < len(layers) else precision.wires
-    )
-    passes = [("wires", "arithmetic", arriving)]
+    passes = [("wires", "arithmetic", arriving(layers, index))]
     if any(earlier.parameters() for earlier in layers[:index]):
-        passes.append(("grad_wires", "dx_arithmetic", returning))
+        passes.append(("grad_wires", "dx_arithmetic", returning(layers, index)))
     for wire, arithmetic, format in passes if record.hands_on else ():
         required = {wire: str(format)}
         if Math(arithmetic) in record.fields:
@@ -51,7 +59,7 @@ def conflicts(record: Record, layers: Sequence[Layer], index: int) -> Iterator[s
                     f"{name}={getattr(precision, name)}; set its {name} to {value}, or convert "
                     "with a Quantization layer"
                 )
-    if record.converts and not (arriving.quantized or precision.wires.quantized):
+    if record.converts and not (arriving(layers, index).quantized or precision.wires.quantized):
         yield "firmware refuses to convert float32 to float32; remove it, or set its wires"
     for name in GRADIENT_ARITHMETICS if layer.parameters() else ():
         if Math(name) not in record.fields and getattr(precision, name) != precision.dx_arithmetic:

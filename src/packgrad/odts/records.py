@@ -6,7 +6,9 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from packgrad import registry
+from packgrad.core.checks import Shape
 from packgrad.core.errors import CapabilityError, FileFormatError
+from packgrad.odts import sums
 from packgrad.odts.fields import Count, Entry, Field, Math, Real, Sizes, Stored, Window, WireFormat
 from packgrad.odts.settings import GRADIENT_ARITHMETICS
 from packgrad.registry import Layer
@@ -31,6 +33,14 @@ class Record(NamedTuple):
     shapeless: bool = False
     #: Firmware works on the whole sample, where the layer may work on a part of the axes.
     whole_sample: bool = False
+    #: Firmware gives its output one axis.
+    flattens: bool = False
+    #: The axes that firmware requires of its input, where the layer takes others too.
+    axes: tuple[str, ...] = ()
+    #: Firmware needs its parameters in the format of its arithmetic.
+    plain_parameters: bool = False
+    #: The lengths of its sums, if firmware computes on codes in it.
+    terms: Callable[[Layer, Shape, Shape], sums.Terms] | None = None
 
 
 def _weight_axes(entry: Entry, rank: int) -> Sequence[int]:
@@ -66,29 +76,51 @@ _FILTERS: Fields = (_WEIGHT, Stored("bias", "bias", "bias_grads", optional=True)
 _NORM: Fields = (Real("eps"), _WEIGHT, _BIAS, *_PASSES)
 
 RECORDS = (
-    Record(0, "Linear", (_WEIGHT, _BIAS, *_ALL_PASSES), _features),
+    Record(
+        0,
+        "Linear",
+        (_WEIGHT, _BIAS, *_ALL_PASSES),
+        _features,
+        axes=("features",),
+        terms=sums.linear,
+    ),
     Record(1, "ReLU", _PASSES, hands_on=True, shapeless=True),
     Record(
         2,
         "Conv1d",
         (Window(), Count("groups"), *_FILTERS),
         _channels("out_channels", "in_channels"),
+        terms=sums.convolution,
     ),
     Record(
         3,
         "ConvTranspose1d",
         (Window(pads=False), Count("groups"), Count("output_padding"), *_FILTERS),
         _channels("in_channels", "out_channels"),
+        terms=sums.transposed,
     ),
-    Record(4, "MaxPool1d", (Window(), *_PASSES)),
-    Record(5, "AvgPool1d", (Window(dilates=False), *_PASSES)),
+    Record(4, "MaxPool1d", (Window(), *_PASSES), terms=sums.short),
+    Record(5, "AvgPool1d", (Window(dilates=False), *_PASSES), terms=sums.short),
     Record(6, "Softmax", _PASSES, shapeless=True, whole_sample=True),
-    Record(7, "Flatten", (), hands_on=True, shapeless=True, whole_sample=True),
+    Record(7, "Flatten", (), hands_on=True, shapeless=True, whole_sample=True, flattens=True),
     Record(8, "Quantization", _WIRES, converts=True, shapeless=True),
-    Record(9, "AdaptiveAvgPool1d", (Count("output_size"), *_PASSES)),
+    Record(9, "AdaptiveAvgPool1d", (Count("output_size"), *_PASSES), terms=sums.adaptive_pool),
     Record(10, "Dropout", (Real("p"), *_PASSES), hands_on=True, shapeless=True),
-    Record(11, "LayerNorm", (Sizes("normalized_shape"), *_NORM)),
-    Record(12, "GroupNorm", (Count("num_groups"), Count("num_channels"), *_NORM)),
+    Record(
+        11,
+        "LayerNorm",
+        (Sizes("normalized_shape"), *_NORM),
+        plain_parameters=True,
+        terms=sums.short,
+    ),
+    Record(
+        12,
+        "GroupNorm",
+        (Count("num_groups"), Count("num_channels"), *_NORM),
+        axes=("channels", "length"),
+        plain_parameters=True,
+        terms=sums.short,
+    ),
 )
 BY_TAG = {record.tag: record for record in RECORDS}
 BY_NAME = {record.name: record for record in RECORDS}

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 import os
+import warnings
 from collections.abc import Sequence
 
 from packgrad.core.checks import Shape
 from packgrad.core.errors import ArgumentError, CapabilityError
 from packgrad.odts import encoding, firmware
 from packgrad.odts.encoding import Writer, within
+from packgrad.odts.hazards import hazards
 from packgrad.odts.records import Record, record_of
 from packgrad.odts.settings import note, settings_of
 from packgrad.registry import Layer
@@ -23,6 +25,7 @@ def save(model: Sequential, path: str | os.PathLike[str], version: int = 2) -> N
     """Writes `model` as an ODTS file with zeroed gradients. Firmware takes only its own version.
 
     Only version 3 says which parameters are frozen. If the call raises, `path` is as it was.
+    A warning names each layer that the file can hold, but that firmware would not run rightly.
     """
     if not isinstance(model, Sequential) or not isinstance(path, str | os.PathLike):
         raise ArgumentError(
@@ -36,7 +39,21 @@ def save(model: Sequential, path: str | os.PathLike[str], version: int = 2) -> N
             "ODTS has no place for the model's standardization; apply it to the inputs in "
             "firmware, and save model.copy().standardize(None, None)"
         )
-    write_atomically(path, _content(model.layers, model.input_shape, int(version)))
+    layers = model.layers
+    content = _content(layers, model.input_shape, int(version))
+    shapes = shapes_through(layers, model.input_shape)
+    found = [
+        f"\n  {describe(str(index), layer)}: {hazard}"
+        for index, layer in enumerate(layers)
+        for hazard in hazards(record_of(layer), layers, shapes, index, version)
+    ]
+    if found:
+        warnings.warn(
+            f"{path}: OnDeviceTraining may stop at this model, or compute wrong results:"
+            + "".join(found),
+            stacklevel=2,
+        )
+    write_atomically(path, content)
 
 
 def _content(layers: Sequence[Layer], input_shape: Shape, version: int) -> bytes:
