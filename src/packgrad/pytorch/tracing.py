@@ -5,9 +5,9 @@ from __future__ import annotations
 import copy
 import functools
 import operator
-import random
 import traceback
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import FrameType
 from typing import Any
@@ -17,8 +17,10 @@ from torch import fx, nn
 
 from packgrad.core.errors import CapabilityError
 from packgrad.pytorch.conversions import is_padding_hook
+from packgrad.pytorch.generators import no_draws
 from packgrad.pytorch.matching import Counterparts
 from packgrad.pytorch.modules import Standardized
+from packgrad.pytorch.writes import no_writes
 
 _LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parent)
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
@@ -26,7 +28,31 @@ _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backw
 
 def trace(module: nn.Module, counterparts: Counterparts) -> fx.Graph:
     """The graph of a copy. A node's `meta` has its "place", and the "module" that it runs in."""
-    _refuse_hidden_behaviour(module)
+    refuse_hidden_behaviour(module)
+    duplicate = copy_of(module)
+    tracer = _Tracer(duplicate, counterparts)
+    held = {name: part for name, part in duplicate.named_modules() if counterparts.match(part)}
+    # A closure in the copy still refers to the original.
+    with (
+        refusing(module),
+        no_draws(duplicate),
+        no_writes(dict(module.named_modules()), statistics=True),
+        no_writes(held, statistics=True),
+    ):
+        try:
+            graph = tracer.trace(_Caller(duplicate))
+        except Exception as error:
+            place = tracer.place(reversed(list(traceback.walk_tb(error.__traceback__))))
+            raise CapabilityError(
+                f"cannot import {place}: {error}. Its forward must take one tensor, and do the "
+                "same operations on every input"
+            ) from error
+    refuse_hidden_behaviour(duplicate)  # its forward may have added hooks
+    return graph
+
+
+def copy_of(module: nn.Module) -> nn.Module:
+    """A deep copy on the CPU."""
     try:
         duplicate = copy.deepcopy(module)
     except Exception as error:
@@ -34,34 +60,47 @@ def trace(module: nn.Module, counterparts: Counterparts) -> fx.Graph:
             f"cannot import {_place('', module)}: it is traced on a copy, and copy.deepcopy "
             f"failed: {error}"
         ) from error
-    tracer = _Tracer(duplicate, counterparts)
-    states = torch.get_rng_state(), random.getstate()
+    for tensor in (*duplicate.parameters(), *duplicate.buffers()):
+        if not (tensor.is_cpu or tensor.is_meta):
+            tensor.data = tensor.data.cpu()
+    return duplicate
+
+
+@contextmanager
+def refusing(module: nn.Module) -> Iterator[None]:
+    """Names `module` in a refusal that has no place yet."""
     try:
-        with torch.inference_mode(False), torch.enable_grad():
-            graph = tracer.trace(_Caller(duplicate))
-        drew = not torch.equal(states[0], torch.get_rng_state()) or states[1] != random.getstate()
-    except Exception as error:
-        place = tracer.place(reversed(list(traceback.walk_tb(error.__traceback__))))
-        raise CapabilityError(
-            f"cannot import {place}: {error}. Its forward must take one tensor, and do the same "
-            "operations on every input"
-        ) from error
-    finally:
-        torch.set_rng_state(states[0])
-        random.setstate(states[1])
-    if drew:
-        raise CapabilityError(
-            f"cannot import {_place('', module)}: its forward draws random numbers; use "
-            "nn.Dropout, or call eval() if only training draws them"
-        )
-    return graph
+        yield
+    except CapabilityError as error:
+        if str(error).startswith("cannot import"):
+            raise
+        raise CapabilityError(f"cannot import {_place('', module)}: {error}") from error
 
 
 def _place(name: str, module: nn.Module) -> str:
     return f"{f'module {name!r}' if name else 'the module'} ({type(module).__name__})"
 
 
-def _refuse_hidden_behaviour(root: nn.Module) -> None:
+def _gradient_hooks(tensor: Any) -> list[Any]:
+    hooks = [*(tensor._backward_hooks or {}).values()]
+    hooks += (tensor._post_accumulate_grad_hooks or {}).values()
+    if tensor.requires_grad and not tensor.is_inference():
+        # The node that sums a gradient shows its hooks only through the handle of another.
+        node = torch.autograd.graph.get_gradient_edge(tensor).node
+        for register in (node.register_prehook, node.register_hook):
+            with register(lambda *_: None) as handle:
+                registered = handle.hooks_dict_ref() or {}
+                hooks += (hook for key, hook in registered.items() if key != handle.id)
+    return hooks
+
+
+def refuse_hidden_behaviour(root: nn.Module) -> None:
+    for kind in _HOOKS:
+        if getattr(nn.modules.module, f"_global{kind}"):
+            raise CapabilityError(
+                f"cannot import {_place('', root)}: global{kind.replace('_', ' ')} are "
+                "registered for all modules, and no layer runs them; remove them"
+            )
     owners: dict[int, str] = {}
     for name, module in root.named_modules():
         refusal = f"cannot import {_place(name, module)}"
@@ -73,8 +112,11 @@ def _refuse_hidden_behaviour(root: nn.Module) -> None:
         for own_name, tensor in module.named_parameters(recurse=False, remove_duplicate=False):
             if nn.parameter.is_lazy(tensor):
                 raise CapabilityError(f"{refusal}: it is lazy; run it once first")
-            hooks += (tensor._backward_hooks or {}).values()
             key = f"{name}.{own_name}".lstrip(".")
+            if _gradient_hooks(tensor):
+                raise CapabilityError(
+                    f"{refusal}: {key} has gradient hooks, which no layer runs; remove them"
+                )
             if tensor.data_ptr() and (first := owners.setdefault(tensor.data_ptr(), key)) != key:
                 raise CapabilityError(
                     f"{refusal}: {key} and {first} are a shared weight; give each its own"
