@@ -80,11 +80,17 @@ class BatchNorm(Norm):
         sizes = (self.num_features, layout.length, self.eps)
         if tape.training and self.uses_batch_statistics:
             self._check_samples(tape.samples, layout.length)
-            tape.write(batch_norm.BatchStats(*sizes), [*running, x], stats, arithmetic="float32")
+            measure = batch_norm.BatchStats(*sizes, tape.clipped)
+            tape.write(measure, [*running, x], stats, arithmetic="float32")
+            learnt = stats
+            if tape.clipped:
+                learnt = tape.wire("tempered stats", stats.size, shared=True, opaque=True)
+                temper = batch_norm.TemperedStats(*sizes)
+                tape.write(temper, [*running, stats], learnt, arithmetic="float32")
             for statistic in running:
                 of_variance = statistic is self.running_var
                 update = batch_norm.RunningUpdate(*sizes, self.momentum, of_variance)
-                tape.write(update, [statistic, stats], statistic, arithmetic="float32")
+                tape.write(update, [statistic, learnt], statistic, arithmetic="float32")
         else:
             tape.write(batch_norm.RunningStats(*sizes), running, stats, arithmetic="float32")
         kernel = NormForward(layout, self.weight is not None, self.bias is not None)

@@ -1,6 +1,7 @@
 /* The portable kernels that the workstation runs too, by name. The includes have angle brackets
  * because the build copies this file, and some of them, to another folder. */
 #include <portable/kernels/batch_norm.h>
+#include <portable/kernels/clipping.h>
 #include <portable/kernels/curves.h>
 #include <portable/kernels/elementwise.h>
 #include <portable/kernels/linear.h>
@@ -10,6 +11,8 @@
 /* By family. BARE functions take no parameters. */
 #define PG_HOSTED(F, BARE)                                                          \
     F(pg_running_stats) F(pg_batch_stats) F(pg_running_update)                      \
+    F(pg_tempered_stats)                                                            \
+    BARE(pg_sum_squares) F(pg_clipped_mean_factor)                                  \
     F(pg_curve_forward) F(pg_curve_grad)                                            \
     BARE(pg_standardize)                                                            \
     F(pg_channel_sums)                                                              \

@@ -35,10 +35,12 @@ cdef extern from "hosted.h" nogil:
     ctypedef struct pg_axis:
         int size, out, kernel, stride, dilation, pad
     ctypedef struct pg_batch_norm:
-        int channels, length, of_variance
+        int channels, length, of_variance, wide
         float eps, momentum
     ctypedef struct pg_channels:
         int outer, channels, inner
+    ctypedef struct pg_clip:
+        double most
     ctypedef struct pg_norm:
         int blocks, count, inner, features
         float eps
@@ -55,6 +57,7 @@ ctypedef union Parameters:
     pg_activation pg_activation
     pg_batch_norm pg_batch_norm
     pg_channels pg_channels
+    pg_clip pg_clip
     pg_norm pg_norm
     pg_pool pg_pool
     pg_scaling pg_scaling

@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from typing_extensions import disjoint_base
 
 from packgrad.core.program import Program
+from packgrad.core.tensor import Tensor
 
 def first_non_finite(rows: NDArray[np.float32]) -> int: ...
 def first_outside(labels: NDArray[np.int64], classes: int) -> int: ...
@@ -20,6 +21,14 @@ class Counters:
     loss: float
 
 @disjoint_base
+class Backup:
+    @property
+    def tensors(self) -> tuple[Tensor, ...]: ...
+    def __new__(cls, tensors: Sequence[Tensor]) -> Self: ...
+    def put_back(self) -> None: ...
+    def forget(self) -> None: ...
+
+@disjoint_base
 class Loop:
     def __new__(
         cls,
@@ -31,6 +40,8 @@ class Loop:
         outputs: NDArray[np.float32] | None,
         losses: NDArray[np.float32] | None,
         mean_size: int,
+        clipping: tuple[Program, NDArray[np.float32]] | None,
+        backup: Backup,
     ) -> Self: ...
     def feed(
         self,

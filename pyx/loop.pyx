@@ -1,6 +1,7 @@
 """The loop that feeds samples to a tape and takes the optimizer's steps, without the GIL."""
 
-from libc.float cimport FLT_MAX
+from cpython.mem cimport PyMem_Calloc, PyMem_Free
+from libc.float cimport FLT_MAX, FLT_MIN
 from libc.stdint cimport int64_t, uint64_t
 from libc.string cimport memcpy, memset
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
@@ -8,6 +9,8 @@ from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 from packgrad.core.kernel cimport OK, Clock
 from packgrad.core.program cimport Program, address
 from packgrad.core.simd cimport PG_FLUSH_SUBNORMALS, pg_float_mode, pg_set_float_mode, vec
+
+from packgrad.core.tensor import location_of
 
 # The loop returns to Python this often, so that Ctrl-C and progress bars get their turn.
 cdef double TIME_SLICE = 0.05
@@ -57,6 +60,53 @@ cdef class Counters:
     cdef public double loss        # summed over the samples since it was last set to 0
 
 
+ctypedef struct Copy:
+    char* original
+    char* kept
+    Py_ssize_t nbytes
+
+
+cdef class Backup:
+    """Float32 tensors as they were before the first sample of the unfinished batch."""
+
+    cdef readonly tuple tensors
+    cdef list buffers
+    cdef Copy* copies
+    cdef Py_ssize_t count
+    cdef bint taken
+
+    def __cinit__(self, tensors):
+        self.tensors, self.buffers = tuple(tensors), []
+        self.copies = <Copy*>PyMem_Calloc(len(self.tensors) + 1, sizeof(Copy))
+        if self.copies == NULL:
+            raise MemoryError
+        for tensor in self.tensors:
+            original, nbytes = location_of(tensor).data, 4 * tensor.size
+            kept = bytearray(nbytes)
+            self.buffers += [original, kept]
+            self.copies[self.count] = Copy(address(original, nbytes), address(kept, nbytes), nbytes)
+            self.count += 1
+
+    def __dealloc__(self):
+        PyMem_Free(self.copies)
+
+    cdef void take(self) noexcept nogil:
+        cdef Py_ssize_t i
+        for i in range(self.count):
+            memcpy(self.copies[i].kept, self.copies[i].original, self.copies[i].nbytes)
+        self.taken = True
+
+    def put_back(self):
+        """Undoes what the unfinished batch wrote, if there is one."""
+        cdef Py_ssize_t i
+        for i in range(self.count if self.taken else 0):
+            memcpy(self.copies[i].original, self.copies[i].kept, self.copies[i].nbytes)
+        self.taken = False
+
+    def forget(self):
+        self.taken = False
+
+
 # Samples in the caller's arrays.
 ctypedef struct Rows:
     const float* x
@@ -71,9 +121,15 @@ cdef class Loop:
 
     `x`, `targets`, `outputs` and `losses` are the float32 arrays, with a row for each sample of a
     micro-batch, through which `passes` reads and writes. All but `x` may be None.
+
+    `clipping` is None, or a program to run before `update` and the array in which it leaves the
+    mean factor for that.
     """
 
-    cdef Program passes, update
+    cdef Program passes, clipping, update
+    cdef Backup backup
+    cdef const float* clipped_factor
+    cdef bint clipping_failed
     cdef Counters counters
     cdef tuple arrays
     cdef float* x
@@ -84,10 +140,13 @@ cdef class Loop:
 
     def __cinit__(
         self, Program passes not None, Program update not None, Counters counters not None, x,
-        targets, outputs, losses, Py_ssize_t mean_size
+        targets, outputs, losses, Py_ssize_t mean_size, clipping, Backup backup not None
     ):
         self.passes, self.update, self.counters = passes, update, counters
-        self.arrays = (x, targets, outputs, losses)
+        self.arrays, self.backup = (x, targets, outputs, losses, clipping), backup
+        if clipping is not None:
+            self.clipping, factor = clipping
+            self.clipped_factor = <const float*>address(factor, 4)
         self.micro_batch, self.x_size = x.shape
         self.mean_size = mean_size
         self.x = <float*>address(x, x.nbytes)
@@ -123,7 +182,7 @@ cdef class Loop:
         if status == OK:
             return position
         if updating:
-            raise self.update.failure(status, DIVERGED)
+            raise self.step_failure(status)
         position += self.passes.ops[self.passes.failed_op].sample
         raise self.passes.failure(status, f" at sample {numbers[position]}{DIVERGED}")
 
@@ -136,7 +195,11 @@ cdef class Loop:
             status = self.take_step(lr)
             pg_set_float_mode(mode)
         if status != OK:
-            raise self.update.failure(status, DIVERGED)
+            raise self.step_failure(status)
+
+    cdef object step_failure(self, int status):
+        cdef Program failed = self.clipping if self.clipping_failed else self.update
+        return failed.failure(status, DIVERGED)
 
     cdef int run(
         self, const Rows* rows, Py_ssize_t* position, Py_ssize_t stop, Py_ssize_t batch_size,
@@ -190,6 +253,8 @@ cdef class Loop:
                 memset(self.targets + s * size, 0, 4 * size)
                 if 0 <= rows.labels[row] < size:  # another thread may have changed it since
                     self.targets[s * size + rows.labels[row]] = 1
+        if not self.backup.taken:
+            self.backup.take()
         cdef int status = self.passes.execute(&clock)
         if status != OK:
             return status
@@ -204,8 +269,24 @@ cdef class Loop:
     cdef int take_step(self, double lr) noexcept nogil:
         cdef float mean_factor = <float>1 / <float>(self.counters.pending * self.mean_size)
         cdef Clock clock = Clock(self.counters.seed, self.counters.steps, 1, lr, mean_factor)
-        cdef int status = self.update.execute(&clock)
+        cdef uint64_t mode
+        cdef int status
+        if self.clipped_factor == NULL:
+            status = self.update.execute(&clock)
+        else:
+            # The factor for a huge gradient can be subnormal, and must not count as 0.
+            mode = pg_float_mode()
+            pg_set_float_mode(mode & ~<uint64_t>PG_FLUSH_SUBNORMALS)
+            status = self.clipping.execute(&clock)
+            self.clipping_failed = status != OK
+            if status == OK:
+                clock.mean_factor = self.clipped_factor[0]
+                if clock.mean_factor >= FLT_MIN:
+                    pg_set_float_mode(mode)
+                status = self.update.execute(&clock)
+            pg_set_float_mode(mode)
         if status == OK:
+            self.backup.taken = False
             self.counters.steps += 1
             self.counters.samples += self.counters.pending
             self.counters.pending = 0

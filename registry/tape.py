@@ -38,6 +38,10 @@ class Tape(Protocol):
     def samples(self) -> int:
         """The most samples that are in memory at once."""
 
+    @property
+    def clipped(self) -> bool:
+        """Whether the optimizer has `clip`. An outlier should then not spoil a statistic either."""
+
     def write(
         self,
         kernel: Kernel,

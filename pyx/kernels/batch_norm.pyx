@@ -15,6 +15,10 @@ from packgrad.core.counterparts import BuiltIn
 cdef float ONE = 1
 
 
+cdef extern from "<portable/kernels/batch_norm.h>" nogil:
+    bint pg_measure_widely(const float* x, int length, int samples, size_t stride, float* stats)
+
+
 cdef class _BatchNorm(Kernel):
     cdef Py_ssize_t channels, length
     cdef float eps
@@ -36,12 +40,14 @@ cdef class RunningStats(_BatchNorm):
 
 
 cdef class BatchStats(_BatchNorm):
-    """(running mean, running variance, x)"""
+    """(running mean, running variance, x). Unless `wide`, a variance that overflows fails."""
 
-    def __init__(self, channels, length, eps):
+    cdef bint wide
+
+    def __init__(self, channels, length, eps, wide=False):
         Kernel.__init__(self, [channels, channels, channels * length], 2 * channels, batched=True)
-        self.eps = eps
-        self.c_counterpart = self._counterpart("pg_batch_stats", eps=self.eps)
+        self.eps, self.wide = eps, wide
+        self.c_counterpart = self._counterpart("pg_batch_stats", eps=self.eps, wide=self.wide)
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef Py_ssize_t channel, sample, stride = call.operands[2].stride
@@ -57,11 +63,22 @@ cdef class BatchStats(_BatchNorm):
             mean /= count
             for sample in range(call.samples):
                 squares += vec.squared_deviations(x + sample * stride, self.length, mean)
-            if not squares <= FLT_MAX:
+            if squares <= FLT_MAX:
+                call.out[2 * channel] = mean
+                call.out[2 * channel + 1] = ONE / sqrtf(squares / count + self.eps)
+            elif not self.wide or not pg_measure_widely(
+                x, self.length, call.samples, stride, call.out + 2 * channel
+            ):
                 return NON_FINITE
-            call.out[2 * channel] = mean
-            call.out[2 * channel + 1] = ONE / sqrtf(squares / count + self.eps)
         return OK
+
+
+cdef class TemperedStats(_BatchNorm):
+    """(running mean, running variance, stats): `stats`, with a stand-in for each outlier."""
+
+    def __init__(self, channels, length, eps):
+        Kernel.__init__(self, [channels, channels, 2 * channels], 2 * channels)
+        self.c_counterpart = self._counterpart("pg_tempered_stats", eps=<float>eps)
 
 
 cdef class RunningUpdate(_BatchNorm):

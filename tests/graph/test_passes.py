@@ -53,7 +53,7 @@ def overwriting_too_early(graph):
         (lambda graph: replace(graph, ops=graph.ops[1:]), "reads 0.fwd"),
         (lambda graph: replace(graph, ops=[graph.ops[0], *graph.ops]), "written twice"),
         (lambda graph: replace(graph, ops=graph.ops[:1]), "output loss"),
-        (lambda graph: replace(graph, update=graph.ops[:1]), "uses a wire"),
+        (lambda graph: replace(graph, update=graph.ops[:1]), "holds no value in a step"),
         (lambda graph: replace(graph, stored={}), "0.weight is not stored"),
         (overwriting_too_early, "reads 1.fwd"),
     ],

@@ -7,6 +7,7 @@
 typedef struct {
     int32_t channels, length;
     int32_t of_variance; /* which running statistic an update gives */
+    int32_t wide;        /* a variance that overflows a float is measured again, and is no error */
     float eps, momentum;
 } pg_batch_norm;
 
@@ -19,14 +20,48 @@ static inline int pg_running_stats(pg_call *call, const pg_batch_norm *norm) {
     return PG_OK;
 }
 
+/* One channel's statistics in double, for samples that lie `stride` apart. 0 if x is not finite. */
+static inline int pg_measure_widely(const float *x, int32_t length, int32_t samples, size_t stride, float *stats) {
+    const double count = (double)samples * length;
+    double mean = 0, squares = 0;
+    for (int32_t sample = 0; sample < samples; sample++)
+        for (int32_t i = 0; i < length; i++) mean += x[(size_t)sample * stride + (size_t)i] / count;
+    for (int32_t sample = 0; sample < samples; sample++)
+        for (int32_t i = 0; i < length; i++) {
+            const double deviation = x[(size_t)sample * stride + (size_t)i] - mean;
+            squares += deviation * deviation;
+        }
+    stats[0] = (float)mean;
+    stats[1] = (float)(1 / sqrt(squares / count));
+    return pg_is_finite(stats[0]) && pg_is_finite(stats[1]);
+}
+
 /* (running mean, running variance, x), over one sample. */
 static inline int pg_batch_stats(pg_call *call, const pg_batch_norm *norm) {
     const int32_t channels = norm->channels, length = norm->length;
     if (length == 1) return pg_running_stats(call, norm); /* one value has no spread */
-    for (int32_t channel = 0; channel < channels; channel++)
-        if (!pg_is_finite(pg_measure_block(call, &call->operands[2], channel * length, length, norm->eps,
-                                           call->out + 2 * channel)))
-            return PG_NON_FINITE;
+    for (int32_t channel = 0; channel < channels; channel++) {
+        const pg_operand *x = &call->operands[2];
+        float *stats = call->out + 2 * channel;
+        if (pg_is_finite(pg_measure_block(call, x, channel * length, length, norm->eps, stats))) continue;
+        if (!norm->wide || !pg_measure_widely(x->values + channel * length, length, 1, 0, stats)) return PG_NON_FINITE;
+    }
+    return PG_OK;
+}
+
+/* A channel is an outlier if its values lie this many running deviations from the running mean. */
+#define PG_OUTLIER_DEVIATIONS 10.0f
+
+/* (running mean, running variance, stats). An outlier counts as the running mean with twice the
+ * running variance: one does little harm, and a lasting change widens the variance until it fits. */
+static inline int pg_tempered_stats(pg_call *call, const pg_batch_norm *norm) {
+    for (int32_t channel = 0; channel < norm->channels; channel++) {
+        const float *stats = call->operands[2].values + 2 * channel, mean = call->operands[0].values[channel];
+        const float deviation = sqrtf(call->operands[1].values[channel] + norm->eps);
+        const int usual = hypotf(stats[0] - mean, 1.0f / stats[1]) <= PG_OUTLIER_DEVIATIONS * deviation;
+        call->out[2 * channel] = usual ? stats[0] : mean;
+        call->out[2 * channel + 1] = usual ? stats[1] : sqrtf(0.5f) / deviation;
+    }
     return PG_OK;
 }
 

@@ -39,6 +39,7 @@ int packgrad_restore(packgrad_reader read, void *context) {
     if (read(context, end, &stored_crc, sizeof stored_crc)) return PACKGRAD_IO_FAILED;
     if (crc != stored_crc) return PACKGRAD_WRONG_BLOB;
 
+    pg_backup_taken = 0; /* it belongs to the state that is replaced */
     const int failed = read(context, sizeof piece, &pg_counters, sizeof pg_counters) ||
                        read(context, sizeof piece + sizeof pg_counters, pg_state.bytes, PG_STATE_BYTES);
     return failed || pg_state_crc() != crc ? PACKGRAD_STATE_LOST : PACKGRAD_OK;

@@ -52,7 +52,20 @@ static int pg_is_one_hot(const float *target) {
     return fabsf(total - 1.0f) <= 1e-3f; /* probabilities will do too */
 }
 
-static int pg_drop_gradients(int status) {
+/* Copies the statistics to their backup before a batch, or back from it if the batch has failed. */
+static void pg_copy_statistics(int to_backup) {
+    uint8_t *kept = pg_backup;
+    for (const int32_t *slot = pg_statistics; *slot != PG_NONE; slot++) {
+        const pg_tensor t = pg_tensor_at(*slot);
+        const size_t bytes = (size_t)t.size * sizeof(float);
+        memcpy(to_backup ? kept : t.data, to_backup ? t.data : kept, bytes);
+        kept += bytes;
+    }
+    pg_backup_taken = (uint8_t)to_backup;
+}
+
+static int pg_drop_batch(int status) {
+    if (pg_backup_taken) pg_copy_statistics(0);
     for (int32_t index = pg_update.first; index < pg_update.end; index++)
         if (pg_ops[index].orders.route == PG_CLEAR) {
             const pg_tensor gradient = pg_tensor_at(pg_ops[index].target);
@@ -66,8 +79,9 @@ int packgrad_backward(const float *x, const float *target, float *loss) {
     const pg_clock clock = {PG_SEED, pg_counters.samples + pg_counters.pending, 0.0f, 1.0f, 1};
     if (!pg_take_input(pg_training.x, x) || !pg_take_input(pg_training.target, target)) return PACKGRAD_BAD_ARGUMENT;
     if (PG_NEEDS_CLASSES && !pg_is_one_hot(target)) return PACKGRAD_BAD_ARGUMENT;
+    if (!pg_backup_taken) pg_copy_statistics(1);
     const int status = pg_run_tape(&pg_training, &clock);
-    if (status != PACKGRAD_OK) return pg_drop_gradients(status);
+    if (status != PACKGRAD_OK) return pg_drop_batch(status);
     pg_counters.pending++;
     if (loss) memcpy(loss, pg_tensor_at(pg_training.result).data, sizeof *loss);
     return PACKGRAD_OK;
@@ -76,10 +90,15 @@ int packgrad_backward(const float *x, const float *target, float *loss) {
 int packgrad_step(float lr) {
     if (!(lr >= 0 && pg_is_finite(lr))) return PACKGRAD_BAD_ARGUMENT;
     if (!pg_counters.pending) return PACKGRAD_NO_SAMPLES;
-    const pg_clock clock = {PG_SEED, pg_counters.steps, lr, 1.0f / (float)(pg_counters.pending * PG_MEAN_SIZE), 1};
+    pg_clock clock = {PG_SEED, pg_counters.steps, lr, 1.0f / (float)(pg_counters.pending * PG_MEAN_SIZE), 1};
+    int status = pg_run_tape(&pg_clipping, &clock);
+    if (status != PACKGRAD_OK) return pg_drop_batch(status);
+    if (pg_clipping.end > pg_clipping.first)
+        memcpy(&clock.mean_factor, pg_tensor_at(pg_clipping.result).data, sizeof clock.mean_factor);
     /* The tape checks every parameter before it writes the first. */
-    const int status = pg_run_tape(&pg_update, &clock);
-    if (status != PACKGRAD_OK) return pg_drop_gradients(status);
+    status = pg_run_tape(&pg_update, &clock);
+    if (status != PACKGRAD_OK) return pg_drop_batch(status);
+    pg_backup_taken = 0;
     pg_counters.steps++;
     pg_counters.samples += pg_counters.pending;
     pg_counters.pending = 0;

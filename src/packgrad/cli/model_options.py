@@ -85,6 +85,7 @@ def add_tuning(parser: argparse.ArgumentParser) -> None:
     add("--lr", type=float, help="learning rate (0.01 for sgd, 0.001 for adamw)")
     add("--momentum", type=float, metavar="M", help="for sgd (0.9); 0 needs no state")
     add("--weight-decay", type=float, metavar="W", help="(0 for sgd, 0.01 for adamw)")
+    add("--clip", type=float, metavar="NORM", help="bound the gradient's norm, against outliers")
     add(
         "--schedule",
         choices=("constant", "cosine", "step", "exponential"),
@@ -148,7 +149,7 @@ def _learning_rate(arguments: argparse.Namespace, default: float) -> LearningRat
 
 
 def optimizer_for(arguments: argparse.Namespace) -> Optimizer:
-    settings = {"state": arguments.state}
+    settings = {"state": arguments.state, "clip": arguments.clip}
     if arguments.weight_decay is not None:
         settings["weight_decay"] = arguments.weight_decay
     if arguments.optimizer == "sgd":

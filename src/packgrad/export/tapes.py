@@ -35,19 +35,25 @@ class Tables:
         self._slots: dict[str, int] = {}
         self._sources: list[str] = []
         self._ops: list[str] = []
-        count = len(training.graph.ops)
+        graph, loss = training.graph, training.graph.outputs["loss"]
+        count = cut = len(graph.ops)
+        if graph.mean_factor is not None:
+            cut += 1 + [op.target for op in graph.update].index(graph.mean_factor)
         self._tapes = {
-            "training": self._tape(training, training.tasks[:count], "loss"),
-            "update": self._tape(training, training.tasks[count:], "loss"),
-            "inference": self._tape(inference, inference.tasks, "y"),
+            "training": self._tape(training, training.tasks[:count], loss),
+            "clipping": self._tape(training, training.tasks[count:cut], graph.mean_factor or loss),
+            "update": self._tape(training, training.tasks[cut:], loss),
+            "inference": self._tape(inference, inference.tasks, inference.graph.outputs["y"]),
         }
+        self._statistics = [self._slot(training, slot) for slot in graph.statistics()]
+        self._backup_bytes = sum(slot.nbytes for slot in graph.statistics())
         self._probes = self._probe_rows(training)
 
-    def _tape(self, plan: Plan, tasks: list[Task], result: str) -> str:
+    def _tape(self, plan: Plan, tasks: list[Task], result: Wire) -> str:
         first = len(self._ops)
         self._ops += [self._op(plan, task) for task in tasks]
-        inputs, outputs = plan.graph.inputs, plan.graph.outputs
-        ends = (inputs["x"], inputs.get("target", inputs["x"]), outputs[result])
+        inputs = plan.graph.inputs
+        ends = (inputs["x"], inputs.get("target", inputs["x"]), result)
         return c_text.row(first, len(self._ops), *(self._slot(plan, end) for end in ends))[:-1]
 
     def _slot(self, plan: Plan, slot: object) -> int:
@@ -107,11 +113,13 @@ class Tables:
                 c_text.table("pg_source pg_sources", self._sources),
                 c_text.table("pg_op pg_ops", self._ops),
                 *(f"static const pg_tape pg_{name} = {row};" for name, row in self._tapes.items()),
+                c_text.table("int32_t pg_statistics", [f"{s}," for s in (*self._statistics, NONE)]),
                 f"\n#ifdef {prefix.upper()}_PROBES",
                 c_text.table("pg_probe pg_probes", self._probes) + "#endif\n",
                 f"static const uint8_t pg_blob_header[] = {header};",
                 f"static pg_counts pg_counters = {{{', '.join(f'{n}u' for n in counts)}}};",
                 f"static PG_MEMORY({self.arena_bytes}) pg_arena;",
+                f"static uint8_t pg_backup[{max(self._backup_bytes, 1)}], pg_backup_taken;",
                 _memory("static", "pg_state", state),
                 _memory("static const", "pg_flash", flash),
                 "",

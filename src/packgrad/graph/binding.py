@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from packgrad.core import Tensor, op
 from packgrad.core.checks import allocate
-from packgrad.core.loop import Counters, Loop
+from packgrad.core.loop import Backup, Counters, Loop
 from packgrad.core.op import Location
 from packgrad.core.program import Program
 from packgrad.core.schedule import Step
@@ -82,7 +82,17 @@ def fresh_tensors(graph: Graph, have: Mapping[str, Tensor]) -> dict[str, Tensor]
     return tensors
 
 
-def loop_for(binding: Binding, counters: Counters, mean_size: int = 1) -> Loop:
+def backup_for(binding: Binding, old: Backup) -> Backup:
+    """A backup of the plan's statistics: `old`, with all it holds, if it is of the same tensors."""
+    tensors = [binding.tensor(slot) for slot in binding.plan.graph.statistics()]
+    if list(map(id, old.tensors)) == list(map(id, tensors)):
+        return old
+    return Backup(tensors)
+
+
+def loop_for(
+    binding: Binding, counters: Counters, mean_size: int = 1, backup: Backup | None = None
+) -> Loop:
     """The loop that feeds a bound plan. The mean factor is 1 / (samples * mean_size)."""
     wires = {**binding.plan.graph.inputs, **binding.plan.graph.outputs}
     x, targets, outputs, losses = (
@@ -90,5 +100,10 @@ def loop_for(binding: Binding, counters: Counters, mean_size: int = 1) -> Loop:
         for name in ("x", "target", "y", "loss")
     )
     assert x is not None
-    passes, update = Program(binding.ops), Program(binding.update)
-    return Loop(passes, update, counters, x, targets, outputs, losses, mean_size)
+    factor, cut = binding.plan.graph.mean_factor, 0
+    if factor is not None:
+        cut = 1 + [step.op.target for step in binding.update].index(factor)
+    passes, update = Program(binding.ops), Program(binding.update[cut:])
+    clipping = None if factor is None else (Program(binding.update[:cut]), binding.rows(factor))
+    arrays = (x, targets, outputs, losses)
+    return Loop(passes, update, counters, *arrays, mean_size, clipping, backup or Backup([]))

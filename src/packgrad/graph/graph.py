@@ -25,10 +25,18 @@ class Graph:
     probes: Mapping[str, Slot] = field(default_factory=dict)
     #: For a wire that is written over one of its operands, that operand.
     donors: Mapping[Wire, Wire] = field(default_factory=dict)
+    #: If the update begins with ops that write this wire, the rest take it as their mean factor.
+    mean_factor: Wire | None = None
 
     @property
     def stored_bytes(self) -> int:
-        return sum(slot.nbytes for slot in self.stored.values())
+        """With the backups of the statistics."""
+        return sum(slot.nbytes for slot in (*self.stored.values(), *self.statistics()))
+
+    def statistics(self) -> list[Stored]:
+        """The weights that samples write. Each has a backup, to undo a failed batch."""
+        targets = dict.fromkeys(op.target for op in self.ops)
+        return [slot for slot in targets if isinstance(slot, Stored) and slot.role == "weights"]
 
     def written(self) -> set[Stored]:
         """A stored tensor that is not among these can stay in flash."""
@@ -36,5 +44,6 @@ class Graph:
 
     def last_reads(self) -> dict[Wire, int]:
         """When each wire is read for the last time. Outputs are read after the last op."""
-        times = {w: time for time, op in enumerate(self.ops) for w in wires_among(op.operands)}
+        ops = enumerate((*self.ops, *self.update))
+        times = {wire: time for time, op in ops for wire in wires_among(op.operands)}
         return times | dict.fromkeys(wires_among(self.outputs.values()), len(self.ops))

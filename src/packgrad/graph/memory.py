@@ -35,6 +35,7 @@ class Memory:
     #: Stored tensors, with their scales and zero points.
     weights: int
     grads: int
+    #: Its state, and the backups of running statistics.
     optimizer: int
     #: The most that wires, masks, the sample and its label take at once.
     activations: int
@@ -81,8 +82,8 @@ class Memory:
 
 
 def state_bytes(graph: Graph) -> int:
-    """The stored tensors that a device keeps in RAM."""
-    return sum(slot.nbytes for slot in graph.written())
+    """The stored tensors that a device keeps in RAM, and the backups of the statistics."""
+    return sum(slot.nbytes for slot in (*graph.written(), *graph.statistics()))
 
 
 def ram_of(plan: Plan) -> int:
@@ -100,6 +101,8 @@ def account(host: Plan, budget: int | None) -> Memory:
     by_layer: Counter[tuple[str, str]] = Counter()
     for slot in graph.stored.values():
         by_layer[slot.layer, slot.role] += slot.nbytes
+    for slot in graph.statistics():
+        by_layer[slot.layer, "optimizer"] += slot.nbytes
 
     peak = int(bytes_alive([buffer.need for buffer in device.needed]).argmax())
     for buffer in device.buffers:

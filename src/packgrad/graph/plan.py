@@ -129,12 +129,14 @@ def _wire_buffers(graph: Graph, samples: int) -> dict[Wire, Buffer]:
     """A buffer for each wire. One that is written over another prolongs that one's."""
     last_reads, end = graph.last_reads(), max(len(graph.ops) - 1, 0)
     births = [(wire, 0) for wire in graph.inputs.values()]
-    births += [(op.target, t) for t, op in enumerate(graph.ops) if isinstance(op.target, Wire)]
+    ops = enumerate((*graph.ops, *graph.update))
+    births += [(op.target, time) for time, op in ops if isinstance(op.target, Wire)]
     buffers: dict[Wire, Buffer] = {}
     for wire, time in births:
         nbytes = wire.sample_bytes * (samples if wire.per_sample else 1)
         donor = graph.donors.get(wire)
         buffer = buffers[wire] = buffers[donor] if donor else Buffer("", "", nbytes, time, time)
         buffer.name, buffer.layer = wire.name, wire.layer
-        buffer.last = min(last_reads.get(wire, time), end)
+        last = last_reads.get(wire, time)
+        buffer.last = last if time > end else min(last, end)
     return buffers

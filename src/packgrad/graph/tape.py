@@ -23,6 +23,7 @@ class Recording:
 
     training: bool
     samples: int = 1
+    clipped: bool = False
     ops: list[Op] = field(default_factory=list)
     #: Writes to statistics. They come last, so that a sample that fails leaves no mark.
     late_ops: list[Op] = field(default_factory=list)
@@ -37,6 +38,7 @@ class LayerTape:
     def __init__(self, recording: Recording, path: str, layer: Layer) -> None:
         self.recording, self.path, self.layer = recording, path, layer
         self.training, self.samples = recording.training, recording.samples
+        self.clipped = recording.clipped
         self.owner = describe(path, layer)
         self._rounding = layer.precision.rounding if self.training else "half_away"
         self._names = {id(parameter): name for name, parameter in layer.parameters().items()}

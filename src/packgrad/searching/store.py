@@ -83,7 +83,8 @@ def _fingerprint(problem: Problem) -> str:
 
 def _settings(problem: Problem) -> Iterator[object]:
     yield __version__, problem.loss, problem.batch_size, problem.budget, problem.model.input_shape
-    yield type(problem.optimizer), {k: v for k, v in vars(problem.optimizer).items() if k != "lr"}
+    settings = vars(problem.optimizer).items()
+    yield type(problem.optimizer), {k: v for k, v in settings if k != "lr" and v is not None}
     for path, layer in walk(problem.model.layers):
         yield path, type(layer), layer, layer.precision
         yield {k: v for k, v in vars(layer).items() if k[0] != "_" and isinstance(v, _PLAIN)}

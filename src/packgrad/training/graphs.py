@@ -45,9 +45,11 @@ def weights_of(model: Network) -> dict[str, Tensor]:
 class _Draft:
     """The forward pass of a model and, if it has a loss, that loss."""
 
-    def __init__(self, model: Network, loss: Loss | None, training: bool, samples: int) -> None:
+    def __init__(
+        self, model: Network, loss: Loss | None, training: bool, samples: int, clipped: bool = False
+    ) -> None:
         check_unshared(model.layers)
-        self.recording = Recording(training, samples)
+        self.recording = Recording(training, samples, clipped)
         self.inputs = {"x": Wire("input", model.input_shape, layer="input", written=True)}
         self.outputs: dict[str, Wire] = {}
         self.names = {"input": "input and loss"}
@@ -113,18 +115,21 @@ def training_graph(
     first_step: Callable[[str], int] = lambda key: 0,
 ) -> Graph:
     """`first_step` gives the steps that were taken before a parameter began to train."""
-    draft = _Draft(model, loss, True, samples)
+    draft = _Draft(model, loss, True, samples, optimizer.clip is not None)
     stored = draft.recording.stored
     checks: list[Op] = []
     writes: list[Op] = []
-    for gradient in [slot for slot in stored.values() if slot.role == "grads"]:
+    gradients = [slot for slot in stored.values() if slot.role == "grads"]
+    clipping, mean_factor = optimizer.record_clipping(gradients)
+    for gradient in gradients:
         parameter = stored[gradient.name.removesuffix(".grad")]
         update = optimizer.record(parameter, gradient, first_step(parameter.name))
         stored.update({slot.name: slot for slot in update.state})
         checks += update.checks
         writes += [*update.writes, Op(None, (), gradient, owner=f"zeroing {gradient.name}")]
     # Every check comes before the first write, so a step that fails has changed nothing.
-    return draft.graph(draft.recording.late_ops, checks + writes)
+    graph = draft.graph(draft.recording.late_ops, clipping + checks + writes)
+    return replace(graph, mean_factor=mean_factor)
 
 
 def tracing_graph(model: Network, loss: Loss) -> Graph:

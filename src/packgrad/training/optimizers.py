@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -12,15 +13,18 @@ import numpy as np
 from packgrad.core import Format, Kernel
 from packgrad.core.checks import real_number
 from packgrad.core.errors import ArgumentError
-from packgrad.core.kernels import updates
+from packgrad.core.kernels import clipping, updates
 from packgrad.core.op import Op, check_delivery
-from packgrad.graph.slots import Stored, stream_of
+from packgrad.graph.slots import Stored, Wire, stream_of
 
 LearningRate = float | Callable[[int], float]
 
 # A step is refused if it would go past this. No finite float32 overflows when ten times as much is
 # added, which covers what storing the state can add by rounding.
 DIVERGED = 1e30
+# SGD's step grows with the gradient. Weights past this are finite, but the product of two is not,
+# so every later batch would fail and nothing could bring them back.
+RUNAWAY = 1e20
 
 
 class Update(NamedTuple):
@@ -36,6 +40,8 @@ class Optimizer:
     lr: LearningRate
     state: str | Format
     rounding: str
+    #: The most that the norm of a step's mean gradient may be, over all parameters.
+    clip: float | None = None
 
     def lr_at(self, epoch: int) -> float:
         """The learning rate after this many epochs."""
@@ -52,6 +58,31 @@ class Optimizer:
         """The update of `parameter`, which began to train after `first_step` steps."""
         raise NotImplementedError
 
+    def record_clipping(self, gradients: Sequence[Stored]) -> tuple[list[Op], Wire | None]:
+        """The ops that find the mean factor which applies `clip`, and the wire that gets it."""
+        if self.clip is None or not gradients:
+            return [], None
+        wire = partial(Wire, layer="input", per_sample=False, opaque=True)
+        ops: list[Op] = []
+        so_far: tuple[Wire, ...] = ()
+        for gradient in gradients:
+            total = wire(f"squares up to {gradient.name}", (clipping.SUM_SIZE,))
+            kernel = clipping.SumSquares(gradient.size, continues=bool(so_far))
+            ops.append(Op(kernel, (gradient, *so_far), total, owner=f"the norm of {gradient.name}"))
+            so_far = (total,)
+        factor = wire("clipped mean factor", (1,))
+        ops.append(Op(clipping.ClippedMeanFactor(self.clip), so_far, factor, owner="clipping"))
+        return ops, factor
+
+    def _arguments(self) -> dict[str, object]:
+        """Without a `clip` that is unset. Files store these, and older ones do not name it."""
+        values = {entry.name: getattr(self, entry.name) for entry in fields(self)}  # type: ignore[arg-type]
+        return {name: value for name, value in values.items() if value is not None}
+
+    def __repr__(self) -> str:
+        arguments = ", ".join(f"{name}={value!r}" for name, value in self._arguments().items())
+        return f"{type(self).__qualname__}({arguments})"
+
     def __setattr__(self, name: str, value: object) -> None:
         if name == "lr":
             value = value if callable(value) else real_number("lr", value)
@@ -62,7 +93,8 @@ class Optimizer:
     def _settle(self, **checked: object) -> None:
         state = Format(self.state)
         check_delivery(state, "write", self.rounding)
-        vars(self).update(checked, state=state)
+        clip = None if self.clip is None else real_number("clip", self.clip, least=1e-30)
+        vars(self).update(checked, state=state, clip=clip)
 
     def _state(self, parameter: Stored, name: str) -> Stored:
         key = f"{parameter.name}.{name}"
@@ -80,12 +112,12 @@ class Optimizer:
         )
 
 
-@dataclass
+@dataclass(repr=False)
 class SGD(Optimizer):
     """Stochastic gradient descent as in PyTorch, with its momentum stored in `state`.
 
     `rounding` applies to packed weights and state. "half_away" loses every update that is smaller
-    than half a step of the grid.
+    than half a step of the grid. `clip` bounds the gradient's norm, as `clip_grad_norm_` does.
     """
 
     lr: LearningRate
@@ -93,6 +125,7 @@ class SGD(Optimizer):
     weight_decay: float = 0
     state: str | Format = "float32"
     rounding: str = "stochastic"
+    clip: float | None = None
 
     def __post_init__(self) -> None:
         self._settle(
@@ -110,19 +143,19 @@ class SGD(Optimizer):
 
         # Unless it decays, the parameter need not be read: checking the step alone is enough.
         decays = self.weight_decay != 0
-        checks = [replace(op(updates.SgdWeights, parameter, decays), limit=DIVERGED)]
+        checks = [replace(op(updates.SgdWeights, parameter, decays), limit=RUNAWAY)]
         if not state:
             return Update(state, checks, [op(updates.SgdWeights, parameter, True)])
         descent = self._write(updates.Descend(), [parameter, *state], parameter)
         return Update(state, checks, [op(updates.SgdVelocity, state[0], decays), descent])
 
 
-@dataclass
+@dataclass(repr=False)
 class AdamW(Optimizer):
     """AdamW as in PyTorch, with both moments stored in `state`.
 
     Packed state holds the second moment's square root, never rounded below one step of its grid,
-    and a step is then at most three times `lr`.
+    and a step is then at most three times `lr`. `clip` is as in `SGD`.
     """
 
     lr: LearningRate = 1e-3
@@ -131,6 +164,7 @@ class AdamW(Optimizer):
     weight_decay: float = 0.01
     state: str | Format = "float32"
     rounding: str = "stochastic"
+    clip: float | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.betas, tuple | list) or len(self.betas) != 2:

@@ -15,10 +15,10 @@ from numpy.typing import ArrayLike, NDArray
 
 from packgrad.core import Tensor, checks
 from packgrad.core.errors import ArgumentError, ShapeError, StateError
-from packgrad.core.loop import Counters, Loop
+from packgrad.core.loop import Backup, Counters, Loop
 from packgrad.core.program import Program
 from packgrad.core.tensor import location_of
-from packgrad.graph.binding import Binding, fresh_tensors, loop_for
+from packgrad.graph.binding import Binding, backup_for, fresh_tensors, loop_for
 from packgrad.graph.memory import Memory, account
 from packgrad.graph.plan import Plan
 from packgrad.registry.layer import walk
@@ -80,6 +80,7 @@ class Trainer:
         self._tensors: dict[str, Tensor] = {}
         #: For each parameter that trains, the steps taken before it began to.
         self._first_steps: dict[str, int] = {}
+        self._backup = Backup([])
         self._inference = Inference(self._loss, self._micro_batch)
         self._lock = threading.Lock()
         self._watch = Watch()
@@ -240,6 +241,7 @@ class Trainer:
         snapshot.check_fits(self.snapshot())
         with self._alone():
             self._first_steps = dict(snapshot.first_steps)
+            self._backup.forget()
             self._bind()
             for name, tensor in (self._tensors | weights_of(self._model)).items():
                 location_of(tensor).fill_from(location_of(snapshot.tensors[name]))
@@ -272,11 +274,12 @@ class Trainer:
             self._lock.release()
 
     def _guarded(self, action: Callable[..., _Result], *arguments: object) -> _Result:
-        """Runs `action` alone. If it fails, the gradients since the last step are dropped."""
+        """Runs `action` alone. If it fails, all samples since the last step are undone."""
         with self._alone():
             try:
                 return action(*arguments)
             except BaseException:
+                self._backup.put_back()
                 self._bound.zero_gradients.run()
                 self._counters.pending = 0
                 raise
@@ -374,7 +377,9 @@ class Trainer:
         plan, weights = self._new_plan(), weights_of(self._model)
         tensors, first_steps = self._state_for(plan)
         binding = Binding(plan, tensors)
-        loop = loop_for(binding, self._counters, self._loss.mean_size(self._model.output_shape))
+        self._backup = backup_for(binding, self._backup)
+        mean_size = self._loss.mean_size(self._model.output_shape)
+        loop = loop_for(binding, self._counters, mean_size, self._backup)
         zeroing = Program(step for step in binding.update if step.op.kernel is None)
         self._tensors = {name: tensor for name, tensor in tensors.items() if name not in weights}
         self._first_steps = first_steps

@@ -21,8 +21,15 @@ def verify(graph: Graph) -> None:
             written.add(target)
     for wire in wires_among(graph.outputs.values()):
         assert wire in readable, f"the output {wire.name} holds no value at the end"
+    of_step: set[Wire] = set()  # a prediction may overwrite the arena before a step
     for op in graph.update:
-        assert not wires_among([*op.operands, op.target]), f"{op.owner} uses a wire in a step"
+        for wire in wires_among(op.operands):
+            assert wire in of_step, f"{op.owner} reads {wire.name}, which holds no value in a step"
+        for wire in wires_among([op.target]):
+            assert wire not in written | of_step, f"{wire.name} is written twice"
+            assert not wire.per_sample, f"{wire.name} belongs to a sample, but a step has none"
+            of_step.add(wire)
+    assert graph.mean_factor in {None, *of_step}, "no op of the step writes the mean factor"
     for op in (*graph.ops, *graph.update):
         for slot in (*op.operands, op.target):
             if isinstance(slot, Stored):

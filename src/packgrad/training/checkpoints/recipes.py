@@ -49,6 +49,8 @@ def encode(value: Any) -> Any:
         return {"format": str(value)}
     if isinstance(value, Layer):
         return {"layer": _recipe_of(value)}
+    if kind in (SGD, AdamW):
+        return {kind.__name__: _encode_named(kind.__name__, value._arguments())}
     if kind in _SETTINGS.values():
         arguments = {entry.name: getattr(value, entry.name) for entry in dataclasses.fields(value)}
         return {kind.__name__: _encode_named(kind.__name__, arguments)}
