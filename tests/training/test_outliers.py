@@ -103,6 +103,13 @@ def test_an_outlier_barely_moves_the_running_statistics(reading, micro_batch):
     np.testing.assert_allclose(model[1].running_var.value.numpy(), 1.11, atol=0.02)
 
 
+def test_a_channel_that_an_outlier_reaches_weakly_is_guarded_too():
+    model = pg.Sequential(L.BatchNorm1d(3), input_shape=3)
+    x = np.array([[1000, 8, 1], [0, 0, 0]])
+    pg.Trainer(model, pg.SGD(0, clip=1), micro_batch=2).fit(x, [0, 1])
+    np.testing.assert_allclose(model[0].running_mean.value.numpy(), [0, 0, 0.05], atol=1e-7)
+
+
 def test_the_running_statistics_follow_a_lasting_change():
     model = pg.Sequential(L.BatchNorm1d(2), L.Flatten(), L.Linear(24, 3), input_shape=(2, 12))
     x, y = labelled(1200)

@@ -49,18 +49,32 @@ static inline int pg_batch_stats(pg_call *call, const pg_batch_norm *norm) {
     return PG_OK;
 }
 
-/* A channel is an outlier if its values lie this many running deviations from the running mean. */
-#define PG_OUTLIER_DEVIATIONS 10.0f
+/* How many running deviations from the running mean make a channel an outlier. The reading behind
+ * one outlier reaches other channels more weakly, so beside one the bar is lower. */
+#define PG_OUTLIER_DISTANCE 10.0f
+#define PG_SUSPECT_DISTANCE 1.5f
+
+static inline float pg_running_deviation(const pg_call *call, const pg_batch_norm *norm, int32_t channel) {
+    return sqrtf(call->operands[1].values[channel] + norm->eps);
+}
+
+/* The root mean square of a channel's distance from its running mean, in running deviations. */
+static inline float pg_distance(const pg_call *call, const pg_batch_norm *norm, int32_t channel) {
+    const float *stats = call->operands[2].values + 2 * channel;
+    return hypotf(stats[0] - call->operands[0].values[channel], 1.0f / stats[1]) / pg_running_deviation(call, norm, channel);
+}
 
 /* (running mean, running variance, stats). An outlier counts as the running mean with twice the
  * running variance: one does little harm, and a lasting change widens the variance until it fits. */
 static inline int pg_tempered_stats(pg_call *call, const pg_batch_norm *norm) {
+    float bar = PG_OUTLIER_DISTANCE;
+    for (int32_t channel = 0; channel < norm->channels; channel++)
+        if (pg_distance(call, norm, channel) > PG_OUTLIER_DISTANCE) bar = PG_SUSPECT_DISTANCE;
     for (int32_t channel = 0; channel < norm->channels; channel++) {
-        const float *stats = call->operands[2].values + 2 * channel, mean = call->operands[0].values[channel];
-        const float deviation = sqrtf(call->operands[1].values[channel] + norm->eps);
-        const int usual = hypotf(stats[0] - mean, 1.0f / stats[1]) <= PG_OUTLIER_DEVIATIONS * deviation;
-        call->out[2 * channel] = usual ? stats[0] : mean;
-        call->out[2 * channel + 1] = usual ? stats[1] : sqrtf(0.5f) / deviation;
+        const float *stats = call->operands[2].values + 2 * channel;
+        const int usual = pg_distance(call, norm, channel) <= bar;
+        call->out[2 * channel] = usual ? stats[0] : call->operands[0].values[channel];
+        call->out[2 * channel + 1] = usual ? stats[1] : sqrtf(0.5f) / pg_running_deviation(call, norm, channel);
     }
     return PG_OK;
 }
