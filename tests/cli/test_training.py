@@ -23,6 +23,15 @@ def test_train_does_what_the_library_would(user):
     assert np.array_equal(saved.predict(x), model.predict(x))
 
 
+@pytest.mark.parametrize("optimizer", ["sgd", "adamw"])
+def test_clip_reaches_the_checkpoint_and_must_stay_to_resume(user, optimizer):
+    command = f"{TRAIN} --epochs 1 --optimizer {optimizer}"
+    user.json(f"{command} --clip 0.5")
+    assert pg.Trainer.load("model.safetensors").optimizer.clip == 0.5
+    assert "the optimizer changed" in user.refused(f"{command} --resume --json")
+    assert "clip must be" in user.refused(f"{command} --clip 0")
+
+
 def test_eval_and_predict_take_raw_files_in_any_order(trained):
     assert trained.json("eval model.safetensors up.csv")["confusion"] == [[0, 0], [0, 10]]
     assert trained.run("predict model.safetensors up.csv down.csv") == 0
