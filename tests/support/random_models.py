@@ -1,0 +1,284 @@
+"""Seeded random models, with all that training them takes. A new layer needs a line in LAYERS."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+import packgrad as pg
+from packgrad import layers as L
+from packgrad.core.formats import KINDS
+from packgrad.core.op import MODES, ROUNDINGS, STAGED_BITS
+from packgrad.registry.layer import named_parameters, shapes_through, trained_keys, walk
+from packgrad.registry.precision import FIELDS
+from packgrad.training.losses import LOSSES
+
+SAMPLES = 3
+#: The widths of codes in each family of models. Wide ones stay close to their float twin.
+FAMILIES = {"float": (), "wide": range(14, 17), "narrow": range(2, 9)}
+_MOST_ELEMENTS = 120
+
+#: For each layer, the numbers of axes that it takes, and its arguments from a Draw and a shape.
+ANY = (1, 2, 3)
+LAYERS = {
+    "AdaptiveAvgPool1d": ([2], lambda d, s: {"output_size": d.sizes(s, 1, 4)}),
+    "AdaptiveAvgPool2d": ([3], lambda d, s: {"output_size": d.sizes(s, 1, 3)}),
+    "AvgPool1d": ([2], lambda d, s: d.pool(s)),
+    "AvgPool2d": ([3], lambda d, s: d.pool(s)),
+    "BatchNorm1d": ([1, 2], lambda d, s: d.batch_norm(s)),
+    "BatchNorm2d": ([3], lambda d, s: d.batch_norm(s)),
+    "Conv1d": ([2], lambda d, s: d.conv(s) | d.pick({}, {"padding": "same", "stride": 1})),
+    "Conv2d": ([3], lambda d, s: d.conv(s) | d.pick({}, {"padding": "same", "stride": 1})),
+    "ConvTranspose1d": (
+        [2],
+        lambda d, s: d.conv(s) | d.pick({}, {"stride": 2, "output_padding": 1}),
+    ),
+    "Dropout": (ANY, lambda d, s: {"p": d.pick(0.1, 0.4)}),
+    "Flatten": (ANY, lambda d, s: {"start_dim": d.number(1, len(s))}),
+    "GELU": (ANY, lambda d, s: {}),
+    "GroupNorm": ([2, 3], lambda d, s: d.group_norm(s)),
+    "LayerNorm": (ANY, lambda d, s: {"normalized_shape": d.pick(s, s[-1:]), "bias": d.chance(0.7)}),
+    "LeakyReLU": (ANY, lambda d, s: {"negative_slope": d.pick(0.01, 0.3, -0.5)}),
+    "Linear": (ANY, lambda d, s: d.linear(s) | {"bias": d.chance(0.7)}),
+    "MaxPool1d": ([2], lambda d, s: d.pool(s) | {"dilation": d.sizes(s, 1, 2)}),
+    "MaxPool2d": ([3], lambda d, s: d.pool(s) | {"dilation": d.sizes(s, 1, 2)}),
+    "Quantization": (ANY, lambda d, s: {}),
+    "ReLU": (ANY, lambda d, s: {}),
+    "ReLU6": (ANY, lambda d, s: {}),
+    "Residual": (ANY, lambda d, s: d.branches(s)),
+    "Sigmoid": (ANY, lambda d, s: {}),
+    "Softmax": (ANY, lambda d, s: {}),
+    "Tanh": (ANY, lambda d, s: {}),
+}
+
+
+@dataclass
+class Case:
+    model: pg.Sequential
+    optimizer: object
+    loss: str
+    micro_batch: int
+    seed: int
+    least_budget: bool
+    x: np.ndarray
+    y: np.ndarray
+
+    def trainer(self, model=None):
+        """A fresh trainer of a copy of the model, or of another one."""
+        model = (model or self.model).copy()
+        settings = (model, self.optimizer, self.loss, self.micro_batch, self.seed)
+        try:
+            return pg.Trainer(*settings, budget=0 if self.least_budget else None)
+        except pg.BudgetError as error:
+            return pg.Trainer(*settings, budget=error.least)
+
+    def float_twin(self):
+        """The model with its decoded weights, and every precision at its default."""
+        return self.model.copy().set_precision(**dict.fromkeys(FIELDS))
+
+    def formats(self):
+        precisions = [layer.precision for _, layer in walk(self.model)]
+        values = [getattr(p, name) for p in precisions for name in p.given]
+        return [v for v in values if isinstance(v, pg.Format)] + [self.optimizer.state]
+
+    def fewest_bits(self):
+        """Of any number that training rounds. A float32 has 24."""
+        integer = any("sym_int32" in m.precision.given.values() for _, m in walk(self.model))
+        widths = [format.bits for format in self.formats() if format.quantized]
+        return min([STAGED_BITS if integer else 24, *widths])
+
+    def __str__(self):
+        lines = [f"{path}: {layer} {layer.precision}" for path, layer in walk(self.model)]
+        lines.append(f"input {self.model.input_shape}, training {trained_keys(self.model)}")
+        return "\n".join([*lines, f"{self.optimizer}, {self.loss}, {self.micro_batch} at once"])
+
+
+class Draw:
+    """Random choices, from a number to a whole case."""
+
+    def __init__(self, rng, widths, micro_batch):
+        self.rng, self.widths = rng, widths
+        self.micro_batch = micro_batch or self.number(1, SAMPLES)
+        self.arithmetics = self.pick({"float32"}, {"float32", "sym_int32"})
+
+    def number(self, least, most):
+        return int(self.rng.integers(least, most + 1))
+
+    def pick(self, *choices):
+        return choices[self.rng.integers(len(choices))]
+
+    def chance(self, probability):
+        return bool(self.rng.random() < probability)
+
+    def divisor(self, number):
+        return self.pick(*(n for n in range(1, number + 1) if number % n == 0))
+
+    # ---- Layers ----
+
+    def sizes(self, shape, least, most):
+        """One for each axis after the channels."""
+        return tuple(self.number(least, most) for _ in shape[1:])
+
+    def pool(self, shape):
+        kernel = self.sizes(shape, 2, 3)
+        return {
+            "kernel_size": kernel,
+            "stride": self.sizes(shape, 1, 3),
+            "padding": self.number(0, 1),
+        }
+
+    def conv(self, shape):
+        groups = self.divisor(shape[0])
+        return {
+            "in_channels": shape[0],
+            "out_channels": groups * self.number(1, max(2, 5 // groups)),
+            "kernel_size": self.sizes(shape, 1, 4),
+            "stride": self.sizes(shape, 1, 2),
+            "padding": self.sizes(shape, 0, 2),
+            "dilation": self.sizes(shape, 1, 2),
+            "groups": groups,
+            "bias": self.chance(0.7),
+        }
+
+    def linear(self, shape):
+        return {"in_features": shape[-1], "out_features": self.number(2, 19)}
+
+    def group_norm(self, shape):
+        groups = self.divisor(shape[0]) if math.prod(shape[1:]) > 1 else 1  # as PyTorch demands
+        return {"num_groups": groups, "num_channels": shape[0], "affine": self.chance(0.8)}
+
+    def batch_norm(self, shape):
+        several = math.prod(shape[1:]) > 1 or self.micro_batch == SAMPLES
+        statistics = self.pick("batch", "running") if several else "running"
+        return {"num_features": shape[0], "affine": self.chance(0.8), "statistics": statistics}
+
+    def branches(self, shape):
+        while True:
+            body, shortcut = (
+                self.chain(shape, self.number(1, 2)),
+                self.chain(shape, self.pick(0, 1)),
+            )
+            if shapes_through(body, shape)[-1] == shapes_through(shortcut, shape)[-1]:
+                return {"body": body, "shortcut": shortcut or None}
+
+    def layer(self, name, shape):
+        """That layer for samples of `shape`, or None if the arguments drawn do not fit them."""
+        ranks, arguments = LAYERS[name]
+        if len(shape) not in ranks:
+            return None
+        layer = pg.registry.get(name)(**arguments(self, shape))
+        try:
+            size = math.prod(layer.output_shape(shape))
+        except pg.ShapeError:
+            return None
+        return layer if 1 < size <= _MOST_ELEMENTS else None
+
+    def chain(self, shape, count):
+        layers = []
+        while len(layers) < count:
+            if layer := self.layer(self.pick(*LAYERS), shapes_through(layers, shape)[-1]):
+                layers.append(layer)
+        return layers
+
+    def model(self, featured, classifies):
+        """The featured layer comes after one that trains, so that its whole backward runs."""
+        while True:
+            shape = self.pick(
+                (self.number(2, 40),),
+                (self.number(1, 4), self.number(4, 17)),
+                (self.number(1, 3), self.number(3, 6), self.number(3, 6)),
+            )
+            layers = self.chain(shape, self.number(1, 3))
+            layer = self.layer(featured, shapes_through(layers, shape)[-1])
+            if layer and trained_keys(layers):
+                break
+        front = trained_keys(layers)
+        layers.append(layer)
+        layers += self.chain(shapes_through(layers, shape)[-1], self.number(0, 2))
+        if classifies:
+            size = math.prod(shapes_through(layers, shape)[-1])
+            layers += [L.Flatten(), L.Linear(size, self.number(2, 5))]
+            layers += self.pick([], [L.Softmax()])
+        model = pg.Sequential(*layers, input_shape=shape, seed=self.number(0, 999))
+        # Fresh norms hold ones and zeros, which would hide a factor or a term that is left out.
+        state = model.state_dict()
+        for key, values in state.items():
+            if np.ptp(values) == 0:
+                state[key] = values + self.rng.uniform(-0.5, 0.5, values.shape)
+        model.load_state_dict(state)
+        self.freeze(model, spared=self.pick(*front))
+        return model
+
+    def freeze(self, model, spared):
+        share = self.pick(0, 0.3, 0.8)
+        for _, layer in walk(model):
+            if layer.parameters() and self.chance(share):
+                layer.freeze(*self.pick([], ["weight"], ["bias"]))
+        named_parameters(model)[spared].trainable = True
+
+    # ---- Precision ----
+
+    def format(self, kinds=KINDS):
+        name = self.pick(*sorted(kinds)) if self.widths else "float32"
+        if not KINDS[name].widths:
+            return name
+        group = self.pick("", "/8", "/24") if KINDS[name].packed else ""
+        return f"{name}:{self.pick(*self.widths)}{group}"
+
+    def precision(self, layer):
+        """Some of the fields that concern `layer`, within its capabilities."""
+        fields, capabilities = {}, layer.capabilities
+        for name, field in FIELDS.items():
+            if (field.of_parameters and not layer.parameters()) or self.chance(0.5):
+                continue
+            if name.endswith("arithmetic"):
+                fields[name] = self.pick(*sorted(capabilities.arithmetic & self.arithmetics))
+            elif name.endswith("rounding"):
+                fields[name] = self.pick(*ROUNDINGS)
+            elif name.endswith("mode"):
+                fields[name] = self.pick(*MODES[1:])
+            else:
+                fields[name] = self.format(capabilities.grad_storage if "grads" in name else KINDS)
+        # A fixed scale takes no zero point, and it clips sums, as the float twin does not.
+        if self.widths == FAMILIES["wide"] or any(v.startswith("asym") for v in fields.values()):
+            fields = {name: "dynamic" if v == "fixed" else v for name, v in fields.items()}
+        return fields
+
+    # ---- Training ----
+
+    def optimizer(self):
+        shared = {"weight_decay": self.pick(0, 0.1), "state": self.format()}
+        shared |= {"rounding": self.pick(*ROUNDINGS), "clip": self.pick(None, None, 0.3)}
+        # A small eps would make a whole step of a gradient that is only rounding noise.
+        adam = pg.AdamW(0.05, betas=self.pick((0.9, 0.999), (0.5, 0.8)), eps=0.01, **shared)
+        return self.pick(pg.SGD(0.05, **shared), pg.SGD(0.05, momentum=0.9, **shared), adam)
+
+    def case(self, featured):
+        loss = self.pick(*LOSSES)
+        model = self.model(featured, LOSSES[loss].needs_classes)
+        if self.widths:
+            for _, layer in walk(model):
+                if not layer.branches():
+                    layer.set_precision(**self.precision(layer))
+                else:  # set_precision would reach into the branches
+                    layer.precision = type(layer.precision)(**self.precision(layer))
+        # The larger spread reaches ReLU6's ceiling and the flat ends of curves.
+        x = self.rng.normal(0, self.pick(1, 4), (SAMPLES, *model.input_shape))
+        if self.chance(0.5):
+            mean, std = self.rng.uniform(0.5, 3, (2, model.input_shape[0]))
+            model.standardize(mean, std)
+            x = (x.swapaxes(1, -1) * std + mean).swapaxes(1, -1)
+        y = self.rng.standard_normal((SAMPLES, *model.output_shape))
+        if LOSSES[loss].needs_classes:
+            y = y == y.max(axis=1, keepdims=True)
+        settings = (self.optimizer(), loss, self.micro_batch, self.number(0, 999), self.chance(0.5))
+        return Case(model, *settings, x.astype(np.float32), y.astype(np.float32))
+
+
+def candidates(family, seed, micro_batch=None):
+    """Cases for a test to take the first that suits it. Seeds feature each layer in turn."""
+    featured = list(LAYERS)[seed % len(LAYERS)]
+    for attempt in range(100):
+        rng = np.random.default_rng([list(FAMILIES).index(family), seed, attempt])
+        yield Draw(rng, FAMILIES[family], micro_batch).case(featured)
+    raise AssertionError(f"no {family} model with a {featured} suits the test")
