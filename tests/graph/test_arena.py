@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 import packgrad as pg
 from packgrad import layers as L
+from packgrad.core.schedule import schedule
 from packgrad.graph.arena import Arena, Need, bytes_alive
 from packgrad.graph.plan import Buffer, Plan
 from packgrad.graph.targets import DEVICE, HOST
@@ -122,12 +123,13 @@ def test_no_two_live_buffers_of_a_model_overlap(drawn, profile, micro_batch):
 def test_room_beside_the_peak_goes_to_larger_blocks(profile):
     model = MODELS["har"]()
     graph = training_graph(model, LOSSES["mse"], ALL_PROFILES[profile].apply(model), 1)
-    least = Plan(graph, DEVICE, 0)
-    filled = Plan(graph, DEVICE, least.arena_bytes)
-    pairs = zip(least.tasks, filled.tasks, strict=True)
-    gains = [new.schedule.block - old.schedule.block for old, new in pairs]
+    plan = Plan(graph, DEVICE, 0)
+    gains = [
+        task.schedule.block - schedule(task.op, 1, DEVICE.block_bytes[0], DEVICE.work_bytes).block
+        for task in plan.tasks
+    ]
     assert min(gains) == 0 < max(gains)
-    assert_no_overlap(filled.buffers, least.arena_bytes)
+    assert_no_overlap(plan.buffers, max(buffer.end for buffer in plan.needed))
 
 
 def lines_to_plan(blocks):

@@ -111,3 +111,13 @@ def test_budgets_are_read_as_written(text, nbytes):
 def test_an_unclear_budget_is_refused(budget):
     with pytest.raises(pg.PackgradError, match="budget"):
         trainer_within(budget)
+
+
+def test_the_least_budget_counts_larger_blocks_that_need_less_scratch():
+    # Summing integers over several blocks takes partial sums, which a single block does without.
+    model = pg.Sequential(L.LayerNorm(34), L.Linear(34, 2), input_shape=(34,))
+    model[1].set_precision(dx_arithmetic="sym_int32")
+    with pytest.raises(pg.BudgetError) as caught:
+        pg.Trainer(model, pg.SGD(0.1), budget=0)
+    least = caught.value.least
+    assert pg.Trainer(model, pg.SGD(0.1), budget=least).memory.ram == least

@@ -72,8 +72,8 @@ class Plan:
         self._arena = Arena([buffer.need for buffer in self.needed], target.alignment, tries)
         for buffer, offset in zip(self.needed, self._arena.offsets.tolist(), strict=True):
             buffer.offset = offset
-        if room is None or room >= self.arena_bytes:
-            self._enlarge_blocks(room)
+        # Even without room to spare, since a larger block can need less scratch than a small one.
+        self._enlarge_blocks(None if room is None else max(room, self.arena_bytes))
 
     @property
     def buffers(self) -> list[Buffer]:
