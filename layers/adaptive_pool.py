@@ -13,6 +13,7 @@ class AdaptiveAvgPool(Layer):
     """Of O windows over L positions, window o spans floor(o*L/O) up to ceil((o+1)*L/O)."""
 
     capabilities = BOTH_ARITHMETICS
+    keeps_scale = True
     dims: ClassVar[int]
 
     def __init__(self, output_size: Sizes) -> None:

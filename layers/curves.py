@@ -27,6 +27,7 @@ class Sigmoid(Smooth):
 
     torch_counterpart = "torch.nn.Sigmoid"
     curve = "sigmoid"
+    gives_fractions = True
 
 
 class Tanh(Smooth):

@@ -13,6 +13,7 @@ from packgrad.registry import Tape, Wire
 
 class Pool(Windowed):
     capabilities = BOTH_ARITHMETICS
+    keeps_scale = True
 
     def __init__(
         self, kernel_size: Sizes, stride: Sizes | None, padding: Sizes | str, dilation: Sizes

@@ -12,6 +12,7 @@ class Rectifier(Layer):
     """`inplace` is accepted and ignored: the plan works in place wherever that is safe."""
 
     capabilities = BOTH_ARITHMETICS
+    keeps_scale = True
     negative_slope = 0.0
     ceiling = math.inf
 

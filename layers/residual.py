@@ -25,6 +25,7 @@ class Residual(Layer):
     """y = body(x) + shortcut(x). Each is a layer or a list of them; no shortcut means x itself."""
 
     capabilities = BOTH_ARITHMETICS
+    keeps_scale = True
     torch_counterpart = "packgrad.pytorch.modules.Residual"
 
     def __init__(self, body: Chain, shortcut: Chain | None = None) -> None:

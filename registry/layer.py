@@ -29,6 +29,10 @@ class Layer:
     capabilities: ClassVar[Capabilities] = Capabilities()
     #: Its output is the softmax of its input, so cross-entropy can skip its backward pass.
     gives_probabilities: ClassVar[bool] = False
+    #: Each output lies from 0 to 1 by itself, so cross-entropy must not take it for a logit.
+    gives_fractions: ClassVar[bool] = False
+    #: It only picks, averages or adds values, so it cannot make logits of probabilities.
+    keeps_scale: ClassVar[bool] = False
 
     #: The dotted path of a PyTorch module class with the same arguments and parameter names.
     torch_counterpart: ClassVar[str | None] = None

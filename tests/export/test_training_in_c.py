@@ -90,6 +90,13 @@ def test_cross_entropy_standardization_and_both_optimizers(case, tmp_path):
 
 
 @pytest.mark.slow
+def test_a_softmax_whose_output_is_passed_on(tmp_path):
+    layers = [L.Linear(12, 5), L.Softmax(), L.Dropout(), L.Quantization(), L.Flatten()]
+    trainer = pg.Trainer(pg.Sequential(*layers, input_shape=(12,)), pg.SGD(0.1))
+    assert_close(*both(trainer, tmp_path, classes=True), quantized=False)
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "profile"), [("har", "float"), ("odd", "float"), ("mlp", "packed"), ("har", "integer")]
 )

@@ -15,6 +15,7 @@ from packgrad.pytorch import to_torch
 from packgrad.registry import Layer, Tape, Wire
 from packgrad.registry.layer import named_parameters, walk
 from packgrad.support.extras import require
+from packgrad.training.endings import softmax_of
 from packgrad.training.losses import LOSSES
 from packgrad.training.model import Sequential
 from packgrad.training.optimizers import SGD
@@ -60,9 +61,9 @@ def torch_trace(
             if loss == "mse":  # a trace comes before the mean factor
                 value = (scores - target.reshape(scores.shape)).square().sum()
             else:
-                if model.layers[-1].gives_probabilities:
-                    scores = wires[str(len(model) - 2)]
-                value = torch.nn.functional.cross_entropy(scores, target)
+                if (place := softmax_of(model.layers, model.input_shape)) is not None:
+                    scores = wires[str(place - 1)]
+                value = torch.nn.functional.cross_entropy(scores.reshape(target.shape), target)
             value.backward()
             probes["lossgrad"] = scores.grad
     for path, wire in wires.items():
@@ -103,6 +104,8 @@ def _kept(dropout: Layer, path: str, shape: Shape, seed: int) -> NDArray[np.bool
 
     It is drawn on ones: in the real trace, a dropped element looks like one that was zero anyway.
     """
-    model = Sequential(*_placed(dropout, path.split(".")), input_shape=shape)
+    model = Sequential(*_placed(dropout, path.split(".")), input_shape=shape).standardize(
+        None, None
+    )
     ones = np.ones((1, *shape), np.float32)
     return Trainer(model, SGD(0), "mse", seed=seed).trace(ones, ones)[f"{path}.fwd"].astype(bool)

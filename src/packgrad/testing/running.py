@@ -34,7 +34,7 @@ class LayerRun:
         self.x, self.dy = (v if isinstance(v, Tensor) else quantize(v, "float32") for v in (x, dy))
         if self.x.shape[:1] != (1,):
             raise ShapeError(f"x must be one sample with a leading axis of 1, not {self.x.shape}")
-        model = Sequential(layer, input_shape=self.x.shape[1:])
+        model = Sequential(layer, input_shape=self.x.shape[1:]).standardize(None, None)
         if self.dy.shape != (1, *model.output_shape):
             raise ShapeError(f"dy must have shape {(1, *model.output_shape)}, not {self.dy.shape}")
 

@@ -35,6 +35,7 @@ class Specimen:
             kinds = {name: {*kinds, "float32"} for name, kinds in vars(part.capabilities).items()}
             vars(part)["capabilities"] = Capabilities(**kinds)
         self.model = Sequential(self.layer, input_shape=input_shape, seed=seed)
+        self.model.standardize(None, None)
         self.rng = np.random.default_rng(seed)
 
         everything = named_parameters([self.layer])

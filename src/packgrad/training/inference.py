@@ -9,11 +9,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from packgrad.core.loop import Counters, Loop
+from packgrad.core.loop import Counters, Loop, first_non_finite
 from packgrad.graph.binding import Binding, loop_for
 from packgrad.graph.plan import Plan
 from packgrad.registry import revisions
 from packgrad.registry.layer import revision_of
+from packgrad.training.alerts import warn
 from packgrad.training.graphs import Network, inference_graph, weights_of
 from packgrad.training.losses import Loss
 from packgrad.training.samples import Piece, Samples
@@ -52,12 +53,19 @@ class Inference:
         """Each piece of `samples`, with a row of output for each and the sum of their losses."""
         loop, counters, size = self._current(model)
         rows = samples.rows_at_once(self._micro_batch, size)
+        warned = False
         for start in range(0, len(samples), rows):
             piece = samples.piece(range(start, min(start + rows, len(samples))))
             outputs = np.empty((len(piece.x), size), np.float32)
             counters.loss = position = 0
             while position < len(outputs):
                 position = loop.feed(piece, position, outputs=outputs)
+            if not warned and (row := first_non_finite(outputs)) >= 0:
+                warned = True
+                warn(
+                    f"the prediction for sample {start + row} holds a NaN or an infinity, and "
+                    "later ones may too; look for huge inputs or weights"
+                )
             yield piece, outputs, counters.loss
 
     def _current(self, model: Network) -> tuple[Loop, Counters, int]:

@@ -8,12 +8,14 @@ from typing import Protocol
 
 from packgrad.core import Kernel
 from packgrad.core.checks import Shape
-from packgrad.core.errors import ShapeError
+from packgrad.core.errors import CapabilityError, ShapeError
 from packgrad.core.kernels import softmax
 from packgrad.core.op import Op
 from packgrad.graph.recorder import Node
 from packgrad.graph.slots import Wire, stream_of
 from packgrad.graph.tape import Recording
+from packgrad.registry import Layer
+from packgrad.training.endings import ending_of, softmax_of
 
 _OWNER = "the loss"
 
@@ -21,6 +23,9 @@ _OWNER = "the loss"
 class Loss(Protocol):
     #: Whether its targets must be classes, or probabilities of classes.
     needs_classes: bool
+
+    def check(self, layers: Sequence[Layer], input_shape: Shape) -> None:
+        """Refuses a model whose output it would misread."""
 
     def mean_size(self, output_shape: Shape) -> int:
         """The mean factor of a batch is 1 / (samples * this)."""
@@ -43,9 +48,17 @@ def _gradient(
 
 
 class CrossEntropy:
-    """Of logits, or of the probabilities that a final Softmax gives."""
+    """Of logits, or of the probabilities that a Softmax gives and later layers only pass on."""
 
     needs_classes = True
+
+    def check(self, layers: Sequence[Layer], input_shape: Shape) -> None:
+        ending = ending_of(layers, input_shape)
+        if ending is not None and ending.softmax is None:
+            raise CapabilityError(
+                f"cross-entropy takes logits or one probability per class, but {ending.source} "
+                f"{ending.flaw}; leave that layer out, or use loss='mse'"
+            )
 
     def mean_size(self, output_shape: Shape) -> int:
         return 1
@@ -58,7 +71,10 @@ class CrossEntropy:
                 f"cross-entropy takes one score per class, but the model gives shape {y.shape}; "
                 "end it with Flatten() or Linear, or use loss='mse'"
             )
-        fused = bool(nodes) and nodes[-1].layer.gives_probabilities
+        place = softmax_of([node.layer for node in nodes], nodes[0].x.shape) if nodes else None
+        fused = place is not None
+        if place is not None:
+            nodes, y = nodes[: place + 1], nodes[place].y
         operands = (nodes[-1].x, target, y) if fused else (y, target)
         recording.ops.append(Op(softmax.CrossEntropy(y.size, fused), operands, value, owner=_OWNER))
         if not y.needs_grad:
@@ -69,6 +85,9 @@ class CrossEntropy:
 
 class MeanSquaredError:
     needs_classes = False
+
+    def check(self, layers: Sequence[Layer], input_shape: Shape) -> None:
+        pass
 
     def mean_size(self, output_shape: Shape) -> int:
         return math.prod(output_shape)

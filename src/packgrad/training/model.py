@@ -25,6 +25,8 @@ from packgrad.registry.layer import (
     walk,
 )
 from packgrad.registry.parameter import encode_value, initialize, replace_value
+from packgrad.training import origins
+from packgrad.training.alerts import warn
 from packgrad.training.inference import Inference
 from packgrad.training.losses import Loss
 from packgrad.training.samples import Samples
@@ -34,8 +36,13 @@ class Sequential:
     """Layers applied in turn to samples of `input_shape`.
 
     It holds the layers that it is given. Parameters without a value get one from `seed` and their
-    place in the model.
+    place in the model. If the layers begin as a standardized model's do, it is standardized alike.
     """
+
+    #: Until `standardize` or a warning settles them: whether the standardization came with the
+    #: layers, and a layer that came without its own.
+    _inherits = False
+    _left_behind: str | None = None
 
     def __init__(self, *layers: Layer, input_shape: int | Iterable[int], seed: int = 0) -> None:
         shape = checks.checked_shape("input_shape", input_shape)
@@ -43,7 +50,13 @@ class Sequential:
             raise ShapeError("input_shape needs at least one axis, but got ()")
         seed = checks.seed_number(seed)
         self._layers, self._shapes = layers, shapes_through(layers, shape)
-        self._scaling: tuple[Tensor, ...] = ()
+        self._scaling = origins.inherited(layers, shape)
+        self._origins = [origins.origin_of(layer) for layer in layers]
+        if self._scaling:
+            self._origins = origins.origins_in(layers, shape, self._scaling)
+            self._inherits = True
+        else:
+            self._left_behind = origins.left_behind(layers, shape)
         self._classes: list[Any] | None = None
         self._inference = Inference()
         check_unshared(layers)
@@ -52,6 +65,7 @@ class Sequential:
 
     @property
     def layers(self) -> tuple[Layer, ...]:
+        origins.mark(self._layers, self._origins)
         return self._layers
 
     @property
@@ -66,7 +80,7 @@ class Sequential:
         return len(self._layers)
 
     def __iter__(self) -> Iterator[Layer]:
-        return iter(self._layers)
+        return iter(self.layers)
 
     @overload
     def __getitem__(self, index: int) -> Layer: ...
@@ -75,12 +89,14 @@ class Sequential:
     def __getitem__(self, index: int | slice) -> Layer | Sequential:
         """A layer, or a model that shares a run of layers and numbers them from 0."""
         if not isinstance(index, slice):
-            return self._layers[index]
+            return self.layers[index]
         start, stop, step = index.indices(len(self))
         if step != 1:
             raise ArgumentError(f"a slice of a model takes neighbouring layers, not step {step}")
-        part = Sequential(*self._layers[index], input_shape=self._shapes[start])
+        part = Sequential(*self.layers[index], input_shape=self._shapes[start])
         part._scaling = self._scaling if start == 0 else ()
+        part._origins = self._origins[index]
+        part._inherits, part._left_behind = False, self._left_behind if start == 0 else None
         part._classes = self._classes if stop == len(self) else None
         return part
 
@@ -113,9 +129,29 @@ class Sequential:
                     f"std must be positive, but channel {flat.argmax()} has "
                     f"{scaling[1].data[flat.argmax()]}; use 1 for a constant channel"
                 )
-        self._scaling = scaling
+        self._scaling, self._inherits, self._left_behind = scaling, False, None
+        self._origins = origins.origins_in(self._layers, self.input_shape, scaling)
+        origins.mark(self._layers, self._origins)
         revisions.advance()
         return self
+
+    def _check_standardization(self, x: ArrayLike | None = None) -> None:
+        """Warns once of a doubtful one. It waits for a use, since `standardize` may yet come."""
+        if self._left_behind is not None:
+            layer, self._left_behind = self._left_behind, None
+            warn(
+                f"{layer} comes from a standardized model, but this model has no standardization; "
+                "call standardize(*old_model.standardization), or standardize(None, None) if the "
+                "inputs need none"
+            )
+        if self._inherits and x is not None and len(np.asarray(x)):
+            self._inherits = False
+            if origins.looks_standardized(x, self._scaling):
+                warn(
+                    "this model keeps the standardization of the model that its layers come from, "
+                    "but these inputs look standardized already; if so, call "
+                    "standardize(None, None)"
+                )
 
     def _per_channel(self, name: str, values: ArrayLike | None) -> Tensor:
         array, channels = checks.real_array(name, values), self.input_shape[0]
@@ -183,8 +219,9 @@ class Sequential:
             replace_value(parameters[key], value, value.format)
 
     def predict(self, x: ArrayLike) -> NDArray[np.float32]:
-        """The last layer's output for each sample."""
+        """The last layer's output for each sample. It warns if one is not finite."""
         samples = Samples(x, self.input_shape)
+        self._check_standardization(x)
         shape = (len(samples), *self.output_shape)
         memory = checks.allocate(4 * math.prod(shape), f"{len(samples):,} predictions")
         result = memory.view(np.float32).reshape(shape)
@@ -197,10 +234,13 @@ class Sequential:
         """Writes one safetensors file for `pg.load`. If that fails, an old file is kept."""
         from packgrad.training.checkpoints.saving import save_model
 
+        self._check_standardization()
         save_model(self, path, Sequential)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        if "_origins" not in state:  # an older pickle
+            self._origins = origins.origins_in(self._layers, self.input_shape, self._scaling)
         # A revision from another process could be given out again here, and hide that change.
         for _, layer in walk(self._layers):
             for part in (layer, *layer.parameters().values()):

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import copy
 import os
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple, TypeVar
 
@@ -21,10 +19,11 @@ from packgrad.core.tensor import location_of
 from packgrad.graph.binding import Binding, backup_for, fresh_tensors, loop_for
 from packgrad.graph.memory import Memory, account
 from packgrad.graph.plan import Plan
-from packgrad.registry.layer import walk
+from packgrad.registry.layer import named_parameters, walk
 from packgrad.training.budget import Setup, check_budget, parse_budget
 from packgrad.training.fitting import Callback, run_epochs
 from packgrad.training.graphs import tracing_graph, training_graph, weights_of
+from packgrad.training.guard import alone
 from packgrad.training.inference import Inference, Watch
 from packgrad.training.losses import LOSSES
 from packgrad.training.metrics import Evaluation, History, evaluation
@@ -32,6 +31,7 @@ from packgrad.training.model import Sequential
 from packgrad.training.optimizers import Optimizer
 from packgrad.training.samples import Samples
 from packgrad.training.state import Snapshot
+from packgrad.training.stuck_schedule import ScheduleWatch
 
 _Result = TypeVar("_Result")
 
@@ -44,6 +44,8 @@ class _Bound(NamedTuple):
     zero_gradients: Program
     #: The precisions and frozen parameters that it was made for.
     settings: object
+    #: The `id` of each parameter that it may write.
+    written: frozenset[int]
 
 
 class Trainer:
@@ -53,6 +55,9 @@ class Trainer:
     dropout and stochastic rounding. `budget` bounds `memory.ram`, in bytes or as text such as
     "48KiB". A change to the model takes effect at the next batch.
     """
+
+    #: Set on a trainer from a file, which must open even if its loss refuses its model.
+    _loss_unchecked = False
 
     def __init__(
         self,
@@ -82,9 +87,14 @@ class Trainer:
         self._first_steps: dict[str, int] = {}
         self._backup = Backup([])
         self._inference = Inference(self._loss, self._micro_batch)
-        self._lock = threading.Lock()
+        #: What makes the state whole again, for as long as a change to it is unfinished.
+        self._repair: Callable[[], None] | None = None
+        self._schedule_watch = ScheduleWatch()
         self._watch = Watch()
         self._bind()
+        if not self._loss_unchecked:
+            self._check_loss()
+        model._check_standardization()
 
     @property
     def model(self) -> Sequential:
@@ -112,7 +122,7 @@ class Trainer:
 
     @property
     def epoch(self) -> int:
-        """How many whole epochs `fit` has run."""
+        """How many whole epochs `fit` has run and `end_epoch` has ended."""
         return self._epoch
 
     @property
@@ -161,12 +171,21 @@ class Trainer:
 
     def backward(self, x: ArrayLike, y: ArrayLike) -> float:
         """Accumulates the gradients of these samples, and returns their mean loss."""
-        return self._guarded(self._feed, self._samples(x, y))
+        loss = self._guarded(self._feed, self._samples(x, y))
+        self._schedule_watch.note_samples(self._optimizer, x)
+        return loss
 
     def step(self, lr: float | None = None) -> None:
         """Updates from the mean of the gradients since the last step, and zeroes them."""
+        if lr is None:
+            self._schedule_watch.note_step(self._optimizer, self._epoch)
         lr = self._optimizer.lr_at(self._epoch) if lr is None else checks.real_number("lr", lr)
         self._guarded(self._step, lr)
+
+    def end_epoch(self) -> None:
+        """Counts an epoch of your own loop of `backward` and `step`, which moves a schedule on."""
+        self._alone(self._count_epoch)
+        self._schedule_watch.active = False
 
     def grads(self) -> dict[str, Tensor]:
         """Copies of the gradient sums so far, for the parameters that train."""
@@ -201,7 +220,7 @@ class Trainer:
         """Writes all that is needed to go on byte for byte. If that fails, an old file is kept."""
         from packgrad.training.checkpoints.saving import save_trainer
 
-        save_trainer(self, path, Sequential, Trainer)
+        save_trainer(self, path, Sequential, Trainer._reopened)
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> Trainer:
@@ -209,28 +228,38 @@ class Trainer:
         from packgrad.training.checkpoints.loading import opened, read_trainer
 
         with opened(path) as (document, arrays):
-            return read_trainer(document, arrays, Sequential, Trainer)
+            return read_trainer(document, arrays, Sequential, Trainer._reopened)
+
+    @staticmethod
+    def _reopened(*arguments: Any, **options: Any) -> Trainer:
+        """A trainer that checks its loss when it is first used."""
+        trainer = Trainer.__new__(Trainer)
+        trainer._loss_unchecked = True
+        Trainer.__init__(trainer, *arguments, **options)
+        return trainer
 
     # ---- Taking the state out and putting it back ----
 
     def snapshot(self) -> Snapshot:
         """A copy of the state as the next batch would find it. The trainer does not change."""
-        with self._alone():
-            counters = self._counters
-            if self._gradients_are_stale():
-                raise StateError(
-                    "a precision or a frozen parameter changed between backward and step, so "
-                    "this trainer cannot be saved or copied; undo that change until after step"
-                )
-            tensors, first_steps = self._state_for(self.plan)
-            return Snapshot(
-                {name: tensor.copy() for name, tensor in tensors.items()},
-                first_steps,
-                self._epoch,
-                counters.steps,
-                counters.samples,
-                counters.pending,
+        return self._alone(self._snapshot)
+
+    def _snapshot(self) -> Snapshot:
+        counters = self._counters
+        if self._gradients_are_stale():
+            raise StateError(
+                "a precision or a frozen parameter changed between backward and step, so "
+                "this trainer cannot be saved or copied; undo that change until after step"
             )
+        tensors, first_steps = self._state_for(self.plan)
+        return Snapshot(
+            {name: tensor.copy() for name, tensor in tensors.items()},
+            first_steps,
+            self._epoch,
+            counters.steps,
+            counters.samples,
+            counters.pending,
+        )
 
     def restore(self, snapshot: Snapshot) -> None:
         """Sets weights, gradients, optimizer state and counters, or nothing if they do not fit."""
@@ -239,14 +268,17 @@ class Trainer:
                 f"expected what snapshot() gives, but got {type(snapshot).__name__}"
             )
         snapshot.check_fits(self.snapshot())
-        with self._alone():
-            self._first_steps = dict(snapshot.first_steps)
-            self._backup.forget()
-            self._bind()
-            for name, tensor in (self._tensors | weights_of(self._model)).items():
-                location_of(tensor).fill_from(location_of(snapshot.tensors[name]))
-            self._epoch, self._counters.steps = snapshot.epoch, snapshot.steps
-            self._counters.samples, self._counters.pending = snapshot.samples, snapshot.pending
+        put_back = partial(self._put_back, snapshot)
+        self._changing(put_back, repair=put_back)
+
+    def _put_back(self, snapshot: Snapshot) -> None:
+        self._first_steps = dict(snapshot.first_steps)
+        self._backup.forget()
+        self._bind()
+        for name, tensor in (self._tensors | weights_of(self._model)).items():
+            location_of(tensor).fill_from(location_of(snapshot.tensors[name]))
+        self._epoch, self._counters.steps = snapshot.epoch, snapshot.steps
+        self._counters.samples, self._counters.pending = snapshot.samples, snapshot.pending
 
     def copy_with(self, micro_batch: int, budget: int | None) -> Trainer:
         """An independent trainer in the same state."""
@@ -264,25 +296,46 @@ class Trainer:
 
     # ---- Running ----
 
-    @contextmanager
-    def _alone(self) -> Iterator[None]:
-        if not self._lock.acquire(blocking=False):
-            raise StateError("this trainer is already running; give each thread its own")
-        try:
-            yield
-        finally:
-            self._lock.release()
+    def _alone(self, action: Callable[[], _Result], writes: bool = False) -> _Result:
+        """Runs `action` on a whole state. If it `writes` the model, no other trainer may."""
+        written: frozenset[int] = frozenset()
+        if writes:
+            written = self._written() if self._watch.changed(self._model) else self._bound.written
+
+        def run() -> _Result:
+            self._mend()  # A second Ctrl-C can cut a repair short.
+            return action()
+
+        return alone(self, written, run)
+
+    def _changing(self, action: Callable[[], _Result], repair: Callable[[], None]) -> _Result:
+        """Runs `action` alone, and `repair` if that does not finish."""
+
+        def run() -> _Result:
+            try:
+                self._repair = repair
+                result = action()
+                self._repair = None
+            except BaseException:
+                self._mend()
+                raise
+            return result
+
+        return self._alone(run, writes=True)
+
+    def _mend(self) -> None:
+        if self._repair is not None:
+            self._repair()
+            self._repair = None
 
     def _guarded(self, action: Callable[..., _Result], *arguments: object) -> _Result:
-        """Runs `action` alone. If it fails, all samples since the last step are undone."""
-        with self._alone():
-            try:
-                return action(*arguments)
-            except BaseException:
-                self._backup.put_back()
-                self._bound.zero_gradients.run()
-                self._counters.pending = 0
-                raise
+        """Runs `action` alone. If it fails, the gradients since the last step are dropped."""
+        return self._changing(partial(action, *arguments), repair=self._drop_batch)
+
+    def _drop_batch(self) -> None:
+        self._backup.put_back()
+        self._bound.zero_gradients.run()
+        self._counters.pending = 0
 
     def _feed(
         self,
@@ -316,8 +369,12 @@ class Trainer:
         loss = self._feed(samples, order, batch_size, lr, advance)
         if self._counters.pending:
             self._bound.loop.step(lr)
-        self._epoch += 1
+        self._count_epoch()
         return loss
+
+    def _count_epoch(self) -> None:
+        self._epoch += 1
+        self._schedule_watch.reset()
 
     def _step(self, lr: float) -> None:
         if not self._counters.pending:
@@ -333,7 +390,15 @@ class Trainer:
         )
 
     def _samples(self, x: ArrayLike, y: ArrayLike) -> Samples:
-        return Samples.labelled(self._model, self._loss, x, y)
+        if self._loss_unchecked:
+            self._check_loss()
+        samples = Samples.labelled(self._model, self._loss, x, y)
+        self._model._check_standardization(x)
+        return samples
+
+    def _check_loss(self) -> None:
+        self._loss.check(self._model.layers, self._model.input_shape)
+        self._loss_unchecked = False
 
     # ---- Keeping the plan current ----
 
@@ -355,6 +420,10 @@ class Trainer:
             (layer.precision, [parameter.trainable for parameter in layer.parameters().values()])
             for _, layer in walk(self._model.layers)
         ]
+
+    def _written(self) -> frozenset[int]:
+        parameters = named_parameters(self._model.layers).values()
+        return frozenset(id(parameter) for parameter in parameters if not parameter.frozen)
 
     def _new_plan(self) -> Plan:
         setup = (self._model, self._loss, self._optimizer, self._micro_batch)
@@ -383,5 +452,5 @@ class Trainer:
         zeroing = Program(step for step in binding.update if step.op.kernel is None)
         self._tensors = {name: tensor for name, tensor in tensors.items() if name not in weights}
         self._first_steps = first_steps
-        self._bound = _Bound(plan, loop, zeroing, self._settings())
+        self._bound = _Bound(plan, loop, zeroing, self._settings(), self._written())
         self._watch.note(self._model)

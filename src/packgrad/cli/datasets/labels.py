@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.core.errors import ArgumentError, ShapeError
+from packgrad.training.endings import softmax_of
 from packgrad.training.model import Sequential
 
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
@@ -70,7 +71,7 @@ def classes_of(model: Sequential) -> list[Any]:
 
 
 def probabilities(model: Sequential, outputs: NDArray[np.float32]) -> NDArray[np.float32]:
-    if len(model) and model[-1].gives_probabilities:
+    if softmax_of(model.layers, model.input_shape) is not None:
         return outputs
     powers = np.exp(outputs - outputs.max(axis=1, keepdims=True))
     return np.asarray(powers / powers.sum(axis=1, keepdims=True))

@@ -1,0 +1,69 @@
+"""Whether a model ends in logits or in probabilities, by what its layers declare and record."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from packgrad.core import identity
+from packgrad.core.checks import Shape
+from packgrad.graph.recorder import Node
+from packgrad.graph.slots import Wire
+from packgrad.graph.tape import Recording
+from packgrad.registry import Layer
+from packgrad.registry.layer import describe, shapes_through
+
+
+class Ending(NamedTuple):
+    """The layer whose values from 0 to 1 make up a chain's output."""
+
+    #: How messages name it.
+    source: str
+    #: Its place in the chain, if the output is one probability for each class.
+    softmax: int | None = None
+    #: If not, why not.
+    flaw: str = ""
+
+
+def ending_of(
+    layers: Sequence[Layer], shape: Shape, prefix: str = "", ending: Ending | None = None
+) -> Ending | None:
+    """None if the chain gives logits. `ending` is that of its input."""
+    shapes = shapes_through(layers, shape, prefix)
+    for index, layer in enumerate(layers):
+        path, before, after = f"{prefix}{index}", shapes[index], shapes[index + 1]
+        name = describe(path, layer)
+        if layer.gives_probabilities and all(size == 1 for size in after[:-1]):
+            ending = Ending(name, softmax=index)
+        elif layer.gives_probabilities:
+            ending = Ending(name, flaw=f"normalizes each row of shape {after} by itself")
+        elif layer.gives_fractions:
+            ending = Ending(name, flaw="gives values from 0 to 1 that need not add up to 1")
+        else:
+            branches = layer.branches().items()
+            inputs = [ending_of(b, before, f"{path}.{key}.", ending) for key, b in branches]
+            first = None if None in inputs else [*inputs, ending][0]
+            if first is None or not (
+                layer.keeps_scale or _only_passes_on(path, layer, before, after)
+            ):
+                ending = None
+            elif layer.keeps_scale or inputs:
+                flaw = first.flaw or f"gives probabilities that then go through {name}"
+                ending = Ending(first.source, flaw=flaw)
+    return ending
+
+
+def softmax_of(layers: Sequence[Layer], shape: Shape) -> int | None:
+    """The place of the layer whose probabilities are the chain's output, if there is one."""
+    ending = ending_of(layers, shape)
+    return None if ending is None else ending.softmax
+
+
+def _only_passes_on(path: str, layer: Layer, before: Shape, after: Shape) -> bool:
+    """Whether, in prediction, the layer itself records nothing but views and conversions."""
+    if layer.parameters():
+        return False
+    x, y = Wire("input", before, written=True), Wire("output", after, layer.precision.wires, path)
+    node = Node(Recording(training=False), path, layer, x, y)
+    node.forward()
+    return all(op.kernel is identity for op in node.recording.ops if op.owner == node.owner)
