@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -21,6 +22,20 @@ SAMPLES = 3
 # Relative errors allowed in a value and in what a step changes. C adds floats in another order;
 # where that feeds a rounding, a code can flip.
 _FLOAT_TOLERANCES, _QUANTIZED_TOLERANCES = (1e-5, 1e-4), (5e-3, 3e-2)
+# Random samples to choose from, and changed copies that show whether a code of theirs can flip.
+_CANDIDATES, _NUDGES = 16 * SAMPLES, 16
+
+
+class _Trial(NamedTuple):
+    """A step on some samples, what Python gets for it, and how far C may be from that."""
+
+    x: NDArray[Any]
+    y: NDArray[Any]
+    lr: float
+    expected: Results
+    allowed: dict[str, float]
+    #: How many times wider than the tolerances the widest allowance is.
+    widening: float
 
 
 def _norm(values: NDArray[Any]) -> float:
@@ -38,25 +53,63 @@ def _one_step(trainer: Trainer, x: NDArray[Any], y: NDArray[Any], lr: float) -> 
     return {"before": before, "losses": losses, "after": after}
 
 
-def _allowed_errors(
-    trainer: Trainer, x: NDArray[Any], y: NDArray[Any], lr: float, expected: Results
-) -> dict[str, float]:
-    rounds = any(op.integer or op.target.format.quantized for op, _, _ in trainer.plan.tasks)
-    of_value, of_change = _QUANTIZED_TOLERANCES if rounds else _FLOAT_TOLERANCES
+def _rounds(trainer: Trainer) -> bool:
+    return any(op.integer or op.target.format.quantized for op, _, _ in trainer.plan.tasks)
+
+
+def _nudged(trainer: Trainer, x: NDArray[Any]) -> Iterator[NDArray[Any]]:
+    """`x` with other last bits, which stand for those that C's order of sums changes."""
+    yield from (x * np.float32(1 + bits * 2**-23) for bits in (1, -2, 3))
+    if any(op.integer or op.target.format.quantized for op in trainer.plan.graph.ops):
+        # A value that is close to halfway between two codes flips in one of two opposite nudges.
+        # Sums of coarse codes are often exactly halfway, and then only many nudges find the flip.
+        rng = np.random.default_rng(0)
+        for _ in range(_NUDGES // 2):
+            change = rng.uniform(-(2**-17), 2**-17, x.shape)
+            yield from ((x * (1 + sign * change)).astype(np.float32) for sign in (1, -1))
+
+
+def _tolerances(trainer: Trainer, expected: Results) -> dict[str, float]:
+    of_value, of_change = _QUANTIZED_TOLERANCES if _rounds(trainer) else _FLOAT_TOLERANCES
     before, losses, after = (expected[name] for name in ("before", "losses", "after"))
-    allowed = {
+    return {
         "before": of_value * _norm(before),
         # A loss near 0 is a difference of larger numbers, so its error does not shrink with it.
         "losses": of_value * max(_norm(losses), _norm(before)),
         "after": of_value * _norm(after) + of_change * _norm(after - before),
     }
-    # Some plans magnify a last bit: AdamW makes a whole step of a gradient that is only rounding
-    # noise, as a bias before a norm has. Changing the input's last bits shows by how much.
-    nudged = [_one_step(trainer, x * np.float32(1 + bits * 2**-23), y, lr) for bits in (1, -2, 3)]
-    return {
-        name: error + 3 * max(_norm(other[name] - expected[name]) for other in nudged)
-        for name, error in allowed.items()
-    }
+
+
+def _trial(trainer: Trainer, x: NDArray[Any], y: NDArray[Any], lr: float) -> _Trial:
+    """Raises `lr` until the step stands out; otherwise a step that does nothing would pass."""
+    while True:
+        expected = _one_step(trainer, x, y, lr)
+        tolerances = _tolerances(trainer, expected)
+        change = _norm(expected["after"] - expected["before"])
+        if change > 2 * tolerances["after"] or lr >= 0.1:
+            # Some plans magnify a last bit: a code flips, or AdamW makes a whole step of a gradient
+            # that is only rounding noise, as a bias before a norm has. Nudges show by how much.
+            others = [_one_step(trainer, nudged, y, lr) for nudged in _nudged(trainer, x)]
+            allowed = {
+                name: error + 3 * max(_norm(other[name] - expected[name]) for other in others)
+                for name, error in tolerances.items()
+            }
+            if change > 2 * allowed["after"] or lr >= 0.1:
+                widening = max(allowed[name] / (tolerances[name] or 1) for name in allowed)
+                return _Trial(x, y, lr, expected, allowed, widening)
+        lr *= 8
+
+
+def _steadiest_trial(trainer: Trainer, x: NDArray[Any], y: NDArray[Any], lr: float) -> _Trial:
+    """Prefers samples in which no code flips, since allowing for a flip would hide faults too."""
+    predictions = np.stack([trainer.model.predict(nudged) for nudged in _nudged(trainer, x)])
+    order = np.argsort(np.ptp(predictions, axis=0).reshape(len(x), -1).max(axis=1), kind="stable")
+    trials = []
+    for rows in order.reshape(-1, SAMPLES)[:4]:
+        trials.append(_trial(trainer, x[rows], y[rows], lr))
+        if trials[-1].widening < 2:
+            break
+    return min(trials, key=lambda trial: trial.widening)
 
 
 def self_check(trainer: Trainer, samples: tuple[ArrayLike, ArrayLike] | None) -> str:
@@ -64,21 +117,17 @@ def self_check(trainer: Trainer, samples: tuple[ArrayLike, ArrayLike] | None) ->
     if samples is not None and (not isinstance(samples, tuple | list) or len(samples) != 2):
         raise ArgumentError("samples must be a pair (x, y)")
     model, loss = trainer.model, LOSSES[trainer.loss]
-    checked = Samples.labelled(model, loss, *(samples or random_samples(model, loss, SAMPLES, 0)))
-    x, y, _, _ = checked.piece(range(min(SAMPLES, len(checked))))
+    chooses = samples is None and _rounds(trainer)
+    count = _CANDIDATES if chooses else SAMPLES
+    checked = Samples.labelled(model, loss, *(samples or random_samples(model, loss, count, 0)))
+    x, y, _, _ = checked.piece(range(min(count, len(checked))))
     assert y is not None
     if checked.has_labels:
         y = (y[:, None] == np.arange(model.output_shape[0])).astype(np.float32)
     with warnings.catch_warnings(action="ignore"):  # of a schedule that has ended
         lr = float(np.float32(trainer.optimizer.lr_at(trainer.epoch))) or 2**-10
 
-    while True:
-        expected = _one_step(trainer, x, y, lr)
-        allowed = _allowed_errors(trainer, x, y, lr, expected)
-        # Otherwise a step that does nothing would pass.
-        if _norm(expected["after"] - expected["before"]) > 2 * allowed["after"] or lr >= 0.1:
-            break
-        lr *= 8
+    x, y, lr, expected, allowed, _ = (_steadiest_trial if chooses else _trial)(trainer, x, y, lr)
     macros = {f"{name.upper()}_ALLOWED": error for name, error in allowed.items()}
     macros["LEARNING_RATE"] = lr
     arrays = {"inputs": x, "targets": y} | {f"expected_{k}": v for k, v in expected.items()}
