@@ -45,7 +45,13 @@ typedef struct {
 } pg_call;
 
 static inline int32_t pg_least(int32_t a, int32_t b) { return a < b ? a : b; }
-static inline int pg_is_finite(float x) { return fabsf(x) <= PG_LARGEST; }
+
+/* By its bits, since a compiler that is told to assume finite numbers drops a comparison. */
+static inline int pg_is_finite(float x) {
+    uint32_t bits;
+    memcpy(&bits, &x, sizeof bits);
+    return (bits & UINT32_C(0x7F800000)) != UINT32_C(0x7F800000);
+}
 
 /* Operand `index`, or NULL if the op has none. */
 static inline const pg_operand *pg_optional(const pg_call *call, int index) {

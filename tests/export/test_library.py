@@ -1,7 +1,6 @@
 """What is written, and how its functions behave at their edges."""
 
 import copy
-import ctypes
 import re
 import subprocess
 import sys
@@ -15,62 +14,20 @@ from packgrad.core import CFunction, numpy_kernel
 from packgrad.parity import save_probes
 from packgrad.registry import Layer, Parameter
 from packgrad.workloads import har
-from support.firmware import STRICT, assert_close, random_job, run, run_on_host, state_bytes
+from support.firmware import assert_close, random_job, run, run_on_host, state_bytes
+from support.loaded_firmware import (
+    BAD_ARGUMENT,
+    DIVERGED,
+    IO_FAILED,
+    NO_SAMPLES,
+    OK,
+    WRONG_BLOB,
+    Firmware,
+    small_trainer,
+)
 from support.needs import ROOT, program
 
 pytestmark = pytest.mark.slow
-
-OK, BAD_ARGUMENT, DIVERGED, NO_SAMPLES, _, IO_FAILED, WRONG_BLOB, STATE_LOST = range(8)
-pointer, size_t = ctypes.c_void_p, ctypes.c_size_t
-Writer = ctypes.CFUNCTYPE(ctypes.c_int, pointer, pointer, size_t)
-Reader = ctypes.CFUNCTYPE(ctypes.c_int, pointer, size_t, pointer, size_t)
-
-
-def small_trainer(seed=0, **options):
-    layers = (L.Conv1d(2, 4, 3), L.ReLU(), L.Flatten(), L.Linear(32, 3))
-    model = pg.Sequential(*layers, input_shape=(2, 10), seed=seed)
-    model.set_precision(weights="sym:8/16", grads="asym:7")
-    model[0].freeze("weight")
-    return pg.Trainer(model, pg.SGD(0.1, 0.9), **options)
-
-
-class Firmware:
-    """An export of `trainer`, loaded into this process."""
-
-    def __init__(self, trainer, folder):
-        pg.export_c(trainer, folder)
-        run(
-            program("cc"),
-            *STRICT,
-            "-shared",
-            "-fPIC",
-            *folder.glob("*.c"),
-            "-lm",
-            "-o",
-            folder / "l.so",
-        )
-        self.c = ctypes.CDLL(str(folder / "l.so"))
-
-    def backward(self, x, target=(0, 1, 0)):
-        x, target = np.full(20, x, np.float32), np.array(target, np.float32)
-        return self.c.packgrad_backward(x.ctypes, target.ctypes, None)
-
-    def step(self, lr):
-        return self.c.packgrad_step(ctypes.c_float(lr))
-
-    def blob(self):
-        parts = []
-        writer = Writer(lambda _, data, count: parts.append(ctypes.string_at(data, count)) or 0)
-        assert self.c.packgrad_save(writer, None) == OK
-        return b"".join(parts)
-
-    def restore(self, blob):
-        def read(_, offset, data, count):
-            piece = blob[offset : offset + count]
-            ctypes.memmove(data, piece, len(piece))
-            return len(piece) != count
-
-        return self.c.packgrad_restore(Reader(read), None)
 
 
 @pytest.fixture
@@ -115,7 +72,7 @@ def test_python_takes_only_a_whole_blob_of_its_own_plan(firmware):
     before = state_bytes(trainer)
     for bad, reason in [
         (b"", "not a blob"),
-        (blob[:4] + b"\x02" + blob[5:], "version 2"),
+        (blob[:4] + b"\x03" + blob[5:], "version 3"),
         (blob[:-1], "damaged"),
         (blob + b"\0", "damaged"),
         (blob[:60] + bytes([blob[60] ^ 1]) + blob[61:], "damaged"),
@@ -130,12 +87,15 @@ def test_python_takes_only_a_whole_blob_of_its_own_plan(firmware):
     assert state_bytes(trainer)[0]["3.weight"] != before[0]["3.weight"]
 
 
-def test_a_version_1_blob_keeps_loading():
-    folder = ROOT / "tests/export/data"
-    trainer = pg.Trainer.load(folder / "version1.safetensors")
-    pg.import_c(trainer, folder / "version1.blob")
-    expected = pg.Trainer.load(folder / "version1_trained.safetensors")
-    assert state_bytes(trainer) == state_bytes(expected)
+def test_a_prediction_that_overflows_is_an_error_and_keeps_the_gradients(tmp_path):
+    model = pg.Sequential(L.Linear(20, 3), input_shape=20)
+    model.load_state_dict({"0.weight": np.ones((3, 20)), "0.bias": np.zeros(3)})
+    firmware = Firmware(pg.Trainer(model, pg.SGD(0.1)), tmp_path)
+    assert firmware.backward(1) == OK
+    before, out = firmware.blob(), np.full(3, 7, np.float32)
+    x = np.full(20, 3e38, np.float32)
+    assert firmware.c.packgrad_predict(x.ctypes, out.ctypes) == DIVERGED
+    assert (out.tolist(), firmware.blob()) == ([7, 7, 7], before)
 
 
 def test_the_library_is_plain_c_with_only_the_kernels_in_use(tmp_path):

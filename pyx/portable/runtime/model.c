@@ -1,13 +1,21 @@
 /* A model exported by packgrad. This is the only file to compile: everything that it includes is
- * static, so that several models can share a firmware. Compile it with -ffp-contract=off, and
- * without -ffast-math, for the bytes that Python computes. */
+ * static, so that several models can share a firmware. */
+#include "packgrad_runtime/requirements.h"
+
 #include "packgrad_model.h"
 
-#ifdef __clang__
+/* Fusing a product into a sum skips a rounding, and so changes what is learned. GCC ignores the
+ * standard's pragma. Its own covers every function below alike, so they still inline each other. */
+#if defined(__clang__)
+#pragma clang diagnostic push
+#pragma clang diagnostic ignored "-Wignored-pragmas" /* not every target has float_control */
+#pragma float_control(precise, on, push)
 #pragma STDC FP_CONTRACT OFF
-#endif
-#if defined(__BYTE_ORDER__) && __BYTE_ORDER__ != __ORDER_LITTLE_ENDIAN__
-#error "the exported weights are little-endian"
+#elif defined(__GNUC__)
+#pragma GCC push_options
+#pragma GCC optimize("fp-contract=off")
+#else
+#pragma STDC FP_CONTRACT OFF
 #endif
 
 #include "packgrad_runtime/tape.h"
@@ -20,3 +28,14 @@
 
 #include "packgrad_runtime/blob.h"
 #include "packgrad_runtime/training.h"
+
+/* A file that includes this one goes on with its own settings. */
+#if defined(__clang__)
+#pragma STDC FP_CONTRACT DEFAULT
+#pragma float_control(pop)
+#pragma clang diagnostic pop
+#elif defined(__GNUC__)
+#pragma GCC pop_options
+#else
+#pragma STDC FP_CONTRACT DEFAULT
+#endif

@@ -15,11 +15,11 @@ extern "C" {
 enum {
     PACKGRAD_OK = 0,
     PACKGRAD_BAD_ARGUMENT,  /* NULL, NaN, infinity, a negative lr, or classes that do not add up to 1 */
-    PACKGRAD_DIVERGED,      /* a result was not finite; gradients since the last step are dropped */
+    PACKGRAD_DIVERGED,      /* a result was not finite; in training, gradients since the last step are dropped */
     PACKGRAD_NO_SAMPLES,    /* a step without a backward before it */
     PACKGRAD_KERNEL_FAILED, /* in a plugin's kernel; those gradients are dropped too */
     PACKGRAD_IO_FAILED,     /* the reader or writer returned something other than 0 */
-    PACKGRAD_WRONG_BLOB,    /* it is damaged, or belongs to another plan */
+    PACKGRAD_WRONG_BLOB,    /* it is damaged, or belongs to another model */
     PACKGRAD_STATE_LOST     /* a blob read well once and badly the second time: restore again or reset */
 };
 
@@ -27,6 +27,7 @@ enum {
 int packgrad_backward(const float *x, const float *target, float *loss);
 /* Updates from the mean of the gradients since the last step, and zeroes them. */
 int packgrad_step(float lr);
+/* After an error, `out` is unchanged. */
 int packgrad_predict(const float *x, float *out);
 
 /* Both return 0 on success. A writer gets PACKGRAD_BLOB_BYTES in order; a reader is asked twice. */

@@ -109,6 +109,10 @@ int packgrad_predict(const float *x, float *out) {
     const pg_clock clock = {0, 0, 0.0f, 1.0f, 1};
     if (!out || !pg_take_input(pg_inference.x, x)) return PACKGRAD_BAD_ARGUMENT;
     const int status = pg_run_tape(&pg_inference, &clock);
-    if (status == PACKGRAD_OK) memcpy(out, pg_tensor_at(pg_inference.result).data, PACKGRAD_OUTPUT_SIZE * sizeof *out);
-    return status;
+    if (status != PACKGRAD_OK) return status;
+    const float *result = (const float *)(const void *)pg_tensor_at(pg_inference.result).data;
+    pg_span span = PG_EMPTY_SPAN;
+    if (!pg_widen(&span, result, PACKGRAD_OUTPUT_SIZE)) return PACKGRAD_DIVERGED;
+    memcpy(out, result, PACKGRAD_OUTPUT_SIZE * sizeof *out);
+    return PACKGRAD_OK;
 }

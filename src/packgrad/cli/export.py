@@ -12,7 +12,8 @@ from pathlib import Path
 from packgrad import Trainer
 from packgrad.cli import model_options, output
 from packgrad.core.errors import ArgumentError
-from packgrad.export.firmware import exported_files, write_files
+from packgrad.export.firmware import exported_files
+from packgrad.export.folder import write_files
 from packgrad.support.console import show
 
 

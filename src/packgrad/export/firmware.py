@@ -11,6 +11,8 @@ from numpy.typing import ArrayLike
 
 from packgrad.core.errors import ArgumentError
 from packgrad.export import c_text
+from packgrad.export.fingerprints import fingerprints
+from packgrad.export.folder import write_files
 from packgrad.export.kernels import PORTABLE
 from packgrad.export.layout import Layout
 from packgrad.export.self_check import self_check
@@ -18,7 +20,6 @@ from packgrad.export.tapes import Tables
 from packgrad.graph.memory import device_plan
 from packgrad.graph.plan import Plan
 from packgrad.graph.targets import DEVICE
-from packgrad.support.files import write_atomically
 from packgrad.training.graphs import inference_graph
 from packgrad.training.losses import LOSSES
 from packgrad.training.state import Snapshot
@@ -41,6 +42,7 @@ def export_c(
 
     `prefix` replaces "packgrad" in the names of files, functions and macros. The self-check in the
     sub-folder "example" takes one step on the first few `samples`, `(x, y)`, or on random ones.
+    If it fails, the folder is left as it was.
     """
     if not isinstance(folder, str | os.PathLike):
         raise ArgumentError(f"folder must be a path, but got {folder!r}")
@@ -114,7 +116,7 @@ def _on_device(trainer: Trainer) -> tuple[Trainer, Snapshot, Layout]:
     if not isinstance(trainer, Trainer):
         raise ArgumentError(f"expected a pg.Trainer, but got {type(trainer).__name__}")
     snapshot, twin = trainer.snapshot(), trainer.copy_with(1, trainer.budget)
-    return twin, snapshot, Layout(twin.plan.graph, snapshot.tensors, trainer.seed)
+    return twin, snapshot, Layout(twin.plan.graph, fingerprints(twin, snapshot))
 
 
 def _sizes(trainer: Trainer, layout: Layout, prefix: str) -> str:
@@ -128,14 +130,3 @@ def _sizes(trainer: Trainer, layout: Layout, prefix: str) -> str:
     if model.classes is not None:
         macros["CLASS_NAMES"] = f"{{{', '.join(c_text.string(str(c)) for c in model.classes)}}}"
     return "\n".join(f"#define {prefix.upper()}_{name} {value}" for name, value in macros.items())
-
-
-def write_files(folder: Path, files: dict[str, str], prefix: str) -> None:
-    """Writes `files`, and removes the kernels that only an earlier export used."""
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        write_atomically(folder / name, text.encode())
-    runtime = folder / f"{prefix}_runtime"
-    for stale in (*runtime.glob("kernels/*.h"), *runtime.glob("portable_*.c")):
-        if stale.relative_to(folder).as_posix() not in files:
-            stale.unlink()

@@ -13,7 +13,7 @@ from packgrad.core.op import Op
 from packgrad.export import c_text
 
 PORTABLE = Path(core.__file__).resolve().parent / "portable"
-_LOCAL_INCLUDE = re.compile(r'^\s*#\s*include\s+"([\w.-]+|\.\./\w+\.h)"', re.MULTILINE)
+LOCAL_INCLUDE = re.compile(r'^\s*#\s*include\s*"((?:\.\./|\w+/)?[\w.-]+)"', re.MULTILINE)
 
 
 class Kernels:
@@ -57,23 +57,37 @@ class Kernels:
     def files(self) -> dict[str, Path]:
         """What `source` includes, directly or not, by its path within the runtime's folder."""
         found: dict[str, Path] = {}
+        seen: set[tuple[str, Path]] = set()
         waiting = [("kernel.h", PORTABLE / "kernel.h"), *self._definitions().items()]
         while waiting:
-            name, source = waiting.pop()
-            if name in found:
+            name, source = entry = waiting.pop()
+            if entry in seen:
                 continue
-            found[name] = source
-            for included in _LOCAL_INCLUDE.findall(source.read_text(encoding="utf-8")):
+            seen.add(entry)
+            _check_name(name, source, found.setdefault(name, source))
+            for included in LOCAL_INCLUDE.findall(source.read_text(encoding="utf-8")):
                 if source.is_relative_to(PORTABLE):
                     header = (source.parent / included).resolve()
                     waiting.append((header.relative_to(PORTABLE).as_posix(), header))
-                elif "/" not in included:
+                elif "/" not in included and included != "kernel.h":
                     places = (PORTABLE / included, source.parent / included)
-                    waiting += [(included, path) for path in places if path.is_file()][:1]
+                    waiting += [(included, path) for path in places if path.is_file()]
         return found
 
     def _definitions(self) -> dict[str, Path]:
-        return {_exported_name(source): source for source in self._sources.values()}
+        definitions: dict[str, Path] = {}
+        for number, source in enumerate(dict.fromkeys(self._sources.values())):
+            name = _exported_name(source)
+            definitions[f"{number}.{name}" if name in definitions else name] = source
+        return definitions
+
+
+def _check_name(name: str, source: Path, namesake: Path) -> None:
+    """All headers share one folder, and two with one name would share an include guard too."""
+    if name == "tables.h" or (name != "model.h" and (PORTABLE / "runtime" / name).is_file()):
+        raise CapabilityError(f"{source} has the name of one of the runtime's files; rename it")
+    if source.read_bytes() != namesake.read_bytes():
+        raise CapabilityError(f"{namesake} and {source} differ but have the same name; rename one")
 
 
 def _exported_name(source: Path) -> str:

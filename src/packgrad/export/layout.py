@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
 import struct
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -19,8 +17,8 @@ from packgrad.graph.slots import Stored
 from packgrad.support.wording import prefixed
 from packgrad.training.state import Snapshot
 
-BLOB_MAGIC, BLOB_VERSION = b"PGST", 1
-# Magic, version and the plan's fingerprint; samples, steps and pending samples; a CRC-32.
+BLOB_MAGIC = b"PGST"
+# Magic, version and fingerprint; samples, steps and pending samples; a CRC-32.
 _HEADER, _COUNTERS, _CRC = struct.Struct("<4sI16s"), struct.Struct("<QQQ"), struct.Struct("<I")
 
 
@@ -65,18 +63,15 @@ def _part_sizes(slot: Stored) -> tuple[int, int, int]:
 class Layout:
     """`state` holds what the plan writes, and `flash` the rest."""
 
-    def __init__(self, graph: Graph, tensors: Mapping[str, Tensor], seed: int) -> None:
+    def __init__(self, graph: Graph, fingerprints: Mapping[int, bytes]) -> None:
         stored, written = graph.stored.values(), graph.written()
         self.state = Region(slot for slot in stored if slot in written)
         self.flash = Region(slot for slot in stored if slot not in written)
-        # Only what gives the state its meaning. Ops and block sizes may change between releases,
-        # and a blob must still load.
-        slots = {**graph.stored, **graph.probes}
-        described = {name: (slot.shape, str(slot.format)) for name, slot in slots.items()}
-        layers = {path: name for path, name in graph.names.items() if path != "input"}
-        digest = hashlib.sha256(json.dumps([seed, layers, described], sort_keys=True).encode())
-        digest.update(self.flash.join(tensors))
-        self.header = _HEADER.pack(BLOB_MAGIC, BLOB_VERSION, digest.digest()[:16])
+        #: How a blob may start, by version. The newest comes first, and is the one that is saved.
+        self.headers = {
+            version: _HEADER.pack(BLOB_MAGIC, version, fingerprints[version])
+            for version in sorted(fingerprints, reverse=True)
+        }
 
     @property
     def blob_bytes(self) -> int:
@@ -86,12 +81,15 @@ class Layout:
         """`own` with the counters and tensors of a blob that firmware with this layout saved."""
         if len(blob) < _HEADER.size or not blob.startswith(BLOB_MAGIC):
             raise FileFormatError(f"{name} is not a blob saved by exported firmware")
-        if (version := _HEADER.unpack_from(blob)[1]) != BLOB_VERSION:
-            raise FileFormatError(f"{name} has version {version}, but only {BLOB_VERSION} is known")
-        if not blob.startswith(self.header):
+        if (version := _HEADER.unpack_from(blob)[1]) not in self.headers:
+            raise FileFormatError(
+                f"{name} has version {version}, but only 1 to {max(self.headers)} are known"
+            )
+        if not blob.startswith(self.headers[version]):
             raise FileFormatError(
                 f"{name} belongs to another plan; load it into a trainer with the layers, "
-                "precisions, frozen weights, optimizer and seed that were exported"
+                "precisions, frozen weights, standardization, classes, loss, optimizer and seed "
+                "that were exported"
             )
         body, crc = blob[: -_CRC.size], blob[-_CRC.size :]
         if len(blob) != self.blob_bytes or crc != _CRC.pack(zlib.crc32(body)):

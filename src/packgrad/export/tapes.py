@@ -102,7 +102,7 @@ class Tables:
         tensors, counts = snapshot.tensors, (snapshot.samples, snapshot.steps, snapshot.pending)
         state, flash = self.layout.state.join(tensors), self.layout.flash.join(tensors)
         macros = {**constants, "PG_STATE_BYTES": len(state)}
-        header = c_text.initializer(map(str, self.layout.header))
+        headers = (c_text.initializer(map(str, header)) for header in self.layout.headers.values())
         return "\n".join(
             [
                 "/* Generated from a plan. tape.h explains the tables. */",
@@ -116,7 +116,7 @@ class Tables:
                 c_text.table("int32_t pg_statistics", [f"{s}," for s in (*self._statistics, NONE)]),
                 f"\n#ifdef {prefix.upper()}_PROBES",
                 c_text.table("pg_probe pg_probes", self._probes) + "#endif\n",
-                f"static const uint8_t pg_blob_header[] = {header};",
+                f"static const uint8_t pg_blob_headers[][24] = {{{', '.join(headers)}}};",
                 f"static pg_counts pg_counters = {{{', '.join(f'{n}u' for n in counts)}}};",
                 f"static PG_MEMORY({self.arena_bytes}) pg_arena;",
                 f"static uint8_t pg_backup[{max(self._backup_bytes, 1)}], pg_backup_taken;",

@@ -5,7 +5,7 @@ project(packgrad_example C)
 
 set(CMAKE_C_STANDARD 99)
 set(CMAKE_C_EXTENSIONS OFF)
-add_compile_options(-O2 -Wall -Wextra -ffp-contract=off)
+add_compile_options(-O2 -Wall -Wextra)
 
 add_library(packgrad_model ../packgrad_model.c)
 target_include_directories(packgrad_model PUBLIC ..)

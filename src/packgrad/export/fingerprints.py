@@ -1,0 +1,126 @@
+"""What a blob's bytes mean, as a digest for each version of the blob.
+
+These are stored data: whatever a release changes, the same trainer must keep its fingerprints. So
+they come from the model and the graph as recorded, and from no op, pass, block size or budget.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Mapping
+from enum import Enum
+from functools import singledispatch
+from numbers import Number
+from typing import Any
+
+import numpy as np
+
+from packgrad.core import Format, Tensor
+from packgrad.export.layout import Region
+from packgrad.layers import Flatten, Softmax
+from packgrad.layers._windows import Windowed
+from packgrad.registry import Layer, Parameter
+from packgrad.registry.arguments import constructor_of
+from packgrad.registry.layer import walk
+from packgrad.training.state import Snapshot
+from packgrad.training.trainer import Trainer
+
+
+def fingerprints(trainer: Trainer, snapshot: Snapshot) -> dict[int, bytes]:
+    """By version, for a trainer that holds one sample at a time."""
+    graph, model = trainer.plan.recorded, trainer.model
+    written = graph.written()
+    frozen = Region(slot for slot in graph.stored.values() if slot not in written)
+    slots = {name: (s.shape, str(s.format)) for name, s in {**graph.stored, **graph.probes}.items()}
+    names = {path: name for path, name in graph.names.items() if path != "input"}
+    # The frozen tensors include the standardization.
+    first = _digest([trainer.seed, names, slots], frozen.join(snapshot.tensors))
+    meaning = {
+        "input": model.input_shape,
+        "arguments": {path: _settings(layer) for path, layer in walk(model.layers)},
+        "classes": [str(name) for name in model.classes or ()],
+        "loss": trainer.loss,
+        "optimizer": _averaging(trainer, snapshot),
+    }
+    return {1: first, 2: _digest(meaning, first)}
+
+
+def _digest(description: object, content: bytes) -> bytes:
+    return hashlib.sha256(json.dumps(description, sort_keys=True).encode() + content).digest()[:16]
+
+
+def _averaging(trainer: Trainer, snapshot: Snapshot) -> object:
+    """How the optimizer's state weighs past gradients. AdamW's depends on their number too."""
+    if betas := getattr(trainer.optimizer, "betas", None):
+        return [_plain(betas), dict(snapshot.first_steps)]
+    return _plain(getattr(trainer.optimizer, "momentum", 0))
+
+
+def _settings(layer: Layer) -> dict[str, object]:
+    """The arguments that differ from their defaults, so that a layer can gain new ones."""
+    declared = constructor_of(type(layer)).parameters
+    defaults = {n: _plain(p.default) for n, p in declared.items() if p.default is not p.empty}
+    values = {name: _plain(value) for name, value in _arguments(layer).items()}
+    return {k: v for k, v in values.items() if k not in defaults or v != defaults[k]}
+
+
+@singledispatch
+def _arguments(layer: Layer) -> dict[str, Any]:
+    """Those that were given, in the form that the layer keeps them in, if it does."""
+    given, arguments = layer.arguments, {}
+    for name in constructor_of(type(layer)).parameters:
+        kept = vars(layer).get(name)
+        # The layers of a branch have their own paths, and `inplace` changes no result.
+        if name == "inplace" or name in layer.branches():
+            continue
+        if isinstance(kept, Number | str | tuple):
+            arguments[name] = kept
+        elif name in given:
+            arguments[name] = given[name]
+    return arguments
+
+
+@_arguments.register
+def _of_windows(layer: Windowed) -> dict[str, Any]:
+    arguments = _arguments.dispatch(Layer)(layer)
+    if layer.padding == "valid":
+        arguments["padding"] = 0
+    elif layer.padding == "same" and set(layer.stride) == {1}:
+        sizes = zip(layer.kernel_size, layer.dilation, strict=True)
+        arguments["padding"] = [dilation * (size - 1) // 2 for size, dilation in sizes]
+    return arguments
+
+
+@_arguments.register
+def _of_axes(layer: Flatten | Softmax) -> dict[str, Any]:
+    """An axis can be counted from either end, and the output's shape tells all that matters."""
+    arguments = _arguments.dispatch(Layer)(layer)
+    return {k: v for k, v in arguments.items() if k not in ("dim", "start_dim", "end_dim")}
+
+
+def _plain(value: Any) -> object:
+    """As JSON, in one spelling: 3, 3.0, (3,) and [3, 3] all come out the same."""
+    if isinstance(value, np.ndarray | np.generic | Tensor):
+        value = np.asarray(value).tolist()
+    if isinstance(value, Enum):
+        return value.name
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, int | float):
+        # To six digits, a number that has been through a float32 stays the same.
+        return str(int(value)) if value % 1 == 0 else f"{value:.5e}"
+    if isinstance(value, bytes | Number | Format):
+        return str(value)
+    if dataclasses.is_dataclass(value) and not isinstance(value, type | Parameter):
+        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if isinstance(value, Mapping):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, set | frozenset):
+        return sorted(json.dumps(_plain(item), sort_keys=True) for item in value)
+    if isinstance(value, list | tuple | range):
+        items = [_plain(item) for item in value]
+        return items[0] if items and items.count(items[0]) == len(items) else items
+    # Such as a function, whose `repr` holds an address.
+    return str(getattr(value, "__name__", type(value).__name__))
