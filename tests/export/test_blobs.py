@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*batch statistics")
 # Firmware exported from NAME.safetensors trained and saved NAME.blob, in version 1. Loading that
 # gave NAME_trained.safetensors. NAME.version2.blob holds the same state.
 DATA = ROOT / "tests/export/data"
-STORED = ["version1", "batch_norm", "frozen", "integer"]
+STORED = ["version1", "batch_norm", "frozen", "integer", "ending"]
 
 
 @pytest.mark.parametrize("suffix", [".blob", ".version2.blob"])

@@ -24,6 +24,9 @@ from packgrad.layers._windows import Windowed
 from packgrad.registry import Layer, Parameter
 from packgrad.registry.arguments import constructor_of
 from packgrad.registry.layer import walk
+from packgrad.training.endings import softmax_of
+from packgrad.training.graphs import training_graph
+from packgrad.training.losses import LOSSES
 from packgrad.training.state import Snapshot
 from packgrad.training.trainer import Trainer
 
@@ -33,7 +36,11 @@ def fingerprints(trainer: Trainer, snapshot: Snapshot) -> dict[int, bytes]:
     graph, model = trainer.plan.recorded, trainer.model
     written = graph.written()
     frozen = Region(slot for slot in graph.stored.values() if slot not in written)
-    slots = {name: (s.shape, str(s.format)) for name, s in {**graph.stored, **graph.probes}.items()}
+    probes = graph.probes
+    if softmax_of(model.layers, model.input_shape) not in (None, len(model) - 1):
+        # Version 1 lists the gradients of a Softmax that is not last, which cross-entropy skips.
+        probes = training_graph(model, LOSSES["mse"], trainer.optimizer, 1).probes
+    slots = {name: (s.shape, str(s.format)) for name, s in {**graph.stored, **probes}.items()}
     names = {path: name for path, name in graph.names.items() if path != "input"}
     # The frozen tensors include the standardization.
     first = _digest([trainer.seed, names, slots], frozen.join(snapshot.tensors))
