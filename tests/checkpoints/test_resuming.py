@@ -13,6 +13,7 @@ import packgrad as pg
 from packgrad.core.errors import ArgumentError, StateError
 from packgrad.registry import revisions
 from support.checkpoint_files import OPTIMIZERS, state_of, varied_trainer
+from support.needs import ROOT
 from support.trainers import labelled, small_trainer
 
 X, Y = labelled(22)
@@ -142,3 +143,12 @@ def test_revisions_from_another_process_cannot_hide_a_change():
     trainer.model[0].weight._revision = revisions.latest + 10**6
     twin = pickle.loads(pickle.dumps(trainer))
     assert twin.model[0].weight._revision <= revisions.latest
+
+
+def test_a_file_whose_budget_has_become_too_small_opens_with_a_warning():
+    """The first release, which kept no backup of the running statistics, saved it at its least."""
+    path = ROOT / "tests/checkpoints/data/tight_budget_v1.safetensors"
+    with pytest.warns(UserWarning, match="budget was raised"):
+        trainer = pg.Trainer.load(path)
+    assert trainer.budget == trainer.memory.ram
+    trainer.backward(np.ones((1, 12, 4)), np.ones((1, 12, 4)))

@@ -283,7 +283,8 @@ class Trainer:
     def copy_with(self, micro_batch: int, budget: int | None) -> Trainer:
         """An independent trainer in the same state."""
         snapshot, optimizer = self.snapshot(), copy.copy(self._optimizer)
-        other = Trainer(self._model.copy(), optimizer, self.loss, micro_batch, self.seed, budget)
+        settings = (self.loss, micro_batch, self.seed, budget)
+        other = Trainer._reopened(self._model.copy(), optimizer, *settings)
         other.restore(snapshot)
         return other
 

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 import os
+import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol, TypeVar
@@ -14,7 +15,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from packgrad.core import checks
-from packgrad.core.errors import FileFormatError, PackgradError
+from packgrad.core.errors import BudgetError, FileFormatError, PackgradError
 from packgrad.core.formats import FLOAT32
 from packgrad.graph.plan import Plan
 from packgrad.registry import Layer, Precision
@@ -153,7 +154,18 @@ def read_trainer(
     _expect_no_more(arrays)
     counters = {name: field(described, name, int) for name in COUNTERS}
     snapshot = Snapshot(tensors, field(described, "first_steps", dict), **counters)
-    trainer = make_trainer(model, optimizer, **options)
+    try:
+        trainer = make_trainer(model, optimizer, **options)
+    except BudgetError as error:
+        if error.least is None:
+            raise
+        # Another release may have counted fewer bytes, and its files must still open.
+        trainer = make_trainer(model, optimizer, **options | {"budget": error.least})
+        warnings.warn(
+            f"the file's budget is {options['budget']:,} bytes, but training now needs "
+            f"{error.least:,}, so the budget was raised to that",
+            stacklevel=3,
+        )
     trainer.restore(snapshot)
     return trainer
 
