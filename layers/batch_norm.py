@@ -93,21 +93,22 @@ class BatchNorm(Norm):
                 tape.write(update, [statistic, learnt], statistic, arithmetic="float32")
         else:
             tape.write(batch_norm.RunningStats(*sizes), running, stats, arithmetic="float32")
+        self.keep(tape, x, arithmetic="float32")
         kernel = NormForward(layout, self.weight is not None, self.bias is not None)
         tape.write(kernel, [x, *present(self.weight, self.bias), stats], y, arithmetic="float32")
 
     def backward(self, tape: Tape, x: Wire, y: Wire, dy: Wire, dx: Wire | None) -> None:
         layout = self.layout(x)
-        sums = self.accumulate_gradients(tape, x, dy, arithmetic="float32")
+        kept = self.recall(tape, x, centred=self.uses_batch_statistics, pooled=True)
+        sums = self.accumulate_gradients(tape, kept, dy, arithmetic="float32")
         if dx is None:
             return
-        stats, weight = self.stats(tape, layout), present(self.weight)
+        stats, weight = kept.stats, present(self.weight)
         sizes = (self.num_features, layout.length, bool(weight))
         if self.uses_batch_statistics:
-            operands = [dy, x, stats, sums["bias"], sums["weight"]]
-            tape.write(
-                batch_norm.BatchInputGrad(*sizes), [*operands, *weight], dx, arithmetic="float32"
-            )
+            operands = [dy, kept.values, stats, sums["bias"], sums["weight"]]
+            kernel = batch_norm.BatchInputGrad(*sizes, kept.normalized)
+            tape.write(kernel, [*operands, *weight], dx, arithmetic="float32")
         else:
             tape.write(
                 batch_norm.RunningInputGrad(*sizes), [dy, stats, *weight], dx, arithmetic="float32"

@@ -21,6 +21,14 @@ class Layout(NamedTuple):
     features: int
 
 
+class Kept(NamedTuple):
+    """What backward reads: the input, or else the `normalized` input, and statistics to match."""
+
+    values: Wire
+    stats: Wire
+    normalized: bool
+
+
 class Norm(Layer):
     """y = weight * (x - mean) / sqrt(variance + eps) + bias"""
 
@@ -43,25 +51,60 @@ class Norm(Layer):
         layout = self.layout(x)
         stats = self.stats(tape, layout)
         tape.write(norm.NormStats(layout, self.eps), [x], stats)
+        self.keep(tape, x)
         kernel = norm.NormForward(layout, self.weight is not None, self.bias is not None)
         tape.write(kernel, [x, *present(self.weight, self.bias), stats], y)
 
     def backward(self, tape: Tape, x: Wire, y: Wire, dy: Wire, dx: Wire | None) -> None:
-        self.accumulate_gradients(tape, x, dy)
+        kept = self.recall(tape, x)
+        self.accumulate_gradients(tape, kept, dy)
         if dx is not None:
+            kernel = norm.NormInputGrad(self.layout(x), self.weight is not None, kept.normalized)
+            tape.write(kernel, [dy, kept.values, kept.stats, *present(self.weight)], dx)
+
+    def normalized(self, tape: Tape, x: Wire) -> Wire | None:
+        """The wire that is kept in place of `x`, if `saved` would round `x`.
+
+        Normalizing a rounded input would magnify the rounding wherever a block is nearly constant.
+        """
+        saved = self.precision.saved
+        if saved is None or not saved.quantized or saved == x.format:
+            return None
+        return tape.wire("saved input", x.shape, saved=True)
+
+    def keep(self, tape: Tape, x: Wire, arithmetic: str | None = None) -> None:
+        """Call it before writing y, which may then take the place of `x`."""
+        if (normalized := self.normalized(tape, x)) is not None:
             layout = self.layout(x)
-            kernel = norm.NormInputGrad(layout, self.weight is not None)
-            tape.write(kernel, [dy, x, self.stats(tape, layout), *present(self.weight)], dx)
+            operands = [x, self.stats(tape, layout)]
+            tape.write(norm.Normalize(layout), operands, normalized, arithmetic=arithmetic)
+
+    def recall(self, tape: Tape, x: Wire, *, centred: bool = True, pooled: bool = False) -> Kept:
+        """What `keep` left. A block is `centred` on its own mean, and `pooled` over samples."""
+        layout = self.layout(x)
+        stats, normalized = self.stats(tape, layout), self.normalized(tape, x)
+        if normalized is None:
+            return Kept(x, stats, normalized=False)
+        # Rounding shifts a block's mean. dx would then not sum to 0, and the layer before would
+        # multiply what is left by its own input's offset.
+        operands = [stats]
+        if centred:
+            sums = tape.wire("saved sums", layout.blocks, shared=pooled)
+            tape.write(norm.BlockSums(layout), [normalized], sums, arithmetic="float32")
+            operands.append(sums)
+        stats = tape.wire("saved stats", stats.shape, shared=pooled, opaque=True)
+        tape.write(norm.Recentre(layout, centred, pooled), operands, stats, arithmetic="float32")
+        return Kept(normalized, stats, normalized=True)
 
     def accumulate_gradients(
-        self, tape: Tape, x: Wire, dy: Wire, arithmetic: str | None = None
+        self, tape: Tape, kept: Kept, dy: Wire, arithmetic: str | None = None
     ) -> dict[str, Wire]:
         """Sums both gradients in float32 scratch, then delivers each in its own format and mode."""
-        layout = self.layout(x)
-        outer = x.size // (layout.features * layout.inner)
+        layout = self.layout(dy)
+        outer = dy.size // (layout.features * layout.inner)
         sums = {}
         for name, kernel, operands in (
-            ("weight", norm.NormWeightGrad(layout), [dy, x, self.stats(tape, layout)]),
+            ("weight", norm.NormWeightGrad(layout, kept.normalized), [dy, kept.values, kept.stats]),
             ("bias", ChannelSums(outer, layout.features, layout.inner), [dy]),
         ):
             sums[name] = tape.wire(f"{name} sums", layout.features, shared=True)

@@ -16,7 +16,7 @@
     F(pg_curve_forward) F(pg_curve_grad)                                            \
     BARE(pg_standardize)                                                            \
     F(pg_channel_sums)                                                              \
-    F(pg_norm_stats) F(pg_norm_forward)                                             \
+    F(pg_norm_stats) F(pg_norm_forward) F(pg_norm_recentre)                         \
     F(pg_max_pool_grad) F(pg_avg_pool) F(pg_avg_pool_grad)                          \
     F(pg_softmax_forward) F(pg_softmax_grad) F(pg_difference)                       \
     BARE(pg_cross_entropy) BARE(pg_cross_entropy_grad) BARE(pg_squared_error)

@@ -35,14 +35,14 @@ cdef extern from "hosted.h" nogil:
     ctypedef struct pg_axis:
         int size, out, kernel, stride, dilation, pad
     ctypedef struct pg_batch_norm:
-        int channels, length, of_variance, wide
+        int channels, length, of_variance, wide, normalized
         float eps, momentum
     ctypedef struct pg_channels:
         int outer, channels, inner
     ctypedef struct pg_clip:
         double most
     ctypedef struct pg_norm:
-        int blocks, count, inner, features
+        int blocks, count, inner, features, normalized, pooled
         float eps
     ctypedef struct pg_pool:
         pg_axis height, width

@@ -72,12 +72,19 @@ class Tape(Protocol):
         """Like `convert`, but where the formats agree `target` is the same memory."""
 
     def wire(
-        self, name: str, shape: int | Sequence[int], *, shared: bool = False, opaque: bool = False
+        self,
+        name: str,
+        shape: int | Sequence[int],
+        *,
+        shared: bool = False,
+        opaque: bool = False,
+        saved: bool = False,
     ) -> Wire:
         """The layer's own float32 wire of this name, the same in forward and in backward.
 
         A `shared` wire belongs to the whole micro-batch, and gets the sum over its samples. An
         `opaque` one is never converted, so it can hold exact statistics or 32 bits of anything.
+        A `saved` one is written straight in the layer's format `saved`, if it has one.
         """
 
     def branch(self, name: str, x: Wire) -> Wire:

@@ -26,4 +26,6 @@ class RunningInputGrad(_BatchNorm):
 
 @disjoint_base
 class BatchInputGrad(_BatchNorm):
-    def __init__(self, channels: int, length: int, has_weight: bool) -> None: ...
+    def __init__(
+        self, channels: int, length: int, has_weight: bool, normalized: bool = False
+    ) -> None: ...

@@ -117,28 +117,30 @@ cdef class RunningInputGrad(_BatchNorm):
 cdef class BatchInputGrad(_BatchNorm):
     """(dy, x, stats, sums of dy, sums of dy * n[, weight]), the sums over the micro-batch."""
 
-    cdef bint has_weight
+    cdef bint has_weight, normalized
 
-    def __init__(self, channels, length, has_weight):
+    def __init__(self, channels, length, has_weight, normalized=False):
         size = channels * length
         Kernel.__init__(
             self, [size, size, 2 * channels] + [channels] * (2 + has_weight), size, in_place=[0]
         )
-        self.has_weight = has_weight
-        self.c_counterpart = self._counterpart("pg_batch_input_grad")
+        self.has_weight, self.normalized = has_weight, normalized
+        self.c_counterpart = self._counterpart("pg_batch_input_grad", normalized=normalized)
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* stats = call.operands[2].values
         cdef Py_ssize_t channel, at, count = call.clock.samples * self.length
         cdef float share = ONE / <float>count if count > 1 else 0
-        cdef float weight = 1
+        cdef float weight
         cdef float[2] means
         cdef pg_norm_run run = pg_norm_run(self.length, 0, 0, 0, &weight, NULL)
         for channel in range(self.channels):
             at = channel * self.length
-            if self.has_weight:
-                weight = call.operands[5].values[channel]
+            weight = call.operands[5].values[channel] if self.has_weight else 1
             run.mean, run.inverse_deviation = stats[2 * channel], stats[2 * channel + 1]
+            if self.normalized:  # the deviation then scales only the result
+                weight *= run.inverse_deviation
+                run.inverse_deviation = 1
             means[0] = weight * call.operands[3].values[channel] * share
             means[1] = weight * call.operands[4].values[channel] * share
             vec.norm_dx(

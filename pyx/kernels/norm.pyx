@@ -3,6 +3,8 @@
 A sample is `blocks` blocks of `count` elements that are normalized together. Element e has
 feature `e // inner % features`, which picks its weight and bias. `stats` holds each block's mean
 and inverse deviation, and n is the normalized input. Codes are left to the portable C.
+
+A gradient's kernel that is `normalized` gets n in place of x, and the `stats` of `Recentre`.
 """
 
 from libc.math cimport sqrtf
@@ -11,6 +13,7 @@ from libc.string cimport memset
 from packgrad.core.kernel cimport OK, Call, Kernel
 from packgrad.core.simd cimport pg_norm_run, vec
 
+from packgrad.core.blocks import Blocks
 from packgrad.core.counterparts import BuiltIn
 
 cdef float ONE = 1
@@ -18,7 +21,7 @@ cdef float ONE = 1
 
 cdef class _Norm(Kernel):
     cdef Py_ssize_t blocks, count, inner, features, size, run_length
-    cdef bint has_weight, has_bias
+    cdef bint has_weight, has_bias, normalized
 
     def __cinit__(self, layout, *args, **kwargs):
         self.blocks, self.count, self.inner, self.features = layout
@@ -36,6 +39,8 @@ cdef class _Norm(Kernel):
         cdef pg_norm_run run = pg_norm_run(
             self.run_length, 0, stats[2 * block], stats[2 * block + 1], &ONE, NULL
         )
+        if self.normalized:
+            run.inverse_deviation = 1
         if weight != NULL:
             run.step, run.weight = self.inner == 1, weight + feature
         if bias != NULL:
@@ -99,12 +104,58 @@ cdef class NormForward(_Norm):
         return OK
 
 
+cdef class Normalize(_Norm):
+    """(x, stats): n. A row is one element, so that a packed n never exists whole in float."""
+
+    def __init__(self, layout):
+        Kernel.__init__(
+            self, [self.size, 2 * self.blocks], self.size, blocks=Blocks(self.size, (0,), step=8)
+        )
+        self.c_counterpart = self._counterpart("pg_normalize")
+
+    cdef int run(self, Call* call) noexcept nogil:
+        cdef pg_norm_run run
+        cdef Py_ssize_t start, done = 0
+        while done < call.rows:
+            start = call.first + done
+            run = self.run_at(start, call.operands[1].values, NULL, NULL)
+            run.count = min(self.count - start % self.count, call.rows - done)
+            vec.normalize(call.operands[0].values + done, &run, call.out + done)
+            done += run.count
+        return OK
+
+
+cdef class BlockSums(_Norm):
+    """(n): the sum of each block."""
+
+    def __init__(self, layout):
+        Kernel.__init__(self, [self.size], self.blocks, blocks=Blocks(self.blocks, (0,)), adds=True)
+        self.c_counterpart = self._counterpart("pg_block_sums")
+
+    cdef int run(self, Call* call) noexcept nogil:
+        vec.row_sums(call.operands[0].values, call.rows, self.count, call.add, call.out)
+        return OK
+
+
+cdef class Recentre(_Norm):
+    """(stats[, sums of n]): `stats` with the mean that rounding gave n, or without sums with 0.
+
+    `pooled` sums are over the micro-batch. A single value is never centred.
+    """
+
+    def __init__(self, layout, has_sums, pooled):
+        size = 2 * self.blocks
+        Kernel.__init__(self, [size] + [self.blocks] * has_sums, size, in_place=[0])
+        self.c_counterpart = self._counterpart("pg_norm_recentre", pooled=pooled)
+
+
 cdef class NormWeightGrad(_Norm):
     """(dy, x, stats): the sum of dy * n for each feature."""
 
-    def __init__(self, layout):
+    def __init__(self, layout, normalized=False):
+        self.normalized = normalized
         Kernel.__init__(self, [self.size, self.size, 2 * self.blocks], self.features, adds=True)
-        self.c_counterpart = self._counterpart("pg_norm_weight_grad")
+        self.c_counterpart = self._counterpart("pg_norm_weight_grad", normalized=normalized)
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* dy = call.operands[0].values
@@ -129,13 +180,13 @@ cdef class NormWeightGrad(_Norm):
 cdef class NormInputGrad(_Norm):
     """(dy, x, stats[, weight])"""
 
-    def __init__(self, layout, has_weight):
-        self.has_weight = has_weight
+    def __init__(self, layout, has_weight, normalized=False):
+        self.has_weight, self.normalized = has_weight, normalized
         Kernel.__init__(
             self, [self.size, self.size, 2 * self.blocks] + [self.features] * has_weight,
             self.size, in_place=[0]
         )
-        self.c_counterpart = self._counterpart("pg_norm_input_grad")
+        self.c_counterpart = self._counterpart("pg_norm_input_grad", normalized=normalized)
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* dy = call.operands[0].values
@@ -144,6 +195,7 @@ cdef class NormInputGrad(_Norm):
         cdef const float* weight = call.operands[3].values if self.has_weight else NULL
         cdef pg_norm_run run
         cdef float[2] means
+        cdef float* out
         cdef Py_ssize_t block, part, start, runs = self.count // self.run_length
         for block in range(self.blocks):
             means[0] = means[1] = 0
@@ -157,4 +209,7 @@ cdef class NormInputGrad(_Norm):
                 start = block * self.count + part * self.run_length
                 run = self.run_at(start, stats, weight, NULL)
                 vec.norm_dx(dy + start, x + start, &run, means, call.out + start)
+            if self.normalized:
+                out = call.out + block * self.count
+                vec.scale(out, self.count, stats[2 * block + 1], False, out)
         return OK

@@ -8,6 +8,7 @@ typedef struct {
     int32_t channels, length;
     int32_t of_variance; /* which running statistic an update gives */
     int32_t wide;        /* a variance that overflows a float is measured again, and is no error */
+    int32_t normalized;  /* as in pg_norm */
     float eps, momentum;
 } pg_batch_norm;
 
@@ -111,7 +112,7 @@ static inline int pg_batch_input_grad(pg_call *call, const pg_batch_norm *norm) 
         const float mean_g = weight * call->operands[3].values[channel] * share;
         const float mean_gn = weight * call->operands[4].values[channel] * share;
         for (int32_t i = channel * length; i < (channel + 1) * length; i++)
-            call->out[i] = stats[2 * channel + 1] * ((dy[i] * weight - mean_g) - pg_normalized(x[i], stats, channel) * mean_gn);
+            call->out[i] = stats[2 * channel + 1] * ((dy[i] * weight - mean_g) - pg_recalled(x[i], stats, channel, norm->normalized) * mean_gn);
     }
     return PG_OK;
 }

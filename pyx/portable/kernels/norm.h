@@ -1,5 +1,5 @@
 /* A sample is `blocks` blocks of `count` elements that are normalized together. `stats` holds each
- * block's mean and inverse deviation. */
+ * block's mean and inverse deviation. n is the normalized input. */
 #ifndef PACKGRAD_KERNELS_NORM_H
 #define PACKGRAD_KERNELS_NORM_H
 
@@ -7,6 +7,8 @@
 
 typedef struct {
     int32_t blocks, count, inner, features;
+    int32_t normalized; /* backward gets n for x, and the mean in `stats` is that of n */
+    int32_t pooled;     /* a block spans the micro-batch */
     float eps;
 } pg_norm;
 
@@ -16,6 +18,11 @@ static inline int32_t pg_feature(const pg_norm *norm, int32_t element) {
 
 static inline float pg_normalized(float x, const float *stats, int32_t block) {
     return (x - stats[2 * block]) * stats[2 * block + 1];
+}
+
+/* n, from what backward kept. */
+static inline float pg_recalled(float x, const float *stats, int32_t block, int32_t normalized) {
+    return normalized ? x - stats[2 * block] : pg_normalized(x, stats, block);
 }
 
 static inline float pg_weight_at(const pg_operand *weight, int32_t feature) {
@@ -76,12 +83,40 @@ static inline int pg_norm_forward(pg_call *call, const pg_norm *norm) {
     return PG_OK;
 }
 
+/* (x, stats). A row is one element. */
+static inline int pg_normalize(pg_call *call, const pg_norm *norm) {
+    for (int32_t i = 0; i < call->rows; i++)
+        call->out[i] = pg_normalized(call->operands[0].values[i], call->operands[1].values, (call->first + i) / norm->count);
+    return PG_OK;
+}
+
+/* (n). A row is one block. */
+static inline int pg_block_sums(pg_call *call, const pg_norm *norm) {
+    for (int32_t block = 0; block < call->rows; block++) {
+        pg_sum sum = {0.0f, 0};
+        pg_add_values(call, &sum, call->operands[0].values + block * norm->count, norm->count);
+        pg_give(call, block, sum.real);
+    }
+    return PG_OK;
+}
+
+/* (stats[, sums of n]) */
+static inline int pg_norm_recentre(pg_call *call, const pg_norm *norm) {
+    const pg_operand *sums = pg_optional(call, 1);
+    const float count = (float)norm->count * (float)(norm->pooled ? call->clock->samples : 1);
+    for (int32_t block = 0; block < norm->blocks; block++) {
+        call->out[2 * block] = sums && count > 1 ? sums->values[block] / count : 0.0f;
+        call->out[2 * block + 1] = call->operands[0].values[2 * block + 1];
+    }
+    return PG_OK;
+}
+
 /* (dy, x, stats) */
 static inline int pg_norm_weight_grad(pg_call *call, const pg_norm *norm) {
     const float *dy = call->operands[0].values, *x = call->operands[1].values;
     if (!call->add) memset(call->out, 0, (size_t)call->out_size * sizeof *call->out);
     for (int32_t i = 0; i < call->operands[0].size; i++)
-        call->out[pg_feature(norm, i)] += dy[i] * pg_normalized(x[i], call->operands[2].values, i / norm->count);
+        call->out[pg_feature(norm, i)] += dy[i] * pg_recalled(x[i], call->operands[2].values, i / norm->count, norm->normalized);
     return PG_OK;
 }
 
@@ -95,13 +130,13 @@ static inline int pg_norm_input_grad(pg_call *call, const pg_norm *norm) {
         for (int32_t i = first; i < end; i++) {
             const float g = dy[i] * pg_weight_at(weight, pg_feature(norm, i));
             mean_g += g;
-            mean_gn += g * pg_normalized(x[i], stats, block);
+            mean_gn += g * pg_recalled(x[i], stats, block, norm->normalized);
         }
         mean_g /= (float)norm->count;
         mean_gn /= (float)norm->count;
         for (int32_t i = first; i < end; i++) {
             const float g = dy[i] * pg_weight_at(weight, pg_feature(norm, i));
-            call->out[i] = stats[2 * block + 1] * ((g - mean_g) - pg_normalized(x[i], stats, block) * mean_gn);
+            call->out[i] = stats[2 * block + 1] * ((g - mean_g) - pg_recalled(x[i], stats, block, norm->normalized) * mean_gn);
         }
     }
     return PG_OK;

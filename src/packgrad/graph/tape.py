@@ -106,14 +106,25 @@ class LayerTape:
         self._pass_on(source, target, is_view=True)
 
     def wire(
-        self, name: str, shape: int | Sequence[int], *, shared: bool = False, opaque: bool = False
+        self,
+        name: str,
+        shape: int | Sequence[int],
+        *,
+        shared: bool = False,
+        opaque: bool = False,
+        saved: bool = False,
     ) -> Wire:
         shape = checked_shape(f"the shape of wire {name!r}", shape)
         fresh = Wire(
             f"{self.path}: {name}", shape, layer=self.path, per_sample=not shared, opaque=opaque
         )
+        if saved and (shared or opaque):
+            raise PluginError(f"wire {name!r} is saved, so it can be neither shared nor opaque")
+        if saved and (format := self.layer.precision.saved) is not None:
+            fresh = replace(fresh, format=format)
         wire = self._wires.setdefault(name, fresh)
-        if (wire.shape, wire.per_sample, wire.opaque) != (shape, not shared, opaque):
+        asked = (shape, fresh.format, not shared, opaque)
+        if (wire.shape, wire.format, wire.per_sample, wire.opaque) != asked:
             raise PluginError(f"wire {name!r} was asked for twice, with different arguments")
         self._writable.add(wire)
         return wire

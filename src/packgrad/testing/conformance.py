@@ -15,6 +15,7 @@ from packgrad.graph.tape import Recording
 from packgrad.graph.targets import HOST
 from packgrad.registry import Layer, Parameter, Tape, Wire
 from packgrad.testing.differences import expect_true_gradients
+from packgrad.testing.offsets import expect_offset_to_cost_nothing
 from packgrad.testing.specimen import MismatchError, Results, Specimen, expect_near
 from packgrad.training.model import Sequential
 from packgrad.training.optimizers import SGD
@@ -151,6 +152,7 @@ _CHECKS: dict[str, tuple[Callable[[Specimen], None], int]] = {
     "packed operands": (_packed_operands, 4),
     "arithmetic": (_arithmetic, 4),
     "gradient storage": (_gradient_storage, 1),
+    "packed saved": (expect_offset_to_cost_nothing, 4),
 }
 
 
@@ -158,7 +160,8 @@ def check_layer(layer: Layer, input_shape: int | Iterable[int]) -> None:
     """Raises `ConformanceError` at the first check that `layer` fails on samples of this shape.
 
     It checks shapes, gradients against finite differences, `dx=None`, freezing, micro-batches,
-    packed operands and every declared capability. It works on copies, so `layer` stays as it is.
+    packed operands, packed `saved` and every declared capability. It works on copies, so `layer`
+    stays as it is.
     """
     if not isinstance(layer, Layer):
         raise ArgumentError(f"check_layer takes an instance of a Layer, but got {layer!r}")

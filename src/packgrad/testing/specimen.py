@@ -50,7 +50,7 @@ class Specimen:
     def _jitter(self, parameter: Parameter) -> None:
         """Weights of 1 and biases of 0 would excuse a gradient that forgets them."""
         values = parameter.value.numpy()
-        reach = (_magnitude(values) or 1) / 2
+        reach = (magnitude(values) or 1) / 2
         parameter.value = values + self.rng.uniform(-reach, reach, values.shape)
 
     def draw(self, samples: int, shape: Shape) -> NDArray[np.float32]:
@@ -71,7 +71,7 @@ class Specimen:
                 part.precision = Precision(**fields)
 
 
-def _magnitude(values: Tensor | ArrayLike) -> float:
+def magnitude(values: Tensor | ArrayLike) -> float:
     return float(np.sqrt(np.mean(np.square(np.asarray(values), dtype=np.float64))))
 
 
@@ -79,12 +79,12 @@ def expect_near(got: Results, expected: Results, tolerance: float, when: str) ->
     """Each result's root-mean-square error must be within `tolerance` of its own size."""
     if got.keys() != expected.keys():
         raise MismatchError(f"{when}, expected {sorted(expected)}, but got {sorted(got)}")
-    largest = max(map(_magnitude, expected.values()))
+    largest = max(map(magnitude, expected.values()))
     for name, values in expected.items():
-        size = _magnitude(values)
+        size = magnitude(values)
         if size <= 1e-5 * largest:  # zero but for rounding, as a bias's gradient before a norm
             size = largest
-        error = _magnitude(np.asarray(got[name]) - np.asarray(values))
+        error = magnitude(np.asarray(got[name]) - np.asarray(values))
         if not error <= tolerance * size:
             raise MismatchError(
                 f"{when}, {name} is off by {error:.3g} in values of about {size:.3g}, "
