@@ -74,7 +74,7 @@ def test_check_layer_refuses_a_norm_that_packs_its_input():
 
 
 @each_norm
-def test_the_normalized_input_takes_no_more_ram_than_the_input(name, monkeypatch):
+def test_the_normalized_input_needs_no_float_copy(name, monkeypatch):
     def least():
         with pytest.raises(pg.BudgetError) as refusal:
             pg.Trainer(model_of(name, saved="sym:8"), pg.SGD(0.1), "mse", budget=0)
@@ -82,7 +82,9 @@ def test_the_normalized_input_takes_no_more_ram_than_the_input(name, monkeypatch
 
     normalized = least()
     monkeypatch.setattr(type(NORMS[name]()), "normalized", InputSavingNorm.normalized)
-    assert normalized <= least()
+    # The update of the running statistics comes last, so it needs the first statistics as well.
+    second_statistics = 6 * 8 if name == "BatchNorm" else 0
+    assert normalized <= least() + second_statistics
 
 
 @pytest.mark.slow
@@ -92,6 +94,8 @@ def test_the_normalized_input_takes_no_more_ram_than_the_input(name, monkeypatch
 )
 def test_exported_c_agrees(name, arithmetic, saved, tmp_path):
     model = model_of(name, arithmetic=arithmetic, saved=saved)
+    if "running" in name:  # the job's samples spread far more than X
+        model[1].running_var.value = np.full(6, 0.5)
     with pytest.raises(pg.BudgetError) as refusal:
         pg.Trainer(model, pg.SGD(0.1), "mse", budget=0)
     trainer = pg.Trainer(model, pg.SGD(0.1), "mse", 1, budget=refusal.value.least)

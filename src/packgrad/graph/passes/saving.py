@@ -16,6 +16,9 @@ def save_early(graph: Graph) -> Graph:
     turn = next((time for time, op in enumerate(graph.ops) if op.target is loss), len(graph.ops))
     times: list[float] = list(range(len(graph.ops)))
     done = dict.fromkeys(graph.inputs.values(), -0.5)
+    # Where backward needs a wire whole anyway, the small thing would only be kept beside it.
+    staying = (op for op in graph.ops[turn + 1 :] if not _shrinks_one_wire(op))
+    kept = {wire for op in staying for wire in wires_among(op.operands)}
     for time, op in enumerate(graph.ops):
         sources = wires_among(op.operands)
         if time <= turn:
@@ -23,7 +26,7 @@ def save_early(graph: Graph) -> Graph:
             # An op that could overwrite the wire has to be its last reader.
             in_place = op.kernel is not None and op.kernel.in_place
             done |= dict.fromkeys(sources, time - 0.5 if in_place else time + 0.25)
-        elif _shrinks_one_wire(op) and sources[0] in done:
+        elif _shrinks_one_wire(op) and sources[0] in done and sources[0] not in kept:
             times[time] = done[sources[0]]
     order = sorted(range(len(times)), key=times.__getitem__)
     return replace(graph, ops=[graph.ops[time] for time in order])
