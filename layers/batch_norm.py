@@ -93,14 +93,14 @@ class BatchNorm(Norm):
                 tape.write(update, [statistic, learnt], statistic, arithmetic="float32")
         else:
             tape.write(batch_norm.RunningStats(*sizes), running, stats, arithmetic="float32")
-        self.keep(tape, x, arithmetic="float32")
+        self._keep(tape, x, arithmetic="float32")
         kernel = NormForward(layout, self.weight is not None, self.bias is not None)
         tape.write(kernel, [x, *present(self.weight, self.bias), stats], y, arithmetic="float32")
 
     def backward(self, tape: Tape, x: Wire, y: Wire, dy: Wire, dx: Wire | None) -> None:
         layout = self.layout(x)
-        kept = self.recall(tape, x, centred=self.uses_batch_statistics, pooled=True)
-        sums = self.accumulate_gradients(tape, kept, dy, arithmetic="float32")
+        kept = self._recall(tape, x)
+        sums = self.accumulate_gradients(tape, x, dy, arithmetic="float32")
         if dx is None:
             return
         stats, weight = kept.stats, present(self.weight)
@@ -113,6 +113,9 @@ class BatchNorm(Norm):
             tape.write(
                 batch_norm.RunningInputGrad(*sizes), [dy, stats, *weight], dx, arithmetic="float32"
             )
+
+    def _centring(self) -> tuple[bool, bool]:
+        return self.uses_batch_statistics, True
 
     def _check_samples(self, samples: int, length: int) -> None:
         if samples * length == 1:

@@ -21,7 +21,7 @@ class Layout(NamedTuple):
     features: int
 
 
-class Kept(NamedTuple):
+class _Kept(NamedTuple):
     """What backward reads: the input, or else the `normalized` input, and statistics to match."""
 
     values: Wire
@@ -51,18 +51,18 @@ class Norm(Layer):
         layout = self.layout(x)
         stats = self.stats(tape, layout)
         tape.write(norm.NormStats(layout, self.eps), [x], stats)
-        self.keep(tape, x)
+        self._keep(tape, x)
         kernel = norm.NormForward(layout, self.weight is not None, self.bias is not None)
         tape.write(kernel, [x, *present(self.weight, self.bias), stats], y)
 
     def backward(self, tape: Tape, x: Wire, y: Wire, dy: Wire, dx: Wire | None) -> None:
-        kept = self.recall(tape, x)
-        self.accumulate_gradients(tape, kept, dy)
+        kept = self._recall(tape, x)
+        self.accumulate_gradients(tape, x, dy)
         if dx is not None:
             kernel = norm.NormInputGrad(self.layout(x), self.weight is not None, kept.normalized)
             tape.write(kernel, [dy, kept.values, kept.stats, *present(self.weight)], dx)
 
-    def normalized(self, tape: Tape, x: Wire) -> Wire | None:
+    def _normalized(self, tape: Tape, x: Wire) -> Wire | None:
         """The wire that is kept in place of `x`, if `saved` would round `x`.
 
         Normalizing a rounded input would magnify the rounding wherever a block is nearly constant.
@@ -72,19 +72,27 @@ class Norm(Layer):
             return None
         return tape.wire("saved input", x.shape, saved=True)
 
-    def keep(self, tape: Tape, x: Wire, arithmetic: str | None = None) -> None:
+    def _keep(self, tape: Tape, x: Wire, arithmetic: str | None = None) -> None:
         """Call it before writing y, which may then take the place of `x`."""
-        if (normalized := self.normalized(tape, x)) is not None:
+        if (normalized := self._normalized(tape, x)) is not None:
             layout = self.layout(x)
             operands = [x, self.stats(tape, layout)]
             tape.write(norm.Normalize(layout), operands, normalized, arithmetic=arithmetic)
 
-    def recall(self, tape: Tape, x: Wire, *, centred: bool = True, pooled: bool = False) -> Kept:
-        """What `keep` left. A block is `centred` on its own mean, and `pooled` over samples."""
-        layout = self.layout(x)
-        stats, normalized = self.stats(tape, layout), self.normalized(tape, x)
-        if normalized is None:
-            return Kept(x, stats, normalized=False)
+    def _centring(self) -> tuple[bool, bool]:
+        """Whether a block is centred on its own mean, and whether it spans the micro-batch."""
+        return True, False
+
+    def _recall(self, tape: Tape, x: Wire) -> _Kept:
+        """What `_keep` left."""
+        layout, (centred, pooled) = self.layout(x), self._centring()
+        stats, normalized = self.stats(tape, layout), self._normalized(tape, x)
+        if normalized is None or not normalized.written:  # a subclass may have its own forward
+            return _Kept(x, stats, normalized=False)
+        recentred = tape.wire("saved stats", stats.shape, shared=pooled, opaque=True)
+        kept = _Kept(normalized, recentred, normalized=True)
+        if recentred.written:
+            return kept
         # Rounding shifts a block's mean. dx would then not sum to 0, and the layer before would
         # multiply what is left by its own input's offset.
         operands = [stats]
@@ -92,16 +100,17 @@ class Norm(Layer):
             sums = tape.wire("saved sums", layout.blocks, shared=pooled)
             tape.write(norm.BlockSums(layout), [normalized], sums, arithmetic="float32")
             operands.append(sums)
-        stats = tape.wire("saved stats", stats.shape, shared=pooled, opaque=True)
-        tape.write(norm.Recentre(layout, centred, pooled), operands, stats, arithmetic="float32")
-        return Kept(normalized, stats, normalized=True)
+        tape.write(
+            norm.Recentre(layout, centred, pooled), operands, recentred, arithmetic="float32"
+        )
+        return kept
 
     def accumulate_gradients(
-        self, tape: Tape, kept: Kept, dy: Wire, arithmetic: str | None = None
+        self, tape: Tape, x: Wire, dy: Wire, arithmetic: str | None = None
     ) -> dict[str, Wire]:
         """Sums both gradients in float32 scratch, then delivers each in its own format and mode."""
-        layout = self.layout(dy)
-        outer = dy.size // (layout.features * layout.inner)
+        layout, kept = self.layout(x), self._recall(tape, x)
+        outer = x.size // (layout.features * layout.inner)
         sums = {}
         for name, kernel, operands in (
             ("weight", norm.NormWeightGrad(layout, kept.normalized), [dy, kept.values, kept.stats]),

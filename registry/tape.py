@@ -23,6 +23,10 @@ class Wire(Protocol):
     @property
     def format(self) -> Format: ...
 
+    @property
+    def written(self) -> bool:
+        """Whether an op that writes it has been recorded."""
+
 
 class Tape(Protocol):
     """Takes the ops of one layer. An op whose result nothing reads is dropped.

@@ -70,6 +70,7 @@ def test_every_kernel_has_a_counterpart_that_these_tests_run():
     }
     trainers = [trainer for name in L.__all__ for trainer in trainers_for(name, {})]
     trainers += [classifier(*case) for case in CLASSIFIERS]
+    trainers += trainers_for("GroupNorm", {"saved": "sym:8"})  # tests/layers runs these in C
     ops = [op for trainer in trainers for op, _, _ in trainer.plan.tasks if op.kernel]
     assert {type(op.kernel) for op in ops if op.kernel.c_counterpart} == built_in
 

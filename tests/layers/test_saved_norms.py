@@ -64,7 +64,7 @@ def test_dx_still_sums_to_zero_over_a_block(name):
 
 
 class InputSavingNorm(L.GroupNorm):
-    def normalized(self, tape, x):
+    def _normalized(self, tape, x):
         return None
 
 
@@ -81,7 +81,7 @@ def test_the_normalized_input_needs_no_float_copy(name, monkeypatch):
         return refusal.value.least
 
     normalized = least()
-    monkeypatch.setattr(type(NORMS[name]()), "normalized", InputSavingNorm.normalized)
+    monkeypatch.setattr(type(NORMS[name]()), "_normalized", InputSavingNorm._normalized)
     # The update of the running statistics comes last, so it needs the first statistics as well.
     second_statistics = 6 * 8 if name == "BatchNorm" else 0
     assert normalized <= least() + second_statistics
