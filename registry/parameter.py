@@ -107,6 +107,15 @@ def replace_value(parameter: Parameter, value: Tensor | None, format: Format) ->
     parameter._revision = revisions.advance()
 
 
+def held_value(parameter: Parameter) -> Tensor | None:
+    return parameter._value
+
+
+def leave_empty(parameter: Parameter) -> None:
+    """Keeps `parameter` from getting a first value, for a model that is only planned."""
+    parameter._init = None
+
+
 def initialize(parameter: Parameter, name: str, entropy: Sequence[int]) -> None:
     """Gives `parameter` its first value, unless it has one."""
     if parameter._value is not None or parameter._init is None:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from packgrad import PackgradError, __version__
-from packgrad.cli import demo, evaluate, export, layers, plan, predict, search, train
+from packgrad.cli import demo, evaluate, export, layers, plan, predict, repeats, search, train
 from packgrad.cli.output import tell
 from packgrad.support.console import one_line
 from packgrad.support.wording import for_command_line
@@ -53,6 +53,7 @@ def _parser() -> argparse.ArgumentParser:
             formatter_class=argparse.RawDescriptionHelpFormatter,
             allow_abbrev=False,  # or a new option could break a script
         )
+        command.register("action", None, repeats.Store)
         module.add_arguments(command)
         operands = [
             str(a.metavar) + "..." * (a.nargs == "+") for a in command._get_positional_actions()
@@ -82,6 +83,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings(), for_command_line():
             warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}")
             arguments.run(arguments)
+        for override in getattr(arguments, "overridden", ()):
+            tell(f"warning: {override}")
         sys.stdout.flush()
     except BrokenPipeError:  # the reader has seen enough, as `head` does
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

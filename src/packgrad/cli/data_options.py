@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from packgrad.cli import values
+from packgrad.cli import repeats, values
 from packgrad.cli.datasets.arrays import has_part
 from packgrad.cli.datasets.dataset import Dataset, channel_statistics, split
+from packgrad.cli.datasets.habits import DIALECT, Habits
 from packgrad.cli.datasets.labels import classes_for
 from packgrad.cli.datasets.reading import Reader
 from packgrad.cli.model_files import ModelFile
@@ -23,11 +24,11 @@ DATA is CSV or TSV tables, .npy files, or .npz files with x and y, or x_train an
 --label, a file's class is its name up to the first dot: wave.1.csv and wave.2.csv are both 'wave'.
 A table with a column for each channel is a signal, and is cut into windows of the model's length.
 A table with a whole sample in each row is taken row by row. A time column is left out.
+A checkpoint remembers the --label, --ignore and --keep that it was trained with.
 """
 #: The parts of an .npz file, in the order in which they are looked for.
 TEST_PARTS = ("test", "", "val", "valid", "validation", "train")
 _TRAINING_PARTS, _VALIDATION_PARTS = ("train", ""), ("val", "valid", "validation")
-_DIALECT = ("delimiter", "decimal", "header", "encoding")
 _DEFAULT_SHARE = 0.2
 
 
@@ -49,7 +50,7 @@ def add_data(parser: argparse.ArgumentParser) -> None:
     add("--by-position", action="store_true", help="match columns by order, whatever their names")
     add("--delimiter", type=values.delimiter, metavar="CHAR", help="or 'tab' (detected)")
     add("--decimal", choices=(".", ","), metavar="CHAR", help="the decimal mark (detected)")
-    add("--header", action=argparse.BooleanOptionalAction, help="whether there is one (detected)")
+    add("--header", action=repeats.Switch, help="whether there is one (detected)")
     add("--header-line", dest="header", type=values.count, metavar="N", help="its line, from 1")
     add("--encoding", metavar="NAME", help="such as cp1250 (detected)")
 
@@ -64,10 +65,16 @@ def add_training_data(parser: argparse.ArgumentParser) -> None:
         metavar="SHARE",
         help=f"hold out this last part of each class; 0 for none (x_val, or {_DEFAULT_SHARE})",
     )
-    either("--validation-data", nargs="+", metavar="FILE", help="validate on these files")
+    either(
+        "--validation-data",
+        nargs="+",
+        action="extend",
+        metavar="FILE",
+        help="validate on these files",
+    )
     group.add_argument(
         "--standardize",
-        action=argparse.BooleanOptionalAction,
+        action=repeats.Switch,
         help="scale each channel by the training data (yes, unless MODEL has weights)",
     )
     group.add_argument(
@@ -84,8 +91,9 @@ def reader_for(arguments: argparse.Namespace, opened: ModelFile, labelled: bool 
         ignore=arguments.ignore,
         keep=arguments.keep,
         by_position=arguments.by_position,
-        dialect={name: getattr(arguments, name) for name in _DIALECT},
+        dialect={name: getattr(arguments, name) for name in DIALECT},
         channels=opened.record.channels or None,
+        remembered=opened.record.habits,
     )
 
 
@@ -107,6 +115,7 @@ class TrainingData(NamedTuple):
     #: Where the validation data came from.
     source: str
     channels: list[str]
+    habits: Habits | None
 
 
 def training_data_for(arguments: argparse.Namespace, opened: ModelFile) -> TrainingData:
@@ -117,6 +126,7 @@ def training_data_for(arguments: argparse.Namespace, opened: ModelFile) -> Train
     # The order of the files on the command line then has no bearing on the result.
     arguments.data = sorted(arguments.data)
     data = read_data(arguments, reader, _TRAINING_PARTS)
+    habits = reader.habits or reader.remembered
     if reader.targets == "classes" and model.classes is None:
         model.classes = classes_for(model, data.y, reader.listed_classes)
     try:
@@ -134,7 +144,7 @@ def training_data_for(arguments: argparse.Namespace, opened: ModelFile) -> Train
         )
     validation = None if held_out is None else reader.pair(held_out)
     tell_notes(reader)
-    return TrainingData(reader.pair(data), validation, source, reader.channels or [])
+    return TrainingData(reader.pair(data), validation, source, reader.channels or [], habits)
 
 
 def _validation(

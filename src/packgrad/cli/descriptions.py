@@ -10,11 +10,13 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from packgrad import registry
+from packgrad.cli.toml_limits import check_toml_limits
 from packgrad.core.checks import checked_shape, flag
 from packgrad.core.errors import FileFormatError
 from packgrad.registry import Layer
 from packgrad.registry.arguments import constructor_of
-from packgrad.registry.layer import walk
+from packgrad.registry.layer import named_parameters, walk
+from packgrad.registry.parameter import leave_empty
 from packgrad.support.text import encoding_of
 from packgrad.training.checkpoints.limits import check_activations, check_limit
 from packgrad.training.checkpoints.loading import refusing
@@ -25,8 +27,8 @@ _LAYER_KEYS = ("type", "args", "precision", "frozen")
 _A_LAYER = '{ type = "Linear", in_features = 8, out_features = 2 }'
 
 
-def read_description(path: str, seed: int = 0) -> Sequential:
-    """The model that a TOML file describes, with initial weights from `seed`."""
+def read_description(path: str, seed: int | None = 0) -> Sequential:
+    """The model that a TOML file describes, with initial weights from `seed`, or none."""
     with open(path, "rb") as file, refusing(path):
         document = _parse(file.read(_MOST_BYTES + 1))
         _check_names("key", document, ("input_shape", "layers", "classes"))
@@ -37,7 +39,10 @@ def read_description(path: str, seed: int = 0) -> Sequential:
         layers = _Builder().chain(document["layers"], "", 1)
         check_limit("layers", sum(1 for _ in walk(layers)))
         check_activations(layers, shape)
-        model = Sequential(*layers, input_shape=shape, seed=seed)
+        if seed is None:
+            for parameter in named_parameters(layers).values():
+                leave_empty(parameter)
+        model = Sequential(*layers, input_shape=shape, seed=seed or 0)
         model.classes = document.get("classes")
         return model
 
@@ -47,7 +52,9 @@ def _parse(content: bytes) -> dict[str, Any]:
         raise FileFormatError(f"a model in TOML may have {_MOST_BYTES:,} bytes, but it has more")
     try:
         text = content.decode(encoding_of(content)).removeprefix("\ufeff")
-        return tomllib.loads(text.replace("\r\n", "\n").replace("\r", "\n"))
+        text = text.replace("\r\n", "\n").replace("\r", "\n")
+        check_toml_limits(text)
+        return tomllib.loads(text)
     except UnicodeDecodeError as error:
         line = content.count(b"\n", 0, error.start) + 1
         raise FileFormatError(f"line {line} has invalid bytes; save the file as UTF-8") from None

@@ -6,6 +6,7 @@ import argparse
 
 from packgrad import SGD, Trainer
 from packgrad.cli import data_options, model_options, output
+from packgrad.cli.datasets.dataset import finite_outputs
 from packgrad.cli.datasets.labels import classes_of
 from packgrad.support.plots import plot_confusion
 
@@ -22,9 +23,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     output.check_paths(arguments, plots=[arguments.plot_confusion])
     opened = model_options.trained_model_for(arguments)
-    output.check_confusion(arguments, opened.loss)
+    output.check_confusion(arguments, opened)
     reader = data_options.reader_for(arguments, opened)
-    x, y = reader.pair(data_options.read_data(arguments, reader, data_options.TEST_PARTS))
+    data = data_options.read_data(arguments, reader, data_options.TEST_PARTS)
+    x, y = reader.pair(data)
+    finite_outputs(opened.model, data)
     result = Trainer(opened.model.freeze(), SGD(lr=0), opened.loss).evaluate(x, y)
     data_options.tell_notes(reader)
     classes = classes_of(opened.model) if reader.targets == "classes" else []

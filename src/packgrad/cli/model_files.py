@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from packgrad import odts
+from packgrad.cli.datasets.habits import Habits, stored_habits
 from packgrad.cli.descriptions import read_description
 from packgrad.core.errors import ArgumentError, FileFormatError
 from packgrad.odts.encoding import MAGIC
@@ -30,6 +31,8 @@ class Record:
     settings: dict[str, Any] = field(default_factory=dict)
     losses: list[float] = field(default_factory=list)
     validation_losses: list[float] = field(default_factory=list)
+    #: None if no table was read, and in files of the first release.
+    habits: Habits | None = None
 
 
 class ModelFile(NamedTuple):
@@ -41,8 +44,13 @@ class ModelFile(NamedTuple):
     has_trainer: bool = False
 
 
-def open_model(path: str, input_shape: Sequence[int] | None = None, seed: int = 0) -> ModelFile:
-    """A checkpoint, an ODTS file or a TOML description, told apart by content and then suffix."""
+def open_model(
+    path: str, input_shape: Sequence[int] | None = None, seed: int | None = 0
+) -> ModelFile:
+    """A checkpoint, an ODTS file or a TOML description, told apart by content and then suffix.
+
+    `seed` decides a description's initial weights. With None it gets none.
+    """
     with open(path, "rb") as file:
         start = file.read(9)
     suffix = Path(path).suffix.lower()
@@ -76,6 +84,7 @@ def _open_checkpoint(path: str) -> ModelFile:
                 container.field(stored, "settings", dict),
                 [float(loss) for loss in container.field(stored, "losses", list)],
                 [float(loss) for loss in container.field(stored, "validation_losses", list)],
+                None if stored.get("habits") is None else stored_habits(stored["habits"]),
             )
         loss = document.get("trainer", {}).get("loss", "cross_entropy")
         model = loading.read_model(document, arrays, Sequential)

@@ -6,9 +6,10 @@ import argparse
 from functools import partial
 
 from packgrad import SGD, AdamW, Trainer, schedules
-from packgrad.cli import values
+from packgrad.cli import repeats, values
 from packgrad.cli.model_files import ModelFile, open_model
 from packgrad.core.errors import ArgumentError
+from packgrad.training.budget import skeleton
 from packgrad.training.losses import LOSSES
 from packgrad.training.optimizers import LearningRate, Optimizer
 
@@ -99,10 +100,12 @@ def add_tuning(parser: argparse.ArgumentParser) -> None:
     add("--seed", type=int, default=0, metavar="N", help="of new weights, order and rounding (0)")
 
 
-def model_for(arguments: argparse.Namespace) -> ModelFile:
-    """MODEL as it is in its file, with the loss to use."""
-    opened = open_model(arguments.model, arguments.input_shape, getattr(arguments, "seed", 0))
-    return opened._replace(loss=arguments.loss or opened.loss)
+def model_for(arguments: argparse.Namespace, weights: bool = True) -> ModelFile:
+    """MODEL as it is in its file, with the loss to use. Without `weights` it cannot run."""
+    seed = getattr(arguments, "seed", 0) if weights else None
+    opened = open_model(arguments.model, arguments.input_shape, seed)
+    model = opened.model if weights else skeleton(opened.model)
+    return opened._replace(model=model, loss=arguments.loss or opened.loss)
 
 
 def trained_model_for(arguments: argparse.Namespace) -> ModelFile:
@@ -114,12 +117,12 @@ def trained_model_for(arguments: argparse.Namespace) -> ModelFile:
     return opened
 
 
-def tuned_model_for(arguments: argparse.Namespace) -> ModelFile:
+def tuned_model_for(arguments: argparse.Namespace, weights: bool = True) -> ModelFile:
     """MODEL with the precision and the freezing of the options."""
-    opened = model_for(arguments)
+    opened = model_for(arguments, weights)
     model = opened.model
     formats = {name: value for name in _FORMATS if (value := getattr(arguments, name))}
-    model.set_precision(**(formats | dict(arguments.precision)))
+    model.set_precision(**(formats | repeats.last_of(arguments, arguments.precision)))
     if arguments.unfreeze:
         model.unfreeze()
     if arguments.freeze:
@@ -160,8 +163,7 @@ def optimizer_for(arguments: argparse.Namespace) -> Optimizer:
     return AdamW(_learning_rate(arguments, 0.001), **settings)
 
 
-def trainer_for(arguments: argparse.Namespace, opened: ModelFile | None = None) -> Trainer:
+def trainer_for(arguments: argparse.Namespace, opened: ModelFile) -> Trainer:
     """The trainer that MODEL and the options of `add_trainer` describe."""
-    opened = opened or tuned_model_for(arguments)
     options = (opened.loss, arguments.micro_batch, arguments.seed, arguments.budget)
     return Trainer(opened.model, optimizer_for(arguments), *options)

@@ -5,7 +5,11 @@ from __future__ import annotations
 import argparse
 
 from packgrad.cli import model_options, output
+from packgrad.graph.memory import Memory, account
+from packgrad.graph.plan import Plan
 from packgrad.support.console import show
+from packgrad.training.budget import Setup, check_budget
+from packgrad.training.losses import LOSSES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -14,9 +18,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     output.add_json(parser)
 
 
+def _memory(arguments: argparse.Namespace) -> Memory:
+    """What a trainer would report. Making one would allocate all that is counted here."""
+    opened = model_options.tuned_model_for(arguments, weights=False)
+    optimizer = model_options.optimizer_for(arguments)
+    setup = Setup(opened.model, optimizer, LOSSES[opened.loss], arguments.micro_batch)
+    graph = setup.graph()
+    if arguments.budget is not None:
+        check_budget(graph, arguments.budget, setup)
+    return account(Plan(graph), arguments.budget)
+
+
 def run(arguments: argparse.Namespace) -> None:
     output.check_paths(arguments, plots=[arguments.plot])
-    memory = model_options.trainer_for(arguments).memory
+    memory = _memory(arguments)
     if arguments.plot:
         memory.plot(arguments.plot)
     if arguments.json:

@@ -10,8 +10,9 @@ import argparse
 from typing import Any
 
 from packgrad.cli import data_options, model_options, output
+from packgrad.cli.datasets.dataset import finite_outputs
 from packgrad.cli.datasets.labels import classes_of, probabilities
-from packgrad.support.console import one_line
+from packgrad.support.console import spreadsheet_cell
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,7 +25,7 @@ def run(arguments: argparse.Namespace) -> None:
     opened = model_options.trained_model_for(arguments)
     model, reader = opened.model, data_options.reader_for(arguments, opened, labelled=False)
     data = data_options.read_data(arguments, reader, data_options.TEST_PARTS)
-    outputs = model.predict(data.x)
+    outputs = finite_outputs(model, data)
     data_options.tell_notes(reader)
     rows: list[dict[str, Any]] = [
         {"file": file, "row": int(start)}
@@ -42,4 +43,4 @@ def run(arguments: argparse.Namespace) -> None:
     print(*rows[0], *([] if "class" in rows[0] else ["outputs"]), sep="\t")
     for row, values in zip(rows, outputs, strict=True):
         cells = [row["class"], f"{row['probability']:.3f}"] if "class" in row else values.ravel()
-        print(*map(one_line, (row["file"], row["row"], *cells)), sep="\t")
+        print(*map(spreadsheet_cell, (row["file"], row["row"], *cells)), sep="\t")

@@ -53,7 +53,7 @@ def run(arguments: argparse.Namespace) -> None:
         batch_size=arguments.batch_size,
         progress=False if arguments.json else None,
     )
-    save_with_record(result.best, Record(data.channels), arguments.output)
+    save_with_record(result.best, Record(data.channels, habits=data.habits), arguments.output)
     if arguments.plot:
         result.plot(arguments.plot)
     result = replace(result, validation=f"{len(data.validation[0]):,} samples, {data.source}")

@@ -37,10 +37,12 @@ def run(arguments: argparse.Namespace) -> None:
         arguments, [arguments.output], [arguments.plot_loss, arguments.plot_confusion]
     )
     opened = model_options.tuned_model_for(arguments)
-    output.check_confusion(arguments, opened.loss)
+    output.check_confusion(arguments, opened)
     trainer = model_options.trainer_for(arguments, opened)
     data = data_options.training_data_for(arguments, opened)
-    record = Record(data.channels, _settings(trainer, data, arguments.batch_size))
+    record = Record(
+        data.channels, _settings(trainer, data, arguments.batch_size), habits=data.habits
+    )
     if arguments.resume:
         trainer, record = _resumed(arguments, trainer, record)
     _train(arguments, trainer, data, record)
@@ -126,4 +128,5 @@ def _resumed(
     trainer = Trainer.load(path)
     if trainer.epoch >= arguments.epochs:
         output.tell(f"{path} already has {trainer.epoch} epochs; raise --epochs to go on")
+    earlier.habits = record.habits
     return trainer, earlier

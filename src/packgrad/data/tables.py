@@ -56,18 +56,12 @@ def read_table(
     index, a name, a predicate on the name, or a list of these. The other options are found from
     the file unless given. `header` is True, False, or the header's line, counted from 1.
     """
-    path = checked_path(path)
-    _check_options(label, delimiter, decimal, header)
     ignored = selectors(ignore)
-    source = Source(path, encoding)
-    lines = sample_lines(source)
-    delimiter = delimiter or find_delimiter(source, lines, decimal, label is not None)
-    expected = [name for name in (label, *ignored) if isinstance(name, str)]
-    layout = find_layout(source, sample_rows(source, lines, delimiter), delimiter, header, expected)
+    source, layout = _survey(path, label, ignored, delimiter, decimal, header, encoding)
     label_column, kept = _choose_columns(source, layout, label, ignored)
 
     # Where commas separate the cells, nobody groups thousands with a point.
-    usual = "." if delimiter == "," and layout.width > 1 else ""
+    usual = "." if layout.delimiter == "," and layout.width > 1 else ""
     cells = ((row.line, i, row.cells[i]) for row in layout.data_rows(source) for i in kept)
     mark = decimal or find_decimal(source, cells, usual)
     numerals = Numerals(mark or ".", certain=decimal is not None, delimited=layout.width > 1)
@@ -92,6 +86,34 @@ def read_table(
         columns=[names[column] for column in kept] if names else None,
         label_name=names[label_column] if names and label_column is not None else None,
     )
+
+
+def read_columns(
+    path: str, label: int | str | None, ignore: Iterable[Selector], **dialect: Any
+) -> Columns:
+    """All the columns that `read_table` would choose from. They need not include those named."""
+    source, layout = _survey(path, label, ignore, **dialect)
+    line = layout.header.line if layout.header else layout.first_line
+    return Columns(source, layout.names, layout.width, line)
+
+
+def _survey(
+    path: str | os.PathLike[str],
+    label: int | str | None,
+    ignored: Iterable[Selector],
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    header: bool | int | None = None,
+    encoding: str | None = None,
+) -> tuple[Source, Layout]:
+    path = checked_path(path)
+    _check_options(label, delimiter, decimal, header)
+    source = Source(path, encoding)
+    lines = sample_lines(source)
+    delimiter = delimiter or find_delimiter(source, lines, decimal, label is not None)
+    expected = [name for name in (label, *ignored) if isinstance(name, str)]
+    rows = sample_rows(source, lines, delimiter)
+    return source, find_layout(source, rows, delimiter, header, expected)
 
 
 def _check_options(label: object, delimiter: object, decimal: object, header: object) -> None:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import io
+import re
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from rich.console import RenderableType
+    from rich.console import Console, RenderableType
     from rich.table import Table
+
+_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(\.[0-9]+)?(e[+-]?[0-9]+)?")
 
 
 def printable(text: str) -> str:
@@ -19,6 +22,14 @@ def printable(text: str) -> str:
 def one_line(name: object) -> str:
     """A label or a path as printable text, with its line breaks spelled out too."""
     return printable(str(name)).replace("\n", "\\n")
+
+
+def spreadsheet_cell(value: object) -> str:
+    """`one_line`, after an apostrophe if a spreadsheet could take it for a formula."""
+    text = one_line(value)
+    # A spreadsheet strips quotes from a cell, and may strip spaces.
+    risky = text.lstrip().startswith(("=", "+", "-", "@", '"'))
+    return f"'{text}" if risky and not _NEGATIVE_NUMBER.fullmatch(text) else text
 
 
 def table(
@@ -67,12 +78,24 @@ def plain_text(renderable: RenderableType) -> str:
     return "\n".join(line.rstrip() for line in file.getvalue().splitlines())
 
 
-def show(*parts: RenderableType) -> None:
-    """Prints tables and lines of text. In a pipe, nothing is folded to fit a width."""
+def _console() -> Console:
     from rich.console import Console
 
     console = Console(markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 1000
+    return console
+
+
+def fits(renderable: RenderableType) -> bool:
+    """Whether `show` has room for it without folding."""
+    console = _console()
+    roomy = console.options.update_width(console.width + 1)
+    return console.measure(renderable, options=roomy).maximum <= console.width
+
+
+def show(*parts: RenderableType) -> None:
+    """Prints tables and lines of text. In a pipe, nothing is folded to fit a width."""
+    console = _console()
     for part in parts:
         console.print(printable(part) if isinstance(part, str) else part)

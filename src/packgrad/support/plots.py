@@ -19,6 +19,8 @@ _FORMATS = ("png", "svg", "pdf")
 _LONGEST_NAME = 30
 # With more classes there is no room for a count in each cell.
 _MOST_COUNTED = 25
+# With more there is none for their names.
+_MOST_DRAWN = 50
 
 
 def picture_format(path: str) -> str:
@@ -42,19 +44,33 @@ def plot_losses(curves: Mapping[str, Sequence[float]], path: str) -> None:
 
 
 def plot_confusion(confusion: NDArray[np.int64], classes: Sequence[object], path: str) -> None:
-    """Draws the counts, with a row for each true class."""
+    """Draws the counts, with a row for each true class. Of many classes, the most confused."""
+    title = ""
+    if len(classes) > _MOST_DRAWN:
+        title = f"the {_MOST_DRAWN} most confused of {len(classes):,} classes"
+        chosen = _most_confused(confusion)
+        confusion, classes = confusion[np.ix_(chosen, chosen)], [classes[i] for i in chosen]
     side = min(4 + 0.4 * len(classes), 20)
     axes = _axes(side, side)
     axes.imshow(confusion, cmap="Blues", vmin=0)
     names = [_shortened(one_line(name)) for name in classes]
     axes.set_xticks(range(len(names)), names, parse_math=False, rotation=45, ha="right")
     axes.set_yticks(range(len(names)), names, parse_math=False)
-    axes.set(xlabel="predicted", ylabel="true")
+    axes.set(xlabel="predicted", ylabel="true", title=title)
     if len(names) <= _MOST_COUNTED:
         for (row, column), count in np.ndenumerate(confusion):
             colour = "white" if count > confusion.max() / 2 else "black"
             axes.text(column, row, str(count), ha="center", va="center", color=colour)
     _save(axes, path)
+
+
+def _most_confused(confusion: NDArray[np.int64]) -> list[int]:
+    """Both classes of each of the worst pairs, so that their cell is drawn, and then any others."""
+    pairs = np.argwhere(confusion)
+    pairs = pairs[pairs[:, 0] != pairs[:, 1]]
+    worst = pairs[np.argsort(-confusion[pairs[:, 0], pairs[:, 1]], kind="stable")]
+    ranked = dict.fromkeys([*worst.ravel().tolist(), *range(len(confusion))])
+    return sorted(list(ranked)[:_MOST_DRAWN])
 
 
 def _shortened(name: str) -> str:

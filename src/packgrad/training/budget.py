@@ -16,8 +16,9 @@ from packgrad.graph.graph import Graph
 from packgrad.graph.memory import device_plan, ram_of
 from packgrad.graph.plan import Plan
 from packgrad.registry.layer import named_parameters, trained_keys
+from packgrad.registry.parameter import held_value
 from packgrad.support.wording import worded
-from packgrad.training.graphs import training_graph, weights_of
+from packgrad.training.graphs import training_graph
 from packgrad.training.losses import Loss
 from packgrad.training.model import Sequential
 from packgrad.training.optimizers import Optimizer
@@ -44,8 +45,8 @@ def parse_budget(budget: int | str | None) -> int | None:
 
 def skeleton(model: Sequential) -> Sequential:
     """A copy without values: it can be planned and changed at no cost, but not run."""
-    keys = named_parameters(model.layers)
-    memo: dict[int, Any] = {id(t): None for key, t in weights_of(model).items() if key in keys}
+    parameters = named_parameters(model.layers).values()
+    memo: dict[int, Any] = {id(held_value(parameter)): None for parameter in parameters}
     return copy.deepcopy(model, memo)
 
 

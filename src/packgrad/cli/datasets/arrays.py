@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -57,13 +57,22 @@ def read_arrays(path: str, parts: Sequence[str] = ("",)) -> Arrays:
         endings = [f"_{part.lower()}" if part else "" for part in parts]
         for ending in endings:
             if (key := keys.get(f"x{ending}")) is not None:
-                y, classes = (content.get(keys.get(name)) for name in (f"y{ending}", "classes"))
+                y, classes = (
+                    _member(content, keys[name]) if name in keys else None
+                    for name in (f"y{ending}", "classes")
+                )
                 names = None if classes is None else as_labels(classes.ravel()).tolist()
-                return Arrays(content[key], y, names, key)
+                return Arrays(_member(content, key), y, names, key)
         raise FileFormatError(
             f"expected an array named {' or '.join(f'x{ending}' for ending in endings)}, but it "
             f"has {listing(content.files)}; --split NAME takes x_NAME and y_NAME"
         )
+
+
+def _member(archive: Mapping[str, object], key: str) -> NDArray[Any]:
+    if not isinstance(member := archive[key], np.ndarray):
+        raise FileFormatError(f"its member {key!r} is no array; write the file with numpy.savez")
+    return member
 
 
 def as_labels(y: NDArray[Any]) -> NDArray[np.object_]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import Any
@@ -11,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.cli.datasets.labels import name_of
-from packgrad.core.errors import ArgumentError, ShapeError
+from packgrad.core.errors import ArgumentError, NonFiniteError, ShapeError
+from packgrad.training.model import Sequential
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,23 @@ def _overlap(data: Dataset, earlier: int, later: int) -> bool:
         if np.array_equal(common, second[:, :-stride]) and np.ptp(common) > 0:
             return bool((later - earlier) * stride < size)
     return False
+
+
+def finite_outputs(model: Sequential, data: Dataset) -> NDArray[np.float32]:
+    """The model's prediction for each sample. One that is not finite is an error."""
+    with warnings.catch_warnings(record=True) as caught:
+        outputs = model.predict(data.x)
+    failed = ~np.isfinite(outputs).reshape(len(outputs), -1).all(axis=1)
+    if failed.any():
+        first = failed.argmax()
+        raise NonFiniteError(
+            f"{data.files[first]}: the prediction for the sample from row {data.starts[first]} is "
+            f"NaN or infinite ({failed.sum():,} of {len(data):,} are); look for readings far "
+            "outside the range of the training data"
+        )
+    for warning in caught:
+        warnings.warn(warning.message, stacklevel=2)
+    return outputs
 
 
 def channel_statistics(x: NDArray[np.float32]) -> tuple[NDArray[Any], NDArray[Any]]:

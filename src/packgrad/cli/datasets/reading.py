@@ -14,11 +14,15 @@ from numpy.typing import NDArray
 from packgrad.cli.datasets import columns
 from packgrad.cli.datasets.arrays import as_labels, class_labels, holds_arrays, read_arrays
 from packgrad.cli.datasets.dataset import Dataset, joined
-from packgrad.cli.datasets.labels import class_of_file, classes_of, indices, listing
+from packgrad.cli.datasets.habits import Habits, Options, habits_of
+from packgrad.cli.datasets.labels import class_of_file, classes_of, indices, listing, name_of
 from packgrad.core.checks import as_float32
-from packgrad.core.errors import ArgumentError, FileFormatError, ShapeError
+from packgrad.core.errors import ArgumentError, FileFormatError, PackgradError, ShapeError
 from packgrad.data import read_table, windows
 from packgrad.training.model import Sequential
+
+#: A table's readings, and its labels if it has any.
+Rows = tuple[NDArray[Any], NDArray[Any] | None]
 
 
 @dataclass
@@ -39,6 +43,9 @@ class Reader:
     channels: list[str] | None = None
     #: The names in the first `classes` array, in its order.
     listed_classes: list[Any] | None = None
+    #: How the model's training table was read, and how the first table was read here.
+    remembered: Habits | None = None
+    habits: Habits | None = None
     notes: list[str] = field(default_factory=list)
     _named_by: str = "the model's training data"
     _headerless: str | None = None
@@ -51,7 +58,9 @@ class Reader:
             raise ArgumentError("--labels goes with one .npy file; for tables, use --label")
         return joined(
             [
-                self._arrays(path, parts, labels) if holds_arrays(path) else self._table(path)
+                self._arrays(path, parts, labels)
+                if holds_arrays(path)
+                else self._cut(path, *self._table(path))
                 for path in paths
             ]
         )
@@ -94,8 +103,41 @@ class Reader:
         classes = self.model.classes or []
         return classes if all(isinstance(c, str) and not c.isdigit() for c in classes) else None
 
-    def _table(self, path: str) -> Dataset:
-        kept = {columns.folded(str(name)) for name in (*self.keep, self.label)}
+    def _table(self, path: str) -> Rows:
+        """Reads with the model's habits if they suit the file, and else with the options alone."""
+        given, habits = Options(self.label, self.ignore, self.keep, self.dialect), self.remembered
+        if habits is None:
+            return self._table_with(path, given, given)
+        errors, noted = [], len(self.notes)
+        for base in habits.dialects(given._replace(keep=[*self.keep, *habits.keep]), path):
+            try:
+                ways = list(habits.complete(base, path, self.targets is not None))
+            except PackgradError:  # reading with `base` reports it
+                ways = []
+            for options in [*ways, base]:
+                try:
+                    return self._table_with(path, options, base)
+                except PackgradError as error:
+                    errors.append(error)
+                    del self.notes[noted:]
+        raise errors[0]
+
+    def _table_with(self, path: str, options: Options, base: Options) -> Rows:
+        rows, labels = self._rows(path, options)
+        classes = set(map(name_of, self.model.classes or ()))
+        found = labels if options.guessed and classes else None
+        if found is not None and classes.isdisjoint(map(name_of, set(found))):
+            raise FileFormatError(
+                f"{path}: column {options.label} held the labels in training, but has none of "
+                "the model's classes here; pass --label or --ignore"
+            )
+        if options.recalled:
+            self.notes.append(f"as in training, reading with {' '.join(options.recalled)}")
+        self.habits = self.habits or habits_of(options, path, base.dialect)
+        return rows, labels
+
+    def _rows(self, path: str, options: Options) -> Rows:
+        kept = {columns.folded(name) for name in options.keep}
         clocks: dict[str, None] = {}
 
         def is_clock(name: str) -> bool:
@@ -103,7 +145,10 @@ class Reader:
                 clocks[name] = None
             return found
 
-        table = read_table(path, self.label, ignore=[*self.ignore, is_clock], **self.dialect)
+        table = read_table(
+            path, options.label, ignore=[*options.ignore, is_clock], **options.dialect
+        )
+        clocks.pop(table.label_name or "", None)
         values, names = table.values, None if table.columns is None else list(table.columns)
         labels = None if table.labels is None else as_labels(np.asarray(table.labels))
         first = names[0] if names else ""
@@ -124,7 +169,7 @@ class Reader:
         if clocks:
             self.notes.append(f"left out as time, which is no channel: {listing(clocks)}")
         self._check_width(path, values.shape[1], names, list(clocks))
-        return self._cut(path, self._in_order(path, values, names), labels)
+        return self._in_order(path, values, names), labels
 
     def _fits(self, width: int) -> bool:
         shape = self.model.input_shape

@@ -1,0 +1,148 @@
+"""How a model's training table was read, so that later commands need not be told again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from packgrad.cli.datasets.columns import folded
+from packgrad.data.columns import Columns
+from packgrad.data.source import Source
+from packgrad.data.tables import read_columns
+from packgrad.support.wording import option
+from packgrad.training.checkpoints.container import field
+
+DIALECT = ("delimiter", "decimal", "header", "encoding")
+
+
+class Options(NamedTuple):
+    """How to read one table."""
+
+    label: int | str | None
+    ignore: Sequence[int | str]
+    keep: Sequence[str]
+    dialect: dict[str, Any]
+    #: What was taken from a model's habits, as the user would have typed it.
+    recalled: Sequence[str] = ()
+    #: Whether the label is a column that only stands where the training table's label stood.
+    guessed: bool = False
+
+    def columns(self, path: str) -> Columns:
+        return read_columns(path, self.label, self.ignore, **self.dialect)
+
+    def ignored(self, columns: Columns) -> list[int]:
+        return [index for column in self.ignore for index in columns.all_of("ignore", column)]
+
+
+@dataclass(frozen=True)
+class Place:
+    """A column of the training table. It has no name if that had no header."""
+
+    index: int
+    name: str | None
+
+
+@dataclass(frozen=True)
+class Habits:
+    width: int
+    label: Place | None
+    ignore: list[Place]
+    keep: list[str]
+    #: Those of the options in `DIALECT` that were given.
+    dialect: dict[str, Any]
+
+    def complete(self, given: Options, path: str, labelled: bool) -> Iterator[Options]:
+        """Ways to read `path` in which these habits add to what is `given`, best first."""
+        label = given.label
+        if label is None and self.label is not None:
+            label = self.label.name or self.label.index
+        columns = given._replace(label=label).columns(path)
+        by_index = given.label is None and not given.ignore
+        settled = set(given.ignored(columns))
+        settled.update(columns.all_of("label", given.label) if given.label is not None else ())
+        labels = [i for i in self._find(self.label, columns, by_index) if i not in settled]
+        ignore = [i for place in self.ignore for i in self._find(place, columns, by_index)]
+        ignore = [i for i in ignore if i not in settled]
+
+        def adding(label: int | None, ignore: list[int]) -> Options:
+            chosen = [("label", label)] * (label is not None) + [("ignore", i) for i in ignore]
+            names = columns.names or [""] * columns.width
+            return given._replace(
+                label=given.label if label is None else label,
+                ignore=[*given.ignore, *ignore],
+                recalled=[
+                    *given.recalled,
+                    *(option(kind, names[i] or i) for kind, i in chosen if i is not None),
+                ],
+                # A header that only the label's name revealed must be found again.
+                dialect=given.dialect | ({"header": columns.line} if columns.names else {}),
+            )
+
+        if labels and given.label is None:
+            guessed = columns.names is None or self.label is None or self.label.name is None
+            yield adding(labels[0], ignore)._replace(guessed=guessed)
+            if labelled or guessed:
+                return
+        # New recordings may have the label's column, but nothing in it yet.
+        yield adding(None, ignore + labels)
+
+    def dialects(self, given: Options, path: str) -> Iterator[Options]:
+        """`given`, and then with the training table's dialect: what a file shows comes first."""
+        encoding = self.dialect.get("encoding")
+        # No file shows which code page it is in: all are taken for Western European.
+        if (
+            encoding
+            and not given.dialect.get("encoding")
+            and Source(path, None).encoding == "cp1252"
+        ):
+            dialect = given.dialect | {"encoding": encoding}
+            yield given._replace(dialect=dialect, recalled=[option("encoding", encoding)])
+        yield given
+        added = {k: value for k, value in self.dialect.items() if given.dialect.get(k) is None}
+        if added:
+            recalled = [
+                option("header-line" if type(value) is int else name, value)
+                for name, value in added.items()
+            ]
+            yield given._replace(dialect=given.dialect | added, recalled=recalled)
+
+    def _find(self, place: Place | None, columns: Columns, by_index: bool) -> list[int]:
+        """Where `place` is in another table: by name, or else by index in one of the same width."""
+        if place is None:
+            return []
+        if place.name is None or columns.names is None:
+            return [place.index] if by_index and columns.width == self.width else []
+        found = [i for i, name in enumerate(columns.names) if folded(name) == folded(place.name)]
+        return [place.index] if place.index in found else found if len(found) == 1 else []
+
+
+def habits_of(options: Options, path: str, dialect: dict[str, Any]) -> Habits:
+    columns = options.columns(path)
+
+    def place(index: int) -> Place:
+        return Place(index, columns.names[index] if columns.names else None)
+
+    return Habits(
+        columns.width,
+        None if options.label is None else place(columns.one_of("label", options.label)),
+        [place(index) for index in sorted(set(options.ignored(columns)))],
+        sorted(set(options.keep)),
+        {name: value for name, value in dialect.items() if value is not None},
+    )
+
+
+def stored_habits(stored: Any) -> Habits:
+    """From what `dataclasses.asdict` made."""
+
+    def place(entry: Any) -> Place:
+        index = field(entry, "index", int)
+        return Place(index, None if entry.get("name") is None else field(entry, "name", str))
+
+    return Habits(
+        field(stored, "width", int),
+        None if stored.get("label") is None else place(field(stored, "label", dict)),
+        [place(entry) for entry in field(stored, "ignore", list)],
+        [str(name) for name in field(stored, "keep", list)],
+        {name: value for name, value in field(stored, "dialect", dict).items() if name in DIALECT},
+    )
