@@ -1,17 +1,18 @@
 # Between floats and stored tensors. Only the funnel calls the functions that write.
 
-from libc.stdint cimport uint32_t
+from libc.stdint cimport int32_t, uint32_t
 
 from packgrad.core.rules cimport pg_grid, pg_tensor
 
 
 cdef extern from "portable/runtime/mapping.h" nogil:
     ctypedef struct Encoding "pg_encoding":
-        bint stochastic, keep_scale, never_zero
+        bint stochastic, keep_scale, never_zero, steady, reviews
         uint32_t key
 
     ctypedef struct Span "pg_span":
         float low, high
+        int32_t at_ends
 
     ctypedef struct Mapping "pg_mapping":
         float factor, divisor, least

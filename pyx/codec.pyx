@@ -3,7 +3,7 @@
 from libc.float cimport FLT_MAX
 from libc.stdint cimport int32_t
 
-from packgrad.core.rules cimport pg_choose_grid, pg_highest_code, pg_lowest_code
+from packgrad.core.rules cimport pg_count_at_ends, pg_highest_code, pg_lowest_code, pg_scale_stays
 from packgrad.core.simd cimport pg_rounding, vec
 
 
@@ -56,7 +56,7 @@ cdef inline pg_rounding rounding_for(
 ) noexcept nogil:
     return pg_rounding(
         1, NULL, NULL, t.group, pg_lowest_code(t), pg_highest_code(t), how.stochastic, how.key,
-        first
+        first, how.steady
     )
 
 
@@ -99,31 +99,49 @@ cdef void write_mapped(
             t.zero[0] = mapping.grid.zero
 
 
+cdef bint scales_stay(
+    const float* scales, const float* magnitudes, Py_ssize_t count, float highest
+) noexcept nogil:
+    cdef int stay = 1
+    cdef Py_ssize_t i
+    for i in range(count):
+        stay &= pg_scale_stays(scales[i], magnitudes[i], highest)
+    return stay
+
+
 cdef bint choose_grids(
     const pg_tensor* t, Py_ssize_t first, Py_ssize_t count, float* values, const Encoding* how
 ) noexcept nogil:
     """Stores the grids of up to GROUPS_AT_ONCE groups; False if a value is not finite."""
     cdef float[GROUPS_AT_ONCE] lows, highs
     cdef Py_ssize_t group = first // t.group, groups = (count + t.group - 1) // t.group, i
-    cdef pg_grid grid
+    cdef Py_ssize_t start, size
+    cdef Span span = PG_EMPTY_SPAN
+    cdef Mapping mapping
     vec.magnitudes(values, count, t.group, highs)
-    if t.zero == NULL and not (how.keep_scale or how.never_zero):
+    if t.zero == NULL and not (how.keep_scale or how.never_zero or how.steady):
         return vec.symmetric_scales(
             highs, groups, pg_highest_code(t), how.stochastic, t.scale + group
         )
+    if t.zero == NULL and how.steady and not how.reviews:
+        if scales_stay(t.scale + group, highs, groups, pg_highest_code(t)):
+            return True
     for i in range(groups):
         if not highs[i] <= FLT_MAX:
             return False
     vec.ranges(values, count, t.group, lows, highs)
     for i in range(groups):
-        grid = pg_choose_grid(
-            t, first + i * t.group, lows[i], highs[i], how.stochastic, how.keep_scale
-        )
-        t.scale[group + i] = grid.scale
+        start = i * t.group
+        size = min(t.group, count - start)
+        span.low, span.high = lows[i], highs[i]
+        if how.reviews:
+            span.at_ends = pg_count_at_ends(t, first + start, values + start, size)
+        pg_map_values(t, first + start, span, how, &mapping)
+        t.scale[group + i] = mapping.grid.scale
         if t.zero != NULL:
-            t.zero[group + i] = grid.zero
-        if how.never_zero and highs[i] > 0:
-            lift(values + i * t.group, min(t.group, count - i * t.group), grid.scale)
+            t.zero[group + i] = mapping.grid.zero
+        if mapping.least > 0:
+            lift(values + start, size, mapping.least)
     return True
 
 

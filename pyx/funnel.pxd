@@ -26,7 +26,7 @@ cdef extern from "portable/runtime/orders.h" nogil:
         float limit
         uint8_t route, operand_count, staged_bits, summed
         bint integer, wants_codes, accumulates, keeps_scale, never_zero, opaque, takes_codes
-        bint keeps_codes, stochastic, stages_stochastically, skips_zeros
+        bint keeps_codes, stochastic, stages_stochastically, skips_zeros, steady
 
 
 ctypedef struct Stored:

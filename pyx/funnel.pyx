@@ -8,7 +8,7 @@ from packgrad.core.codec cimport (
     write_groups, write_mapped
 )
 from packgrad.core.kernel cimport NON_FINITE, OK, Kernel
-from packgrad.core.rules cimport pg_highest_code, pg_noise_key
+from packgrad.core.rules cimport PG_REVIEW_PERIOD, pg_count_at_ends, pg_highest_code, pg_noise_key
 from packgrad.core.simd cimport is_zero, vec
 from packgrad.core.staging cimport stage
 
@@ -179,7 +179,10 @@ cdef Delivery begin(const BoundOp* op, Py_ssize_t sample) noexcept nogil:
     cdef Delivery delivery
     memset(&delivery, 0, sizeof(delivery))
     delivery.target = sample_of(&op.target, sample)
-    delivery.how = Encoding(op.orders.stochastic, op.orders.keeps_scale, op.orders.never_zero, 0)
+    delivery.how = Encoding(
+        op.orders.stochastic, op.orders.keeps_scale, op.orders.never_zero, op.orders.steady,
+        op.orders.steady and clock.tick % PG_REVIEW_PERIOD == 0, 0
+    )
     delivery.span = PG_EMPTY_SPAN
     if op.orders.stochastic:
         delivery.how.key = pg_noise_key(clock.seed, clock.tick + sample, op.orders.stream)
@@ -202,8 +205,10 @@ cdef bint measure(
     # A fresh symmetric scale needs only the magnitude, and so do codes that plainly fit.
     cdef float slack = pg_highest_code(&d.target) if op.orders.keeps_codes else INFINITY
     settle(op, d, values, first, count)
-    if d.target.zero != NULL or op.orders.keeps_scale:
+    if d.target.zero != NULL or op.orders.keeps_scale or d.how.reviews:
         slack = 0
+    if d.how.reviews:
+        d.span.at_ends += pg_count_at_ends(&d.target, first, values, count)
     return widen(&d.span, values, count, slack)
 
 

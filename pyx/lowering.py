@@ -7,6 +7,9 @@ from packgrad.core.schedule import Schedule
 
 Fields = dict[str, int | float]
 
+# The steps of wider codes come too near to float32's own for a steady grid to be exact.
+WIDEST_STEADY = 16
+
 
 def form_of(slot: Slot) -> Fields:
     """A `pg_form`."""
@@ -50,6 +53,7 @@ def orders_for(op: Op, schedule: Schedule) -> Fields:
         "accumulates": not writes,
         "keeps_scale": op.mode == "fixed",
         "never_zero": op.never_zero,
+        "steady": op.steady and stochastic and op.limit is None and format.bits <= WIDEST_STEADY,
         "opaque": op.target.opaque,
         "takes_codes": writes and format.quantized and (op.keeps_codes or not format.packed),
         "keeps_codes": op.keeps_codes,

@@ -81,6 +81,8 @@ class Op:
     never_zero: bool = False
     #: If set, nothing is written: the op fails unless every new value would be within it.
     limit: float | None = None
+    #: The target is a weight that trains, so stochastic rounding keeps its grid where it can.
+    steady: bool = False
 
     def __post_init__(self) -> None:
         one_of("arithmetic", self.arithmetic, ARITHMETICS)

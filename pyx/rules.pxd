@@ -19,10 +19,12 @@ cdef extern from "portable/rules.h" nogil:
     int32_t pg_lowest_code(const pg_tensor* t)
     uint32_t pg_noise_key(uint64_t seed, uint64_t counter, uint32_t stream)
     int32_t pg_round_half_away(float x)
-    pg_grid pg_choose_grid(
-        const pg_tensor* t, Py_ssize_t first, float low, float high, bint stochastic,
-        bint keep_scale
+
+    enum: PG_REVIEW_PERIOD
+    int32_t pg_count_at_ends(
+        const pg_tensor* t, Py_ssize_t first, const float* values, Py_ssize_t count
     )
+    bint pg_scale_stays(float scale, float magnitude, float highest)
 
 
 cdef extern from "portable/update_rules.h" nogil:

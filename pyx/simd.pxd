@@ -28,6 +28,7 @@ cdef extern from "vector/primitives.h" nogil:
         bint stochastic
         uint32_t key
         ptrdiff_t first
+        bint steady
 
     ctypedef struct pg_tap:
         ptrdiff_t a, b

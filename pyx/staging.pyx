@@ -69,7 +69,7 @@ cdef bint stage_codes(
     cdef Operand* operand = &op.call.operands[index]
     cdef pg_tensor t = sample_of(&source.stored, sample)
     cdef pg_tensor codes
-    cdef Encoding how = Encoding(op.orders.stages_stochastically, False, False, 0)
+    cdef Encoding how = Encoding(op.orders.stages_stochastically, False, False, False, False, 0)
     cdef float scale
 
     if has_codes(&t, source) and t.zero == NULL:

@@ -116,6 +116,13 @@ static inline int32_t pg_round_stochastic(float x, float noise) {
     return (int32_t)below + (noise < x - below);
 }
 
+/* value / scale, but exactly n for the value that n decodes to. The bare quotient can miss n by its
+ * last bit, and noise would then move a weight that nothing has changed. */
+static inline float pg_steps_in(float value, float scale) {
+    const float steps = value / scale, nearest = floorf(steps + 0.5f);
+    return nearest * scale == value ? nearest : steps;
+}
+
 /* ---- Grids, for finite values. Every code that can come out decodes to a finite value. ---- */
 
 /* A subnormal scale is too coarse to trust its rounding, so take the next one up. Where the
@@ -187,6 +194,91 @@ static inline pg_grid pg_choose_grid(const pg_tensor *t, intptr_t first, float l
         if (pg_fits(t, low, high, grid.scale, stochastic)) return grid;
     }
     grid.scale = pg_symmetric_scale(-low > high ? -low : high, pg_highest_code(t), stochastic);
+    return grid;
+}
+
+/* ---- The steady grid of a weight that trains, in at most 16 bits ----
+ *
+ * The largest of several noisy values tends upward, so a grid that always fitted it would grow
+ * without end, and each new grid would round the idle weights again. A steady grid stays, and clips,
+ * until there is better evidence than that. docs/formats.md states the rule.
+ */
+
+#define PG_LEAP 1.5f       /* steps past an end; over 1, so that the lowest signed code is no leap */
+#define PG_HEADROOM 1.25f  /* the factor by which a grid grows */
+#define PG_LEAST_USE 0.4f  /* of the range; halving the step then leaves the same headroom */
+#define PG_REVIEW_PERIOD 8 /* steps from one count of the values at the ends to the next */
+#define PG_STEADY_LEAST 0x1p-100f
+#define PG_STEADY_MOST 0x1p100f
+
+static inline pg_grid pg_stored_grid(const pg_tensor *t, intptr_t first) {
+    const pg_grid grid = {t->scale[first / t->group], t->zero ? t->zero[first / t->group] : 0};
+    return grid;
+}
+
+/* What lies `beyond` steps outside the lowest code, and the highest. */
+static inline float pg_below_grid(const pg_tensor *t, pg_grid grid, float beyond) {
+    return ((float)pg_lowest_code(t) - beyond + (float)grid.zero) * grid.scale;
+}
+
+static inline float pg_above_grid(const pg_tensor *t, pg_grid grid, float beyond) {
+    return ((float)pg_highest_code(t) + beyond + (float)grid.zero) * grid.scale;
+}
+
+/* How many of these new values for the group at `first` are nearest to an end of its stored grid. */
+static inline int32_t pg_count_at_ends(const pg_tensor *t, intptr_t first, const float *values, intptr_t count) {
+    const pg_grid grid = pg_stored_grid(t, first);
+    const float low = pg_below_grid(t, grid, -0.5f), high = pg_above_grid(t, grid, -0.5f);
+    int32_t at_ends = 0;
+    for (intptr_t i = 0; i < count; i++) at_ends += (values[i] < low) | (values[i] > high);
+    return at_ends;
+}
+
+/* Whether that is more than chance explains: about 2.5 times what evenly spread values would put
+ * there, or at 2 bits three quarters. */
+static inline int pg_is_crowded(const pg_tensor *t, intptr_t first, int32_t at_ends) {
+    const intptr_t size = t->size - first < t->group ? t->size - first : t->group;
+    const intptr_t share = size >> (t->bits - 2);
+    return at_ends > (t->bits > 2 ? share + (share + 2) / 4 : size - 1 - (size - 1) / 4);
+}
+
+/* Whether a symmetric grid that is not crowded stays, which takes only the largest magnitude. */
+static inline int pg_scale_stays(float scale, float magnitude, float highest) {
+    return (magnitude <= PG_STEADY_MOST) & (magnitude <= (highest + PG_LEAP) * scale) &
+           (magnitude > PG_LEAST_USE * highest * scale);
+}
+
+/* The grid for the group at `first`, whose new values lie from `low` to `high`. `at_ends` is their
+ * pg_count_at_ends, or 0 between reviews; a symmetric grid then depends on their magnitude alone. */
+static inline pg_grid pg_steady_grid(const pg_tensor *t, intptr_t first, float low, float high, int32_t at_ends) {
+    const float highest = (float)pg_highest_code(t), magnitude = -low > high ? -low : high;
+    pg_grid grid = pg_stored_grid(t, first);
+    const int outgrown = pg_is_crowded(t, first, at_ends) &&
+                         (low < pg_below_grid(t, grid, 0.0f) || high > pg_above_grid(t, grid, 0.0f));
+    float needed; /* the least step that covers the values */
+    int leaps;
+    if (t->zero) {
+        needed = (high - low) / (highest - 1.0f);
+        /* On a finer grid, float32 could not tell neighbouring codes apart. */
+        if (needed < magnitude * 0x1p-21f) needed = magnitude * 0x1p-21f;
+        leaps = low < pg_below_grid(t, grid, PG_LEAP) || high > pg_above_grid(t, grid, PG_LEAP);
+        if (low == high && low == pg_below_grid(t, grid, 0.0f)) return grid;
+        if (!outgrown && !leaps && needed > PG_LEAST_USE * grid.scale && magnitude <= PG_STEADY_MOST) return grid;
+    } else {
+        if (!outgrown && pg_scale_stays(grid.scale, magnitude, highest)) return grid;
+        needed = magnitude / highest;
+        leaps = magnitude > (highest + PG_LEAP) * grid.scale;
+    }
+    if (needed < PG_STEADY_LEAST || magnitude > PG_STEADY_MOST || !(grid.scale > 0 && grid.scale <= PG_STEADY_MOST))
+        return pg_choose_grid(t, first, low, high, 1, 0);
+
+    if (needed * PG_HEADROOM > grid.scale) grid.scale = PG_HEADROOM * (leaps ? needed : grid.scale);
+    /* Halving the step and moving the zero point keep every value that was on the grid. */
+    while (needed <= PG_LEAST_USE * grid.scale) grid.scale *= 0.5f;
+    if (t->zero) {
+        if (grid.scale < magnitude * 0x1p-21f) grid.scale = needed;
+        grid.zero = pg_round_half_away(0.5f * ((low + high) / grid.scale - highest));
+    }
     return grid;
 }
 

@@ -1,6 +1,6 @@
 /* Rounding floats to codes, and packing those. */
 
-enum { BY_SCALE, BY_FACTOR, BY_BOTH_AND_ZERO };
+enum { BY_SCALE, BY_FACTOR, BY_BOTH_AND_ZERO, BY_STEPS, BY_STEPS_AND_ZERO };
 
 typedef struct {
     float factor, step, zero;
@@ -8,7 +8,15 @@ typedef struct {
     words state, advance; /* of the noise */
 } rounder;
 
+/* pg_steps_in */
+INLINE floats steps_in(floats x, float step) {
+    const floats steps = x / step, nearest = floored(steps + 0.5f);
+    return choose(nearest * step == x, nearest, steps);
+}
+
 INLINE floats on_grid(floats x, const rounder *r, const int mapping) {
+    if (mapping == BY_STEPS) return steps_in(x, r->step);
+    if (mapping == BY_STEPS_AND_ZERO) return steps_in(x, r->step) - r->zero;
     return mapping == BY_SCALE ? x / r->step : mapping == BY_FACTOR ? x * r->factor : x * r->factor / r->step - r->zero;
 }
 
@@ -42,7 +50,7 @@ INLINE void quantize_as(const float *x, ptrdiff_t count, const pg_rounding *roun
                         const int stochastic, const int mapping) {
     const ptrdiff_t group = rounding->group;
     const float *scale = rounding->scale;
-    const int32_t *zero = mapping == BY_BOTH_AND_ZERO ? rounding->zero : NULL;
+    const int32_t *zero = mapping == BY_BOTH_AND_ZERO || mapping == BY_STEPS_AND_ZERO ? rounding->zero : NULL;
     rounder r = {rounding->factor, 0, 0, splat_int(rounding->lowest), splat_int(rounding->highest),
                  noise_state(rounding->key, rounding->first), (words){0} + (uint32_t)LANES * PG_INDEX_STEP};
     ptrdiff_t i = 0;
@@ -75,7 +83,9 @@ INLINE void quantize_any(const float *x, ptrdiff_t count, const pg_rounding *r, 
 }
 
 static void quantize(const float *x, ptrdiff_t count, const pg_rounding *rounding, int32_t *codes) {
-    if (rounding->stochastic) quantize_any(x, count, rounding, codes, 1);
+    if (rounding->steady && rounding->zero) quantize_as(x, count, rounding, codes, 1, BY_STEPS_AND_ZERO);
+    else if (rounding->steady) quantize_as(x, count, rounding, codes, 1, BY_STEPS);
+    else if (rounding->stochastic) quantize_any(x, count, rounding, codes, 1);
     else quantize_any(x, count, rounding, codes, 0);
 }
 

@@ -26,6 +26,7 @@ typedef struct {
     int stochastic;
     uint32_t key;    /* of the noise */
     ptrdiff_t first; /* index of the first value in its tensor */
+    int steady;      /* divide as pg_steps_in does; only with noise and a factor of 1 */
 } pg_rounding;
 
 typedef struct {

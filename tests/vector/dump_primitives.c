@@ -36,7 +36,8 @@ static void codecs(ptrdiff_t n) {
         for (int variant = bits == 1; variant < 4; variant += 1 + (bits == 1)) {
             pg_tensor t = {stream, positive, variant & 1 ? zeros : NULL, n, 24, bits, bits};
             const pg_rounding rounding = {variant & 1 ? 0.7f * (float)(1 << bits) : 1.0f, positive, t.zero, 24,
-                                          pg_lowest_code(&t), pg_highest_code(&t), variant >> 1, 77, 16};
+                                          pg_lowest_code(&t), pg_highest_code(&t), variant >> 1, 77, 16,
+                                          variant == 2 && bits % 2};
             EXACT(quantize, whole, n, x, n, &rounding, whole);
             memset(stream, 0, sizeof stream);
             EXACT(pack, stream, n * bits / 32 + 8, whole, n, bits, stream);
@@ -47,7 +48,7 @@ static void codecs(ptrdiff_t n) {
 /* Values within a few bits of where their own noise tips them, against the scalar rule. */
 static int close_calls(void) {
     const float one = 1.0f;
-    const pg_rounding rounding = {1.0f, &one, NULL, SIZE, -9, 9, 1, 77, 0};
+    const pg_rounding rounding = {1.0f, &one, NULL, SIZE, -9, 9, 1, 77, 0, 0};
     for (int below = -3; below <= 2; below++)
         for (int nudge = -9; nudge <= 9; nudge++) {
             for (ptrdiff_t i = 0; i < SIZE; i++) other[i] = (float)((double)below + pg_noise(77, i) + nudge * 0x1p-27);

@@ -31,7 +31,8 @@ static int pg_widen(pg_span *span, const float *values, int32_t count) {
 static int32_t pg_code_for(const pg_tensor *t, int32_t index, float value, const pg_mapping *mapping,
                            const pg_encoding *how) {
     if (mapping->least > 0 && value < mapping->least) value = mapping->least;
-    const float x = value * mapping->factor / mapping->divisor - (float)mapping->grid.zero;
+    const float steps = how->steady ? pg_steps_in(value, mapping->divisor) : value * mapping->factor / mapping->divisor;
+    const float x = steps - (float)mapping->grid.zero;
     const int32_t code = how->stochastic ? pg_round_stochastic(x, pg_noise(how->key, index)) : pg_round_half_away(x);
     return code < pg_lowest_code(t) ? pg_lowest_code(t) : pg_least(code, pg_highest_code(t));
 }

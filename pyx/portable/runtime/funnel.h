@@ -44,7 +44,7 @@ static int pg_stage_encoded(int index, const pg_tensor *t, int has_codes, int32_
                             float *staged) {
     const pg_tensor codes = {NULL, NULL, NULL, t->size, t->size, pg_now.orders->staged_bits, 32};
     const pg_clock *clock = pg_now.call.clock;
-    const pg_encoding how = {pg_now.orders->stages_stochastically, 0, 0,
+    const pg_encoding how = {pg_now.orders->stages_stochastically, 0, 0, 0, 0,
                              pg_noise_key(clock->seed, clock->tick, pg_now.orders->stream + 1 + (uint32_t)index)};
     pg_mapping *mapping = &pg_now.staging[index];
     if (!(pg_now.measured >> index & 1)) {
@@ -133,18 +133,23 @@ static int pg_all_zero(const float *values, int32_t count) {
     return count == 0;
 }
 
+static int pg_measure(pg_span *span, const float *values, int32_t first, int32_t count) {
+    if (pg_now.how.reviews) span->at_ends += pg_count_at_ends(&pg_now.target, first, values, count);
+    return pg_widen(span, values, count);
+}
+
 /* Does `tasks` to a piece of the raw result. */
 static int pg_deliver(int tasks, float *values, int32_t first, int32_t count) {
     const pg_tensor *t = &pg_now.target;
     if (tasks & PG_SETTLE) pg_settle(values, first, count);
-    if (tasks & PG_MEASURE) return pg_widen(&pg_now.span, values, count);
+    if (tasks & PG_MEASURE) return pg_measure(&pg_now.span, values, first, count);
     if (tasks & PG_STORE) pg_write_mapped(t, first, count, values, &pg_now.mapping, &pg_now.how);
     for (int32_t at = 0, some; (tasks & PG_STORE_GROUPS) && at < count; at += some) {
         pg_span span = PG_EMPTY_SPAN;
         some = pg_least((int32_t)t->group, count - at);
         if (pg_now.orders->skips_zeros && pg_all_zero(values + at, some)) continue;
         pg_settle(values + at, first + at, some);
-        if (!pg_widen(&span, values + at, some)) return 0;
+        if (!pg_measure(&span, values + at, first + at, some)) return 0;
         pg_map_values(t, first + at, span, &pg_now.how, &pg_now.mapping);
         pg_write_mapped(t, first + at, some, values + at, &pg_now.mapping, &pg_now.how);
     }
@@ -179,6 +184,8 @@ static void pg_begin(const pg_op *op, const pg_clock *clock) {
     pg_now.how.stochastic = orders->stochastic;
     pg_now.how.keep_scale = orders->keeps_scale;
     pg_now.how.never_zero = orders->never_zero;
+    pg_now.how.steady = orders->steady;
+    pg_now.how.reviews = orders->steady && clock->tick % PG_REVIEW_PERIOD == 0;
     pg_now.how.key = pg_noise_key(clock->seed, clock->tick, orders->stream);
     call->operand_count = orders->operand_count;
     call->out_size = (int32_t)pg_now.target.size;

@@ -2,6 +2,7 @@
 
 typedef struct {
     float low, high;
+    int32_t at_ends; /* of a steady grid, if they are counted */
 } pg_span;
 
 /* code = round(value * factor / divisor - grid.zero), and the code then belongs to `grid`. */
@@ -12,20 +13,23 @@ typedef struct {
 } pg_mapping;
 
 typedef struct {
-    int stochastic;
-    int keep_scale; /* the `fixed` mode */
-    int never_zero; /* no value may round below one step, unless its whole group is 0 */
-    uint32_t key;   /* of the noise */
+    unsigned stochastic : 1;
+    unsigned keep_scale : 1; /* the `fixed` mode */
+    unsigned never_zero : 1; /* no value may round below one step, unless its whole group is 0 */
+    unsigned steady : 1;     /* the grid is pg_steady_grid */
+    unsigned reviews : 1;    /* and the values at its ends are counted */
+    uint32_t key;            /* of the noise */
 } pg_encoding;
 
-#define PG_EMPTY_SPAN ((pg_span){HUGE_VALF, -HUGE_VALF})
+#define PG_EMPTY_SPAN ((pg_span){HUGE_VALF, -HUGE_VALF, 0})
 
 static inline float pg_span_magnitude(pg_span span) { return -span.low > span.high ? -span.low : span.high; }
 
 /* How floats within `span` become the codes of the group at `first`. */
 static inline void pg_map_values(const pg_tensor *t, int32_t first, pg_span span, const pg_encoding *how,
                                  pg_mapping *mapping) {
-    mapping->grid = pg_choose_grid(t, first, span.low, span.high, how->stochastic, how->keep_scale);
+    mapping->grid = how->steady ? pg_steady_grid(t, first, span.low, span.high, span.at_ends)
+                                : pg_choose_grid(t, first, span.low, span.high, how->stochastic, how->keep_scale);
     mapping->factor = 1.0f;
     mapping->divisor = mapping->grid.scale;
     mapping->least = how->never_zero && span.high > 0 ? mapping->grid.scale : 0.0f;

@@ -35,6 +35,7 @@ typedef struct {
     unsigned accumulates : 1;
     unsigned keeps_scale : 1; /* the `fixed` mode */
     unsigned never_zero : 1;  /* no value may round below one step */
+    unsigned steady : 1;      /* the target keeps its grid as a weight that trains does */
     unsigned opaque : 1;      /* the target gets the kernel's words as they are */
     unsigned takes_codes : 1; /* an integer result is requantized, not decoded and encoded */
     unsigned keeps_codes : 1; /* and stays as it is if it fits */

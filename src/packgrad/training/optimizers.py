@@ -108,6 +108,7 @@ class Optimizer:
             rounding=self.rounding,
             owner=f"the update of {target.name}",
             stream=stream_of(target.name),
+            steady=target.role != "optimizer",
             summed_operand=0 if operands[0].role == "grads" else None,
         )
 
