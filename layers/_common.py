@@ -15,8 +15,8 @@ from packgrad.registry import Capabilities, Parameter
 
 Sizes = int | Sequence[int]
 
-BOTH_ARITHMETICS = Capabilities(arithmetic={"float32", "sym_int32"})
-PACKED_GRADIENTS = Capabilities(BOTH_ARITHMETICS.arithmetic, {"float32", "sym", "asym"})
+ALL_ARITHMETICS = Capabilities(arithmetic={"float32", "sym_int32", "int8"})
+PACKED_GRADIENTS = Capabilities(ALL_ARITHMETICS.arithmetic, {"float32", "sym", "asym"})
 
 
 def _uniform(bound: float, rng: np.random.Generator, shape: Shape) -> NDArray[np.float32]:

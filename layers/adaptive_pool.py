@@ -5,14 +5,14 @@ from typing import ClassVar
 from packgrad.core.checks import Shape
 from packgrad.core.kernels import pool
 from packgrad.core.kernels.geometry import Axis
-from packgrad.layers._common import BOTH_ARITHMETICS, Sizes, expect_channels, per_axis
+from packgrad.layers._common import ALL_ARITHMETICS, Sizes, expect_channels, per_axis
 from packgrad.registry import Layer, Tape, Wire
 
 
 class AdaptiveAvgPool(Layer):
     """Of O windows over L positions, window o spans floor(o*L/O) up to ceil((o+1)*L/O)."""
 
-    capabilities = BOTH_ARITHMETICS
+    capabilities = ALL_ARITHMETICS
     keeps_scale = True
     dims: ClassVar[int]
 

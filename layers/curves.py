@@ -4,12 +4,12 @@ from typing import ClassVar
 
 from packgrad.core.checks import one_of
 from packgrad.core.kernels.curves import Curve, CurveGrad
-from packgrad.layers._common import BOTH_ARITHMETICS
+from packgrad.layers._common import ALL_ARITHMETICS
 from packgrad.registry import Layer, Tape, Wire
 
 
 class Smooth(Layer):
-    capabilities = BOTH_ARITHMETICS
+    capabilities = ALL_ARITHMETICS
     curve: str
     #: Backward needs only the output, which the next layer often keeps anyway.
     slope_from_output: ClassVar[bool] = True

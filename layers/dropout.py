@@ -2,7 +2,7 @@
 
 from packgrad.core.checks import real_number
 from packgrad.core.kernels.elementwise import Drop
-from packgrad.layers._common import BOTH_ARITHMETICS
+from packgrad.layers._common import ALL_ARITHMETICS
 from packgrad.registry import Layer, Tape, Wire
 
 
@@ -12,7 +12,7 @@ class Dropout(Layer):
     It keeps no mask: backward computes the same hash again.
     """
 
-    capabilities = BOTH_ARITHMETICS
+    capabilities = ALL_ARITHMETICS
     torch_counterpart = "torch.nn.Dropout"
 
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:

@@ -4,14 +4,14 @@ import math
 
 from packgrad.core.checks import MAX_AXES, Shape, whole_number
 from packgrad.core.errors import ShapeError
-from packgrad.layers._common import BOTH_ARITHMETICS
+from packgrad.layers._common import ALL_ARITHMETICS
 from packgrad.registry import Layer, Tape, Wire
 
 
 class Flatten(Layer):
     """Merges axes `start_dim` to `end_dim`, where axis 0 counts the samples. It copies nothing."""
 
-    capabilities = BOTH_ARITHMETICS
+    capabilities = ALL_ARITHMETICS
     torch_counterpart = "torch.nn.Flatten"
 
     def __init__(self, start_dim: int = 1, end_dim: int = -1) -> None:

@@ -6,13 +6,13 @@ from packgrad.core.checks import Shape
 from packgrad.core.errors import ArgumentError, ShapeError
 from packgrad.core.kernels import pool
 from packgrad.core.kernels.geometry import Axis
-from packgrad.layers._common import BOTH_ARITHMETICS, Sizes, expect_channels, only
+from packgrad.layers._common import ALL_ARITHMETICS, Sizes, expect_channels, only
 from packgrad.layers._windows import Windowed
 from packgrad.registry import Tape, Wire
 
 
 class Pool(Windowed):
-    capabilities = BOTH_ARITHMETICS
+    capabilities = ALL_ARITHMETICS
     keeps_scale = True
 
     def __init__(

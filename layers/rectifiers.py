@@ -4,14 +4,15 @@ import math
 
 from packgrad.core.checks import real_number
 from packgrad.core.kernels.elementwise import MarkBetween, PassMarked, Rectify, words_for
-from packgrad.layers._common import BOTH_ARITHMETICS
+from packgrad.core.kernels.int8 import rectified_codes
+from packgrad.layers._common import ALL_ARITHMETICS
 from packgrad.registry import Layer, Tape, Wire
 
 
 class Rectifier(Layer):
     """`inplace` is accepted and ignored: the plan works in place wherever that is safe."""
 
-    capabilities = BOTH_ARITHMETICS
+    capabilities = ALL_ARITHMETICS
     keeps_scale = True
     negative_slope = 0.0
     ceiling = math.inf
@@ -20,12 +21,23 @@ class Rectifier(Layer):
         super().__init__()
 
     def forward(self, tape: Tape, x: Wire, y: Wire) -> None:
+        if self._is_fused(x, y):
+            tape.view(x, y)
+            return
         tape.write(MarkBetween(x.size, self.ceiling), [x], self._mask(tape, x))
         tape.write(Rectify(self.negative_slope, self.ceiling), [x], y)
 
     def backward(self, tape: Tape, x: Wire, y: Wire, dy: Wire, dx: Wire | None) -> None:
-        if dx is not None:
+        if dx is not None and self._is_fused(x, y):
+            tape.view(dy, dx)
+        elif dx is not None:
             tape.write(PassMarked(x.size, self.negative_slope), [dy, self._mask(tape, x)], dx)
+
+    def _is_fused(self, x: Wire, y: Wire) -> bool:
+        """Whether the op that wrote `x` has done the work, by clamping to its fixed grid."""
+        if x.format.grid is None or x.format != y.format or self.negative_slope:
+            return False
+        return rectified_codes(x.format.grid, self.ceiling) == (0, 255)
 
     def _mask(self, tape: Tape, x: Wire) -> Wire:
         return tape.wire("mask", words_for(x.size), opaque=True)

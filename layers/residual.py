@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from packgrad.core.checks import Shape
 from packgrad.core.errors import ArgumentError, ShapeError
 from packgrad.core.kernels.elementwise import Add
-from packgrad.layers._common import BOTH_ARITHMETICS
+from packgrad.layers._common import ALL_ARITHMETICS
 from packgrad.registry import Layer, Tape, Wire
 from packgrad.registry.layer import shapes_through
 
@@ -24,7 +24,7 @@ def _layers(name: str, chain: Chain) -> tuple[Layer, ...]:
 class Residual(Layer):
     """y = body(x) + shortcut(x). Each is a layer or a list of them; no shortcut means x itself."""
 
-    capabilities = BOTH_ARITHMETICS
+    capabilities = ALL_ARITHMETICS
     keeps_scale = True
     torch_counterpart = "packgrad.pytorch.modules.Residual"
 

@@ -3,14 +3,14 @@
 from packgrad.core.checks import MAX_AXES, Shape, whole_number
 from packgrad.core.errors import ShapeError
 from packgrad.core.kernels import softmax
-from packgrad.layers._common import BOTH_ARITHMETICS
+from packgrad.layers._common import ALL_ARITHMETICS
 from packgrad.registry import Layer, Tape, Wire
 
 
 class Softmax(Layer):
     """Softmax along the last axis. In either arithmetic it computes in float, on decoded values."""
 
-    capabilities = BOTH_ARITHMETICS
+    capabilities = ALL_ARITHMETICS
     torch_counterpart = "torch.nn.Softmax"
     gives_probabilities = True
 

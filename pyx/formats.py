@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import re
 from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
 
 from packgrad.core.checks import MAX_ELEMENTS
 from packgrad.core.errors import CapabilityError
@@ -27,6 +30,18 @@ KINDS = {
     "sym_int32": Kind("int32", range(2, 32), default_bits=12),
 }
 _SPELLING = re.compile(r"(\w+)(?::(\d{1,3})(?:/(\d{1,10}))?)?", re.ASCII)
+_FIXED_GRID = re.compile(r"asym:8@(\d{1,40}\.?\d{0,60}(?:e[-+]?\d{1,2})?),(0|-\d{1,3})", re.ASCII)
+
+
+class Grid(NamedTuple):
+    """A scale and a zero point that never change. Code q is worth `(q + zero) * scale`."""
+
+    scale: float
+    zero: int
+
+    @property
+    def code_of_zero(self) -> int:
+        return -self.zero
 
 
 @dataclass(frozen=True, init=False, repr=False, eq=False)
@@ -34,12 +49,14 @@ class Format:
     """How a tensor is stored: `float32`, `sym:B`, `asym:B`, `sym:B/G`, `asym:B/G`, `sym_int32:B`.
 
     B is the width of a code in bits. With G, every G consecutive elements have a scale of their
-    own. A format equals its string.
+    own. `asym:8@S,Z` always has scale S and zero point Z, and clamps what lies beyond them. A
+    format equals its string.
     """
 
     kind: str
     bits: int
     group: int | None
+    grid: Grid | None = None
 
     def __init__(self, format: str | Format) -> None:
         fields = vars(format) if isinstance(format, Format) else _parse(format)
@@ -48,6 +65,8 @@ class Format:
     def __str__(self) -> str:
         if not self.quantized:
             return self.kind
+        if self.grid:
+            return f"{self.kind}:{self.bits}@{np.float32(self.grid.scale)!s},{self.grid.zero}"
         return f"{self.kind}:{self.bits}" + (f"/{self.group}" if self.group else "")
 
     def __repr__(self) -> str:
@@ -90,7 +109,31 @@ class Format:
         return self.data_bytes(size) + self.groups(size) * (8 if self.has_zero_point else 4)
 
 
+def fixed_grid(scale: float, zero_point: int) -> Format:
+    """The format whose codes, less 128, are TensorFlow Lite's for this scale and zero point."""
+    return Format(f"asym:8@{scale:.9g},{-128 - zero_point}")
+
+
+def movable(format: str | Format) -> Format:
+    """`format`, if it suits what training changes."""
+    if (format := Format(format)).grid:
+        raise CapabilityError(f"{format} has a fixed grid, which only wires can have")
+    return format
+
+
+def _parse_grid(text: str) -> dict[str, object]:
+    match = _FIXED_GRID.fullmatch(text)
+    if match is None or not (1e-30 <= float(match[1]) <= 1e30 and int(match[2]) >= -255):
+        raise CapabilityError(
+            f"format {text!r}: a fixed grid is asym:8@S,Z, with a scale S from 1e-30 to 1e30 and a "
+            "zero point Z from -255 to 0"
+        )
+    return _parse("asym:8") | {"grid": Grid(float(np.float32(match[1])), int(match[2]))}
+
+
 def _parse(text: object) -> dict[str, object]:
+    if isinstance(text, str) and "@" in text:
+        return _parse_grid(text)
     match = _SPELLING.fullmatch(text) if isinstance(text, str) else None
     if match is None or match[1] not in KINDS:
         raise CapabilityError(

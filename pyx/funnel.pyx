@@ -8,7 +8,9 @@ from packgrad.core.codec cimport (
     write_groups, write_mapped
 )
 from packgrad.core.kernel cimport NON_FINITE, OK, Kernel
-from packgrad.core.rules cimport PG_REVIEW_PERIOD, pg_count_at_ends, pg_highest_code, pg_noise_key
+from packgrad.core.rules cimport (
+    PG_REVIEW_PERIOD, pg_count_at_ends, pg_highest_code, pg_noise_key, pg_put_on_grid
+)
 from packgrad.core.simd cimport is_zero, vec
 from packgrad.core.staging cimport stage
 
@@ -24,6 +26,17 @@ ctypedef bint (*Consumer)(BoundOp*, Delivery*, float*, Py_ssize_t, Py_ssize_t) n
 
 
 cdef int run_op(BoundOp* op, const Clock* clock) noexcept nogil:
+    cdef Py_ssize_t sample
+    cdef pg_tensor t
+    cdef int status = fill_target(op, clock)
+    if op.orders.grid_scale and status == OK:
+        for sample in range(clock.samples if op.target.stride else 1):
+            t = sample_of(&op.target, sample)
+            t.scale[0], t.zero[0] = op.orders.grid_scale, -<int>op.orders.code_of_zero
+    return status
+
+
+cdef int fill_target(BoundOp* op, const Clock* clock) noexcept nogil:
     cdef Py_ssize_t sample, samples = clock.samples
     cdef int index, status = OK
     if op.orders.route == PG_CLEAR:
@@ -93,6 +106,8 @@ cdef int produce(BoundOp* op, Py_ssize_t sample, Py_ssize_t samples) noexcept no
         return OK
 
     delivery = begin(op, sample)
+    if op.orders.grid_scale:
+        return stream(op, sample, samples, &delivery, store_on_grid)
     if op.orders.route == PG_STREAMED:
         return stream(op, sample, samples, &delivery, check if op.orders.limit else store_groups)
     status = stream(op, sample, samples, &delivery, measure)
@@ -234,6 +249,15 @@ cdef bint store_measured(
     return True
 
 
+cdef bint store_on_grid(
+    BoundOp* op, Delivery* d, float* values, Py_ssize_t first, Py_ssize_t count
+) noexcept nogil:
+    settle(op, d, values, first, count)
+    return pg_put_on_grid(
+        values, count, op.orders.grid_scale, op.orders.code_of_zero, d.target.data + first
+    )
+
+
 cdef bint store_groups(
     BoundOp* op, Delivery* d, float* values, Py_ssize_t first, Py_ssize_t count
 ) noexcept nogil:
@@ -258,6 +282,8 @@ cdef bint deliver_whole(BoundOp* op, Delivery* d, float* values) noexcept nogil:
     cdef Py_ssize_t size = d.target.size
     if op.orders.limit:
         return check(op, d, values, 0, size)
+    if op.orders.grid_scale:
+        return store_on_grid(op, d, values, 0, size)
     if d.target.group < size:
         return store_groups(op, d, values, 0, size)
     if not (measure(op, d, values, 0, size) and choose(op, d)):

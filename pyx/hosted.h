@@ -4,6 +4,8 @@
 #include <portable/kernels/clipping.h>
 #include <portable/kernels/curves.h>
 #include <portable/kernels/elementwise.h>
+#include <portable/kernels/int8.h>
+#include <portable/kernels/int8_products.h>
 #include <portable/kernels/linear.h>
 #include <portable/kernels/pool.h>
 #include <portable/kernels/softmax.h>
@@ -15,6 +17,9 @@
     BARE(pg_sum_squares) F(pg_clipped_mean_factor)                                  \
     F(pg_curve_forward) F(pg_curve_grad)                                            \
     BARE(pg_standardize)                                                            \
+    F(pg_int8_regrid) F(pg_int8_add) BARE(pg_int8_mark_inside)                      \
+    F(pg_int8_max_pool) F(pg_int8_avg_pool)                                         \
+    F(pg_int8_conv_forward) F(pg_int8_linear_forward)                               \
     F(pg_channel_sums)                                                              \
     F(pg_norm_stats) F(pg_norm_forward) F(pg_norm_recentre)                         \
     F(pg_max_pool_grad) F(pg_avg_pool) F(pg_avg_pool_grad)                          \

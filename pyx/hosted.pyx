@@ -17,6 +17,7 @@ cdef extern from "hosted.h" nogil:
         const float* values
         int size
         float scale
+        const float* scales
 
     ctypedef struct pg_call:
         pg_operand* operands
@@ -51,6 +52,31 @@ cdef extern from "hosted.h" nogil:
         float factor
     ctypedef struct pg_softmax:
         int length
+    ctypedef struct pg_conv:
+        pg_axis height, width
+        int group_inputs, group_outputs
+    ctypedef struct pg_linear:
+        int vectors, inputs, outputs
+    ctypedef struct pg_ratio:
+        int mantissa, exponent
+    ctypedef struct pg_grids:
+        float x_scale, y_scale
+        int x_zero, y_zero, per_row
+    ctypedef struct pg_regrid:
+        pg_ratio ratio
+        int x_zero, y_zero, lowest, highest
+    ctypedef struct pg_int8_conv:
+        pg_conv shape
+        pg_grids grids
+    ctypedef struct pg_int8_linear:
+        pg_linear shape
+        pg_grids grids
+    ctypedef struct pg_int8_pool:
+        pg_pool shape
+        pg_regrid regrid
+    ctypedef struct pg_int8_sum:
+        pg_ratio a_ratio, b_ratio, sum_ratio
+        int a_zero, b_zero, y_zero
 
 # Each member has its struct's name, so that a `BuiltIn` converts to it.
 ctypedef union Parameters:
@@ -58,7 +84,12 @@ ctypedef union Parameters:
     pg_batch_norm pg_batch_norm
     pg_channels pg_channels
     pg_clip pg_clip
+    pg_int8_conv pg_int8_conv
+    pg_int8_linear pg_int8_linear
+    pg_int8_pool pg_int8_pool
+    pg_int8_sum pg_int8_sum
     pg_norm pg_norm
+    pg_regrid pg_regrid
     pg_pool pg_pool
     pg_scaling pg_scaling
     pg_softmax pg_softmax
@@ -78,6 +109,7 @@ cdef class Hosted(Kernel):
         for index in range(c.operand_count):
             c.operands[index].values = call.operands[index].values
             c.operands[index].scale = call.operands[index].scale
+            c.operands[index].scales = call.operands[index].scales
         self.clock = pg_clock(
             call.clock.seed, call.tick, call.clock.lr, call.clock.mean_factor, call.clock.samples
         )
@@ -89,6 +121,13 @@ cdef class Hosted(Kernel):
         return status
 
 
+cdef object zero_filled(fields):
+    """As in C, a field that is not named is 0."""
+    if not isinstance(fields, dict):
+        return fields
+    return defaultdict(int, {name: zero_filled(value) for name, value in fields.items()})
+
+
 def host(op):
     """A kernel that runs the op's portable C, or None if hosted.h does not list it."""
     function = op.kernel.c_counterpart if op.kernel else None
@@ -98,8 +137,8 @@ def host(op):
         hosted.function = pg_find_hosted(name)
     if hosted.function == NULL:
         return None
-    if function.struct:  # as in C, a field that is not named is 0
-        member = {function.struct: defaultdict(int, function.parameters)}
+    if function.struct:
+        member = {function.struct: zero_filled(function.parameters)}
         hosted.parameters = member
     hosted.call.clock = &hosted.clock
     hosted.call.operand_count, hosted.call.out_size = len(op.operands), op.target.size

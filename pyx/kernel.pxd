@@ -29,6 +29,7 @@ ctypedef struct Operand:
     Py_ssize_t stride   # floats from one sample to the next; 0 if all samples share it
     float scale         # what a value is worth; 1 unless they are codes
     int bits            # no code is wider
+    const float* scales  # of a parameter that is taken as it is `stored`
 
 ctypedef struct Call:
     Operand operands[MAX_OPERANDS]
@@ -54,7 +55,7 @@ ctypedef struct Call:
 cdef class Kernel:
     cdef readonly str name
     cdef readonly bint integer, direct, batched, adds
-    cdef readonly tuple in_place
+    cdef readonly tuple in_place, stored
     cdef public object c_counterpart
     cdef tuple _operands
     cdef object _result, _blocks

@@ -24,17 +24,18 @@ cdef class Kernel:
     batched:  it takes several samples at once. Otherwise it is called for each.
     adds:     it honours `call.add`, so a float gradient needs no scratch.
     in_place: the operands whose memory `out` may share.
+    stored:   the operands that it takes as they are stored. It then writes stored bytes too.
 
     For `export_c`, set `c_counterpart` to a `CFunction` that does the same.
     """
 
     def __cinit__(self, *args, **kwargs):
         self.name = type(self).__name__
-        self.in_place = ()
+        self.in_place = self.stored = ()
 
     def __init__(
         self, operands, result, *, blocks=Blocks(), integer=False, direct=False, batched=False,
-        adds=False, in_place=()
+        adds=False, in_place=(), stored=()
     ):
         self._operands = tuple(operands)
         self._result = result
@@ -44,6 +45,7 @@ cdef class Kernel:
         self.batched = batched
         self.adds = adds
         self.in_place = tuple(in_place)
+        self.stored = tuple(stored)
         if len(self._operands) > MAX_OPERANDS:
             raise ArgumentError(f"kernel {self.name} has more than {<int>MAX_OPERANDS} operands")
 
@@ -61,6 +63,10 @@ cdef class Kernel:
                 f"{self._result} elements, but got {tuple(operands)} and a target of {result}"
             )
         return self._blocks
+
+    def on_grids(self, operands, target):
+        """Its twin in int8 arithmetic for these slots, or None. `target` has a fixed grid."""
+        return None
 
     def work_bytes(self, rows, integer):
         """The scratch that `run` needs at `call.work` for a block of `rows` rows."""

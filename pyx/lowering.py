@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from packgrad.core.op import Op, Slot
+from packgrad.core.op import Op
 from packgrad.core.schedule import Schedule
+from packgrad.core.slot import Slot
 
 Fields = dict[str, int | float]
 
@@ -45,6 +46,8 @@ def orders_for(op: Op, schedule: Schedule) -> Fields:
         "stream": op.stream,
         "layer_stream": op.layer_stream,
         "limit": op.limit or 0,
+        "grid_scale": format.grid.scale if format.grid and not op.limit else 0,
+        "code_of_zero": format.grid.code_of_zero if format.grid else 0,
         "operand_count": len(op.operands),
         "staged_bits": op.staged_bits,
         "summed": 0 if op.summed_operand is None else 1 << op.summed_operand,

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from packgrad.core.checks import Shape, one_of
+from packgrad.core.checks import one_of
 from packgrad.core.errors import ArgumentError, CapabilityError
 from packgrad.core.formats import Format
 from packgrad.core.kernel import Kernel
 from packgrad.core.kernels.elementwise import identity
+from packgrad.core.slot import Slot
 
-ARITHMETICS = ("float32", "sym_int32")
+ARITHMETICS = ("float32", "sym_int32", "int8")
 MODES = ("write", "dynamic", "fixed")
 ROUNDINGS = ("half_away", "stochastic")
 
@@ -22,24 +23,6 @@ ROUNDINGS = ("half_away", "stochastic")
 STAGED_BITS = 12
 # Products of wider codes would not sum exactly.
 WIDEST_OPERAND = 16
-
-
-class Slot(Protocol):
-    """What an op reads or writes. Its shape is that of one sample."""
-
-    @property
-    def shape(self) -> Shape: ...
-    @property
-    def size(self) -> int: ...
-    @property
-    def format(self) -> Format: ...
-    @property
-    def per_sample(self) -> bool:
-        """Whether each sample of a micro-batch has its own."""
-
-    @property
-    def opaque(self) -> bool:
-        """Whether kernels get its memory as it is, in any arithmetic."""
 
 
 class Location(NamedTuple):
@@ -141,3 +124,11 @@ def conversion(source: Slot, target: Slot, rounding: str = "half_away") -> Op:
             staged_bits=target.format.bits,
         )
     return op
+
+
+def in_int8(op: Op) -> Op:
+    """`op` from bytes to bytes, if its kernel has such a twin. Otherwise it computes in float."""
+    twin = (
+        op.kernel.on_grids(op.operands, op.target) if op.kernel and op.target.format.grid else None
+    )
+    return op if twin is None else replace(op, kernel=twin)

@@ -62,6 +62,8 @@ cdef int bind(BoundOp* bound, step) except -1:
         source.staged = <float*>scratch_of(step, index)
         bound.call.operands[<int>index].stride = source.stored.stride // 4
         bound.call.operands[<int>index].scale = 1
+        if source.staged == NULL:
+            bound.call.operands[<int>index].scales = source.stored.tensor.scale
         bound.over_samples |= op.operands[index].per_sample
 
     bound.raw = <float*>scratch_of(step, "raw")

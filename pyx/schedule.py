@@ -15,7 +15,8 @@ from packgrad.core.blocks import Blocks
 from packgrad.core.checks import whole_number
 from packgrad.core.errors import PluginError
 from packgrad.core.kernel import Kernel
-from packgrad.core.op import Location, Op, Slot
+from packgrad.core.op import Location, Op
+from packgrad.core.slot import Slot
 
 # The height of the register tiles: fewer rows than this run at a fraction of the speed.
 TILE_ROWS = 4
@@ -85,10 +86,11 @@ def schedule(
     staged = {
         index: operand.size * (together if operand.per_sample else 1)
         for index, operand in enumerate(op.operands)
-        if not operand.opaque and (op.integer or operand.format.quantized)
+        if not (operand.opaque or index in kernel.stored)
+        and (op.integer or operand.format.quantized)
     }
 
-    direct = not target.format.quantized and op.limit is None
+    direct = (bool(kernel.stored) or not target.format.quantized) and op.limit is None
     over_samples = not target.per_sample and any(slot.per_sample for slot in op.operands)
     sums = (over_samples and together < samples) or (direct and op.mode != "write")
     parted = (sums and not (kernel.adds and not op.integer)) or (guarded and direct)
@@ -136,7 +138,7 @@ def _declared_blocks(op: Op, kernel: Kernel) -> Blocks:
 def _quantizing_route(op: Op, blocks: Blocks, result: int, block_bytes: int) -> Route:
     if blocks.whole_result or blocks.rows == 1 or result > op.target.size:
         return Route.HELD
-    if op.target.format.group or op.limit is not None:
+    if op.target.format.group or op.target.format.grid or op.limit is not None:
         return Route.STREAMED
     # Computing a wire twice would double a layer's time, unless its rows are single elements.
     costly = op.target.per_sample and (op.integer or blocks.rows < result)

@@ -262,6 +262,7 @@ def execute_op(
             "execute_op takes a kernel, a list of operands and a Tensor, but got "
             f"{type(kernel).__name__}, {type(operands).__name__} and {type(target).__name__}"
         )
+    checks.one_of("arithmetic", arithmetic, ("float32", "sym_int32"))  # int8 is for layers
     sources = tuple(_wrap(f"operand {i}", operand) for i, operand in enumerate(operands))
     op = Op(kernel, sources, target, arithmetic, mode, rounding, staging_rounding=rounding)
     for index in kernel.in_place:
@@ -271,7 +272,7 @@ def execute_op(
                 f"{target.shape}, but got {sources[index].shape}"
             )
     ops = [op]
-    if target.format.group:
+    if target.format.group or target.format.grid:
         # Groups are final as they are written, so a bad value has to be found before the first.
         ops.insert(0, replace(op, limit=_LARGEST_FLOAT))
     counter = target._writes if counter is None else checks.seed_number(counter, "counter")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from packgrad.core.checks import one_of
 from packgrad.core.errors import ArgumentError, CapabilityError
-from packgrad.core.formats import FLOAT32, Format
+from packgrad.core.formats import FLOAT32, Format, movable
 from packgrad.core.op import ARITHMETICS, MODES, ROUNDINGS, check_delivery
 
 
@@ -22,7 +22,7 @@ class Field(NamedTuple):
 
 
 def _gradient_format(value: str | Format) -> Format:
-    format = Format(value)
+    format = movable(value)
     if format.quantized and not format.packed:
         raise CapabilityError(
             f"{format} is a compute format and cannot store gradients; use float32, sym or asym"
@@ -35,14 +35,15 @@ _rounding = partial(one_of, "rounding", choices=ROUNDINGS)
 _arithmetic = partial(one_of, "arithmetic", choices=ARITHMETICS)
 
 FIELDS = {
-    "weights": Field(Format, FLOAT32, of_parameters=True),
-    "bias": Field(Format, follows="weights", of_parameters=True),
+    "weights": Field(movable, FLOAT32, of_parameters=True),
+    "bias": Field(movable, follows="weights", of_parameters=True),
     "grads": Field(_gradient_format, FLOAT32, of_parameters=True),
     "bias_grads": Field(_gradient_format, follows="grads", of_parameters=True),
     "grad_mode": Field(_mode, "dynamic", of_parameters=True),
     "bias_grad_mode": Field(_mode, follows="grad_mode", of_parameters=True),
     "grad_rounding": Field(_rounding, "stochastic", of_parameters=True),
     "rounding": Field(_rounding, "half_away"),
+    "inputs": Field(Format),
     "wires": Field(Format, FLOAT32),
     "grad_wires": Field(Format, follows="wires"),
     "saved": Field(Format),
@@ -73,6 +74,8 @@ class Precision:
     bias_grad_mode: str
     grad_rounding: str
     rounding: str
+    #: None reads the input in the format in which it arrives.
+    inputs: Format | None
     wires: Format
     grad_wires: Format
     #: None keeps what backward needs in the format in which it arrives.
@@ -87,7 +90,9 @@ class Precision:
         given = parse_fields(fields)
         values: dict[str, object] = {}
         for name, field in FIELDS.items():
-            values[name] = given.get(name, values.get(field.follows or "", field.default))
+            followed = values.get(field.follows or "", field.default)
+            # A grid that is fixed for a layer's output is no fit for its gradients.
+            values[name] = given.get(name, FLOAT32 if getattr(followed, "grid", None) else followed)
         vars(self).update(values, _given={name: str(value) for name, value in given.items()})
         check_delivery(self.grads, self.grad_mode, "half_away")
         check_delivery(self.bias_grads, self.bias_grad_mode, "half_away")

@@ -26,6 +26,7 @@ from packgrad.core.blocks import Blocks
 from packgrad.core.checks import checked_shape
 from packgrad.core.counterparts import BuiltIn, waiting_sums
 from packgrad.core.kernels.geometry import two_axes
+from packgrad.core.kernels.int8 import Int8Conv
 
 
 cdef enum:
@@ -135,6 +136,9 @@ cdef class ConvForward(_Convolution):
             outputs * self.out_size, blocks=Blocks(outputs, (1,)), integer=True
         )
         self.c_counterpart = self._counterpart("pg_conv_forward")
+
+    def on_grids(self, operands, target):
+        return Int8Conv(self.c_counterpart.parameters, operands, target)
 
     cdef Work work(self, void* work, Py_ssize_t rows, bint integer) noexcept nogil:
         return self.lay_out(

@@ -9,6 +9,7 @@ from packgrad.core.simd cimport vec
 
 from packgrad.core.blocks import Blocks
 from packgrad.core.counterparts import BuiltIn
+from packgrad.core.kernels.int8 import Int8Add, Int8Regrid, rectified_codes
 
 
 def words_for(bits):
@@ -24,6 +25,9 @@ cdef class Identity(ElementwiseKernel):
         self.name = "identity"
         self.c_counterpart = BuiltIn("elementwise", "pg_identity")
 
+    def on_grids(self, operands, target):
+        return Int8Regrid(operands[0], target) if operands[0].format.grid else None
+
     cdef int run(self, Call* call) noexcept nogil:
         vec.scale(call.operands[0].values, call.rows, 1, call.add, call.out)
         return OK
@@ -38,6 +42,9 @@ cdef class Add(ElementwiseKernel):
     def __init__(self):
         super().__init__(2)
         self.c_counterpart = BuiltIn("elementwise", "pg_add")
+
+    def on_grids(self, operands, target):
+        return Int8Add(operands, target) if all(x.format.grid for x in operands) else None
 
     cdef int run(self, Call* call) noexcept nogil:
         vec.add(call.operands[0].values, call.operands[1].values, call.rows, call.out)
@@ -55,6 +62,11 @@ cdef class Rectify(ElementwiseKernel):
         self.slope, self.ceiling = slope, ceiling
         rectifier = {"slope": self.slope, "ceiling": self.ceiling}
         self.c_counterpart = BuiltIn("elementwise", "pg_rectify", "pg_rectifier", rectifier)
+
+    def on_grids(self, operands, target):
+        if self.slope or not operands[0].format.grid:
+            return None
+        return Int8Regrid(operands[0], target, *rectified_codes(target.format.grid, self.ceiling))
 
     cdef int run(self, Call* call) noexcept nogil:
         vec.rectify(call.operands[0].values, call.rows, self.slope, self.ceiling, call.out)
@@ -129,5 +141,7 @@ cdef class Standardize(Kernel):
     """(x, mean, std): (x - mean) / std, with one mean and deviation for each channel."""
 
     def __init__(self, channels, length):
-        super().__init__([channels * length, channels, channels], channels * length, in_place=[0])
+        size = channels * length
+        blocks = Blocks(size, (0,), step=8)
+        super().__init__([size, channels, channels], size, blocks=blocks, in_place=[0])
         self.c_counterpart = BuiltIn("elementwise", "pg_standardize")

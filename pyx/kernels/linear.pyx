@@ -13,6 +13,7 @@ from packgrad.core.simd cimport PG_ADD, PG_FRESH, PG_RESUME, is_zero, pg_product
 
 from packgrad.core.blocks import Blocks
 from packgrad.core.counterparts import BuiltIn, waiting_sums
+from packgrad.core.kernels.int8 import Int8Linear
 
 
 cdef enum:
@@ -70,6 +71,9 @@ cdef class LinearForward(_Linear):
         )
         self.has_bias = has_bias
         self.c_counterpart = self._counterpart("pg_linear_forward")
+
+    def on_grids(self, operands, target):
+        return Int8Linear(self.c_counterpart.parameters, operands, target)
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const Operand* x = &call.operands[0]

@@ -15,6 +15,7 @@ from packgrad.core.checks import whole_number
 from packgrad.core.counterparts import BuiltIn
 from packgrad.core.kernels.elementwise import words_for
 from packgrad.core.kernels.geometry import two_axes
+from packgrad.core.kernels.int8 import Int8Pool
 
 
 cdef extern from "portable/kernels/pool.h" nogil:
@@ -73,6 +74,10 @@ cdef class _Pool(Kernel):
         more.update(adaptive=self.adaptive, crowded=self.crowded)
         sums = 8 * self.x_size * (spreads_codes and self.crowded)
         return BuiltIn("pool", name, "pg_pool", more, lambda rows, integer: sums * integer)
+
+    def _on_grids(self, name, x, y):
+        fits = x.format.grid if self.adaptive else x.format == y.format
+        return Int8Pool(name, self.c_counterpart.parameters, x, y) if fits else None
 
     cdef bint advance(self, Run* run) noexcept nogil:
         """Moves `run`, which starts zeroed, on to the next; False after the last."""
@@ -155,6 +160,9 @@ cdef class MaxPool(_Pool):
         Kernel.__init__(self, [self.x_size], self.y_size, integer=True)
         self.c_counterpart = self._counterpart("pg_max_pool")
 
+    def on_grids(self, operands, target):
+        return self._on_grids("pg_int8_max_pool", operands[0], target)
+
     cdef int run(self, Call* call) noexcept nogil:
         self.find_maxima(call.operands[0].values, call.out, NULL)
         return OK
@@ -225,6 +233,9 @@ cdef class AvgPool(_Pool):
     def __init__(self, channels, axes, adaptive=False):
         Kernel.__init__(self, [self.x_size], self.y_size, integer=True)
         self.c_counterpart = self._counterpart("pg_avg_pool")
+
+    def on_grids(self, operands, target):
+        return self._on_grids("pg_int8_avg_pool", operands[0], target)
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef Run run = first_run()

@@ -22,6 +22,8 @@ typedef struct {
     const float *values;
     int32_t size; /* elements of the whole operand */
     float scale;  /* what a value is worth; 1 unless they are codes */
+    /* If the kernel takes it as it is stored, `values` are its bytes, and these are its scales. */
+    const float *scales;
 } pg_operand;
 
 typedef struct {

@@ -123,6 +123,18 @@ static inline float pg_steps_in(float value, float scale) {
     return nearest * scale == value ? nearest : steps;
 }
 
+/* Codes on the fixed grid where code `zero` stands for 0. Returns whether all values were finite. */
+static inline int pg_put_on_grid(const float *values, intptr_t count, float scale, int32_t zero, uint8_t *out) {
+    const float lowest = (float)-zero, highest = (float)(255 - zero);
+    int finite = 1;
+    for (intptr_t i = 0; i < count; i++) {
+        const float x = values[i] / scale, raised = x > lowest ? x : lowest;
+        finite &= fabsf(values[i]) <= PG_LARGEST;
+        out[i] = (uint8_t)(pg_round_half_away(raised < highest ? raised : highest) + zero);
+    }
+    return finite;
+}
+
 /* ---- Grids, for finite values. Every code that can come out decodes to a finite value. ---- */
 
 /* A subnormal scale is too coarse to trust its rounding, so take the next one up. Where the

@@ -38,7 +38,7 @@ static int32_t deepest;
 int main(void) {
     static float out[PACKGRAD_OUTPUT_SIZE];
     int status = 0, file = create("losses");
-    for (size_t i = 0; i < LENGTH(order) && !status; i++) { /* -1 stands for a step */
+    for (size_t i = 0; i + 1 != LENGTH(order) && !status; i++) { /* -1 stands for a step; the last is spare */
         if (order[i] < 0) {
             MEASURED(packgrad_step(LEARNING_RATE));
             continue;

@@ -13,6 +13,7 @@ from packgrad import layers as L
 from packgrad.core import ElementwiseKernel, Kernel, kernels
 from packgrad.workloads import MODELS, PROFILES
 from support.firmware import assert_close, random_job, state_bytes
+from support.int8_cases import INT8_CASES, int8_model
 from support.layer_examples import LAYER_EXAMPLES
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*batch statistics")
@@ -66,11 +67,17 @@ def test_every_kernel_has_a_counterpart_that_these_tests_run():
     built_in = {
         kind
         for kind in family(Kernel) - {Kernel, ElementwiseKernel}
-        if kind.__module__.startswith(kernels.__name__) and not kind.__name__.startswith("_")
+        if kind.__module__.startswith(kernels.__name__) and not kind.__subclasses__()
     }
     trainers = [trainer for name in L.__all__ for trainer in trainers_for(name, {})]
     trainers += [classifier(*case) for case in CLASSIFIERS]
-    trainers += trainers_for("GroupNorm", {"saved": "sym:8"})  # tests/layers runs these in C
+    # tests/layers and tests/training run the rest in C.
+    trainers += trainers_for("GroupNorm", {"saved": "sym:8"})
+    trainers += [
+        pg.Trainer(t.model, pg.SGD(1, clip=1), "mse") for t in trainers_for("BatchNorm2d", {})
+    ]
+    trainers += [pg.Trainer(make()[0].freeze(), pg.SGD(1), "mse") for make in INT8_CASES.values()]
+    trainers.append(pg.Trainer(int8_model(), pg.SGD(1)))
     ops = [op for trainer in trainers for op, _, _ in trainer.plan.tasks if op.kernel]
     assert {type(op.kernel) for op in ops if op.kernel.c_counterpart} == built_in
 

@@ -79,7 +79,7 @@ class Job:
         """Exports `trainer`, trains in C, and loads the blob back into it."""
         pg.export_c(trainer, folder)
         lines = [f"#define LEARNING_RATE {c_text.single(self.lr)}"]
-        lines.append(f"static const short order[] = {{{', '.join(map(str, self.order))}}};")
+        lines.append(f"static const short order[] = {{{', '.join(map(str, [*self.order, 0]))}}};")
         for name in ("x", "y", "test_x"):
             values = map(c_text.single, getattr(self, name).astype(np.float32).ravel())
             lines.append(f"static const float {name}[] = {{{', '.join(values)}}};")

@@ -68,14 +68,14 @@ static inline int pg_drop(pg_call *call, const pg_dropout *dropout) {
 /* (x, mean, std) */
 static inline int pg_standardize(pg_call *call) {
     const float *x = call->operands[0].values, *mean = call->operands[1].values, *std = call->operands[2].values;
-    const int32_t channels = call->operands[1].size, length = call->out_size / channels;
+    const int32_t length = call->out_size / call->operands[1].size, first = call->first, rows = call->rows;
     float *out = call->out;
     if (length == 1) /* one loop, which a compiler can vectorize */
-        for (int32_t i = 0; i < channels; i++) out[i] = (x[i] - mean[i]) / std[i];
+        for (int32_t i = 0; i < rows; i++) out[i] = (x[i] - mean[first + i]) / std[first + i];
     else
-        for (int32_t channel = 0; channel < channels; channel++) {
+        for (int32_t channel = first / length, i = 0; i < rows; channel++) {
             const float center = mean[channel], spread = std[channel];
-            for (int32_t i = channel * length; i < (channel + 1) * length; i++) out[i] = (x[i] - center) / spread;
+            for (const int32_t end = pg_least((channel + 1) * length - first, rows); i < end; i++) out[i] = (x[i] - center) / spread;
         }
     return PG_OK;
 }

@@ -4,6 +4,7 @@
 static struct {
     const pg_op *op;
     const pg_orders *orders;
+    const float *sample; /* the caller's */
     pg_call call;
     pg_mapping staging[PG_MAX_OPERANDS];
     unsigned measured; /* a bit for each operand whose `staging` is known */
@@ -17,10 +18,11 @@ static void *pg_in_arena(int32_t offset) { return offset == PG_NONE ? NULL : pg_
 
 static pg_tensor pg_tensor_at(int32_t index) {
     const pg_slot *slot = &pg_slots[index];
-    /* No op has a target in flash. */
+    /* No op has a target in flash, nor in the caller's sample. */
     uint8_t *base = slot->region == PG_ARENA   ? pg_arena.bytes
                     : slot->region == PG_STATE ? pg_state.bytes
-                                               : (uint8_t *)(uintptr_t)pg_flash.bytes;
+                    : slot->region == PG_FLASH ? (uint8_t *)(uintptr_t)pg_flash.bytes
+                                               : (uint8_t *)(uintptr_t)pg_now.sample;
     pg_tensor t;
     t.data = base + slot->data;
     t.scale = slot->form.has_scale ? (float *)(void *)(base + slot->scale) : NULL;
@@ -79,6 +81,7 @@ static int pg_stage(int index) {
     operand->size = (int32_t)t.size;
     operand->values = staged ? staged : (const float *)(const void *)t.data + first;
     operand->scale = staged ? 1.0f : factor;
+    operand->scales = staged ? NULL : t.scale;
     if (!staged) return 1;
     if (pg_now.orders->integer && (!has_codes || t.zero)) return pg_stage_encoded(index, &t, has_codes, first, count, staged);
     if (pg_now.call.integer) {
@@ -120,7 +123,7 @@ static int pg_compute(int32_t first, float *out, int add) {
 
 /* ---- Delivering ---- */
 
-enum { PG_SETTLE = 1, PG_MEASURE = 2, PG_STORE = 4, PG_STORE_GROUPS = 8 };
+enum { PG_SETTLE = 1, PG_MEASURE = 2, PG_STORE = 4, PG_STORE_GROUPS = 8, PG_STORE_ON_GRID = 16 };
 
 /* Turns a piece of the raw result into the values that the target is to hold. */
 static void pg_settle(float *values, int32_t first, int32_t count) {
@@ -142,6 +145,8 @@ static int pg_measure(pg_span *span, const float *values, int32_t first, int32_t
 static int pg_deliver(int tasks, float *values, int32_t first, int32_t count) {
     const pg_tensor *t = &pg_now.target;
     if (tasks & PG_SETTLE) pg_settle(values, first, count);
+    if (tasks & PG_STORE_ON_GRID)
+        return pg_put_on_grid(values, count, pg_now.orders->grid_scale, pg_now.orders->code_of_zero, t->data + first);
     if (tasks & PG_MEASURE) return pg_measure(&pg_now.span, values, first, count);
     if (tasks & PG_STORE) pg_write_mapped(t, first, count, values, &pg_now.mapping, &pg_now.how);
     for (int32_t at = 0, some; (tasks & PG_STORE_GROUPS) && at < count; at += some) {
@@ -206,6 +211,10 @@ static int pg_run_op(const pg_op *op, const pg_clock *clock) {
         pg_clear(t);
         return PG_OK;
     }
+    if (orders->grid_scale > 0) {
+        *t->scale = orders->grid_scale;
+        *t->zero = -orders->code_of_zero;
+    }
     if (orders->route == PG_DIRECT) {
         status = pg_sweep(raw, orders->accumulates, 0);
         if (status == PG_OK && pg_now.call.gives_codes && !orders->opaque) pg_scale(raw, size, pg_now.call.scale, 0, raw);
@@ -213,10 +222,10 @@ static int pg_run_op(const pg_op *op, const pg_clock *clock) {
     }
 
     const int in_groups = orders->limit == 0 && pg_slots[op->target].form.grouped;
-    const int tasks = in_groups ? PG_STORE_GROUPS : PG_SETTLE | PG_MEASURE;
+    const int tasks = in_groups ? PG_STORE_GROUPS : PG_SETTLE | (orders->grid_scale > 0 ? PG_STORE_ON_GRID : PG_MEASURE);
     status = pg_sweep(raw, 0, orders->route == PG_HELD ? 0 : tasks);
     if (status == PG_OK && orders->route == PG_HELD && !pg_deliver(tasks, raw, 0, size)) status = PG_NON_FINITE;
-    if (status != PG_OK || in_groups) return status;
+    if (status != PG_OK || !(tasks & PG_MEASURE)) return status;
     if (orders->limit != 0) return pg_span_magnitude(pg_now.span) <= orders->limit ? PG_OK : PG_NON_FINITE;
 
     if (!(orders->takes_codes && pg_now.call.gives_codes))

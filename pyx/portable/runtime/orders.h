@@ -15,7 +15,7 @@ typedef struct {
 /* The way from a kernel to the target. */
 enum {
     PG_CLEAR,    /* there is no kernel */
-    PG_DIRECT,   /* the target holds floats, and takes each block as it comes */
+    PG_DIRECT,   /* the target holds what the kernel gives, and takes each block as it comes */
     PG_HELD,     /* the whole raw result waits, in scratch or else in the target */
     PG_STREAMED, /* whole groups are stored block by block */
     PG_TWO_PASS  /* one pass finds the range, and a second computes again and stores */
@@ -28,6 +28,8 @@ typedef struct {
     uint32_t stream;     /* of the rounding's noise */
     uint32_t layer_stream;
     float limit; /* 0, or the bound to check in place of writing */
+    float grid_scale; /* 0, or that of the target's fixed grid */
+    uint8_t code_of_zero;
     uint8_t route, operand_count, staged_bits;
     uint8_t summed;           /* a bit for each operand that is read times the mean factor */
     unsigned integer : 1;     /* operands are staged as codes */

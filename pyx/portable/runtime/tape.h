@@ -8,7 +8,7 @@
 /* The offset of what does not exist. */
 #define PG_NONE (-1)
 
-enum { PG_ARENA, PG_STATE, PG_FLASH };
+enum { PG_ARENA, PG_STATE, PG_FLASH, PG_SAMPLE };
 
 typedef struct {
     uint8_t region;

@@ -36,10 +36,11 @@ static int pg_run_tape(const pg_tape *tape, const pg_clock *clock) {
 }
 
 static int pg_take_input(int32_t slot, const float *values) {
-    const pg_tensor t = pg_tensor_at(slot);
+    const int32_t size = pg_slots[slot].form.size;
     pg_span span = PG_EMPTY_SPAN;
-    if (!values || !pg_widen(&span, values, (int32_t)t.size)) return 0;
-    memcpy(t.data, values, (size_t)t.size * sizeof *values);
+    if (!values || !pg_widen(&span, values, size)) return 0;
+    if (pg_slots[slot].region == PG_SAMPLE) pg_now.sample = values;
+    else memcpy(pg_tensor_at(slot).data, values, (size_t)size * sizeof *values);
     return 1;
 }
 
@@ -107,10 +108,12 @@ int packgrad_step(float lr) {
 
 int packgrad_predict(const float *x, float *out) {
     const pg_clock clock = {0, 0, 0.0f, 1.0f, 1};
-    if (!out || !pg_take_input(pg_inference.x, x)) return PACKGRAD_BAD_ARGUMENT;
-    const int status = pg_run_tape(&pg_inference, &clock);
+    const int has_learned = pg_counters.samples + pg_counters.pending != PG_EXPORTED_SAMPLES;
+    const pg_tape *tape = has_learned ? &pg_inference : &pg_first_inference;
+    if (!out || !pg_take_input(tape->x, x)) return PACKGRAD_BAD_ARGUMENT;
+    const int status = pg_run_tape(tape, &clock);
     if (status != PACKGRAD_OK) return status;
-    const float *result = (const float *)(const void *)pg_tensor_at(pg_inference.result).data;
+    const float *result = (const float *)(const void *)pg_tensor_at(tape->result).data;
     pg_span span = PG_EMPTY_SPAN;
     if (!pg_widen(&span, result, PACKGRAD_OUTPUT_SIZE)) return PACKGRAD_DIVERGED;
     memcpy(out, result, PACKGRAD_OUTPUT_SIZE * sizeof *out);

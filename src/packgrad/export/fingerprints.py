@@ -26,6 +26,7 @@ from packgrad.registry.arguments import constructor_of
 from packgrad.registry.layer import walk
 from packgrad.training.endings import softmax_of
 from packgrad.training.graphs import training_graph
+from packgrad.training.heads import with_free_output
 from packgrad.training.losses import LOSSES
 from packgrad.training.state import Snapshot
 from packgrad.training.trainer import Trainer
@@ -44,13 +45,16 @@ def fingerprints(trainer: Trainer, snapshot: Snapshot) -> dict[int, bytes]:
     names = {path: name for path, name in graph.names.items() if path != "input"}
     # The frozen tensors include the standardization.
     first = _digest([trainer.seed, names, slots], frozen.join(snapshot.tensors))
-    meaning = {
+    meaning: dict[str, object] = {
         "input": model.input_shape,
         "arguments": {path: _settings(layer) for path, layer in walk(model.layers)},
         "classes": [str(name) for name in model.classes or ()],
         "loss": trainer.loss,
         "optimizer": _averaging(trainer, snapshot),
     }
+    layers = walk(with_free_output(model.layers))
+    if inputs := {path: str(own) for path, layer in layers if (own := layer.precision.inputs)}:
+        meaning["inputs"] = inputs
     return {1: first, 2: _digest(meaning, first)}
 
 

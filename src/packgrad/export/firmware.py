@@ -21,6 +21,7 @@ from packgrad.graph.memory import device_plan
 from packgrad.graph.plan import Plan
 from packgrad.graph.targets import DEVICE
 from packgrad.training.graphs import inference_graph
+from packgrad.training.heads import free_output, freed_precisions
 from packgrad.training.losses import LOSSES
 from packgrad.training.state import Snapshot
 from packgrad.training.trainer import Trainer
@@ -62,10 +63,15 @@ def exported_files(
     plan = device_plan(twin.plan.recorded, twin.budget)
     if max(plan.graph.stored_bytes + plan.arena_bytes, layout.blob_bytes) > _MOST_BYTES:
         raise ArgumentError(f"an exported model can take at most {_MOST_BYTES:,} bytes")
-    graph = inference_graph(twin.model, None, 1)
-    tables = Tables(plan, Plan(graph, DEVICE, plan.arena_bytes), layout)
+    models = [twin.model]
+    if freed_precisions(twin.model.layers):
+        models.append(twin.model.copy())
+        free_output(models[-1].layers)
+    inference = [Plan(inference_graph(m, None, 1), DEVICE, plan.arena_bytes) for m in models]
+    tables = Tables(plan, inference, layout)
     constants = {
         "PG_SEED": twin.seed,
+        "PG_EXPORTED_SAMPLES": snapshot.samples + snapshot.pending,
         "PG_MEAN_SIZE": LOSSES[twin.loss].mean_size(twin.model.output_shape),
         "PG_NEEDS_CLASSES": int(LOSSES[twin.loss].needs_classes),
     }

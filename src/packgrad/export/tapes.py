@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from packgrad.core.lowering import Fields, form_of, operand_rows, orders_for
 from packgrad.export import c_text
@@ -26,11 +26,14 @@ def _fields(fields: Fields) -> str:
 
 
 class Tables:
-    """The tapes of a training plan and of an inference plan, which share one arena."""
+    """The tapes of a training plan and of inference, which share one arena.
 
-    def __init__(self, training: Plan, inference: Plan, layout: Layout) -> None:
+    The first inference plan serves until the firmware has learned, and the last from then on.
+    """
+
+    def __init__(self, training: Plan, inference: Sequence[Plan], layout: Layout) -> None:
         self.layout = layout
-        self.arena_bytes = max(training.arena_bytes, inference.arena_bytes)
+        self.arena_bytes = max(plan.arena_bytes for plan in (training, *inference))
         self.kernels = Kernels()
         self._slots: dict[str, int] = {}
         self._sources: list[str] = []
@@ -43,8 +46,9 @@ class Tables:
             "training": self._tape(training, training.tasks[:count], loss),
             "clipping": self._tape(training, training.tasks[count:cut], graph.mean_factor or loss),
             "update": self._tape(training, training.tasks[cut:], loss),
-            "inference": self._tape(inference, inference.tasks, inference.graph.outputs["y"]),
         }
+        rows = [self._tape(plan, plan.tasks, plan.graph.outputs["y"]) for plan in inference]
+        self._tapes |= {"first_inference": rows[0], "inference": rows[-1]}
         self._statistics = [self._slot(training, slot) for slot in graph.statistics()]
         self._backup_bytes = sum(slot.nbytes for slot in graph.statistics())
         self._probes = self._probe_rows(training)
@@ -58,7 +62,9 @@ class Tables:
 
     def _slot(self, plan: Plan, slot: object) -> int:
         assert isinstance(slot, Slot)
-        if isinstance(slot, Wire):
+        if isinstance(slot, Wire) and slot.owner not in plan.wires:
+            region, starts = "PG_SAMPLE", [0, 0, 0]
+        elif isinstance(slot, Wire):
             region, data = "PG_ARENA", plan.wires[slot.owner].offset
             starts = [data, data + slot.scale_offset, data + slot.zero_point_offset]
         else:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 from numpy.typing import NDArray
 
-from packgrad.core import Tensor, op
+from packgrad.core import Tensor
 from packgrad.core.checks import allocate
 from packgrad.core.loop import Backup, Counters, Loop
 from packgrad.core.op import Location
@@ -59,7 +59,7 @@ class Binding:
         )
         return tensor_at(location, (1, *slot.shape), format)
 
-    def _locate(self, slot: op.Slot) -> Location:
+    def _locate(self, slot: object) -> Location:
         assert isinstance(slot, Slot)
         if not isinstance(slot, Wire):
             tensor = self._tensors[slot.name]

@@ -12,7 +12,7 @@ from packgrad.core.schedule import Schedule, schedule
 from packgrad.graph.arena import Arena, Need
 from packgrad.graph.graph import Graph
 from packgrad.graph.passes import rewritten
-from packgrad.graph.slots import Slot, Wire
+from packgrad.graph.slots import Slot, Wire, wires_among
 from packgrad.graph.targets import HOST, Target
 
 _MOST_TRIES = 40
@@ -60,6 +60,8 @@ class Plan:
         self._target = target
         self.samples = graph.samples if target.batches else 1
         self.wires = _wire_buffers(self.graph, self.samples)
+        if target.borrows_sample and _only_packed(sample := graph.inputs["x"], self.graph):
+            del self.wires[sample]
         self._wire_buffers = list(dict.fromkeys(self.wires.values()))
         #: One for each of the graph's ops, and then one for each op of its update.
         self.tasks = [
@@ -118,6 +120,14 @@ class Plan:
             for key, nbytes in how.scratch.items()
         }
         return Task(op, how, scratch)
+
+
+def _only_packed(wire: Wire, graph: Graph) -> bool:
+    """Whether one op alone reads the wire, and gives as many values in a packed format."""
+    results = [op.target for op in graph.ops if wire in wires_among(op.operands)]
+    if len(results) != 1 or wire in wires_among(graph.outputs.values()):
+        return False
+    return results[0].format.packed and results[0].size == wire.size
 
 
 def _scratch_name(op: Op, key: int | str) -> str:

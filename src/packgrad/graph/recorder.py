@@ -5,7 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from packgrad import registry
+from packgrad.core import Format
 from packgrad.core.errors import PluginError
+from packgrad.core.kernels.elementwise import PassMarked, words_for
+from packgrad.core.kernels.int8 import MarkInside
 from packgrad.graph.contract import blaming, check_capabilities
 from packgrad.graph.slots import Stored, Wire
 from packgrad.graph.tape import LayerTape, Recording
@@ -49,6 +52,8 @@ class Node(LayerTape):
     def __init__(self, recording: Recording, path: str, layer: Layer, x: Wire, y: Wire) -> None:
         super().__init__(recording, path, layer)
         self.x, self.y = x, y
+        self._arrived = x
+        self._writable.add(y)
         self._branches: dict[str, tuple[Wire, list[Node]]] = {}
 
     def forward(self) -> None:
@@ -56,6 +61,9 @@ class Node(LayerTape):
         for name, parameter in self.layer.parameters().items():
             key = f"{self.path}.{name}"
             self.recording.stored[key] = Stored(key, parameter.shape, parameter._format, self.path)
+        if (format := self.layer.precision.inputs) and format != self.x.format:
+            self.x = self._own(f"{self.path}.input", self.x, format)
+            self.view(self._arrived, self.x)
         self._call("forward", "y", self.x, self.y)
         self.recording.probes[self.y.name] = self.y
 
@@ -63,6 +71,7 @@ class Node(LayerTape):
         probes, precision = self.recording.probes, self.layer.precision
         probes[f"{self.path}.agrad"] = dy
         self._in_backward = True
+        dy = self._where_unclamped(dy, self.y)
         for wire in (self.x, self.y, *self._wires.values()):
             packs = wire.written and wire.per_sample and not wire.opaque
             if packs and precision.saved is not None and precision.saved != wire.format:
@@ -73,8 +82,11 @@ class Node(LayerTape):
                 key, format = f"{self.path}.{name}.grad", precision.of_parameter(name).grads
                 gradient = Stored(key, parameter.shape, format, self.path, role="grads")
                 self.recording.stored[key] = probes[key] = gradient
-        dx = Wire(f"{self.path}.dx", self.x.shape, precision.grad_wires, self.path)
-        return self._call("backward", "dx", self.x, self.y, dy, dx if self.x.needs_grad else None)
+        dx = self._own(f"{self.path}.dx", self.x, precision.grad_wires)
+        self._call("backward", "dx", self.x, self.y, dy, dx if self.x.needs_grad else None)
+        if not self.x.needs_grad:
+            return None
+        return dx if self.x is self._arrived else self._where_unclamped(dx, self.x)
 
     def branch(self, name: str, x: registry.Wire) -> Wire:
         source = self._slot(x)
@@ -92,12 +104,25 @@ class Node(LayerTape):
         dx = record_backward(nodes, gradient)
         return dx if source.needs_grad else None
 
-    def _call(self, method: str, name: str, *wires: Wire | None) -> Wire | None:
-        """Calls the layer, which must write the last of `wires`, and returns that."""
-        if (result := wires[-1]) is not None:
-            self._writable.add(result)
+    def _own(self, name: str, like: Wire, format: Format) -> Wire:
+        wire = Wire(name, like.shape, format, self.path, needs_grad=like.needs_grad)
+        self._writable.add(wire)
+        return wire
+
+    def _where_unclamped(self, gradient: Wire, wire: Wire) -> Wire:
+        """The gradient at `wire`, with zeros where that lies at an end of its fixed grid."""
+        if not wire.clamped:
+            return gradient
+        mask = self.wire(f"mask of {wire.name}", words_for(wire.size), opaque=True)
+        passed = self._own(f"{wire.name}: unclamped gradient", gradient, gradient.format)
+        marking = self._op(MarkInside(wire, mask), (wire,), self._claim(mask), "int8")
+        self.recording.ops.append(marking)
+        self.write(PassMarked(wire.size), [gradient, mask], passed, arithmetic="float32")
+        return passed
+
+    def _call(self, method: str, name: str, *wires: Wire | None) -> None:
+        """Calls the layer, which must write the last of `wires`."""
         with blaming(self.owner, method):
             getattr(self.layer, method)(self, *wires)
-            if result is not None and not result.written:
+            if wires[-1] is not None and not wires[-1].written:
                 raise PluginError(f"{method} recorded no op that writes {name}")
-        return result

@@ -47,6 +47,8 @@ class Wire(Slot):
     #: Whether a trainable parameter lies before it.
     needs_grad: bool = False
     written: bool = False
+    #: Whether its values were cut off at the ends of a fixed grid.
+    clamped: bool = False
     #: The wire whose memory it is, if it is only a view.
     base: Wire | None = None
 

@@ -9,7 +9,7 @@ from packgrad import registry
 from packgrad.core import Kernel
 from packgrad.core.checks import checked_shape
 from packgrad.core.errors import PluginError, ShapeError
-from packgrad.core.op import Op, conversion, is_copy
+from packgrad.core.op import Op, conversion, in_int8, is_copy
 from packgrad.graph.slots import Slot, Stored, Wire, stream_of
 from packgrad.registry import Layer, Parameter
 from packgrad.registry.layer import describe
@@ -70,7 +70,7 @@ class LayerTape:
         if op.integer and kernel.direct and slots[0].format == format:
             symmetric = format.quantized and not (format.group or format.has_zero_point)
             op = replace(op, keeps_codes=symmetric)
-        self.recording.ops.append(op)
+        self._add(op, arithmetic)
 
     def accumulate(
         self,
@@ -161,6 +161,15 @@ class LayerTape:
         target.written = True
         return target
 
+    def _add(self, op: Op, arithmetic: str) -> None:
+        """Records the write of a wire. Only the forward pass runs on bytes."""
+        if arithmetic == "int8" and not self._in_backward:
+            op = in_int8(op)
+        if isinstance(op.target, Wire) and op.target.format.grid and op.kernel is not None:
+            keeps_grid = op.kernel.direct and op.operands[0].format == op.target.format
+            op.target.clamped = not keeps_grid
+        self.recording.ops.append(op)
+
     def _op(self, kernel: Kernel, operands: tuple[Slot, ...], target: Slot, arithmetic: str) -> Op:
         op = Op(kernel, operands, target, arithmetic, "write", self._rounding, self._rounding)
         return self._signed(op, target.name)
@@ -182,6 +191,5 @@ class LayerTape:
         if same and isinstance(origin, Wire):
             wire.base = origin.owner
         else:
-            self.recording.ops.append(
-                self._signed(conversion(origin, wire, self._rounding), wire.name)
-            )
+            op = self._signed(conversion(origin, wire, self._rounding), wire.name)
+            self._add(op, self.layer.precision.arithmetic)

@@ -22,7 +22,9 @@ class Target:
     usual_block_bytes: int
     #: How many buffers to place in all, over several tries, in search of a smaller arena.
     patience: int = 0
+    #: Whether a sample that is only packed is read from the caller's memory, and not copied.
+    borrows_sample: bool = False
 
 
 HOST = Target(host_work_bytes, ALIGNMENT, True, (20 * 1024,), 20 * 1024)
-DEVICE = Target(device_work_bytes, 8, False, (0, *(256 << n for n in range(7))), 2048, 20_000)
+DEVICE = Target(device_work_bytes, 8, False, (0, *(256 << n for n in range(7))), 2048, 20_000, True)

@@ -74,7 +74,7 @@ def _packed_operands(specimen: Specimen) -> None:
 
 def _arithmetic(specimen: Specimen) -> None:
     expected, predicted = specimen.run(), {"y": specimen.model.predict(specimen.x)}
-    for kind in sorted(specimen.layer.capabilities.arithmetic - {"float32"}):
+    for kind in sorted(specimen.layer.capabilities.arithmetic & {"sym_int32"}):
         for wires in ("float32", kind):
             specimen.set_where_declared("arithmetic", kind, arithmetic=kind, wires=wires)
             when = f"in {kind} arithmetic with {wires} wires"

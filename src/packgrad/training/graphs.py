@@ -17,6 +17,7 @@ from packgrad.graph.slots import Stored, Wire
 from packgrad.graph.tape import Recording
 from packgrad.registry import Layer
 from packgrad.registry.layer import check_unshared, named_parameters, walk
+from packgrad.training.heads import with_free_output
 from packgrad.training.losses import Loss
 from packgrad.training.optimizers import Optimizer
 
@@ -55,7 +56,8 @@ class _Draft:
         self.names = {"input": "input and loss"}
         self.names |= {path: f"{path} {type(layer).__name__}" for path, layer in walk(model.layers)}
         x = self._standardized(self.inputs["x"]) if model._scaling else self.inputs["x"]
-        self.nodes = record_forward(self.recording, model.layers, x)
+        layers = with_free_output(model.layers) if training else model.layers
+        self.nodes = record_forward(self.recording, layers, x)
         self.y = self.nodes[-1].y if self.nodes else x
         if self.y.shape != model.output_shape:
             raise ShapeError(

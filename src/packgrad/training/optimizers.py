@@ -13,6 +13,7 @@ import numpy as np
 from packgrad.core import Format, Kernel
 from packgrad.core.checks import real_number
 from packgrad.core.errors import ArgumentError
+from packgrad.core.formats import movable
 from packgrad.core.kernels import clipping, updates
 from packgrad.core.op import Op, check_delivery
 from packgrad.graph.slots import Stored, Wire, stream_of
@@ -91,7 +92,7 @@ class Optimizer:
         super().__setattr__(name, value)
 
     def _settle(self, **checked: object) -> None:
-        state = Format(self.state)
+        state = movable(self.state)
         check_delivery(state, "write", self.rounding)
         clip = None if self.clip is None else real_number("clip", self.clip, least=1e-30)
         vars(self).update(checked, state=state, clip=clip)

@@ -24,6 +24,7 @@ from packgrad.training.budget import Setup, check_budget, parse_budget
 from packgrad.training.fitting import Callback, run_epochs
 from packgrad.training.graphs import tracing_graph, training_graph, weights_of
 from packgrad.training.guard import alone
+from packgrad.training.heads import free_output, freed_precisions
 from packgrad.training.inference import Inference, Watch
 from packgrad.training.losses import LOSSES
 from packgrad.training.metrics import Evaluation, History, evaluation
@@ -46,6 +47,8 @@ class _Bound(NamedTuple):
     settings: object
     #: The `id` of each parameter that it may write.
     written: frozenset[int]
+    #: Whether the model's output still lies on a fixed grid, which the first sample ends.
+    holds_output: bool
 
 
 class Trainer:
@@ -274,6 +277,8 @@ class Trainer:
     def _put_back(self, snapshot: Snapshot) -> None:
         self._first_steps = dict(snapshot.first_steps)
         self._backup.forget()
+        if snapshot.samples or snapshot.pending:
+            free_output(self._model.layers)
         self._bind()
         for name, tensor in (self._tensors | weights_of(self._model)).items():
             location_of(tensor).fill_from(location_of(snapshot.tensors[name]))
@@ -346,7 +351,11 @@ class Trainer:
         lr: float = 0,
         advance: Callable[[int], None] | None = None,
     ) -> float:
-        counters, loop = self._counters, self._current()
+        self._current()
+        if self._bound.holds_output:
+            free_output(self._model.layers)
+            self._bind()
+        counters, loop = self._counters, self._bound.loop
         counters.loss, counters.due = 0, batch_size
         for piece in samples.pieces(self._micro_batch, batch_size, order):
             position, count = 0, len(piece.numbers)
@@ -453,5 +462,6 @@ class Trainer:
         zeroing = Program(step for step in binding.update if step.op.kernel is None)
         self._tensors = {name: tensor for name, tensor in tensors.items() if name not in weights}
         self._first_steps = first_steps
-        self._bound = _Bound(plan, loop, zeroing, self._settings(), self._written())
+        holds_output = bool(freed_precisions(self._model.layers))
+        self._bound = _Bound(plan, loop, zeroing, self._settings(), self._written(), holds_output)
         self._watch.note(self._model)

@@ -1,0 +1,140 @@
+"""The kernels of int8 arithmetic, which take and give codes on fixed grids as they are stored.
+
+A float kernel's `on_grids` names its twin here. They round as TensorFlow Lite Micro does.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from packgrad.core.counterparts import BuiltIn
+from packgrad.core.errors import CapabilityError
+from packgrad.core.formats import Grid
+from packgrad.core.kernel import Kernel
+from packgrad.core.slot import Slot
+
+Fields = Mapping[str, Any]
+
+WEIGHT_FORMATS = ("sym:8", "sym:8/row")
+#: Biases in this format are read as codes. Those in any other are decoded.
+BIAS_FORMAT = "int32/row"
+
+
+def grid_of(slot: Slot) -> Grid:
+    assert slot.format.grid is not None
+    return slot.format.grid
+
+
+def ratio(real: float) -> Fields:
+    """A `pg_ratio`."""
+    fraction, exponent = math.frexp(real)
+    mantissa = math.floor(fraction * 2**31 + 0.5)
+    carries = mantissa >> 31
+    return {"mantissa": mantissa >> carries, "exponent": exponent + carries}
+
+
+class Int8Kernel(Kernel):
+    """Takes its first `stored` operands as they are stored, by default all."""
+
+    def __init__(
+        self,
+        function: BuiltIn,
+        operands: Sequence[Slot],
+        result: int,
+        stored: int | None = None,
+        **declarations: Any,
+    ) -> None:
+        sizes = [operand.size for operand in operands]
+        unstaged = range(len(sizes))[:stored]
+        super().__init__(sizes, result, stored=unstaged, **declarations)
+        self.c_counterpart = function
+
+
+class _Product(Int8Kernel):
+    """(x, weight[, bias])"""
+
+    struct: str
+
+    def __init__(self, shape: Fields, operands: Sequence[Slot], y: Slot) -> None:
+        x, weight, *bias = operands
+        if x.format.grid is None or weight.format not in WEIGHT_FORMATS:
+            raise CapabilityError(
+                f"int8 arithmetic takes an input on a fixed grid and {' or '.join(WEIGHT_FORMATS)} "
+                f"weights, but got {x.format} and {weight.format}; convert a float model with "
+                "pg.to_int8, or set arithmetic to float32"
+            )
+        grids = {"x_scale": grid_of(x).scale, "x_zero": grid_of(x).code_of_zero}
+        grids |= {"y_scale": grid_of(y).scale, "y_zero": grid_of(y).code_of_zero}
+        fields = {"shape": shape, "grids": grids | {"per_row": weight.format != "sym:8"}}
+        function = BuiltIn("int8_products", f"{self.struct}_forward", self.struct, fields)
+        stored = 2 + sum(slot.format == BIAS_FORMAT for slot in bias)
+        super().__init__(function, operands, y.size, stored)
+
+
+class Int8Conv(_Product):
+    struct = "pg_int8_conv"
+
+
+class Int8Linear(_Product):
+    struct = "pg_int8_linear"
+
+
+def _regrid(x: Slot, y: Slot, lowest: int = 0, highest: int = 255) -> Fields:
+    return {
+        "ratio": ratio(grid_of(x).scale / grid_of(y).scale),
+        "x_zero": grid_of(x).code_of_zero,
+        "y_zero": grid_of(y).code_of_zero,
+        "lowest": lowest,
+        "highest": highest,
+    }
+
+
+def rectified_codes(grid: Grid, ceiling: float) -> tuple[int, int]:
+    """The lowest and highest code that a ReLU with this ceiling leaves."""
+    steps = min(float(np.float32(ceiling) / np.float32(grid.scale)), 255)
+    return grid.code_of_zero, min(grid.code_of_zero + math.floor(steps + 0.5), 255)
+
+
+class Int8Regrid(Int8Kernel):
+    """(x), onto the grid of `y` and within two of its codes."""
+
+    def __init__(self, x: Slot, y: Slot, lowest: int = 0, highest: int = 255) -> None:
+        function = BuiltIn("int8", "pg_int8_regrid", "pg_regrid", _regrid(x, y, lowest, highest))
+        super().__init__(function, [x], y.size, in_place=[0])
+
+
+class Int8Add(Int8Kernel):
+    """(a, b)"""
+
+    def __init__(self, operands: Sequence[Slot], y: Slot) -> None:
+        a, b, out = map(grid_of, (*operands, y))
+        common = 2 * max(a.scale, b.scale)
+        fields = {
+            "a_ratio": ratio(a.scale / common),
+            "b_ratio": ratio(b.scale / common),
+            "sum_ratio": ratio(common / (2**20 * out.scale)),
+            "a_zero": a.code_of_zero,
+            "b_zero": b.code_of_zero,
+            "y_zero": out.code_of_zero,
+        }
+        function = BuiltIn("int8", "pg_int8_add", "pg_int8_sum", fields)
+        super().__init__(function, operands, y.size, in_place=[0, 1])
+
+
+class Int8Pool(Int8Kernel):
+    """(x). Only an adaptive mean can change the grid."""
+
+    def __init__(self, name: str, shape: Fields, x: Slot, y: Slot) -> None:
+        fields = {"shape": shape, "regrid": _regrid(x, y)}
+        super().__init__(BuiltIn("int8", name, "pg_int8_pool", fields), [x], y.size, direct=True)
+
+
+class MarkInside(Int8Kernel):
+    """(x): one bit for each code, whether it lies at neither end of its grid."""
+
+    def __init__(self, x: Slot, mask: Slot) -> None:
+        super().__init__(BuiltIn("int8", "pg_int8_mark_inside"), [x], mask.size)
