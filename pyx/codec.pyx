@@ -158,8 +158,11 @@ cdef bint write_groups(
         rounding.first = first
         rounding.scale = t.scale + group
         rounding.zero = t.zero + group if t.zero != NULL else NULL
-        vec.quantize(values, count, &rounding, <int32_t*>values)
-        vec.pack(<int32_t*>values, count, t.bits, t.data + first // 8 * t.bits)
+        if t.stored_bits == 32:
+            vec.quantize(values, count, &rounding, <int32_t*>t.data + first)
+        else:
+            vec.quantize(values, count, &rounding, <int32_t*>values)
+            vec.pack(<int32_t*>values, count, t.bits, t.data + first * t.bits // 8)
         first += count
         values += count
         group += GROUPS_AT_ONCE

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import re
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from packgrad.core.checks import MAX_ELEMENTS
+from packgrad.core.checks import MAX_ELEMENTS, Shape
 from packgrad.core.errors import CapabilityError
 
 
@@ -29,7 +30,7 @@ KINDS = {
     "asym": Kind("uint8", range(1, 17), packed=True, has_zero_point=True),
     "sym_int32": Kind("int32", range(2, 32), default_bits=12),
 }
-_SPELLING = re.compile(r"(\w+)(?::(\d{1,3})(?:/(\d{1,10}))?)?", re.ASCII)
+_SPELLING = re.compile(r"(\w+)(?::(\d{1,3})(?:/(\d{1,10}|row))?)?", re.ASCII)
 _FIXED_GRID = re.compile(r"asym:8@(\d{1,40}\.?\d{0,60}(?:e[-+]?\d{1,2})?),(0|-\d{1,3})", re.ASCII)
 
 
@@ -49,13 +50,15 @@ class Format:
     """How a tensor is stored: `float32`, `sym:B`, `asym:B`, `sym:B/G`, `asym:B/G`, `sym_int32:B`.
 
     B is the width of a code in bits. With G, every G consecutive elements have a scale of their
-    own. `asym:8@S,Z` always has scale S and zero point Z, and clamps what lies beyond them. A
-    format equals its string.
+    own, and with `row` for G, each index of the first axis has. `asym:8@S,Z` always has scale S and
+    zero point Z, and clamps what lies beyond them. A format equals its string.
     """
 
     kind: str
     bits: int
+    #: The elements that share a scale. For rows, only a tensor's own format knows that.
     group: int | None
+    per_row: bool = False
     grid: Grid | None = None
 
     def __init__(self, format: str | Format) -> None:
@@ -67,16 +70,27 @@ class Format:
             return self.kind
         if self.grid:
             return f"{self.kind}:{self.bits}@{np.float32(self.grid.scale)!s},{self.grid.zero}"
-        return f"{self.kind}:{self.bits}" + (f"/{self.group}" if self.group else "")
+        group = "row" if self.per_row else self.group
+        return f"{self.kind}:{self.bits}" + (f"/{group}" if group else "")
 
     def __repr__(self) -> str:
         return f"Format({str(self)!r})"
 
     def __eq__(self, other: object) -> bool:
+        if isinstance(other, Format) and self.group and other.group not in (None, self.group):
+            return False
         return isinstance(other, Format | str) and str(self) == str(other)
 
     def __hash__(self) -> int:
         return hash(str(self))
+
+    def for_shape(self, shape: Shape) -> Format:
+        """The format of a tensor of this shape, which gives a row its length."""
+        if not self.per_row:
+            return self
+        fitted = Format(self)
+        vars(fitted)["group"] = math.prod(shape[1:])
+        return fitted
 
     @property
     def quantized(self) -> bool:
@@ -98,6 +112,8 @@ class Format:
 
     def groups(self, size: int) -> int:
         """How many scales `size` elements have."""
+        if self.per_row and self.group is None:
+            raise CapabilityError(f"the scales of {self} depend on the shape; call for_shape first")
         return -(-size // (self.group or size)) if self.quantized else 0
 
     def data_bytes(self, size: int) -> int:
@@ -138,11 +154,15 @@ def _parse(text: object) -> dict[str, object]:
     if match is None or match[1] not in KINDS:
         raise CapabilityError(
             f"unknown format {text!r}; use float32, sym:B, asym:B, sym:B/G, asym:B/G or "
-            "sym_int32:B, with B bits and groups of G"
+            "sym_int32:B, with B bits and groups of G, which may be 'row'"
         )
     name, kind = match[1], KINDS[match[1]]
     bits = int(match[2]) if match[2] else kind.default_bits
-    group = int(match[3]) if match[3] else None
+    per_row = match[3] == "row"
+    group = int(match[3]) if match[3] and not per_row else None
+    if per_row and not kind.packed and bits == 32 and kind.widths:
+        # As an int8 model's biases are stored. Any code opens, but encoding uses 31 bits.
+        return {"kind": name, "bits": bits, "group": None, "per_row": True}
     if not kind.widths and match[2]:
         raise CapabilityError(f"format {text!r}: {name} takes no width")
     if kind.widths and bits not in kind.widths:
@@ -150,11 +170,11 @@ def _parse(text: object) -> dict[str, object]:
             f"format {text!r}: {name} needs a width from {kind.widths[0]} to {kind.widths[-1]} "
             f"bits, as in '{name}:8'"
         )
-    if group is not None and not kind.packed:
+    if match[3] and not kind.packed:
         raise CapabilityError(f"format {text!r}: {name} has one scale and takes no group size")
     if group is not None and (group % 8 or not 0 < group <= MAX_ELEMENTS):
         raise CapabilityError(f"format {text!r}: the group size must be a positive multiple of 8")
-    return {"kind": name, "bits": bits, "group": group}
+    return {"kind": name, "bits": bits, "group": group, "per_row": per_row}
 
 
 FLOAT32 = Format("float32")

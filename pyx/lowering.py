@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from packgrad.core.op import Op
+from packgrad.core.op import Op, requantizes
 from packgrad.core.schedule import Schedule
 from packgrad.core.slot import Slot
 
@@ -18,7 +18,7 @@ def form_of(slot: Slot) -> Fields:
     return {
         "size": slot.size,
         "group": format.group or slot.size,
-        "bits": format.bits,
+        "bits": min(format.bits, 31),
         "stored_bits": format.stored_bits,
         "has_scale": format.quantized,
         "has_zero": format.has_zero_point,
@@ -37,6 +37,7 @@ def orders_for(op: Op, schedule: Schedule) -> Fields:
     blocks, format, writes = schedule.blocks, op.target.format, op.mode == "write"
     stochastic = op.rounding == "stochastic" and format.quantized
     symmetric_groups = format.groups(op.target.size) > 1 and not format.has_zero_point
+    whole_bytes = (format.group or 0) * format.stored_bits % 8 == 0
     return {
         "route": schedule.route,
         "rows": blocks.rows,
@@ -58,10 +59,10 @@ def orders_for(op: Op, schedule: Schedule) -> Fields:
         "never_zero": op.never_zero,
         "steady": op.steady and stochastic and op.limit is None and format.bits <= WIDEST_STEADY,
         "opaque": op.target.opaque,
-        "takes_codes": writes and format.quantized and (op.keeps_codes or not format.packed),
+        "takes_codes": writes and format.quantized and (op.keeps_codes or requantizes(format)),
         "keeps_codes": op.keeps_codes,
         "stochastic": stochastic,
         "stages_stochastically": op.staging_rounding == "stochastic",
         # Rounding such a group again could only add noise.
-        "skips_zeros": symmetric_groups and stochastic and not writes,
+        "skips_zeros": symmetric_groups and whole_bytes and stochastic and not writes,
     }

@@ -107,16 +107,21 @@ def check_delivery(format: Format, mode: str, rounding: str) -> None:
         )
 
 
+def requantizes(format: Format) -> bool:
+    """Whether it takes codes to a new scale without decoding them, as plain `sym_int32` does."""
+    return format.quantized and not (format.packed or format.per_row)
+
+
 def is_copy(source: Format, target: Format) -> bool:
     """Whether a conversion leaves the bytes as they are. `sym_int32` is always requantized."""
-    return source == target and (source.packed or not source.quantized)
+    return source == target and not requantizes(source)
 
 
 def conversion(source: Slot, target: Slot, rounding: str = "half_away") -> Op:
     """The op that converts `source` to the format of `target`."""
     op = Op(identity, (source,), target, rounding=rounding, staging_rounding=rounding)
     has_codes = source.format.quantized and not source.format.group
-    if has_codes and target.format.quantized and not target.format.packed:
+    if has_codes and requantizes(target.format):
         return replace(
             op,
             arithmetic="sym_int32",

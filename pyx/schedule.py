@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from bisect import bisect
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -112,7 +113,9 @@ def schedule(
     def share(size: int, is_cut: bool) -> int:
         return 4 * (size // blocks.rows * block if is_cut else size)
 
-    unit = target.format.group or 8
+    # Whole groups, which end on a byte.
+    group, bits = target.format.group, target.format.stored_bits
+    unit = math.lcm(group, 8 // math.gcd(bits, 8)) if group and op.limit is None else 8
     scratch: dict[int | str, int] = {i: share(size, i in blocks.cut) for i, size in staged.items()}
     if parted:
         scratch["part"] = share(result, not blocks.whole_result)

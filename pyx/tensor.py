@@ -44,14 +44,7 @@ class Tensor:
     def zeros(shape: int | Sequence[int], format: str | Format = "float32") -> Tensor:
         """A fresh tensor: codes 0, scales 1 and zero points 0."""
         shape, format = checks.checked_shape("shape", shape), Format(format)
-        size = math.prod(shape)
-        groups = format.groups(size)
-        location = Location(
-            checks.allocate(format.data_bytes(size), f"a {format} tensor of shape {shape}"),
-            np.ones(groups, np.float32).view(np.uint8),
-            np.zeros(4 * groups if format.has_zero_point else 0, np.uint8),
-        )
-        return tensor_at(location, shape, format)
+        return _zeros(shape, format.for_shape(shape))
 
     @staticmethod
     def from_buffer(
@@ -115,7 +108,7 @@ class Tensor:
 
     def to(self, format: str | Format) -> Tensor:
         """A new tensor in `format`, rounded to nearest."""
-        if is_copy(self._format, Format(format)):
+        if is_copy(self._format, Format(format).for_shape(self._shape)):
             return self.copy()
         result = Tensor.zeros(self._shape, format)
         _run([conversion(self, result)])
@@ -144,12 +137,23 @@ def tensor_at(location: Location, shape: Shape, format: Format) -> Tensor:
     return tensor
 
 
+def _zeros(shape: Shape, format: Format) -> Tensor:
+    size = math.prod(shape)
+    groups = format.groups(size)
+    location = Location(
+        checks.allocate(format.data_bytes(size), f"a {format} tensor of shape {shape}"),
+        np.ones(groups, np.float32).view(np.uint8),
+        np.zeros(4 * groups if format.has_zero_point else 0, np.uint8),
+    )
+    return tensor_at(location, shape, format)
+
+
 def location_of(tensor: Tensor) -> Location:
     return tensor._location
 
 
 def _restore(location: Location, shape: Shape, format: Format, writes: int) -> Tensor:
-    tensor = Tensor.zeros(shape, format)
+    tensor = _zeros(shape, format)
     tensor._location.fill_from(location)
     tensor._writes = writes
     return tensor

@@ -21,7 +21,7 @@ Fields = Mapping[str, Any]
 
 WEIGHT_FORMATS = ("sym:8", "sym:8/row")
 #: Biases in this format are read as codes. Those in any other are decoded.
-BIAS_FORMAT = "int32/row"
+BIAS_FORMAT = "sym_int32:32/row"
 
 
 def grid_of(slot: Slot) -> Grid:

@@ -71,6 +71,14 @@ static inline void pg_write_fields(const int32_t *codes, intptr_t count, int bit
     if (have) *stream = (uint8_t)pending;
 }
 
+/* Replaces one field, and keeps its neighbours. */
+static inline void pg_write_field(int32_t code, intptr_t index, int bits, uint8_t *stream) {
+    const size_t position = (size_t)index * (size_t)bits;
+    uint32_t mask = ((UINT32_C(1) << bits) - 1) << position % 8, field = (uint32_t)code << position % 8;
+    for (uint8_t *byte = stream + position / 8; mask; byte++, mask >>= 8, field >>= 8)
+        *byte = (uint8_t)((*byte & ~mask) | (field & mask));
+}
+
 /* ---- Noise: a hash of what is rounded and when, so that it needs no state ---- */
 
 #define PG_INDEX_STEP UINT32_C(0x9E3779B9)
@@ -186,13 +194,11 @@ static inline int pg_fits(const pg_tensor *t, float low, float high, float scale
     return low / scale > lowest - 0.5f && high / scale < highest + 0.5f;
 }
 
-/* Whether any code from `first`, a multiple of 8, to the end of its group is not 0. */
+/* Whether any code of the group at `first` is not 0. */
 static inline int pg_group_in_use(const pg_tensor *t, intptr_t first) {
     const intptr_t end = t->size - first < t->group ? t->size : first + t->group;
-    const intptr_t last_byte = (end * t->stored_bits - 1) / 8;
-    for (intptr_t byte = first / 8 * t->stored_bits; byte <= last_byte; byte++)
-        if (t->data[byte]) return 1;
-    return 0;
+    while (first < end && !pg_read_code(t, first)) first++;
+    return first < end;
 }
 
 /* The grid for the group at `first`, whose new values lie from `low` to `high`. With `keep_scale`

@@ -21,7 +21,7 @@ def codes_for(shape, seed=0, samples=3):
     return np.random.default_rng(seed).integers(-128, 128, (samples, *shape))
 
 
-def product(layer, shape, weights="sym:8", scale=0.01, bias=30.0):
+def product(layer, shape, weights="sym:8/row", scale=0.01, bias=30.0, in_codes=False):
     """The model, and its weight's codes, scales and seeds."""
     model = pg.Sequential(
         in_int8(layer.set_precision(weights=weights, bias="float32")), input_shape=shape
@@ -35,6 +35,10 @@ def product(layer, shape, weights="sym:8", scale=0.01, bias=30.0):
     if layer.bias is not None:
         layer.bias.value = rng.uniform(-bias, bias, rows)
         seeds = rules.half_away(layer.bias.value.numpy() / (np.float32(X.scale) * scales))
+    if in_codes:
+        seeds, units = seeds | 1, np.float32(X.scale) * scales  # too long for a float32
+        layer.set_precision(bias="sym_int32:32/row")
+        layer.bias.value = pg.Tensor.from_buffer(seeds, rows, "sym_int32:32/row", units)
     return model, codes, scales, seeds
 
 
@@ -55,7 +59,7 @@ def linear(vectors, inputs, outputs, **options):
 
 def past_32_bits(layer, shape):
     """Every product is as large as it can be, and they all have one sign."""
-    model, _, _, _ = product(layer, shape, scale=1e-7)
+    model, _, _, _ = product(layer, shape, "sym:8", scale=1e-7)
     scale = layer.weight.value.scale[0]
     stored = np.full(layer.weight.shape, 127, np.int8)
     layer.weight.value = pg.Tensor.from_buffer(stored.tobytes(), stored.shape, "sym:8", scale)
@@ -105,11 +109,14 @@ INT8_CASES = {
     "conv, depthwise": lambda: conv(6, 6, (7, 9), 3, padding=1, groups=6),
     "conv, depthwise and strided": lambda: conv(6, 6, (8, 9), 3, 2, 1, groups=6),
     "conv, depth multiplier": lambda: conv(2, 6, (12, 9), (5, 4), 2, 2, groups=2),
+    "conv, one scale": lambda: conv(5, 6, (4, 4), 2, weights="sym:8"),
+    "conv, int32 biases": lambda: conv(3, 9, (5, 5), 3, scale=4e-7, in_codes=True, bias=9),
+    "linear, int32 biases": lambda: linear(1, 9, 30, scale=4e-7, in_codes=True, bias=9),
     "conv, ratio above 1": lambda: conv(1, 4, (9, 9), 1, scale=9.0),
     "conv, bias past 32 bits": lambda: conv(3, 4, (4, 4), 3, scale=1e-9),
     "conv, sum past 32 bits": lambda: past_32_bits(L.Conv1d(500, 1, 260, bias=False), (500, 260)),
     "linear": lambda: linear(1, 37, 11, scale=0.002),
-    "linear, on several vectors": lambda: linear(3, 8, 6),
+    "linear, on several vectors": lambda: linear(3, 8, 6, weights="sym:8"),
     "linear, bias past 32 bits": lambda: linear(2, 5, 6, scale=1e-12),
     "linear, sum past 32 bits": lambda: past_32_bits(L.Linear(130_000, 1, False), (130_000,)),
     "max pool": lambda: pool(L.MaxPool2d, 3, 2, 1),
@@ -133,7 +140,7 @@ def int8_model(shape=(2, 8, 8), frozen=0):
     layers += [L.AdaptiveAvgPool2d(1), L.Flatten(), L.Linear(4, 3), L.Softmax()]
     model = pg.Sequential(*layers, input_shape=shape)
     model.load_state_dict({key: 3 * value for key, value in model.state_dict().items()})
-    model[:7].set_precision(arithmetic="int8", weights="sym:8", bias="float32")
+    model[:7].set_precision(arithmetic="int8", weights="sym:8/row", bias="sym_int32:32/row")
     model[:6].set_precision(wires=HIDDEN.format)
     model[0].set_precision(inputs=INPUT.format)
     model[6].set_precision(wires=LOGITS.format)

@@ -222,7 +222,7 @@ class Draw:
         name = self.pick(*sorted(kinds)) if self.widths else "float32"
         if not KINDS[name].widths:
             return name
-        group = self.pick("", "/8", "/24") if KINDS[name].packed else ""
+        group = self.pick("", "/8", "/24", "/row") if KINDS[name].packed else ""
         return f"{name}:{self.pick(*self.widths)}{group}"
 
     def precision(self, layer):

@@ -37,17 +37,19 @@ static int32_t pg_code_for(const pg_tensor *t, int32_t index, float value, const
     return code < pg_lowest_code(t) ? pg_lowest_code(t) : pg_least(code, pg_highest_code(t));
 }
 
-/* Stores elements of one group from `first`, a multiple of 8. The grid goes in with the group's
+/* Stores elements of one group from `first`. The grid goes in with the group's
  * last element: until then, the codes not yet replaced need the old one. */
 static void pg_write_mapped(const pg_tensor *t, int32_t first, int32_t count, const float *values,
                             const pg_mapping *mapping, const pg_encoding *how) {
     const int32_t end = first + count, group = first / (int32_t)t->group;
     int32_t codes[8];
-    for (int32_t at = first; at < end; at += 8) {
-        const int32_t some = pg_least(8, end - at);
+    for (int32_t at = first, some; at < end; at += some) {
+        some = pg_least(8 - at % 8, end - at);
         for (int32_t i = 0; i < some; i++) codes[i] = pg_code_for(t, at + i, *values++, mapping, how);
         if (t->stored_bits == 32) memcpy(t->data + 4 * at, codes, (size_t)some * 4);
-        else pg_write_fields(codes, some, t->bits, t->data + at / 8 * t->bits);
+        else if (at % 8 == 0 && (some == 8 || at + some == t->size)) pg_write_fields(codes, some, t->bits, t->data + at / 8 * t->bits);
+        else /* rows can share a byte */
+            for (int32_t i = 0; i < some; i++) pg_write_field(codes[i], at + i, t->bits, t->data);
     }
     if (end == t->size || end % t->group == 0) {
         t->scale[group] = mapping->grid.scale;

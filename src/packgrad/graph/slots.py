@@ -26,6 +26,8 @@ class Slot:
 
     def __post_init__(self) -> None:
         self.size = math.prod(self.shape)
+        if self.format.group is None:
+            self.format = self.format.for_shape(self.shape)
 
 
 @dataclass(eq=False)

@@ -153,7 +153,9 @@ class Writer:
 
     def quant(self, field: str, quant: Quant) -> None:
         format = quant.format
-        if format.group:
+        if format.grid:
+            raise CapabilityError(f"{field}={format} has a fixed grid, which the file cannot hold")
+        if format.group or format.per_row:
             raise CapabilityError(
                 f"{field}={format} has a scale for each group, but the file holds one for each "
                 f"tensor; use set_precision({field}='{format.kind}:{format.bits}')"

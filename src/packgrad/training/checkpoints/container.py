@@ -138,7 +138,7 @@ def take_tensor(arrays: Arrays, name: str, shape: Shape, format: Format) -> Tens
         return array
 
     size = math.prod(shape)
-    groups = (format.groups(size),)
+    groups = (format.for_shape(shape).groups(size),)
     stored_shape = (format.data_bytes(size),) if format.packed else shape
     data = take(name, KINDS[format.kind].dtype, stored_shape)
     scale = take(f"{name}:scale", "float32", groups) if format.quantized else 1.0
