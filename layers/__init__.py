@@ -7,6 +7,7 @@ from packgrad.layers.curves import GELU, Sigmoid, Tanh
 from packgrad.layers.dropout import Dropout
 from packgrad.layers.flatten import Flatten
 from packgrad.layers.linear import Linear
+from packgrad.layers.moves import Pad, Permute, Reshape
 from packgrad.layers.norm import GroupNorm, LayerNorm
 from packgrad.layers.pool import AvgPool1d, AvgPool2d, MaxPool1d, MaxPool2d
 from packgrad.layers.quantization import Quantization
@@ -33,9 +34,12 @@ __all__ = [
     "Linear",
     "MaxPool1d",
     "MaxPool2d",
+    "Pad",
+    "Permute",
     "Quantization",
     "ReLU",
     "ReLU6",
+    "Reshape",
     "Residual",
     "Sigmoid",
     "Softmax",

@@ -29,7 +29,7 @@ class BuiltIn(NamedTuple):
     family: str
     name: str
     struct: str | None = None
-    #: The struct's fields by name: numbers, or mappings for the structs within it.
+    #: The struct's fields by name: numbers, mappings for structs, and lists for arrays.
     parameters: Mapping[str, object] = {}
     #: The scratch that the C function needs, with the arguments of `Kernel.work_bytes`.
     work_bytes: Callable[[int, bool], int] = lambda rows, integer: 0

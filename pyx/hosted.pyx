@@ -42,6 +42,12 @@ cdef extern from "hosted.h" nogil:
         int outer, channels, inner
     ctypedef struct pg_clip:
         double most
+    ctypedef struct pg_leg:
+        int size, first, count, every, stride
+    ctypedef struct pg_move:
+        pg_leg legs[6]
+        int rank, offset
+        float fill
     ctypedef struct pg_norm:
         int blocks, count, inner, features, normalized, pooled
         float eps
@@ -88,6 +94,7 @@ ctypedef union Parameters:
     pg_int8_linear pg_int8_linear
     pg_int8_pool pg_int8_pool
     pg_int8_sum pg_int8_sum
+    pg_move pg_move
     pg_norm pg_norm
     pg_regrid pg_regrid
     pg_pool pg_pool

@@ -65,9 +65,15 @@ LAYER_EXAMPLES = {
         (lambda: L.MaxPool2d(2), (3, 4, 5)),
         (lambda: L.MaxPool2d((3, 2), stride=(2, 1), padding=1, dilation=(1, 2)), (2, 5, 6)),
     ],
+    "Pad": [
+        (lambda: L.Pad((0, 1, 2, 0)), (2, 3, 5)),
+        (lambda: L.Pad((2, -1, 1, 1), value=-0.5), (3, 7)),
+    ],
+    "Permute": [(lambda: L.Permute(0, 3, 1, 2), (4, 5, 3)), (lambda: L.Permute(0, 2, 1), (1, 7))],
     "Quantization": [(L.Quantization, (3, 5))],
     "ReLU": [(L.ReLU, (3, 13))],
     "ReLU6": [(L.ReLU6, (3, 13))],
+    "Reshape": [(lambda: L.Reshape(5, -1), (3, 10))],
     "Residual": [
         (lambda: L.Residual([L.Linear(7, 5), L.Tanh(), L.Linear(5, 7)]), (7,)),
         (lambda: L.Residual(L.Conv1d(2, 3, 3, padding=1), L.Conv1d(2, 3, 1)), (2, 6)),

@@ -42,9 +42,12 @@ LAYERS = {
     "Linear": (ANY, lambda d, s: d.linear(s) | {"bias": d.chance(0.7)}),
     "MaxPool1d": ([2], lambda d, s: d.pool(s) | {"dilation": d.sizes(s, 1, 2)}),
     "MaxPool2d": ([3], lambda d, s: d.pool(s) | {"dilation": d.sizes(s, 1, 2)}),
+    "Pad": (ANY, lambda d, s: {"padding": d.amounts(s), "value": d.pick(0.0, 0.0, -0.7)}),
+    "Permute": ([2, 3], lambda d, s: [0, *(1 + d.rng.permutation(len(s))).tolist()]),
     "Quantization": (ANY, lambda d, s: {}),
     "ReLU": (ANY, lambda d, s: {}),
     "ReLU6": (ANY, lambda d, s: {}),
+    "Reshape": (ANY, lambda d, s: [d.divisor(math.prod(s)), -1, *d.pick([], [1])]),
     "Residual": (ANY, lambda d, s: d.branches(s)),
     "Sigmoid": (ANY, lambda d, s: {}),
     "Softmax": (ANY, lambda d, s: {}),
@@ -119,6 +122,9 @@ class Draw:
         """One for each axis after the channels."""
         return tuple(self.number(least, most) for _ in shape[1:])
 
+    def amounts(self, shape):
+        return [self.number(-1, 2) for _ in range(2 * self.number(1, len(shape)))]
+
     def pool(self, shape):
         kernel = self.sizes(shape, 2, 3)
         return {
@@ -166,7 +172,8 @@ class Draw:
         ranks, arguments = LAYERS[name]
         if len(shape) not in ranks:
             return None
-        layer = pg.registry.get(name)(**arguments(self, shape))
+        kind, given = pg.registry.get(name), arguments(self, shape)
+        layer = kind(**given) if isinstance(given, dict) else kind(*given)
         try:
             size = math.prod(layer.output_shape(shape))
         except pg.ShapeError:

@@ -121,4 +121,6 @@ def _plugin_call(function: CFunction) -> str:
 def _literal(value: object) -> str:
     if isinstance(value, Mapping):
         return "{" + ", ".join(f".{name} = {_literal(v)}" for name, v in value.items()) + "}"
+    if isinstance(value, list):
+        return "{" + ", ".join(map(_literal, value)) + "}"
     return c_text.double(value) if isinstance(value, float) else f"{value:d}"

@@ -9,7 +9,7 @@ from typing import Any
 
 from packgrad.core.checks import Shape
 from packgrad.core.errors import CapabilityError, PluginError
-from packgrad.layers import Dropout, Residual, Softmax
+from packgrad.layers import Dropout, Permute, Reshape, Residual, Softmax
 from packgrad.layers._common import expect_channels
 from packgrad.layers._windows import Windowed
 from packgrad.layers.adaptive_pool import AdaptiveAvgPool
@@ -59,8 +59,12 @@ def _module(layer: Layer, /, **arguments: Any) -> Any:
 
 to_torch.register(Layer, lambda layer, shape: _module(layer, **layer.arguments))
 to_torch.register(Residual, lambda layer, shape: _module(layer))
+to_torch.register(Permute, lambda layer, shape: _module(layer, dims=layer.dims))
+to_torch.register(Reshape, lambda layer, shape: _module(layer, shape=layer.shape))
 to_torch.register(Softmax, lambda layer, shape: _module(layer, dim=-1))
 from_torch.register(Layer, lambda kind, module, shape: kind(**_arguments(kind, module)))
+from_torch.register(Permute, lambda kind, module, shape: kind(*module.dims))
+from_torch.register(Reshape, lambda kind, module, shape: kind(*module.shape))
 # In evaluation mode the module drops nothing, so neither does the layer.
 from_torch.register(Dropout, lambda kind, module, shape: kind(module.p if module.training else 0.0))
 

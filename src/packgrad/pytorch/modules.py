@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import torch
 
@@ -38,3 +38,36 @@ class Residual(torch.nn.Module):
         # The body gets a copy, since it may begin with an in-place activation.
         total: torch.Tensor = self.body(x.clone()) + self.shortcut(x.clone())
         return total
+
+
+class Permute(torch.nn.Module):
+    """The counterpart of `packgrad.layers.Permute`."""
+
+    def __init__(self, dims: Sequence[int]) -> None:
+        super().__init__()
+        self.dims = tuple(dims)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x.permute(self.dims).contiguous()
+
+
+class Reshape(torch.nn.Module):
+    """The counterpart of `packgrad.layers.Reshape`."""
+
+    def __init__(self, shape: Sequence[int]) -> None:
+        super().__init__()
+        self.shape = tuple(shape)
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x.reshape(x.shape[0], *self.shape)
+
+
+class Pad(torch.nn.Module):
+    """The counterpart of `packgrad.layers.Pad`."""
+
+    def __init__(self, padding: Sequence[int], value: float = 0.0) -> None:
+        super().__init__()
+        self.padding, self.value = tuple(padding), value
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.pad(x, self.padding, value=self.value)

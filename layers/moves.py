@@ -1,0 +1,119 @@
+"""Layers that only move values: to other axes, to another shape, or between padding."""
+
+import math
+from collections.abc import Sequence
+
+from packgrad.core.checks import MAX_AXES, MAX_ELEMENTS, Shape, real_number, whole_number
+from packgrad.core.errors import ArgumentError, ShapeError
+from packgrad.core.kernels.moves import Move, Movement
+from packgrad.layers._common import ALL_ARITHMETICS
+from packgrad.registry import Layer, Tape, Wire
+
+
+def _integers(name: str, given: Sequence[object], least: int, most: int) -> Shape:
+    """As in PyTorch, they may come one by one or as one sequence."""
+    values = given[0] if len(given) == 1 and isinstance(given[0], list | tuple) else given
+    if not 0 < len(values) <= 2 * MAX_AXES:
+        raise ArgumentError(f"{name} must be 1 to {2 * MAX_AXES} integers, but got {len(values)}")
+    return tuple(whole_number(name, value, least, most) for value in values)
+
+
+class Moving(Layer):
+    """It copies nothing if every value stays where it is in memory."""
+
+    capabilities = ALL_ARITHMETICS
+
+    def movement(self, shape: Shape) -> Movement:
+        raise NotImplementedError
+
+    def output_shape(self, shape: Shape) -> Shape:
+        return self.movement(shape).result
+
+    def forward(self, tape: Tape, x: Wire, y: Wire) -> None:
+        _record(tape, self.movement(x.shape), x, y)
+
+    def backward(self, tape: Tape, x: Wire, y: Wire, dy: Wire, dx: Wire | None) -> None:
+        if dx is not None:
+            _record(tape, self.movement(x.shape).backward(), dy, dx)
+
+
+def _record(tape: Tape, movement: Movement, source: Wire, target: Wire) -> None:
+    if movement.is_view:
+        tape.view(source, target)
+    else:
+        tape.write(Move(movement), [source], target)
+
+
+class Permute(Moving):
+    """Reorders axes, where axis 0 counts the samples. `Permute(0, 3, 1, 2)` puts channels first."""
+
+    keeps_scale = True
+    torch_counterpart = "packgrad.pytorch.modules.Permute"
+
+    def __init__(self, *dims: int | Sequence[int]) -> None:
+        super().__init__()
+        self.dims = _integers("dims", dims, -MAX_AXES - 1, MAX_AXES)
+        order = self._order()
+        if order[0] != 0 or sorted(order) != list(range(len(order))):
+            raise ArgumentError(
+                "dims must name each axis once, and begin with 0, which counts the samples, but "
+                f"got {self.dims}"
+            )
+
+    def _order(self) -> list[int]:
+        return [dim + len(self.dims) if dim < 0 else dim for dim in self.dims]
+
+    def movement(self, shape: Shape) -> Movement:
+        if len(shape) != len(self.dims) - 1:
+            raise ShapeError(f"dims {self.dims} take samples of {len(self.dims) - 1} axes")
+        return Movement.permuting(shape, [dim - 1 for dim in self._order()[1:]])
+
+
+class Reshape(Moving):
+    """Gives each sample this shape, in which one size may be -1. It copies nothing."""
+
+    torch_counterpart = "packgrad.pytorch.modules.Reshape"
+
+    def __init__(self, *shape: int | Sequence[int]) -> None:
+        super().__init__()
+        self.shape = _integers("shape", shape, -1, MAX_ELEMENTS)
+        if 0 in self.shape or self.shape.count(-1) > 1:
+            raise ArgumentError(f"shape takes positive sizes and at most one -1, not {self.shape}")
+
+    def movement(self, shape: Shape) -> Movement:
+        return Movement.permuting((math.prod(shape),), [0])
+
+    def output_shape(self, shape: Shape) -> Shape:
+        size = math.prod(shape)
+        result = tuple(size // -math.prod(self.shape) if n < 0 else n for n in self.shape)
+        if math.prod(result) != size:
+            raise ShapeError(f"their {size} elements do not make the shape {self.shape}")
+        return result
+
+
+class Pad(Moving):
+    """Puts `value` around the last axes. A negative amount crops.
+
+    `padding` is that of `torch.nn.functional.pad`: the amounts before and after the last axis, then
+    those of the axis before it, and so on.
+    """
+
+    keeps_scale = True
+    torch_counterpart = "packgrad.pytorch.modules.Pad"
+
+    def __init__(self, padding: Sequence[int], value: float = 0.0) -> None:
+        super().__init__()
+        self.padding = _integers("padding", [padding], -MAX_ELEMENTS, MAX_ELEMENTS)
+        self.value = real_number("value", value, least=-3e38)
+        if len(self.padding) % 2:
+            raise ArgumentError(f"padding takes two amounts for each axis, but got {padding!r}")
+
+    def movement(self, shape: Shape) -> Movement:
+        amounts = list(zip(self.padding[-2::-2], self.padding[::-2], strict=True))
+        if len(amounts) > len(shape):
+            raise ShapeError(f"padding {self.padding} takes samples of {len(amounts)} axes or more")
+        amounts = [(0, 0)] * (len(shape) - len(amounts)) + amounts
+        movement = Movement.padding(shape, amounts, self.value)
+        if not all(movement.taken):
+            raise ShapeError(f"padding {self.padding} crops a whole axis away")
+        return movement

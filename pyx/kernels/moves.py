@@ -1,0 +1,135 @@
+"""The strided copy that permutes, pads and slices, of portable/kernels/moves.h."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from packgrad.core.blocks import Blocks
+from packgrad.core.checks import Shape
+from packgrad.core.counterparts import BuiltIn
+from packgrad.core.errors import ShapeError
+from packgrad.core.kernel import Kernel
+from packgrad.core.kernels.int8 import grid_of
+from packgrad.core.slot import Slot
+
+MOST_LEGS = 6
+
+
+class Leg(NamedTuple):
+    """A `pg_leg`."""
+
+    size: int = 1
+    first: int = 0
+    count: int = 1  # type: ignore[assignment]
+    every: int = 1
+    stride: int = 1
+
+    @property
+    def is_full(self) -> bool:
+        return self.count == self.size
+
+
+class Movement(NamedTuple):
+    """In NumPy's terms, `y[placed] = x[taken].transpose(order)`, and the rest of `y` is `fill`."""
+
+    source: Shape
+    result: Shape
+    order: tuple[int, ...]
+    taken: tuple[range, ...]
+    #: These ascend.
+    placed: tuple[range, ...]
+    fill: float = 0.0
+
+    @classmethod
+    def permuting(cls, shape: Shape, order: Sequence[int]) -> Movement:
+        result = tuple(shape[axis] for axis in order)
+        return cls(shape, result, tuple(order), tuple(map(range, shape)), tuple(map(range, result)))
+
+    @classmethod
+    def padding(cls, shape: Shape, amounts: Sequence[tuple[int, int]], fill: float) -> Movement:
+        """`amounts` go before and after each axis. A negative one crops."""
+        result, taken, placed = [], [], []
+        for size, (before, after) in zip(shape, amounts, strict=True):
+            result.append(before + size + after)
+            taken.append(range(max(0, -before), size + min(0, after)))
+            placed.append(range(max(0, before), max(0, before) + len(taken[-1])))
+        order = tuple(range(len(shape)))
+        return cls(shape, tuple(result), order, tuple(taken), tuple(placed), fill)
+
+    def backward(self) -> Movement:
+        """The movement of the gradient."""
+        order = tuple(map(self.order.index, range(len(self.order))))
+        return Movement(self.result, self.source, order, self.placed, self.taken)
+
+    @property
+    def is_view(self) -> bool:
+        """Whether every element stays where it is in memory."""
+        size = math.prod(self.source)
+        return self.legs() == [Leg(size, 0, size)]
+
+    def offset(self) -> int:
+        return sum(run.start * self._stride(axis) for axis, run in enumerate(self.taken))
+
+    def legs(self) -> list[Leg]:
+        """As few as describe it, the innermost first."""
+        legs: list[Leg] = []
+        for size, axis, run in reversed(
+            list(zip(self.result, self.order, self.placed, strict=True))
+        ):
+            stride = self.taken[axis].step * self._stride(axis)
+            leg = Leg(size, run.start, len(run), run.step, stride)
+            if size == 1:
+                continue
+            if legs and legs[-1].is_full and (1, legs[-1].size * legs[-1].stride) == leg[3:]:
+                inner = legs.pop()
+                leg = Leg(size * inner.size, leg.first * inner.size, leg.count * inner.size)
+                leg = leg._replace(stride=inner.stride)
+            legs.append(leg)
+        return legs or [Leg()]
+
+    def _stride(self, axis: int) -> int:
+        return math.prod(self.source[axis + 1 :])
+
+    def in_c(self, name: str, fill: float) -> BuiltIn:
+        legs = self.legs()
+        if len(legs) > MOST_LEGS:
+            raise ShapeError(f"it can move {MOST_LEGS} axes apart, but this takes {len(legs)}")
+        rows = [leg._asdict() for leg in legs + [Leg()] * (MOST_LEGS - len(legs))]
+        fields = {"legs": rows, "rank": len(legs), "offset": self.offset(), "fill": float(fill)}
+        return BuiltIn("moves", name, "pg_move", fields)
+
+
+class Move(Kernel):
+    """(x)"""
+
+    def __init__(self, movement: Movement) -> None:
+        size, on_codes = math.prod(movement.result), movement.fill == 0
+        super().__init__(
+            [math.prod(movement.source)],
+            size,
+            blocks=Blocks(size, step=8),
+            integer=on_codes,
+            direct=on_codes,
+        )
+        self.movement = movement
+        self.c_counterpart = movement.in_c("pg_move_values", float(np.float32(movement.fill)))
+
+    def on_grids(self, operands: Sequence[Slot], target: Slot) -> Kernel | None:
+        return Int8Move(self.movement, target) if operands[0].format == target.format else None
+
+
+class Int8Move(Kernel):
+    """(x), which lies on the grid of `y`."""
+
+    def __init__(self, movement: Movement, y: Slot) -> None:
+        super().__init__([math.prod(movement.source)], y.size, direct=True, stored=[0])
+        grid = grid_of(y)
+        with np.errstate(over="ignore"):
+            steps = min(abs(float(np.float32(movement.fill) / np.float32(grid.scale))), 256)
+        code = grid.code_of_zero + math.copysign(math.floor(steps + 0.5), movement.fill)
+        self.movement = movement
+        self.c_counterpart = movement.in_c("pg_move_codes", min(max(code, 0), 255))
