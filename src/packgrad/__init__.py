@@ -22,6 +22,7 @@ if _TYPE_CHECKING:
     from packgrad import data, odts, schedules, testing
     from packgrad.checkpoints import load
     from packgrad.export import export_c, import_c
+    from packgrad.importing import from_tflite
     from packgrad.searching import Configuration, search
     from packgrad.training import callbacks
     from packgrad.training.trainer import Trainer
@@ -34,6 +35,7 @@ _LATE_NAMES = {
     "Configuration": "searching",
     "Trainer": "training.trainer",
     "export_c": "export",
+    "from_tflite": "importing",
     "import_c": "export",
     "load": "checkpoints",
     "search": "searching",
@@ -58,6 +60,7 @@ __all__ = [
     "core",
     "data",
     "export_c",
+    "from_tflite",
     "from_torch",
     "import_c",
     "layers",

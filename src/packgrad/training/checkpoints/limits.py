@@ -19,6 +19,10 @@ LIMITS = {
     "levels of layers": 16,
     "activations for one sample": 2**25,
     "bytes in the arena": 2**30,
+    "bytes of C source": 2**26,
+    "values in constants": 2**27,
+    "operands of one operator": 256,
+    "positions in a window or a stride": 2**20,
 }
 
 

@@ -1,0 +1,61 @@
+"""The neutral graph: what a reader makes of a file, in no format's own terms."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from packgrad.core import Format
+from packgrad.core.checks import Shape
+from packgrad.core.errors import CapabilityError, FileFormatError
+
+
+class UnsupportedError(FileFormatError, CapabilityError):
+    """A model asks for something that packgrad cannot compute as its source does."""
+
+
+@dataclass(eq=False)
+class Value:
+    """A tensor that is computed from one sample. Shapes and axes count the batch axis, of 1."""
+
+    shape: Shape
+    #: The fixed grid that it lies on. None for a float.
+    grid: Format | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    """Floats, or integer codes with one scale, or with one for each index of the first axis."""
+
+    array: NDArray[Any]
+    scales: NDArray[np.float32] | None = None
+
+    def with_array(self, array: NDArray[Any]) -> Constant:
+        return replace(self, array=array)
+
+
+@dataclass(eq=False)
+class Node:
+    """`op` is a key of `operators.OPERATORS`, whose function takes `attributes` by name."""
+
+    op: str
+    inputs: Sequence[Value]
+    output: Value
+    #: Constants are among these.
+    attributes: dict[str, Any] = field(default_factory=dict)
+    #: What the source calls it, for messages.
+    label: str = ""
+
+
+@dataclass
+class Graph:
+    input: Value
+    output: Value
+    #: Each comes after those that it reads.
+    nodes: list[Node]
+    #: What the reader met and could not express.
+    lacking: list[str] = field(default_factory=list)

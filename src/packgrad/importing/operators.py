@@ -1,0 +1,240 @@
+"""What each operator of the neutral graph adds to a chain. Every format shares these.
+
+A function takes the chain, the grid of its result, and the node's attributes. One of `JOINS` also
+takes a branch for each input. Weights have PyTorch's axes, and `channel_axis` is 1 or -1.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from packgrad import layers as L
+from packgrad.core import Format
+from packgrad.core.checks import Shape
+from packgrad.core.errors import ShapeError
+from packgrad.importing.chain import Chain
+from packgrad.importing.graph import Constant, UnsupportedError
+from packgrad.importing.layout import Layout
+from packgrad.importing.parameters import with_parameters
+from packgrad.registry import Layer
+from packgrad.training.checkpoints.limits import check_limit
+
+Grid = Format | None
+
+
+def _axis(chain: Chain, axis: int) -> int:
+    if not -len(chain.shape) <= axis < len(chain.shape):
+        raise ShapeError(f"a tensor of shape {chain.shape} has no axis {axis}")
+    return axis % len(chain.shape)
+
+
+def _channels_first(chain: Chain, channel_axis: int) -> list[int]:
+    channels = _axis(chain, channel_axis)
+    return [0, channels, *(axis for axis in range(1, len(chain.shape)) if axis != channels)]
+
+
+def _for_axes(chain: Chain, kinds: Sequence[Callable[..., Any]]) -> Callable[..., Any]:
+    """The first kind for a sequence, and the second for an image."""
+    if len(chain.shape) not in (3, 4) or chain.shape[0] != 1:
+        raise UnsupportedError("on anything but one sequence or image")
+    return kinds[len(chain.shape) - 3]
+
+
+def _expect_same_grid(chain: Chain, grid: Grid) -> None:
+    if grid != chain.grid:
+        raise UnsupportedError("with different grids for its input and its output")
+
+
+def _expect_one_type(*grids: Grid) -> None:
+    if any(grids) and not all(grids):
+        raise UnsupportedError("between int8 and float")
+
+
+def _slide(chain: Chain, layer: Any, grid: Grid) -> None:
+    spans = (d * (k - 1) + 1 for k, d in zip(layer.kernel_size, layer.dilation, strict=True))
+    for positions in (math.prod(spans), math.prod(layer.stride)):
+        check_limit("positions in a window or a stride", positions)
+    chain.apply(layer, grid)
+
+
+def convolution(
+    chain: Chain,
+    grid: Grid,
+    weight: Constant,
+    bias: Constant | None,
+    channel_axis: int,
+    **window: Any,
+) -> None:
+    """`window` has `stride`, `padding` and `dilation`. The groups follow from the weight."""
+    _expect_one_type(chain.grid, grid)
+    kind = _for_axes(chain, (L.Conv1d, L.Conv2d))
+    outputs, per_group, *size = weight.array.shape
+    with chain.turned(_channels_first(chain, channel_axis)):
+        inputs = chain.shape[1]
+        if inputs % per_group:
+            raise ShapeError(f"its filters have {per_group} channels, but its input {inputs}")
+        groups = inputs // per_group
+        layer = kind(inputs, outputs, tuple(size), groups=groups, bias=bias is not None, **window)
+        _slide(chain, with_parameters(layer, weight, bias, chain.grid), grid)
+
+
+def dense(chain: Chain, grid: Grid, weight: Constant, bias: Constant | None) -> None:
+    """Along the last axis."""
+    _expect_one_type(chain.grid, grid)
+    (outputs, inputs), leading = weight.array.shape, chain.shape[:-1]
+    if chain.shape[-1] != inputs:
+        raise ShapeError(f"it takes {inputs} features, but got shape {chain.shape}")
+    if math.prod(leading) == 1:  # the weight's columns can move in the data's stead
+        weight = weight.with_array(weight.array[:, chain.layout.stored_elements()])
+        chain.view_as((inputs,))
+    else:
+        chain.store_as(chain.shape[leading[0] == 1 :])
+    layer = L.Linear(inputs, outputs, bias is not None)
+    chain.append(with_parameters(layer, weight, bias, chain.grid), grid)
+    chain.layout = Layout.plain((*leading, outputs))
+
+
+def max_pool(chain: Chain, grid: Grid, channel_axis: int, **window: Any) -> None:
+    """`window` has `kernel_size`, `stride` and `padding`."""
+    _expect_same_grid(chain, grid)
+    layer = _for_axes(chain, (L.MaxPool1d, L.MaxPool2d))(**window)
+    with chain.turned(_channels_first(chain, channel_axis)):
+        _slide(chain, layer, grid)
+
+
+def average_pool(chain: Chain, grid: Grid, channel_axis: int, **window: Any) -> None:
+    """As `max_pool`. Padding is left out of the count, which no layer does."""
+    _expect_same_grid(chain, grid)
+    layer = _for_axes(chain, (L.AvgPool1d, L.AvgPool2d))(**window)
+    with chain.turned(_channels_first(chain, channel_axis)):
+        for axis in layer.axes(chain.shape[1:]):
+            if axis.pad or (axis.out - 1) * axis.stride + axis.span > axis.size:
+                raise UnsupportedError("with windows that reach into padding")
+        _slide(chain, layer, grid)
+
+
+def mean(chain: Chain, grid: Grid, axes: Sequence[int], keep_axes: bool) -> None:
+    _expect_one_type(chain.grid, grid)
+    shape, reduced = chain.shape, {_axis(chain, axis) for axis in axes}
+    order = sorted(chain.layout.stored_order(), key=reduced.__contains__)
+    after = [1 if axis in reduced else size for axis, size in enumerate(shape)]
+    means = math.prod(after)
+    with chain.turned(order):
+        if chain.stored_shape[0] == means and len(chain.stored_shape) == 3:
+            chain.reshape((1, *chain.stored_shape))
+            chain.apply(L.AdaptiveAvgPool2d(1), grid)
+        else:
+            chain.reshape((1, means, math.prod(shape) // means))
+            chain.apply(L.AdaptiveAvgPool1d(1), grid)
+        chain.reshape([after[axis] for axis in order])
+    if not keep_axes:
+        chain.reshape([size for axis, size in enumerate(shape) if axis not in reduced])
+
+
+def pad(
+    chain: Chain,
+    grid: Grid,
+    amounts: Sequence[Sequence[int]],
+    value: float = 0.0,
+    channel_axis: int | None = None,
+) -> None:
+    """`amounts` has a pair for each axis. `channel_axis` is that of the operator after it."""
+    _expect_same_grid(chain, grid)
+    if len(amounts) != len(chain.shape) or min(map(min, amounts)) < 0:
+        raise ShapeError(f"it cannot pad shape {chain.shape} by {amounts}")
+    if any(amounts[0]) or chain.shape[0] != 1:
+        raise UnsupportedError("along the batch axis")
+    order = _channels_first(chain, channel_axis) if channel_axis else chain.layout.stored_order()
+    with chain.turned(order):
+        padding = [amount for axis in reversed(order[1:]) for amount in amounts[axis]]
+        while padding[-2:] == [0, 0]:
+            del padding[-2:]
+        if padding:
+            chain.apply(L.Pad(tuple(padding), value), grid)
+
+
+def reshape(chain: Chain, grid: Grid, shape: Shape) -> None:
+    _expect_same_grid(chain, grid)
+    chain.reshape(shape)
+
+
+def transpose(chain: Chain, grid: Grid, order: Sequence[int]) -> None:
+    _expect_same_grid(chain, grid)
+    chain.transpose([_axis(chain, axis) for axis in order])
+
+
+def convert(chain: Chain, grid: Grid) -> None:
+    """Onto a grid, off one, or from one to another."""
+    if grid == chain.grid:
+        return
+    chain.land_on_grid()
+    if grid and chain.stored_grid:
+        chain.append(L.Quantization(), grid)
+    chain.grid = grid
+
+
+def rectifier(kind: Callable[[], Layer], chain: Chain, grid: Grid) -> None:
+    _expect_one_type(chain.grid, grid)
+    chain.append(kind(), grid)
+
+
+def curve(kind: Callable[..., Layer], chain: Chain, grid: Grid, **arguments: Any) -> None:
+    chain.append(kind(**arguments), grid, in_float=True)
+
+
+def softmax(chain: Chain, grid: Grid, axis: int) -> None:
+    last = _axis(chain, axis)
+    with chain.turned([*(a for a in range(len(chain.shape)) if a != last), last]):
+        chain.store_as((*(size for size in chain.shape[:-1] if size > 1), chain.shape[-1]))
+        chain.append(L.Softmax(), grid, in_float=True)
+
+
+def add(chain: Chain, grid: Grid, branches: Sequence[Chain]) -> None:
+    shortcut, body = sorted(branches, key=lambda branch: len(branch.layers))
+    _expect_one_type(body.grid, shortcut.grid, grid)
+    if body.shape != shortcut.shape:
+        raise UnsupportedError("with broadcasting")
+    if body.layout != shortcut.layout:
+        order = body.layout.stored_order()
+        for branch in (body, shortcut):
+            with branch.turned(order):
+                branch.store_as(body.stored_shape)
+    shortcut.view_as(body.stored_shape)
+    for branch in branches:
+        branch.land_on_grid()
+    layer = L.Residual(body.layers, shortcut.layers or None)
+    chain.append(layer, grid)
+    chain.layout = body.layout
+
+
+#: These have no integer form here: between grids, they compute in float and then round.
+IN_FLOAT: dict[str, Callable[..., None]] = {
+    "gelu": partial(curve, L.GELU),
+    "leaky_relu": partial(curve, L.LeakyReLU),
+    "sigmoid": partial(curve, L.Sigmoid),
+    "softmax": softmax,
+    "tanh": partial(curve, L.Tanh),
+}
+#: These compute nothing.
+PASSING: dict[str, Callable[..., None]] = {
+    "convert": convert,
+    "reshape": reshape,
+    "transpose": transpose,
+}
+JOINS: dict[str, Callable[..., None]] = {"add": add}
+OPERATORS: dict[str, Callable[..., None]] = {
+    **IN_FLOAT,
+    **PASSING,
+    **JOINS,
+    "average_pool": average_pool,
+    "convolution": convolution,
+    "dense": dense,
+    "max_pool": max_pool,
+    "mean": mean,
+    "pad": pad,
+    "relu": partial(rectifier, L.ReLU),
+    "relu6": partial(rectifier, L.ReLU6),
+}

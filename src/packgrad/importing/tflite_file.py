@@ -1,0 +1,158 @@
+"""The tensors and operators of a TensorFlow Lite file, checked as they are read."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from packgrad.core import Format
+from packgrad.core.checks import Shape, checked_shape
+from packgrad.core.errors import FileFormatError
+from packgrad.core.formats import fixed_grid
+from packgrad.importing.graph import Constant, UnsupportedError, Value
+from packgrad.support.extras import require
+from packgrad.training.checkpoints.limits import check_limit
+
+_DTYPES = {"FLOAT32": "<f4", "FLOAT16": "<f2", "INT8": "i1", "INT32": "<i4", "INT64": "<i8"}
+
+
+def _vector(table: Any, name: str) -> NDArray[Any]:
+    has_any = table is not None and getattr(table, f"{name}Length")()
+    return getattr(table, f"{name}AsNumpy")() if has_any else np.zeros(0, np.int32)
+
+
+def _item(table: Any, name: str, index: int) -> Any:
+    if not 0 <= index < getattr(table, f"{name}Length")():
+        raise FileFormatError(f"it refers to number {index} of its {name}, which does not exist")
+    return getattr(table, name)(index)
+
+
+def _indices(table: Any, name: str) -> list[int]:
+    check_limit("operands of one operator", len(indices := _vector(table, name)))
+    return [int(index) for index in indices]
+
+
+class File:
+    """The main subgraph. Tensors go by their numbers."""
+
+    def __init__(self, data: bytes) -> None:
+        self.schema = require("tflite", "tflite")
+        self._data, self.model = data, self.schema.Model.GetRootAs(data)
+        if self.model.Version() != 3:
+            raise FileFormatError(f"its schema has version {self.model.Version()}, not 3")
+        self._graph = _item(self.model, "Subgraphs", 0)
+        self.inputs, self.outputs = (_indices(self._graph, end) for end in ("Inputs", "Outputs"))
+        check_limit("layers", count := self._graph.OperatorsLength())
+        self.operators = [Operator(self, self._graph.Operators(index)) for index in range(count)]
+        #: Tensors that stand for a constant, which the file dequantizes as it runs.
+        self.aliases: dict[int, int] = {}
+        self._values: dict[int, Value] = {}
+        self._constants_read = 0
+
+    def name_in(self, enumeration: str, number: int) -> str:
+        names = vars(getattr(self.schema, enumeration)).items()
+        return next((k for k, v in names if v == number and k[0] != "_"), f"number {number}")
+
+    def type_of(self, index: int) -> str:
+        return self.name_in("TensorType", self._tensor(index).Type())
+
+    def is_constant(self, index: int) -> bool:
+        return len(self._bytes(self._tensor(index))) > 0
+
+    def value(self, index: int) -> Value:
+        if self.is_constant(index):
+            raise UnsupportedError("with a constant operand")
+        if index not in self._values:
+            self._values[index] = Value(shape := self._shape(index), self._grid(index))
+            check_limit("activations for one sample", math.prod(shape))
+        return self._values[index]
+
+    def array(self, index: int, *types: str) -> NDArray[Any]:
+        tensor, kind = self._tensor(index), self.type_of(index)
+        if not self.is_constant(index):
+            raise UnsupportedError("with weights or settings that are computed")
+        if kind not in types or tensor.Sparsity():
+            raise UnsupportedError(f"with {'sparse' if tensor.Sparsity() else kind} constants")
+        data, shape = self._bytes(tensor), self._shape(index)
+        if len(data) != math.prod(shape) * np.dtype(_DTYPES[kind]).itemsize:
+            raise FileFormatError(f"tensor {index} is {kind} of {shape}, but has {len(data)} bytes")
+        self._constants_read += math.prod(shape)  # operators may share one
+        check_limit("values in constants", self._constants_read)
+        return np.frombuffer(data, _DTYPES[kind]).reshape(shape)
+
+    def weight(self, index: int, order: tuple[int, ...]) -> Constant:
+        """With its axes in this order, which puts the outputs first."""
+        array = self.array(index, "FLOAT32", "FLOAT16", "INT8")
+        if array.ndim != len(order):
+            raise FileFormatError(f"a weight needs {len(order)} axes, but has shape {array.shape}")
+        array = array.transpose(order)
+        if array.dtype.kind == "f":
+            return Constant(array)
+        quantization = self._tensor(index).Quantization()
+        scales = _vector(quantization, "Scale")
+        if len(scales) not in (1, len(array)):
+            raise FileFormatError(f"a weight has {len(array)} outputs, but {len(scales)} scales")
+        if len(scales) > 1 and quantization.QuantizedDimension() != order[0]:
+            raise UnsupportedError("with scales along another axis than its outputs")
+        if _vector(quantization, "ZeroPoint").any():
+            raise UnsupportedError("with weights that have a zero point")
+        return Constant(array, scales)
+
+    def _tensor(self, index: int) -> Any:
+        return _item(self._graph, "Tensors", self.aliases.get(index, index))
+
+    def _shape(self, index: int) -> Shape:
+        return checked_shape(f"the shape of tensor {index}", _indices(self._tensor(index), "Shape"))
+
+    def _bytes(self, tensor: Any) -> memoryview:
+        buffer = _item(self.model, "Buffers", tensor.Buffer())
+        if buffer.Offset() > 1:  # it lies after the flatbuffer
+            return memoryview(self._data)[buffer.Offset() : buffer.Offset() + buffer.Size()]
+        return _vector(buffer, "Data").data
+
+    def _grid(self, index: int) -> Format | None:
+        if (kind := self.type_of(index)) == "FLOAT32":
+            return None
+        if kind not in ("INT8", "UINT8"):
+            raise UnsupportedError(f"on {kind} tensors")
+        quantization = self._tensor(index).Quantization()
+        scales, zeros = _vector(quantization, "Scale"), _vector(quantization, "ZeroPoint")
+        if len(scales) != 1 or len(zeros) != 1:
+            raise UnsupportedError("on integers without one scale and one zero point")
+        return fixed_grid(float(scales[0]), int(zeros[0]) - 128 * (kind == "UINT8"))
+
+
+class Operator:
+    def __init__(self, file: File, table: Any) -> None:
+        self.file, self._table = file, table
+        self.inputs, self.outputs = _indices(table, "Inputs"), _indices(table, "Outputs")
+        code = _item(file.model, "OperatorCodes", table.OpcodeIndex())
+        self.name = file.name_in("BuiltinOperator", code.BuiltinCode())
+        if self.name == "CUSTOM":
+            self.name = f"the custom operator {(code.CustomCode() or b'')[:60].decode('latin-1')!r}"
+        elif self.name.startswith("number"):
+            self.name = f"operator {self.name}"
+
+    def options(self, kind: str) -> Any:
+        """Its table of options. Without one, each has its default."""
+        options, table = getattr(self.file.schema, kind)(), self._table.BuiltinOptions()
+        if table is None or not self._table.BuiltinOptionsType():
+            options.Init(b"\4\0\4\0\4\0\0\0", 4)  # a table with no fields
+        elif self.file.name_in("BuiltinOptions", self._table.BuiltinOptionsType()) == kind:
+            options.Init(table.Bytes, table.Pos)
+        else:
+            raise FileFormatError(f"{self.name} has another operator's options")
+        return options
+
+    def integers(self, place: int) -> NDArray[np.integer[Any]]:
+        array = self.file.array(self.inputs[place], "INT32", "INT64")
+        check_limit("operands of one operator", array.size)
+        return array
+
+    def bias(self) -> Constant | None:
+        if len(self.inputs) < 3 or self.inputs[2] == -1:
+            return None
+        return Constant(self.file.array(self.inputs[2], "FLOAT32", "FLOAT16", "INT32"))
