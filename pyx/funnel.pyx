@@ -8,9 +8,7 @@ from packgrad.core.codec cimport (
     write_groups, write_mapped
 )
 from packgrad.core.kernel cimport NON_FINITE, OK, Kernel
-from packgrad.core.rules cimport (
-    PG_REVIEW_PERIOD, pg_count_at_ends, pg_highest_code, pg_noise_key, pg_put_on_grid
-)
+from packgrad.core.rules cimport PG_REVIEW_PERIOD, pg_count_at_ends, pg_highest_code, pg_noise_key
 from packgrad.core.simd cimport is_zero, vec
 from packgrad.core.staging cimport stage
 
@@ -253,7 +251,7 @@ cdef bint store_on_grid(
     BoundOp* op, Delivery* d, float* values, Py_ssize_t first, Py_ssize_t count
 ) noexcept nogil:
     settle(op, d, values, first, count)
-    return pg_put_on_grid(
+    return vec.put_on_grid(
         values, count, op.orders.grid_scale, op.orders.code_of_zero, d.target.data + first
     )
 

@@ -19,7 +19,6 @@ cdef extern from "portable/rules.h" nogil:
     int32_t pg_lowest_code(const pg_tensor* t)
     uint32_t pg_noise_key(uint64_t seed, uint64_t counter, uint32_t stream)
     int32_t pg_round_half_away(float x)
-    bint pg_put_on_grid(const float* values, Py_ssize_t count, float scale, int zero, uint8_t* out)
 
     enum: PG_REVIEW_PERIOD
     int32_t pg_count_at_ends(

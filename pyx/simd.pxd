@@ -57,6 +57,30 @@ cdef extern from "vector/primitives.h" nogil:
         const float* weight
         const float* bias
 
+    ctypedef struct pg_code_sum:
+        int32_t mantissa[3]
+        int32_t exponent[3]
+        int32_t zero[3]
+        int32_t left[2]
+
+    ctypedef struct pg_slide:
+        ptrdiff_t size, out, kernel, stride, dilation, pad
+
+    ctypedef struct pg_byte_conv:
+        pg_slide height, width
+        ptrdiff_t groups, group_inputs, group_outputs
+        float x_scale, y_scale
+        int32_t x_zero, y_zero, per_row
+        const uint8_t* x
+        const uint8_t* weight
+        const float* weight_scales
+        const float* bias
+        const float* bias_scales
+        uint8_t* out
+
+    ctypedef struct pg_byte_conv_work:
+        ptrdiff_t end
+
     ctypedef struct pg_primitives:
         const char* name
 
@@ -77,6 +101,12 @@ cdef extern from "vector/primitives.h" nogil:
 
         void (*sparse_product)(const pg_product*) nogil
 
+        void (*add_codes)(
+            const uint8_t*, const uint8_t*, ptrdiff_t, const pg_code_sum*, uint8_t*
+        ) nogil
+        bint (*put_on_grid)(const float*, ptrdiff_t, float, int32_t, uint8_t*) nogil
+        bint (*convolve_bytes)(const pg_byte_conv*, void*) nogil
+
         void (*dots)(
             const float*, ptrdiff_t, const float*, ptrdiff_t, ptrdiff_t, const float*, float*,
             ptrdiff_t
@@ -95,6 +125,8 @@ cdef extern from "vector/primitives.h" nogil:
             const void*, const ptrdiff_t*, ptrdiff_t, ptrdiff_t, ptrdiff_t, ptrdiff_t, float*,
             ptrdiff_t
         ) nogil
+        void (*deal_codes)(const uint8_t*, ptrdiff_t, ptrdiff_t, uint8_t*) nogil
+        void (*code_sums)(const uint8_t*, ptrdiff_t, ptrdiff_t, int32_t*) nogil
         void (*window_max)(const float*, const pg_windows*, float*, int32_t*) nogil
         void (*window_route)(const float*, const float*, const pg_windows*, bint, float*) nogil
         void (*window_mean)(const float*, const pg_windows*, float, float*) nogil
@@ -128,6 +160,10 @@ cdef extern from "vector/primitives.h" nogil:
         ) nogil
 
     const pg_primitives* pg_usable_primitives(int index)
+
+
+cdef extern from "vector/byte_conv.h" nogil:
+    pg_byte_conv_work pg_lay_out_byte_conv(const pg_byte_conv*)
 
 
 # The table chosen at import.

@@ -1,4 +1,4 @@
-"""Times packgrad beside PyTorch and JAX, on one core and in one run. Needs the extra 'bench'."""
+"""Times packgrad beside PyTorch, JAX and LiteRT, in one run on one core. Needs extra 'bench'."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ def use_one_core() -> None:
     os.environ["OMP_NUM_THREADS"] = os.environ["MKL_NUM_THREADS"] = "1"
 
 
-def hardware() -> str:
+def hardware(*peers: str) -> str:
     import packgrad as pg
 
     lines = Path("/proc/cpuinfo").read_text().splitlines()
     names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-    versions = ", ".join(f"{name} {metadata.version(name)}" for name in ("torch", "jax"))
+    versions = ", ".join(f"{name} {metadata.version(name)}" for name in peers)
     return f"{names[0] if names else platform.machine()}, {pg.core.isa}; {versions}"
 
 
@@ -75,7 +75,8 @@ def race(models: list[str], rounds: int, chart: Path | None) -> None:
                 first = ("har float, 1 at once", f"{ours_time:.4g}", f"{limit / ours_time:.0%}")
                 rows.append((*first, peer_name, f"{time:.4g}", f"{time / ours_time:.2f}", "", ""))
     columns = ["packgrad", "us/sample", "of peak", "peer", "us/sample", "ratio", "target", ""]
-    show(table(columns, rows), f"{hardware()}; one core's peak is {2 * peak / 1e9:.0f} GFLOP/s")
+    machine = hardware("torch", "jax")
+    show(table(columns, rows), f"{machine}; one core's peak is {2 * peak / 1e9:.0f} GFLOP/s")
     if chart:
         from bench.chart import draw
 
@@ -88,6 +89,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=10, help="timed runs of each contender")
     parser.add_argument("--chart", type=Path, help="also draw the times into this image file")
     parser.add_argument("--costs", action="store_true", help="measure overheads and scaling")
+    parser.add_argument("--tflite", type=Path, nargs="+", help="race LiteRT on these int8 files")
     parser.add_argument("--peers-on-all-cores", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if not arguments.peers_on_all_cores:
@@ -101,6 +103,10 @@ def main() -> None:
         peers = [("JAX", 64), ("PyTorch", 64)]
         times = races.microseconds(arguments.models[0], peers, arguments.rounds)
         print(json.dumps({name: time for (name, _), time in times.items()}))
+    elif arguments.tflite:
+        from bench import inference
+
+        inference.report(arguments.tflite, arguments.rounds, hardware("ai-edge-litert"))
     elif arguments.costs:
         from bench.costs import report
 

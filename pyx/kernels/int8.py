@@ -15,6 +15,7 @@ from packgrad.core.counterparts import BuiltIn
 from packgrad.core.errors import CapabilityError
 from packgrad.core.formats import Grid
 from packgrad.core.kernel import Kernel
+from packgrad.core.kernels.int8_vector import VectorMean, VectorProduct, VectorSum
 from packgrad.core.slot import Slot
 
 Fields = Mapping[str, Any]
@@ -54,7 +55,7 @@ class Int8Kernel(Kernel):
         self.c_counterpart = function
 
 
-class _Product(Int8Kernel):
+class _Product(Int8Kernel, VectorProduct):
     """(x, weight[, bias])"""
 
     struct: str
@@ -73,6 +74,7 @@ class _Product(Int8Kernel):
         function = BuiltIn("int8_products", f"{self.struct}_forward", self.struct, fields)
         stored = 2 + sum(slot.format == BIAS_FORMAT for slot in bias)
         super().__init__(function, operands, y.size, stored)
+        self.vectorize(shape, fields["grids"], operands, y)
 
 
 class Int8Conv(_Product):
@@ -107,7 +109,7 @@ class Int8Regrid(Int8Kernel):
         super().__init__(function, [x], y.size, in_place=[0])
 
 
-class Int8Add(Int8Kernel):
+class Int8Add(Int8Kernel, VectorSum):
     """(a, b)"""
 
     def __init__(self, operands: Sequence[Slot], y: Slot) -> None:
@@ -123,14 +125,17 @@ class Int8Add(Int8Kernel):
         }
         function = BuiltIn("int8", "pg_int8_add", "pg_int8_sum", fields)
         super().__init__(function, operands, y.size, in_place=[0, 1])
+        self.vectorize(fields, y.size)
 
 
-class Int8Pool(Int8Kernel):
+class Int8Pool(Int8Kernel, VectorMean):
     """(x). Only an adaptive mean can change the grid."""
 
     def __init__(self, name: str, shape: Fields, x: Slot, y: Slot) -> None:
         fields = {"shape": shape, "regrid": _regrid(x, y)}
         super().__init__(BuiltIn("int8", name, "pg_int8_pool", fields), [x], y.size, direct=True)
+        if name == "pg_int8_avg_pool":
+            self.vectorize(shape, fields["regrid"])
 
 
 class MarkInside(Int8Kernel):

@@ -14,6 +14,7 @@ from packgrad.core.counterparts import BuiltIn
 from packgrad.core.errors import ShapeError
 from packgrad.core.kernel import Kernel
 from packgrad.core.kernels.int8 import grid_of
+from packgrad.core.kernels.int8_vector import VectorMove
 from packgrad.core.slot import Slot
 
 MOST_LEGS = 6
@@ -122,7 +123,7 @@ class Move(Kernel):
         return Int8Move(self.movement, target) if operands[0].format == target.format else None
 
 
-class Int8Move(Kernel):
+class Int8Move(VectorMove):
     """(x), which lies on the grid of `y`."""
 
     def __init__(self, movement: Movement, y: Slot) -> None:
@@ -133,3 +134,4 @@ class Int8Move(Kernel):
         code = grid.code_of_zero + math.copysign(math.floor(steps + 0.5), movement.fill)
         self.movement = movement
         self.c_counterpart = movement.in_c("pg_move_codes", min(max(code, 0), 255))
+        self.vectorize(movement.legs(), movement.offset())

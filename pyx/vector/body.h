@@ -26,8 +26,11 @@ COMPILE_FOR(PG_X86_TARGET)
 #include "norms.h"
 #include "pools.h"
 #include "products.h"
+#include "rescaling.h"
 #include "sparse.h"
 #include "updates.h"
+
+#include "byte_products.h"
 
 const pg_primitives PG_TABLE = {
     PG_TABLE_NAME,
@@ -36,9 +39,10 @@ const pg_primitives PG_TABLE = {
     quantize, pack,
     product, pair_product, narrow, pair, pair_planes, sums_to_floats,
     sparse_product,
+    add_codes, put_on_grid, convolve_bytes,
     dots, exact_dot, row_sums, filter, correlate,
-    copy_lines, transpose,
-    window_max, window_route, window_mean, window_spread,
+    copy_lines, transpose, deal_codes,
+    code_sums, window_max, window_route, window_mean, window_spread,
     scale, add, rectify, mark_between, pass_marked, drop,
     squared_deviations, normalize, norm_sums, norm_products, norm_dx,
     sgd_velocity, sgd_weights, descend, adam_first, adam_second, adam_weights,

@@ -5,9 +5,13 @@
  *   IN_REGISTER(v)          finishes v in a register here, so that the compiler cannot reorder and spill
  *   load_part, store_part   see load_first and store_first; with CHEAP_MASKS as fast as whole vectors
  *   load_bytes(p, count)    signed bytes, one for each lane; `count` is 8 if only so many are there
+ *   load_codes(p)           unsigned bytes, one for each lane
  *   words_at(p, offsets, count)   three bytes from each offset into `count`; reads WORDS_AT_REACH(count)
  *   load_quads(p, offsets)  quad q from p + offsets[4 * q]
  *   add_pair_sums(a, b, s)  s plus the products of the two 16-bit halves of each lane
+ *   add_byte_sums(a, b, s)  likewise of four unsigned and signed bytes; only with BYTE_PRODUCTS
+ *   high_product(a, b)      (a * b + 2^30) >> 31, where b is not negative
+ *   saturated_bytes         each lane of four vectors, clamped to 0 to 255, as the bytes of that lane
  *   lane_bits, bits_of_four the sign bit of each lane of one vector, or of four end to end
  *   halved, quartered       two vectors of values below 2^16 as one; the low bytes of four as one
  *   evens, evens_then_odds  those lanes of a, then the even or the odd lanes of b

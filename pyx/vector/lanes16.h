@@ -28,6 +28,8 @@ INLINE ints load_bytes(const uint8_t *p, int count) {
     return (ints)_mm512_cvtepi8_epi32(count == 8 ? _mm_loadl_epi64((const void *)p) : _mm_loadu_si128((const void *)p));
 }
 
+INLINE ints load_codes(const uint8_t *p) { return (ints)_mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)p)); }
+
 INLINE longs widened(ints v, int half) {
     return (longs)_mm512_cvtepi32_epi64(half ? _mm512_extracti64x4_epi64((__m512i)v, 1)
                                              : _mm512_castsi512_si256((__m512i)v));
@@ -63,6 +65,18 @@ INLINE ints exact_ceiling(floats x, floats y, floats a, floats b) {
     return (ints)_mm512_cvt_roundps_epi32(difference, UPWARD);
 }
 
+INLINE ints high_product(ints a, ints b) {
+    const longs even = (longs)_mm512_mul_epi32((__m512i)a, (__m512i)b) + (1 << 30);
+    const longs odd = (longs)_mm512_mul_epi32((__m512i)((longs)a >> 32), (__m512i)((longs)b >> 32)) + (1 << 30);
+    return (ints)_mm512_mask_blend_epi32(0xAAAA, (__m512i)(even >> 31), (__m512i)(odd + odd));
+}
+
+INLINE words saturated_bytes(ints a, ints b, ints c, ints d) {
+    const __m512i bytes = _mm512_packus_epi16(_mm512_packs_epi32((__m512i)a, (__m512i)b),
+                                              _mm512_packs_epi32((__m512i)c, (__m512i)d));
+    return (words)_mm512_shuffle_epi8(bytes, (__m512i)((LANE_INDEX & 3) * 0x01010101 + 0x0C080400));
+}
+
 #define SHUFFLE_QUADS(a, b, i, j, k, l) ((floats)_mm512_shuffle_ps((__m512)(a), (__m512)(b), _MM_SHUFFLE(l, k, j, i)))
 #define INTERLEAVE_LOW(a, b) ((floats)_mm512_unpacklo_ps(a, b))
 #define INTERLEAVE_HIGH(a, b) ((floats)_mm512_unpackhi_ps(a, b))
@@ -70,6 +84,11 @@ INLINE ints exact_ceiling(floats x, floats y, floats a, floats b) {
     (v = combine(v, _mm512_shuffle_f32x4(v, v, 0x4E)), v = combine(v, _mm512_shuffle_f32x4(v, v, 0xB1)))
 
 #if VNNI_AND_VBMI
+
+#define BYTE_PRODUCTS
+INLINE ints add_byte_sums(ints a, ints b, ints sum) {
+    return (ints)_mm512_dpbusd_epi32((__m512i)sum, (__m512i)a, (__m512i)b);
+}
 
 INLINE ints add_pair_sums(ints a, ints b, ints sum) {
     return (ints)_mm512_dpwssd_epi32((__m512i)sum, (__m512i)a, (__m512i)b);

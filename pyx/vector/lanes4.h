@@ -48,6 +48,8 @@ INLINE ints load_bytes(const uint8_t *p, int count UNUSED) {
     return (ints)((words)splat_int(load_word(p)) << (words){24, 16, 8, 0}) >> 24;
 }
 
+INLINE ints load_codes(const uint8_t *p) { return load_bytes(p, LANES) & 255; }
+
 INLINE words halved(ints a, ints b) {
     return (words)evens((floats)a, (floats)b) | (words)odds((floats)a, (floats)b) << 16;
 }
@@ -68,6 +70,7 @@ INLINE floats fused(floats a, floats b, floats c) { return vfmaq_f32(c, a, b); }
 INLINE floats floored(floats v) { return vrndmq_f32(v); }
 INLINE ints lesser_int(ints a, ints b) { return vminq_s32(a, b); }
 INLINE ints greater_int(ints a, ints b) { return vmaxq_s32(a, b); }
+INLINE ints high_product(ints a, ints b) { return vqrdmulhq_s32(a, b); }
 
 INLINE ints add_pair_sums(ints a, ints b, ints sum) {
     const int16x8_t x = (int16x8_t)a, y = (int16x8_t)b;
@@ -84,6 +87,11 @@ INLINE words words_at(const uint8_t *p, ints offsets, int count UNUSED) {
 INLINE floats fused(floats a, floats b, floats c) { return a * b + c; }
 INLINE ints lesser_int(ints a, ints b) { return (ints)choose(a < b, (floats)a, (floats)b); }
 INLINE ints greater_int(ints a, ints b) { return (ints)choose(a > b, (floats)a, (floats)b); }
+
+INLINE ints high_product(ints a, ints b) {
+    UNROLLED for (int lane = 0; lane < LANES; lane++) a[lane] = (int32_t)(((int64_t)a[lane] * b[lane] + (1 << 30)) >> 31);
+    return a;
+}
 
 INLINE floats floored(floats v) {
     const ints whole = truncated(v);
@@ -105,3 +113,11 @@ INLINE words words_at(const uint8_t *p, ints offsets, int count UNUSED) {
 #define WORDS_AT_REACH(count) 18
 
 #endif
+
+INLINE words saturated_bytes(ints a, ints b, ints c, ints d) {
+    const ints parts[4] = {a, b, c, d};
+    words bytes = {0};
+    UNROLLED for (int k = 0; k < 4; k++)
+        bytes |= (words)lesser_int(greater_int(parts[k], splat_int(0)), splat_int(255)) << 8 * k;
+    return bytes;
+}

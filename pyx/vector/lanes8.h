@@ -23,6 +23,8 @@ INLINE ints load_bytes(const uint8_t *p, int count UNUSED) {
     return (ints)_mm256_cvtepi8_epi32(_mm_loadl_epi64((const void *)p));
 }
 
+INLINE ints load_codes(const uint8_t *p) { return (ints)_mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)p)); }
+
 INLINE longs widened(ints v, int half) {
     return (longs)_mm256_cvtepi32_epi64(half ? _mm256_extracti128_si256((__m256i)v, 1)
                                              : _mm256_castsi256_si128((__m256i)v));
@@ -59,6 +61,18 @@ INLINE uint64_t bits_of_four(ints a, ints b, ints c, ints d) {
                                              _mm256_packs_epi32((__m256i)c, (__m256i)d));
     const __m256i in_order = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
     return (uint32_t)_mm256_movemask_epi8(in_order);
+}
+
+INLINE ints high_product(ints a, ints b) {
+    const longs even = (longs)_mm256_mul_epi32((__m256i)a, (__m256i)b) + (1 << 30);
+    const longs odd = (longs)_mm256_mul_epi32((__m256i)((longs)a >> 32), (__m256i)((longs)b >> 32)) + (1 << 30);
+    return (ints)_mm256_blend_epi32((__m256i)(even >> 31), (__m256i)(odd + odd), 0xAA);
+}
+
+INLINE words saturated_bytes(ints a, ints b, ints c, ints d) {
+    const __m256i bytes = _mm256_packus_epi16(_mm256_packs_epi32((__m256i)a, (__m256i)b),
+                                              _mm256_packs_epi32((__m256i)c, (__m256i)d));
+    return (words)_mm256_shuffle_epi8(bytes, (__m256i)((LANE_INDEX & 3) * 0x01010101 + 0x0C080400));
 }
 
 #define SHUFFLE_QUADS(a, b, i, j, k, l) \

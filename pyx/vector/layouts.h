@@ -78,3 +78,16 @@ static void transpose(const void *x, const ptrdiff_t *columns, ptrdiff_t column_
         }
     }
 }
+
+INLINE void deal_codes_to(const uint8_t *x, ptrdiff_t count, const ptrdiff_t planes, uint8_t *out) {
+    INDEPENDENT for (ptrdiff_t i = 0; i < count; i++)
+        BY_FOURS for (ptrdiff_t plane = 0; plane < planes; plane++) out[plane * count + i] = x[i * planes + plane];
+}
+
+/* out[plane, i] = x[i, plane], as from channels last to channels first. `out` is not `x`. */
+static void deal_codes(const uint8_t *x, ptrdiff_t count, ptrdiff_t planes, uint8_t *out) {
+    if (planes == 2) deal_codes_to(x, count, 2, out);
+    else if (planes == 3) deal_codes_to(x, count, 3, out);
+    else if (planes == 4) deal_codes_to(x, count, 4, out);
+    else deal_codes_to(x, count, planes, out);
+}

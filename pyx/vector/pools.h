@@ -133,3 +133,16 @@ static void window_spread(const float *dy, const pg_windows *windows, float divi
     if (add) spread_over(dy, *windows, divisor, 1, dx);
     else spread_over(dy, *windows, divisor, 0, dx);
 }
+
+/* The sum of each row of bytes. */
+static void code_sums(const uint8_t *x, ptrdiff_t rows, ptrdiff_t length, int32_t *out) {
+    for (ptrdiff_t row = 0; row < rows; row++, x += length) {
+        ints sums = {0};
+        ptrdiff_t i = 0;
+        for (; i + LANES <= length; i += LANES) sums += load_codes(x + i);
+        int32_t total = 0;
+        UNROLLED for (int lane = 0; lane < LANES; lane++) total += sums[lane];
+        for (; i < length; i++) total += x[i];
+        out[row] = total;
+    }
+}

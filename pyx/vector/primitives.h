@@ -16,6 +16,8 @@
 /* No vector is wider. Scratch is sized by this, so that a plan is the same on every machine. */
 #define PG_MAX_LANES 16
 
+#include "byte_conv.h"
+
 /* code = clamp(round(value * factor / scale - zero)), with one scale and zero point per group. */
 typedef struct {
     float factor;
@@ -70,6 +72,12 @@ typedef struct {
     const float *weight, *bias;
 } pg_norm_run;
 
+/* The sum of two wires. For a, b and their sum: a ratio below a half, and the code of 0. */
+typedef struct {
+    int32_t mantissa[3], exponent[3], zero[3];
+    int32_t left[2]; /* the bits that a and b move up first */
+} pg_code_sum;
+
 typedef struct {
     const char *name;
 
@@ -97,6 +105,13 @@ typedef struct {
     /* sparse.h */
     void (*sparse_product)(const pg_product *p);
 
+    /* rescaling.h */
+    void (*add_codes)(const uint8_t *a, const uint8_t *b, ptrdiff_t count, const pg_code_sum *sum, uint8_t *out);
+    int (*put_on_grid)(const float *values, ptrdiff_t count, float scale, int32_t zero, uint8_t *out);
+
+    /* byte_products.h */
+    int (*convolve_bytes)(const pg_byte_conv *c, void *work);
+
     /* dots.h */
     void (*dots)(const float *x, ptrdiff_t vectors, const float *w, ptrdiff_t rows, ptrdiff_t length,
                  const float *bias, float *out, ptrdiff_t out_stride);
@@ -111,8 +126,10 @@ typedef struct {
                        ptrdiff_t stride, float *out, ptrdiff_t out_line);
     void (*transpose)(const void *x, const ptrdiff_t *columns, ptrdiff_t column_count, ptrdiff_t lines,
                       ptrdiff_t x_line, ptrdiff_t count, float *panel, ptrdiff_t panel_row);
+    void (*deal_codes)(const uint8_t *x, ptrdiff_t count, ptrdiff_t planes, uint8_t *out);
 
     /* pools.h */
+    void (*code_sums)(const uint8_t *x, ptrdiff_t rows, ptrdiff_t length, int32_t *out);
     void (*window_max)(const float *x, const pg_windows *w, float *largest, int32_t *winners);
     void (*window_route)(const float *dy, const float *winners, const pg_windows *w, int add, float *dx);
     void (*window_mean)(const float *x, const pg_windows *w, float divisor, float *out);

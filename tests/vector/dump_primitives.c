@@ -1,6 +1,7 @@
 /* Runs every primitive of the table named by argv[1] on fixed inputs, and prints each result as a
  * line: its name, whether it must be "exact" or may be "close", and its words in hexadecimal. */
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "vector/primitives.h"
@@ -133,6 +134,26 @@ static void elementwise(ptrdiff_t n) {
     }
 }
 
+static void bytes(ptrdiff_t n) {
+    const uint8_t *a = (const uint8_t *)x, *b = (const uint8_t *)y;
+    const pg_code_sum sum = {{1 << 30, 1518500250, 1300000001}, {-1, -2, -19}, {3, 200, 117}, {21, 20}};
+    EXACT(add_codes, out, n / 4 + 2, a, b, n, &sum, (uint8_t *)out);
+    EXACT(put_on_grid, out, n / 4 + 2, x, n, 0.006f, 100, (uint8_t *)out);
+    EXACT(code_sums, whole, 5, a, 5, n, whole);
+    for (ptrdiff_t planes = 2; planes <= 5; planes++) EXACT(deal_codes, out, 2 * n, a, n, planes, (uint8_t *)out);
+    static uint8_t work[1 << 18];
+    const ptrdiff_t width = n % 23 + 1, channels = n % 37 + 1;
+    for (int kind = 0; kind < 3; kind++) { /* pointwise, 3 by 3, depthwise */
+        const ptrdiff_t taps = kind ? 3 : 1, outputs = kind == 2 ? channels : 35;
+        const pg_byte_conv c = {{5, 3, taps, 2, 1, 0}, {width, width, taps, 1, 1, taps / 2},
+                                kind == 2 ? channels : 1, kind == 2 ? 1 : channels, kind == 2 ? 1 : outputs,
+                                0.02f, 1.0f, 121, 140, 1, a, b, positive, x, NULL, (uint8_t *)out};
+        memset(work, (int)n, sizeof work);
+        if (pg_lay_out_byte_conv(&c).end > (ptrdiff_t)sizeof work || !vec->convolve_bytes(&c, work)) exit(4);
+        show("convolve_bytes", "exact", out, outputs * 3 * width / 4 + 8);
+    }
+}
+
 int main(int argc, char **argv) {
     for (int index = 0; (vec = pg_usable_primitives(index)); index++)
         if (argc == 2 && !strcmp(vec->name, argv[1])) break;
@@ -148,6 +169,7 @@ int main(int argc, char **argv) {
     for (size_t i = 0; i < sizeof sizes / sizeof *sizes; i++) {
         codecs(sizes[i]);
         products(sizes[i]);
+        bytes(sizes[i]);
         windows(sizes[i]);
         elementwise(sizes[i]);
     }
