@@ -22,7 +22,7 @@
     F(pg_int8_max_pool) F(pg_int8_avg_pool)                                         \
     F(pg_int8_conv_forward) F(pg_int8_linear_forward)                               \
     F(pg_channel_sums)                                                              \
-    F(pg_move_values) F(pg_move_codes)                                              \
+    F(pg_move_values) F(pg_move_codes) F(pg_move_standardized)                      \
     F(pg_norm_stats) F(pg_norm_forward) F(pg_norm_recentre)                         \
     F(pg_max_pool_grad) F(pg_avg_pool) F(pg_avg_pool_grad)                          \
     F(pg_softmax_forward) F(pg_softmax_grad) F(pg_difference)                       \

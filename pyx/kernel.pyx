@@ -29,6 +29,9 @@ cdef class Kernel:
     For `export_c`, set `c_counterpart` to a `CFunction` that does the same.
     """
 
+    #: The `Movement` that places the elements of operand 0. With one operand it does no more.
+    movement = None
+
     def __cinit__(self, *args, **kwargs):
         self.name = type(self).__name__
         self.in_place = self.stored = ()
@@ -66,6 +69,14 @@ cdef class Kernel:
 
     def on_grids(self, operands, target):
         """Its twin in int8 arithmetic for these slots, or None. `target` has a fixed grid."""
+        return None
+
+    def after_move(self, index, movement):
+        """A kernel that takes operand `index` as it was before a `Movement`, or None."""
+        return None
+
+    def then_move(self, movement):
+        """A kernel that gives the result as it would be after a `Movement`, or None."""
         return None
 
     def work_bytes(self, rows, integer):

@@ -66,6 +66,8 @@ class Op:
     limit: float | None = None
     #: The target is a weight that trains, so stochastic rounding keeps its grid where it can.
     steady: bool = False
+    #: The float kernel that was recorded, if `kernel` is its twin on bytes.
+    twin_of: Kernel | None = None
 
     def __post_init__(self) -> None:
         one_of("arithmetic", self.arithmetic, ARITHMETICS)
@@ -136,4 +138,4 @@ def in_int8(op: Op) -> Op:
     twin = (
         op.kernel.on_grids(op.operands, op.target) if op.kernel and op.target.format.grid else None
     )
-    return op if twin is None else replace(op, kernel=twin)
+    return op if twin is None else replace(op, kernel=twin, twin_of=op.kernel)

@@ -25,7 +25,7 @@ from packgrad.core.simd cimport (
 from packgrad.core.blocks import Blocks
 from packgrad.core.checks import checked_shape
 from packgrad.core.counterparts import BuiltIn, waiting_sums
-from packgrad.core.kernels.geometry import two_axes
+from packgrad.core.kernels.geometry import absorbing, two_axes
 from packgrad.core.kernels.int8 import Int8Conv
 
 
@@ -51,8 +51,10 @@ cdef class _Convolution(Kernel):
     cdef Py_ssize_t inputs, outputs, group_inputs, group_outputs
     cdef Py_ssize_t taps, row, in_size, out_size
     cdef bint has_bias, depthwise
+    cdef tuple geometry
 
     def __cinit__(self, inputs, outputs, groups, axes, has_bias=False):
+        self.geometry = inputs, outputs, groups, tuple(axes)
         height, width = two_axes(axes)
         reach = [axis.size + axis.span + axis.out * axis.stride for axis in (height, width)]
         checked_shape("a padded channel", [side // 3 or 1 for side in reach])
@@ -70,6 +72,12 @@ cdef class _Convolution(Kernel):
         groups = {"group_inputs": self.group_inputs, "group_outputs": self.group_outputs}
         axes = {"height": self.height, "width": self.width}
         return BuiltIn("conv", name, "pg_conv", axes | groups, *work_bytes)
+
+    def _padding_itself(self, padding, *more):
+        """The same kernel for an input that has not been through the movement `padding`."""
+        inputs, outputs, groups, axes = self.geometry
+        axes = absorbing(padding, inputs, axes)
+        return axes and type(self)(inputs, outputs, groups, axes, *more)
 
     def work_bytes(self, rows, integer):
         if self.depthwise and not integer:
@@ -136,6 +144,9 @@ cdef class ConvForward(_Convolution):
             outputs * self.out_size, blocks=Blocks(outputs, (1,)), integer=True
         )
         self.c_counterpart = self._counterpart("pg_conv_forward")
+
+    def after_move(self, index, movement):
+        return self._padding_itself(movement, self.has_bias) if index == 0 else None
 
     def on_grids(self, operands, target):
         return Int8Conv(self.c_counterpart.parameters, operands, target)
@@ -208,6 +219,9 @@ cdef class ConvInputGrad(_Convolution):
         self.depthwise &= self.height.stride == 1 and self.width.stride == 1
         sums = waiting_sums(self.group_inputs * self.in_size, self.group_outputs)
         self.c_counterpart = self._counterpart("pg_conv_input_grad", sums)
+
+    def then_move(self, movement):
+        return self._padding_itself(movement.backward(), self.has_bias)
 
     cdef Work work(self, void* work, Py_ssize_t rows, bint integer) noexcept nogil:
         # The sums go first: they last from block to block, and the last block may be shorter.
@@ -312,6 +326,9 @@ cdef class ConvWeightGrad(_Convolution):
         )
         self.long_planes = self.out_size >= LONG_PLANE and self.width.out >= LONG_LINE
         self.c_counterpart = self._counterpart("pg_conv_weight_grad")
+
+    def after_move(self, index, movement):
+        return self._padding_itself(movement) if index == 1 else None
 
     cdef Panels panels(self, Py_ssize_t rows, bint integer) noexcept nogil:
         return panels_for(

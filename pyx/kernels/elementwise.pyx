@@ -10,6 +10,7 @@ from packgrad.core.simd cimport vec
 from packgrad.core.blocks import Blocks
 from packgrad.core.counterparts import BuiltIn
 from packgrad.core.kernels.int8 import Int8Add, Int8Regrid, rectified_codes
+from packgrad.core.kernels.moves import Move, StandardizedMove
 
 
 def words_for(bits):
@@ -27,6 +28,9 @@ cdef class Identity(ElementwiseKernel):
 
     def on_grids(self, operands, target):
         return Int8Regrid(operands[0], target) if operands[0].format.grid else None
+
+    def then_move(self, movement):
+        return Move(movement)
 
     cdef int run(self, Call* call) noexcept nogil:
         vec.scale(call.operands[0].values, call.rows, 1, call.add, call.out)
@@ -145,3 +149,6 @@ cdef class Standardize(Kernel):
         blocks = Blocks(size, (0,), step=8)
         super().__init__([size, channels, channels], size, blocks=blocks, in_place=[0])
         self.c_counterpart = BuiltIn("elementwise", "pg_standardize")
+
+    def then_move(self, movement):
+        return StandardizedMove(movement, self._operands[1])

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from packgrad.core.errors import ShapeError
+from packgrad.core.kernels.moves import Movement
 
 
 class Axis(NamedTuple):
@@ -58,6 +59,22 @@ def slide(size: int, kernel: int, stride: int, dilation: int, padding: int | str
             "with padding; use a smaller kernel, more padding or a longer input"
         )
     return axis._replace(out=(size + 2 * pad - axis.span) // stride + 1, pad=pad)
+
+
+def absorbing(padding: Movement, channels: int, axes: Sequence[Axis]) -> list[Axis] | None:
+    """The same windows over the source of `padding`, if it only puts zeros around each channel."""
+    if padding.result != (channels, *(axis.size for axis in axes)):
+        return None
+    before = [run.start for run in padding.placed]
+    amounts = [
+        (first, total - first - size)
+        for first, size, total in zip(before, padding.source, padding.result, strict=True)
+    ]
+    only_pads = min(map(min, amounts)) >= 0 and amounts[0] == (0, 0)
+    if not only_pads or padding != Movement.padding(padding.source, amounts, 0.0):
+        return None
+    sides = zip(axes, padding.source[1:], before[1:], strict=True)
+    return [axis._replace(size=size, pad=axis.pad + first) for axis, size, first in sides]
 
 
 def two_axes(axes: Sequence[Axis]) -> tuple[Axis, Axis]:

@@ -100,7 +100,12 @@ class Movement(NamedTuple):
         if len(legs) > MOST_LEGS:
             raise ShapeError(f"it can move {MOST_LEGS} axes apart, but this takes {len(legs)}")
         rows = [leg._asdict() for leg in legs + [Leg()] * (MOST_LEGS - len(legs))]
-        fields = {"legs": rows, "rank": len(legs), "offset": self.offset(), "fill": float(fill)}
+        fields = {
+            "legs": rows,
+            "rank": len(legs),
+            "offset": self.offset(),
+            "fill": float(np.float32(fill)),
+        }
         return BuiltIn("moves", name, "pg_move", fields)
 
 
@@ -116,11 +121,21 @@ class Move(Kernel):
             integer=on_codes,
             direct=on_codes,
         )
-        self.movement = movement
-        self.c_counterpart = movement.in_c("pg_move_values", float(np.float32(movement.fill)))
+        self.movement: Movement = movement
+        self.c_counterpart = movement.in_c("pg_move_values", movement.fill)
 
     def on_grids(self, operands: Sequence[Slot], target: Slot) -> Kernel | None:
         return Int8Move(self.movement, target) if operands[0].format == target.format else None
+
+
+class StandardizedMove(Kernel):
+    """(x, mean, std): the movement of (x - mean) / std, with a mean and deviation per channel."""
+
+    def __init__(self, movement: Movement, channels: int) -> None:
+        size, sizes = math.prod(movement.result), [math.prod(movement.source), channels, channels]
+        super().__init__(sizes, size, blocks=Blocks(size, step=8))
+        self.movement = movement
+        self.c_counterpart = movement.in_c("pg_move_standardized", movement.fill)
 
 
 class Int8Move(VectorMove):

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import packgrad as pg
+from packgrad.pytorch.conversions import counterpart_class
 from packgrad.testing import run_layer
 from support.geometries import (
     ACTIVATIONS,
@@ -42,7 +43,7 @@ def autograd(case, layer, x, dy):
         sides = [padding_of(along(args, axis), size) for axis, size in enumerate(case.shape[1:])]
         padding, args["padding"] = sum(reversed(sides), ()), 0
     training = args.pop("statistics", "batch") == "batch"
-    module = getattr(torch.nn, case.name.replace("Quantization", "Identity"))(**args).double()
+    module = counterpart_class(layer.torch_counterpart)(**args).double()
     values = {name: torch.from_numpy(p.value.numpy()) for name, p in layer.parameters().items()}
     module.train(training).load_state_dict(module.state_dict() | values)
     x = torch.tensor(x, dtype=torch.float64, requires_grad=True)

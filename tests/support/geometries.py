@@ -17,7 +17,8 @@ class Case(NamedTuple):
     def build(self, **precision):
         """The layer with random parameters, and a random x and dy for it."""
         rng = np.random.default_rng(self.seed)
-        layer = getattr(pg.layers, self.name)(**self.args)
+        kind = getattr(pg.layers, self.name)
+        layer = kind(*self.args.values()) if self.name in MOVES else kind(**self.args)
         model = pg.Sequential(layer, input_shape=self.shape)
         model.set_precision(grad_rounding="half_away", **precision)
         for parameter in layer.parameters().values():
@@ -189,15 +190,22 @@ _GEOMETRIES = {
     "Linear": _linear(),
     "MaxPool1d": _max_pool(1),
     "MaxPool2d": _max_pool(2),
+    "Pad": _any_shape(padding=(2, 0), value=0.0) | _any_shape(padding=(0, 9), value=-1.5),
+    "Permute": st.tuples(
+        st.permutations([1, 2, 3]).map(lambda order: {"dims": (0, *order)}),
+        st.tuples(channels, heights, plane_widths),
+    ),
     "Quantization": _any_shape(),
     "ReLU": _any_shape(),
     "ReLU6": _any_shape(),
+    "Reshape": _any_shape(shape=(1, -1)),
     "Sigmoid": _any_shape(),
     "Softmax": _any_shape(dim=-1),
     "Tanh": _any_shape(),
 }
 LAYERS = list(_GEOMETRIES)
 PRODUCTS = ["Linear", "Conv1d", "Conv2d", "ConvTranspose1d"]
+MOVES = ["Pad", "Permute", "Reshape"]
 NORMS = ["LayerNorm", "GroupNorm"]
 POOLS = [name for name in LAYERS if "Pool" in name]
 ACTIVATIONS = ["ReLU6", "LeakyReLU", "Sigmoid", "Tanh", "GELU"]

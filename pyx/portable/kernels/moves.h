@@ -62,6 +62,24 @@ static inline int pg_move_values(pg_call *call, const pg_move *move) {
     return PG_OK;
 }
 
+/* (x, mean, std). A row is one element. */
+static inline int pg_move_standardized(pg_call *call, const pg_move *move) {
+    const float *mean = call->operands[1].values, *std = call->operands[2].values;
+    const int32_t per_channel = call->operands[0].size / call->operands[1].size;
+    const pg_leg *line = move->legs;
+    pg_move_values(call, move);
+    for (int32_t done = 0, length; done < call->rows; done += length) {
+        length = pg_least(call->rows - done, line->size - (call->first + done) % line->size);
+        const pg_haul haul = pg_haul_for(move, call->first + done, length);
+        for (int32_t i = 0; i < haul.count; i++) {
+            const int32_t channel = (haul.from + i * line->stride) / per_channel;
+            float *value = call->out + done + haul.to + i * line->every;
+            *value = (*value - mean[channel]) / std[channel];
+        }
+    }
+    return PG_OK;
+}
+
 /* (x), as it is stored. */
 static inline int pg_move_codes(pg_call *call, const pg_move *move) {
     pg_move_bytes(move, (const uint8_t *)call->operands[0].values, 0, call->out_size, (uint8_t *)call->out);

@@ -60,7 +60,7 @@ class Plan:
         self._target = target
         self.samples = graph.samples if target.batches else 1
         self.wires = _wire_buffers(self.graph, self.samples)
-        if target.borrows_sample and _only_packed(sample := graph.inputs["x"], self.graph):
+        if target.borrows_sample and _only_taken_in(sample := graph.inputs["x"], self.graph):
             del self.wires[sample]
         self._wire_buffers = list(dict.fromkeys(self.wires.values()))
         #: One for each of the graph's ops, and then one for each op of its update.
@@ -122,12 +122,13 @@ class Plan:
         return Task(op, how, scratch)
 
 
-def _only_packed(wire: Wire, graph: Graph) -> bool:
-    """Whether one op alone reads the wire, and gives as many values in a packed format."""
-    results = [op.target for op in graph.ops if wire in wires_among(op.operands)]
-    if len(results) != 1 or wire in wires_among(graph.outputs.values()):
+def _only_taken_in(wire: Wire, graph: Graph) -> bool:
+    """Whether one op alone reads the wire, and moves its values or gives as many packed ones."""
+    readers = [op for op in graph.ops if wire in wires_among(op.operands)]
+    if len(readers) != 1 or wire in wires_among(graph.outputs.values()):
         return False
-    return results[0].format.packed and results[0].size == wire.size
+    kernel, result = readers[0].kernel, readers[0].target
+    return bool(kernel and kernel.movement) or (result.format.packed and result.size == wire.size)
 
 
 def _scratch_name(op: Op, key: int | str) -> str:

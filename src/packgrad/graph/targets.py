@@ -22,7 +22,7 @@ class Target:
     usual_block_bytes: int
     #: How many buffers to place in all, over several tries, in search of a smaller arena.
     patience: int = 0
-    #: Whether a sample that is only packed is read from the caller's memory, and not copied.
+    #: Whether a sample that is only packed or moved is read from the caller's memory.
     borrows_sample: bool = False
 
 
