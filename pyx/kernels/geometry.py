@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from packgrad.core.errors import ShapeError
-from packgrad.core.kernels.moves import Movement
+
+if TYPE_CHECKING:
+    from packgrad.core.kernels.moves import Movement
 
 
 class Axis(NamedTuple):
@@ -71,7 +73,7 @@ def absorbing(padding: Movement, channels: int, axes: Sequence[Axis]) -> list[Ax
         for first, size, total in zip(before, padding.source, padding.result, strict=True)
     ]
     only_pads = min(map(min, amounts)) >= 0 and amounts[0] == (0, 0)
-    if not only_pads or padding != Movement.padding(padding.source, amounts, 0.0):
+    if not only_pads or padding != type(padding).padding(padding.source, amounts, 0.0):
         return None
     sides = zip(axes, padding.source[1:], before[1:], strict=True)
     return [axis._replace(size=size, pad=axis.pad + first) for axis, size, first in sides]
