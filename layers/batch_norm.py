@@ -1,7 +1,11 @@
 """Normalization of each channel over a micro-batch, or by running statistics."""
 
 import warnings
+from functools import partial
 from typing import ClassVar
+
+import numpy as np
+from numpy.typing import NDArray
 
 from packgrad.core.checks import Shape, flag, one_of, real_number, whole_number
 from packgrad.core.errors import CapabilityError, ShapeError
@@ -12,6 +16,15 @@ from packgrad.layers.norm import Layout, Norm
 from packgrad.registry import Tape, Wire
 
 _WAYS_OUT = "raise micro_batch, or use statistics='running' (freezing the layer does that too)"
+
+Floats = NDArray[np.float64]
+
+
+def _gain_and_shift(
+    eps: float, has_weight: bool, mean: Floats, variance: Floats, *affine: Floats
+) -> tuple[Floats, Floats]:
+    gain = (affine[0] if has_weight else 1) / np.sqrt(variance + eps)
+    return gain, sum(affine[has_weight:]) - mean * gain
 
 
 class BatchNorm(Norm):
@@ -96,6 +109,10 @@ class BatchNorm(Norm):
         self._keep(tape, x, arithmetic="float32")
         kernel = NormForward(layout, self.weight is not None, self.bias is not None)
         tape.write(kernel, [x, *present(self.weight, self.bias), stats], y, arithmetic="float32")
+        if not (tape.training and self.uses_batch_statistics):
+            gain_and_shift = partial(_gain_and_shift, self.eps, self.weight is not None)
+            parameters = [*running, *present(self.weight, self.bias)]
+            tape.note_affine(x, y, parameters, gain_and_shift, not self.uses_batch_statistics)
 
     def backward(self, tape: Tape, x: Wire, y: Wire, dy: Wire, dx: Wire | None) -> None:
         layout = self.layout(x)

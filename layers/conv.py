@@ -62,6 +62,7 @@ class Convolution(Windowed):
         geometry = (self.in_channels, self.out_channels, self.groups, self.axes(x.shape))
         kernel = conv.ConvForward(*geometry, self.bias is not None)
         tape.write(kernel, [x, *present(self.weight, self.bias)], y)
+        tape.note_rows(y, conv.ConvForward(*geometry, True))
 
     def backward(self, tape: Tape, x: Wire, y: Wire, dy: Wire, dx: Wire | None) -> None:
         geometry = (self.in_channels, self.out_channels, self.groups, self.axes(x.shape))

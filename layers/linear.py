@@ -29,6 +29,8 @@ class Linear(Layer):
     def forward(self, tape: Tape, x: Wire, y: Wire) -> None:
         kernel = linear.LinearForward(*self._sizes(x), self.bias is not None)
         tape.write(kernel, [x, *present(self.weight, self.bias)], y)
+        if len(y.shape) == 1:
+            tape.note_rows(y, linear.LinearForward(*self._sizes(x), True))
 
     def backward(self, tape: Tape, x: Wire, y: Wire, dy: Wire, dx: Wire | None) -> None:
         vectors, _, outputs = sizes = self._sizes(x)

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
 
 from packgrad.core import Format, Kernel
 from packgrad.core.checks import Shape
@@ -89,6 +89,26 @@ class Tape(Protocol):
         A `shared` wire belongs to the whole micro-batch, and gets the sum over its samples. An
         `opaque` one is never converted, so it can hold exact statistics or 32 bits of anything.
         A `saved` one is written straight in the layer's format `saved`, if it has one.
+        """
+
+    def note_rows(self, y: Wire, with_bias: Kernel) -> None:
+        """Says of the op just recorded, on (x, weight[, bias]), that row i makes channel i of `y`.
+
+        A gain and a shift after it may then be folded in. `with_bias` is its kernel with a bias.
+        """
+
+    def note_affine(
+        self,
+        x: Wire,
+        y: Wire,
+        parameters: Sequence[Parameter],
+        affine: Callable[..., tuple[Any, Any]],
+        constant: bool = True,
+    ) -> None:
+        """Says that the ops so far make `y` of `x` by a gain and a shift for each channel.
+
+        `affine` gives both from the values of `parameters`. Unless `constant`, training changes
+        them even when none of the layer's parameters trains.
         """
 
     def branch(self, name: str, x: Wire) -> Wire:

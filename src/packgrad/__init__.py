@@ -25,6 +25,8 @@ if _TYPE_CHECKING:
     from packgrad.importing import from_tflite
     from packgrad.searching import Configuration, search
     from packgrad.training import callbacks
+    from packgrad.training.folding import fold_batch_norm
+    from packgrad.training.int8 import to_int8
     from packgrad.training.trainer import Trainer
 
 # What building and running a model does not need is imported on first use, to keep imports quick.
@@ -36,9 +38,11 @@ _LATE_NAMES = {
     "Trainer": "training.trainer",
     "export_c": "export",
     "from_tflite": "importing",
+    "fold_batch_norm": "training.folding",
     "import_c": "export",
     "load": "checkpoints",
     "search": "searching",
+    "to_int8": "training.int8",
 }
 
 __all__ = [
@@ -60,6 +64,7 @@ __all__ = [
     "core",
     "data",
     "export_c",
+    "fold_batch_norm",
     "from_tflite",
     "from_torch",
     "import_c",
@@ -71,6 +76,7 @@ __all__ = [
     "schedules",
     "search",
     "testing",
+    "to_int8",
     "to_torch",
 ]
 

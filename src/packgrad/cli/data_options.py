@@ -28,7 +28,7 @@ A checkpoint remembers the --label, --ignore and --keep that it was trained with
 """
 #: The parts of an .npz file, in the order in which they are looked for.
 TEST_PARTS = ("test", "", "val", "valid", "validation", "train")
-_TRAINING_PARTS, _VALIDATION_PARTS = ("train", ""), ("val", "valid", "validation")
+TRAINING_PARTS, _VALIDATION_PARTS = ("train", ""), ("val", "valid", "validation")
 _DEFAULT_SHARE = 0.2
 
 
@@ -125,7 +125,7 @@ def training_data_for(arguments: argparse.Namespace, opened: ModelFile) -> Train
         model.classes = None
     # The order of the files on the command line then has no bearing on the result.
     arguments.data = sorted(arguments.data)
-    data = read_data(arguments, reader, _TRAINING_PARTS)
+    data = read_data(arguments, reader, TRAINING_PARTS)
     habits = reader.habits or reader.remembered
     if reader.targets == "classes" and model.classes is None:
         model.classes = classes_for(model, data.y, reader.listed_classes)

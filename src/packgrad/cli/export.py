@@ -10,7 +10,9 @@ import argparse
 from pathlib import Path
 
 from packgrad import Trainer
-from packgrad.cli import model_options, output
+from packgrad.cli import data_options, int8_option, model_options, output
+from packgrad.cli.datasets.reading import Reader
+from packgrad.cli.model_files import ModelFile
 from packgrad.core.errors import ArgumentError
 from packgrad.export.firmware import exported_files
 from packgrad.export.folder import write_files
@@ -27,6 +29,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--new-trainer", action="store_true", help="leave a checkpoint's optimizer and state behind"
     )
+    parser.add_argument(
+        "--int8",
+        nargs="+",
+        action="extend",
+        metavar="DATA",
+        help="first convert MODEL to int8, on the samples in these files",
+    )
     parser.add_argument("--prefix", default="packgrad", help="of all C names (%(default)s)")
     output.add_json(parser)
 
@@ -39,7 +48,7 @@ def _tuning_defaults() -> dict[str, object]:
 
 def _trainer(arguments: argparse.Namespace) -> Trainer:
     defaults = _tuning_defaults()
-    given = [name for name in ("loss", *defaults) if getattr(arguments, name) is not None]
+    given = [name for name in ("loss", "int8", *defaults) if getattr(arguments, name) is not None]
     vars(arguments).update({name: value for name, value in defaults.items() if name not in given})
     opened = model_options.tuned_model_for(arguments)
     if opened.has_trainer and not arguments.new_trainer:
@@ -50,8 +59,19 @@ def _trainer(arguments: argparse.Namespace) -> Trainer:
             )
         saved = Trainer.load(arguments.model)
         return saved.copy_with(1, saved.budget if arguments.budget is None else arguments.budget)
+    if arguments.int8:
+        opened = _in_int8(arguments, opened)
     optimizer = model_options.optimizer_for(arguments)
     return Trainer(opened.model, optimizer, opened.loss, 1, arguments.seed, arguments.budget)
+
+
+def _in_int8(arguments: argparse.Namespace, opened: ModelFile) -> ModelFile:
+    int8_option.check(arguments, opened)
+    channels, habits = opened.record.channels or None, opened.record.habits
+    reader = Reader(opened.model, targets=None, channels=channels, remembered=habits)
+    data = reader.read(arguments.int8, data_options.TRAINING_PARTS)
+    data_options.tell_notes(reader)
+    return int8_option.converted(arguments, opened, data.x)
 
 
 def run(arguments: argparse.Namespace) -> None:

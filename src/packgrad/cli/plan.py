@@ -4,23 +4,29 @@ from __future__ import annotations
 
 import argparse
 
-from packgrad.cli import model_options, output
+from packgrad.cli import int8_option, model_options, output
 from packgrad.graph.memory import Memory, account
 from packgrad.graph.plan import Plan
 from packgrad.support.console import show
 from packgrad.training.budget import Setup, check_budget
 from packgrad.training.losses import LOSSES
+from packgrad.training.model import random_samples
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     model_options.add_trainer(parser)
+    int8_option.add_switch(parser, "on random samples")
     parser.add_argument("--plot", metavar="FILE", help="draw the arena into a PNG, SVG or PDF")
     output.add_json(parser)
 
 
 def _memory(arguments: argparse.Namespace) -> Memory:
     """What a trainer would report. Making one would allocate all that is counted here."""
-    opened = model_options.tuned_model_for(arguments, weights=False)
+    opened = model_options.tuned_model_for(arguments, weights=arguments.int8)
+    if arguments.int8:
+        int8_option.check(arguments, opened, needs_weights=False)
+        x, _ = random_samples(opened.model, LOSSES[opened.loss], 8, arguments.seed)
+        opened = int8_option.converted(arguments, opened, x)
     optimizer = model_options.optimizer_for(arguments)
     setup = Setup(opened.model, optimizer, LOSSES[opened.loss], arguments.micro_batch)
     graph = setup.graph()

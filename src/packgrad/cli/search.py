@@ -11,7 +11,7 @@ import argparse
 from dataclasses import replace
 
 import packgrad
-from packgrad.cli import data_options, model_options, output, values
+from packgrad.cli import data_options, int8_option, model_options, output, values
 from packgrad.cli.model_files import Record, save_with_record
 from packgrad.core.errors import ArgumentError
 from packgrad.support.console import one_line, show
@@ -21,6 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     model_options.add_model(parser)
     model_options.add_tuning(parser)
     data_options.add_training_data(parser)
+    int8_option.add_switch(parser, "on the training data")
     add = parser.add_argument
     add("--budget", type=values.budget, required=True, metavar="SIZE", help="RAM, such as 48KiB")
     output.add_checkpoint(parser, "the checkpoint of the best trial")
@@ -38,7 +39,9 @@ def run(arguments: argparse.Namespace) -> None:
         )
     opened = model_options.tuned_model_for(arguments)
     optimizer = model_options.optimizer_for(arguments)
+    int8_option.check(arguments, opened)
     data = data_options.training_data_for(arguments, opened)
+    opened = int8_option.converted(arguments, opened, data.training[0])
     assert data.validation is not None
     result = packgrad.search(
         opened.model,

@@ -12,7 +12,7 @@ import os
 from typing import Any
 
 from packgrad import Trainer
-from packgrad.cli import data_options, model_options, output
+from packgrad.cli import data_options, int8_option, model_options, output
 from packgrad.cli.datasets.dataset import digest
 from packgrad.cli.model_files import Record, model_digest, open_model, save_with_record
 from packgrad.core.errors import ArgumentError
@@ -24,6 +24,7 @@ from packgrad.support.progress import progress_bar
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     model_options.add_trainer(parser)
     data_options.add_training_data(parser)
+    int8_option.add_switch(parser, "on the training data")
     output.add_checkpoint(parser, "the checkpoint to write")
     add = parser.add_argument
     add("--resume", action="store_true", help="go on from the output file, up to --epochs")
@@ -38,8 +39,12 @@ def run(arguments: argparse.Namespace) -> None:
     )
     opened = model_options.tuned_model_for(arguments)
     output.check_confusion(arguments, opened)
-    trainer = model_options.trainer_for(arguments, opened)
+    int8_option.check(arguments, opened)
+    # A mistake in the options shows before the data is read, unless the model depends on the data.
+    trainer = None if arguments.int8 else model_options.trainer_for(arguments, opened)
     data = data_options.training_data_for(arguments, opened)
+    opened = int8_option.converted(arguments, opened, data.training[0])
+    trainer = trainer or model_options.trainer_for(arguments, opened)
     record = Record(
         data.channels, _settings(trainer, data, arguments.batch_size), habits=data.habits
     )

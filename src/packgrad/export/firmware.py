@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 from numpy.typing import ArrayLike
@@ -17,6 +18,7 @@ from packgrad.export.kernels import PORTABLE
 from packgrad.export.layout import Layout
 from packgrad.export.self_check import self_check
 from packgrad.export.tapes import Tables
+from packgrad.graph.graph import Graph
 from packgrad.graph.memory import device_plan
 from packgrad.graph.plan import Plan
 from packgrad.graph.targets import DEVICE
@@ -67,7 +69,8 @@ def exported_files(
     if freed_precisions(twin.model.layers):
         models.append(twin.model.copy())
         free_output(models[-1].layers)
-    inference = [Plan(inference_graph(m, None, 1), DEVICE, plan.arena_bytes) for m in models]
+    graphs = [_folding_as(plan.graph, inference_graph(model, None, 1)) for model in models]
+    inference = [Plan(graph, DEVICE, plan.arena_bytes) for graph in graphs]
     tables = Tables(plan, inference, layout)
     constants = {
         "PG_SEED": twin.seed,
@@ -123,6 +126,12 @@ def _on_device(trainer: Trainer) -> tuple[Trainer, Snapshot, Layout]:
         raise ArgumentError(f"expected a pg.Trainer, but got {type(trainer).__name__}")
     snapshot, twin = trainer.snapshot(), trainer.copy_with(1, trainer.budget)
     return twin, snapshot, Layout(twin.plan.graph, fingerprints(twin, snapshot))
+
+
+def _folding_as(training: Graph, inference: Graph) -> Graph:
+    """`inference` with only the folds of `training`, so that both read the same flash."""
+    names = {each.fold.y.name for each in training.folded}
+    return replace(inference, folds=[fold for fold in inference.folds if fold.y.name in names])
 
 
 def _sizes(trainer: Trainer, layout: Layout, prefix: str) -> str:

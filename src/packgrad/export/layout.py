@@ -64,7 +64,8 @@ class Layout:
     """`state` holds what the plan writes, and `flash` the rest."""
 
     def __init__(self, graph: Graph, fingerprints: Mapping[int, bytes]) -> None:
-        stored, written = graph.stored.values(), graph.written()
+        stored, written = graph.held().values(), graph.written()
+        self.folded = graph.folded
         self.state = Region(slot for slot in stored if slot in written)
         self.flash = Region(slot for slot in stored if slot not in written)
         #: How a blob may start, by version. The newest comes first, and is the one that is saved.

@@ -8,6 +8,7 @@ from packgrad.core.lowering import Fields, form_of, operand_rows, orders_for
 from packgrad.export import c_text
 from packgrad.export.kernels import Kernels
 from packgrad.export.layout import Layout
+from packgrad.graph.folds import FoldedTensors
 from packgrad.graph.plan import Plan, Task
 from packgrad.graph.slots import Slot, Wire
 from packgrad.training.state import Snapshot
@@ -106,6 +107,7 @@ class Tables:
     def source(self, snapshot: Snapshot, constants: Mapping[str, int], prefix: str) -> str:
         """All that is generated: the tables, and the memory with its first contents."""
         tensors, counts = snapshot.tensors, (snapshot.samples, snapshot.steps, snapshot.pending)
+        tensors = {**tensors, **FoldedTensors(self.layout.folded, tensors).tensors}
         state, flash = self.layout.state.join(tensors), self.layout.flash.join(tensors)
         macros = {**constants, "PG_STATE_BYTES": len(state)}
         headers = (c_text.initializer(map(str, header)) for header in self.layout.headers.values())

@@ -14,6 +14,7 @@ from packgrad.core.op import Location
 from packgrad.core.program import Program
 from packgrad.core.schedule import Step
 from packgrad.core.tensor import location_of, tensor_at
+from packgrad.graph.folds import FoldedTensors
 from packgrad.graph.graph import Graph
 from packgrad.graph.plan import Buffer, Plan
 from packgrad.graph.slots import Slot, Wire
@@ -23,7 +24,8 @@ class Binding:
     """A plan with an arena, and with the tensors that its stored slots name."""
 
     def __init__(self, plan: Plan, tensors: Mapping[str, Tensor]) -> None:
-        self.plan, self._tensors = plan, tensors
+        self.folded = FoldedTensors(plan.graph.folded, tensors)
+        self.plan, self._tensors = plan, {**tensors, **self.folded.tensors}
         self._memory = self.allocate(plan)
         steps = [
             Step(

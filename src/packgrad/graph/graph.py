@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from packgrad.core.op import Op
+from packgrad.graph.folds import Fold, Folded, watched_slots
 from packgrad.graph.slots import Slot, Stored, Wire, wires_among
 
 
@@ -27,11 +28,28 @@ class Graph:
     donors: Mapping[Wire, Wire] = field(default_factory=dict)
     #: If the update begins with ops that write this wire, the rest take it as their mean factor.
     mean_factor: Wire | None = None
+    #: What the layers allow to be folded, and what has been.
+    folds: Sequence[Fold] = ()
+    folded: Sequence[Folded] = ()
+
+    def held(self) -> dict[str, Stored]:
+        """The tensors that a device holds: folded ones take the place of their sources."""
+        read = {slot for op in self.ops for slot in op.operands}
+        replaced = set(watched_slots(self.folded)) - read
+        slots = [*self.stored.values(), *(slot for each in self.folded for slot in each.slots)]
+        return {slot.name: slot for slot in slots if slot not in replaced}
+
+    @property
+    def host_bytes(self) -> int:
+        """The workstation keeps the sources of folded tensors too, and a copy of each."""
+        folded = (slot for each in self.folded for slot in each.slots)
+        slots = (*self.stored.values(), *self.statistics(), *folded, *watched_slots(self.folded))
+        return sum(slot.nbytes for slot in slots)
 
     @property
     def stored_bytes(self) -> int:
         """With the backups of the statistics."""
-        return sum(slot.nbytes for slot in (*self.stored.values(), *self.statistics()))
+        return sum(slot.nbytes for slot in (*self.held().values(), *self.statistics()))
 
     def statistics(self) -> list[Stored]:
         """The weights that samples write. Each has a backup, to undo a failed batch."""

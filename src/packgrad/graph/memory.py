@@ -99,7 +99,7 @@ def account(host: Plan, budget: int | None) -> Memory:
     device = device_plan(host.recorded, budget)
     graph = device.graph
     by_layer: Counter[tuple[str, str]] = Counter()
-    for slot in graph.stored.values():
+    for slot in graph.held().values():
         by_layer[slot.layer, slot.role] += slot.nbytes
     for slot in graph.statistics():
         by_layer[slot.layer, "optimizer"] += slot.nbytes
@@ -121,7 +121,7 @@ def account(host: Plan, budget: int | None) -> Memory:
         activations=activations,
         scratch=device.arena_bytes - activations,
         flash=graph.stored_bytes - state_bytes(graph),
-        host=graph.stored_bytes + host.arena_bytes,
+        host=host.graph.host_bytes + host.arena_bytes,
         peak=f"op {peak} of {count}, {op.kernel.name if op.kernel else ''} in {op.owner}",
         layers=layers,
         _buffers=tuple(device.buffers),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 
 from packgrad import registry
@@ -10,6 +10,7 @@ from packgrad.core import Kernel
 from packgrad.core.checks import checked_shape
 from packgrad.core.errors import PluginError, ShapeError
 from packgrad.core.op import Op, conversion, in_int8, is_copy
+from packgrad.graph.folds import Floats, Fold, Rows
 from packgrad.graph.slots import Slot, Stored, Wire, stream_of
 from packgrad.registry import Layer, Parameter
 from packgrad.registry.layer import describe
@@ -30,6 +31,8 @@ class Recording:
     stored: dict[str, Stored] = field(default_factory=dict)
     #: What `trace` reports, in execution order.
     probes: dict[str, Slot] = field(default_factory=dict)
+    rows: dict[Slot, Rows] = field(default_factory=dict)
+    folds: list[Fold] = field(default_factory=list)
 
 
 class LayerTape:
@@ -128,6 +131,30 @@ class LayerTape:
             raise PluginError(f"wire {name!r} was asked for twice, with different arguments")
         self._writable.add(wire)
         return wire
+
+    def note_rows(self, y: registry.Wire, with_bias: Kernel) -> None:
+        op = self.recording.ops[-1]
+        if not isinstance(y, Wire) or op.target is not y:
+            raise PluginError("note_rows must come right after the op that writes its wire")
+        parameters = tuple(slot for slot in op.operands[1:] if isinstance(slot, Stored))
+        self.recording.rows[y] = Rows(y, parameters, with_bias, self._is_frozen())
+
+    def note_affine(
+        self,
+        x: registry.Wire,
+        y: registry.Wire,
+        parameters: Sequence[Parameter],
+        affine: Callable[..., tuple[Floats, Floats]],
+        constant: bool = True,
+    ) -> None:
+        rows, result = self.recording.rows.get(self._slot(x)), self._slot(y)
+        if rows is not None and isinstance(result, Wire):
+            slots = tuple(slot for slot in self._operands(parameters) if isinstance(slot, Stored))
+            frozen = constant and self._is_frozen()
+            self.recording.folds.append(Fold(rows, result, slots, affine, frozen))
+
+    def _is_frozen(self) -> bool:
+        return not any(parameter.trainable for parameter in self.layer.parameters().values())
 
     def _slot(self, operand: object) -> Slot:
         if id(operand) in self._names:

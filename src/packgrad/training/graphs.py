@@ -95,6 +95,7 @@ class _Draft:
             self.names,
             recording.samples,
             recording.probes,
+            folds=recording.folds,
         )
 
 

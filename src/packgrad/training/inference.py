@@ -73,8 +73,10 @@ class Inference:
         if not hasattr(local, "watch") or local.watch.changed(model):
             plan = Plan(inference_graph(model, self._loss, self._micro_batch))
             counters = Counters()
-            loop = loop_for(Binding(plan, weights_of(model)), counters)
+            binding = Binding(plan, weights_of(model))
+            loop, local.folded = loop_for(binding, counters), binding.folded
             local.ready, local.watch = (loop, counters, plan.graph.outputs["y"].size), Watch()
             local.watch.note(model)
+        local.folded.refresh()
         ready: tuple[Loop, Counters, int] = local.ready
         return ready

@@ -17,6 +17,7 @@ from packgrad.core.loop import Backup, Counters, Loop
 from packgrad.core.program import Program
 from packgrad.core.tensor import location_of
 from packgrad.graph.binding import Binding, backup_for, fresh_tensors, loop_for
+from packgrad.graph.folds import FoldedTensors
 from packgrad.graph.memory import Memory, account
 from packgrad.graph.plan import Plan
 from packgrad.registry.layer import named_parameters, walk
@@ -49,6 +50,7 @@ class _Bound(NamedTuple):
     written: frozenset[int]
     #: Whether the model's output still lies on a fixed grid, which the first sample ends.
     holds_output: bool
+    folded: FoldedTensors
 
 
 class Trainer:
@@ -355,6 +357,7 @@ class Trainer:
         if self._bound.holds_output:
             free_output(self._model.layers)
             self._bind()
+        self._bound.folded.refresh()
         counters, loop = self._counters, self._bound.loop
         counters.loss, counters.due = 0, batch_size
         for piece in samples.pieces(self._micro_batch, batch_size, order):
@@ -463,5 +466,7 @@ class Trainer:
         self._tensors = {name: tensor for name, tensor in tensors.items() if name not in weights}
         self._first_steps = first_steps
         holds_output = bool(freed_precisions(self._model.layers))
-        self._bound = _Bound(plan, loop, zeroing, self._settings(), self._written(), holds_output)
+        self._bound = _Bound(
+            plan, loop, zeroing, self._settings(), self._written(), holds_output, binding.folded
+        )
         self._watch.note(self._model)

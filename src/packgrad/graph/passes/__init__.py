@@ -3,6 +3,7 @@
 from packgrad.graph.graph import Graph
 from packgrad.graph.passes.dead_ops import drop_dead_ops
 from packgrad.graph.passes.entering import write_onto_grids
+from packgrad.graph.passes.folding import fold_constants
 from packgrad.graph.passes.in_place import work_in_place
 from packgrad.graph.passes.moving import move_in_readers, move_in_writers
 from packgrad.graph.passes.saving import save_early

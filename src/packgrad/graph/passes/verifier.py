@@ -30,7 +30,8 @@ def verify(graph: Graph) -> None:
             assert not wire.per_sample, f"{wire.name} belongs to a sample, but a step has none"
             of_step.add(wire)
     assert graph.mean_factor in {None, *of_step}, "no op of the step writes the mean factor"
+    held = graph.held()
     for op in (*graph.ops, *graph.update):
         for slot in (*op.operands, op.target):
             if isinstance(slot, Stored):
-                assert graph.stored.get(slot.name) is slot, f"{slot.name} is not stored"
+                assert held.get(slot.name) is slot, f"{slot.name} is not stored"
