@@ -22,6 +22,7 @@ from packgrad.workloads import har_features
 RATE, CLIP_LENGTH, WINDOW, HOP = 8000, 6304, 256, 96
 BANDS, LOWEST_HZ, HIGHEST_HZ = 16, 60, 3800
 NOISE_DB, TUNING_TAKES, PRETRAINING_EPOCHS = 10, 20, 12
+PARTS = ("head", "biases", "biases+head", "everything")
 
 Array = NDArray[Any]
 
@@ -88,6 +89,18 @@ def split(data: Digits, speaker: int) -> tuple[tuple[Array, Array], tuple[Array,
     return (data.noisy[tuning], data.digit[tuning]), (data.noisy[test], data.digit[test])
 
 
+def with_training(model: pg.Sequential, part: str) -> pg.Sequential:
+    """A copy in which only that part trains."""
+    model = model.copy()
+    if part != "everything":
+        model.freeze()
+    if "biases" in part:
+        model.unfreeze("bias")
+    if "head" in part:
+        model[-1].unfreeze()
+    return model
+
+
 def adapted_accuracy(
     model: pg.Sequential, data: Digits, speaker: int, lr: float, epochs: int = 40, seed: int = 0
 ) -> float:
@@ -104,6 +117,8 @@ def main() -> None:
     parser.add_argument("--weights", nargs="+", default=["float32"], help="formats to compare")
     parser.add_argument("--wires", help="the format of the wires while adapting")
     parser.add_argument("--saved", help="the format of the saved inputs while adapting")
+    parser.add_argument("--int8", action="store_true", help="convert on the samples to adapt on")
+    parser.add_argument("--train", choices=PARTS, default="everything", help="what adapts")
     parser.add_argument("--known", type=int, default=10, help="pretrain on so many of the digits")
     parser.add_argument("--lr", type=float, default=0.01)
     parser.add_argument("--epochs", type=int, default=40)
@@ -115,13 +130,16 @@ def main() -> None:
     for weights in options.weights:
         scores = []
         for speaker, original in models.items():
-            model = original.copy()
+            model = with_training(original, options.train)
             model.set_precision(weights=weights, wires=options.wires, saved=options.saved)
+            if options.int8:
+                model = pg.to_int8(model, split(data, speaker)[0][0])
             scores.append(
                 adapted_accuracy(model, data, speaker, options.lr, options.epochs, options.seed)
             )
         each = " ".join(f"{score:.1f}" for score in scores)
-        print(f"{weights}: {np.mean(scores):.1f}% (speakers: {each})", flush=True)
+        name = "int8" if options.int8 else weights
+        print(f"{name}: {np.mean(scores):.1f}% (speakers: {each})", flush=True)
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ def test_a_checkpoint_is_converted_and_trained_further(trained, command):
     trained.json(f"{command} model.safetensors up.csv down.csv {options}")
     before, after = pg.load("model.safetensors"), pg.load("int8.safetensors")
     assert (after[0].precision.arithmetic, after[0].precision.weights) == ("int8", "sym:8/row")
-    assert (after[0].weight.trainable, after[3].weight.trainable) == (False, True)
+    assert (after[0].weight.trainable, after[3].bias.trainable) == (False, True)
     assert after.classes == before.classes
     assert trained.json("eval int8.safetensors up.csv down.csv")["accuracy"] == 1
 

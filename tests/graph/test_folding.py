@@ -5,12 +5,13 @@ import pytest
 
 import packgrad as pg
 from packgrad import layers as L
-from packgrad import workloads
+from packgrad import parity, workloads
 from packgrad.export.fingerprints import fingerprints
 from packgrad.graph import passes
 from packgrad.graph.passes.folding import fold_constants
 from packgrad.registry.layer import trained_keys, walk
-from support.firmware import assert_close, random_job
+from support.firmware import assert_close, random_job, run
+from support.needs import program
 from support.norms import with_statistics
 
 X, Y = np.random.default_rng(0).standard_normal((6, 2, 8), np.float32), np.arange(6) % 3
@@ -149,3 +150,16 @@ def test_exported_c_learns_the_same(biases, tmp_path):
     device, host = (pg.Trainer(small().unfreeze("6.bias", *biases), pg.SGD(0.1)) for _ in range(2))
     start, job = host.model.state_dict(), random_job(host.model, classes=True)
     assert_close(job.in_c(device, tmp_path), job.in_python(host), start, quantized=False)
+
+
+@pytest.mark.slow
+def test_the_probes_of_folded_firmware_match_pythons(tmp_path):
+    trainer, build, cmake = pg.Trainer(small(), pg.SGD(0.1)), tmp_path / "build", program("cmake")
+    pg.export_c(trainer, tmp_path / "c", samples=(X, Y))
+    run(cmake, "-S", tmp_path / "c/example", "-B", build, "-DPROBES=ON")
+    run(cmake, "--build", build)
+    assert "self-check passed" in run(build / "self_check", cwd=tmp_path)
+    device = {path.stem: np.load(path) for path in tmp_path.glob("*.npy")}
+    report = parity.compare(device, trainer.trace(X[:1], Y[:1]))
+    assert report.ok
+    assert [row.name for row in report.rows if row.status == "elided"] == ["0.fwd", "4.fwd"]

@@ -94,8 +94,11 @@ class Tables:
 
     def _probe_rows(self, plan: Plan) -> list[str]:
         last_writes = {op.target: time for time, op in enumerate(plan.graph.ops)}
+        folded = {each.fold.rows.y: each.fold.y for each in plan.graph.folded}
         rows = []
         for name, slot in plan.graph.probes.items():
+            if isinstance(slot, Wire) and slot in folded:
+                name, slot = f"{name}.folded", folded[slot]
             if isinstance(slot, Wire) and slot.owner not in plan.wires:
                 continue
             owner = slot.owner if isinstance(slot, Wire) else slot

@@ -122,7 +122,10 @@ def compare(
             row = _row(name, real_array(name, a[name]), real_array(name, b[name]), rtol, atol)
             rows.append(_unless_cancelled(row, b, rtol))
         else:
-            status = "elided" if probe in explained and name not in required else "missing"
+            # Firmware that has folded a norm into a layer never holds that layer's own output.
+            is_folded = f"{name}.folded" in (b if probe in in_a else a)
+            is_elided = is_folded or (probe in explained and name not in required)
+            status = "elided" if is_elided else "missing"
             rows.append(Row(name, status, f"not in {'B' if probe in in_a else 'A'}"))
     others = sorted(str(name) for name in {*a, *b} if parse(name) is None)
     rows += [Row(name, "ignored", "not the name of a probe") for name in others]

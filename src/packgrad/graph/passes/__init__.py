@@ -1,4 +1,4 @@
-"""Rewrites of a graph. Each is a function from a graph to a graph, and changes no result."""
+"""Rewrites: functions from a graph to a graph that change no result beyond float rounding."""
 
 from packgrad.graph.graph import Graph
 from packgrad.graph.passes.dead_ops import drop_dead_ops
@@ -11,6 +11,7 @@ from packgrad.graph.passes.saving import save_early
 #: In order. `work_in_place` relies on the order of the ops, so it comes last.
 PASSES = (
     drop_dead_ops,
+    fold_constants,
     move_in_readers,
     write_onto_grids,
     move_in_writers,
