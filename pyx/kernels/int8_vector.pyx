@@ -1,4 +1,4 @@
-"""The workstation's vector code for kernels of int8.py. What it cannot do, their portable C does."""
+"""The workstation's vector code for int8 kernels. What it cannot do, their portable C does."""
 
 from libc.stdint cimport int32_t, int64_t, uint8_t
 
