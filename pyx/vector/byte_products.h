@@ -91,9 +91,8 @@ INLINE void load_run(const uint8_t *x, const ptrdiff_t *offsets, floats v[4]) {
 INLINE void store_run(uint8_t *out, ptrdiff_t out_row, floats v[4]) {
     transpose_quads(v);
     UNROLLED for (int lane = 0; lane < LANES; lane++, out += out_row) {
-        const floats from = v[lane % 4];
-        const int at = lane - lane % 4;
-        store_quad(out, (quad){from[at], from[at + 1], from[at + 2], from[at + 3]});
+        OPAQUE(out);
+        store_quad(out, quad_of(v[lane % 4], lane / 4));
     }
 }
 
@@ -179,6 +178,20 @@ INLINE void byte_tile(const byte_job *j, const int32_t *origins, const ints *see
         UNROLLED for (int v = 0; v < vectors; v++) out[p][v] = sums[p][v];
 }
 
+/* After a ReLU the code of 0 is 0, and no negative result is kept. */
+INLINE void finish_run(ints (*sums)[2], int v, ptrdiff_t length, ratios ratio, int32_t zero, uint8_t *out,
+                       ptrdiff_t out_row) {
+    floats fours[4] = {{0}};
+    UNROLLED for (int k = 0; k < 4; k++) {
+        if (k && 4 * k >= length) break;
+        ints codes[4];
+        UNROLLED for (int i = 0; i < 4; i++)
+            codes[i] = zero ? rescaled(sums[4 * k + i][v], ratio, zero) : rescaled_if_positive(sums[4 * k + i][v], ratio);
+        fours[k] = (floats)saturated_bytes(codes[0], codes[1], codes[2], codes[3]);
+    }
+    store_run(out, out_row, fours);
+}
+
 /* The `count` rows from `row`, whose weights are in the panel. `excess` is what their sums have too much. */
 INLINE void byte_block(const byte_job *j, ptrdiff_t row, ptrdiff_t count, const ints *excess, const int vectors,
                        const int depthwise) {
@@ -203,14 +216,9 @@ INLINE void byte_block(const byte_job *j, ptrdiff_t row, ptrdiff_t count, const 
         for (; tile > 4 && p + 4 <= length; p += 4) byte_tile(j, origins + p, seeds, sums + p, 4, vectors, depthwise);
         for (; p < length; p++) byte_tile(j, origins + p, seeds, sums + p, 1, vectors, depthwise);
         for (int v = 0; v < vectors; v++) {
-            floats fours[4] = {{0}};
-            UNROLLED for (int k = 0; k < 4; k++) {
-                if (4 * k >= length) break;
-                ints codes[4];
-                UNROLLED for (int i = 0; i < 4; i++) codes[i] = rescaled(sums[4 * k + i][v], ratio[v], zero);
-                fours[k] = (floats)saturated_bytes(codes[0], codes[1], codes[2], codes[3]);
-            }
-            store_run(j->codes + v * LANES * positions + first, positions, fours);
+            uint8_t *out = j->codes + v * LANES * positions + first;
+            if (zero) finish_run(sums, v, length, ratio[v], zero, out, positions);
+            else finish_run(sums, v, length, ratio[v], 0, out, positions);
         }
     }
     memcpy(j->c.out + row * positions, j->codes, (size_t)(count * positions));

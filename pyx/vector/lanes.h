@@ -11,6 +11,8 @@
  *   add_pair_sums(a, b, s)  s plus the products of the two 16-bit halves of each lane
  *   add_byte_sums(a, b, s)  likewise of four unsigned and signed bytes; only with BYTE_PRODUCTS
  *   high_product(a, b)      (a * b + 2^30) >> 31, where b is not negative
+ *   even_products(a, b)     the whole products of the even lanes; only with more than one quad
+ *   quad_of(v, q)           quad q
  *   saturated_bytes         each lane of four vectors, clamped to 0 to 255, as the bytes of that lane
  *   lane_bits, bits_of_four the sign bit of each lane of one vector, or of four end to end
  *   halved, quartered       two vectors of values below 2^16 as one; the low bytes of four as one

@@ -51,6 +51,11 @@ INLINE __m512i first_bytes_at(const uint8_t *p, int count) {
 }
 #define WORDS_AT_REACH(count) (count)
 
+INLINE quad quad_of(floats v, int q) {
+    if (q < 2) return q ? _mm512_extractf32x4_ps(v, 1) : _mm512_castps512_ps128(v);
+    return q == 2 ? _mm512_extractf32x4_ps(v, 2) : _mm512_extractf32x4_ps(v, 3);
+}
+
 INLINE floats load_quads(const char *p, const ptrdiff_t *offsets) {
     __m512 v = _mm512_castps128_ps512(load_quad(p + offsets[0]));
     v = _mm512_insertf32x4(v, load_quad(p + offsets[4]), 1);
@@ -65,9 +70,11 @@ INLINE ints exact_ceiling(floats x, floats y, floats a, floats b) {
     return (ints)_mm512_cvt_roundps_epi32(difference, UPWARD);
 }
 
+INLINE longs even_products(ints a, ints b) { return (longs)_mm512_mul_epi32((__m512i)a, (__m512i)b); }
+
 INLINE ints high_product(ints a, ints b) {
-    const longs even = (longs)_mm512_mul_epi32((__m512i)a, (__m512i)b) + (1 << 30);
-    const longs odd = (longs)_mm512_mul_epi32((__m512i)((longs)a >> 32), (__m512i)((longs)b >> 32)) + (1 << 30);
+    const longs even = even_products(a, b) + (1 << 30);
+    const longs odd = even_products((ints)((longs)a >> 32), (ints)((longs)b >> 32)) + (1 << 30);
     return (ints)_mm512_mask_blend_epi32(0xAAAA, (__m512i)(even >> 31), (__m512i)(odd + odd));
 }
 

@@ -28,6 +28,7 @@ INLINE floats odds(floats a, floats b) { return SHUFFLE(a, b, 1, 3, 5, 7); }
 INLINE floats evens_then_odds(floats a, floats b) { return SHUFFLE(a, b, 0, 2, 5, 7); }
 INLINE floats untangled(floats v) { return v; }
 INLINE floats tangled(floats v) { return v; }
+INLINE quad quad_of(floats v, int q UNUSED) { return v; }
 INLINE floats load_quads(const char *p, const ptrdiff_t *offsets) { return load(p + offsets[0]); }
 INLINE doubles load_doubles(const float *p) { return __builtin_convertvector(*(const half_floats *)p, doubles); }
 INLINE longs widened(ints v, int half) { return (longs){(uint64_t)v[2 * half], (uint64_t)v[2 * half + 1]}; }

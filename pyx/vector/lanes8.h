@@ -51,6 +51,8 @@ INLINE words words_at(const uint8_t *p, ints offsets, int count UNUSED) {
 }
 #define WORDS_AT_REACH(count) 16
 
+INLINE quad quad_of(floats v, int q) { return q ? _mm256_extractf128_ps(v, 1) : _mm256_castps256_ps128(v); }
+
 INLINE floats load_quads(const char *p, const ptrdiff_t *offsets) {
     return _mm256_insertf128_ps(_mm256_castps128_ps256(load_quad(p + offsets[0])),
                                 load_quad(p + offsets[4]), 1);
@@ -63,9 +65,11 @@ INLINE uint64_t bits_of_four(ints a, ints b, ints c, ints d) {
     return (uint32_t)_mm256_movemask_epi8(in_order);
 }
 
+INLINE longs even_products(ints a, ints b) { return (longs)_mm256_mul_epi32((__m256i)a, (__m256i)b); }
+
 INLINE ints high_product(ints a, ints b) {
-    const longs even = (longs)_mm256_mul_epi32((__m256i)a, (__m256i)b) + (1 << 30);
-    const longs odd = (longs)_mm256_mul_epi32((__m256i)((longs)a >> 32), (__m256i)((longs)b >> 32)) + (1 << 30);
+    const longs even = even_products(a, b) + (1 << 30);
+    const longs odd = even_products((ints)((longs)a >> 32), (ints)((longs)b >> 32)) + (1 << 30);
     return (ints)_mm256_blend_epi32((__m256i)(even >> 31), (__m256i)(odd + odd), 0xAA);
 }
 

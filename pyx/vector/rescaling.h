@@ -15,6 +15,24 @@ INLINE ints rescaled(ints sum, ratios ratio, int32_t zero) {
     return (halves + (2 * zero + 1)) >> 1;
 }
 
+#if LANES > 4
+/* For the even lanes: sum * mantissa, with what both roundings add. */
+INLINE floats rounded_products(floats sum, floats mantissa, floats shift) {
+    const longs halves = (((longs){0} + (UINT64_C(1) << 31)) << (longs)shift) + (1 << 30);
+    return (floats)(even_products((ints)sum, (ints)mantissa) + halves);
+}
+
+/* rescaled(sum, ratio, 0) in fewer steps, but a negative result may be 1 more. */
+INLINE ints rescaled_if_positive(ints sum, ratios ratio) {
+    const floats s = (floats)sum, m = (floats)ratio.mantissa, shift = (floats)ratio.shift, none = {0};
+    const floats early = rounded_products(INTERLEAVE_LOW(s, s), INTERLEAVE_LOW(m, m), INTERLEAVE_LOW(shift, none));
+    const floats late = rounded_products(INTERLEAVE_HIGH(s, s), INTERLEAVE_HIGH(m, m), INTERLEAVE_HIGH(shift, none));
+    return (ints)SHUFFLE_QUADS(early, late, 1, 3, 1, 3) >> ratio.shift;
+}
+#else
+INLINE ints rescaled_if_positive(ints sum, ratios ratio) { return rescaled(sum, ratio, 0); }
+#endif
+
 INLINE ints clamped(ints v) { return lesser_int(greater_int(v, splat_int(0)), splat_int(255)); }
 
 INLINE words added_codes(const uint8_t *a, const uint8_t *b, const pg_code_sum *s) {

@@ -147,7 +147,7 @@ static void bytes(ptrdiff_t n) {
         const ptrdiff_t taps = kind ? 3 : 1, outputs = kind == 2 ? channels : 35;
         const pg_byte_conv c = {{5, 3, taps, 2, 1, 0}, {width, width, taps, 1, 1, taps / 2},
                                 kind == 2 ? channels : 1, kind == 2 ? 1 : channels, kind == 2 ? 1 : outputs,
-                                0.02f, 1.0f, 121, 140, 1, a, b, positive, x, NULL, (uint8_t *)out};
+                                0.02f, 1.0f, 121, n % 2 ? 140 : 0, 1, a, b, positive, x, NULL, (uint8_t *)out};
         memset(work, (int)n, sizeof work);
         if (pg_lay_out_byte_conv(&c).end > (ptrdiff_t)sizeof work || !vec->convolve_bytes(&c, work)) exit(4);
         show("convolve_bytes", "exact", out, outputs * 3 * width / 4 + 8);

@@ -42,6 +42,16 @@ def test_a_convolution_of_any_geometry(seed):
     check(*cases.conv(groups * inputs, groups * outputs, *geometry, **options))
 
 
+@pytest.mark.parametrize("scale", [2e-9, 0.002, 0.6])
+@pytest.mark.parametrize("groups", [1, 21])
+def test_a_grid_that_starts_at_zero(groups, scale, monkeypatch):
+    grid = Grid(Y.scale, -128)
+    monkeypatch.setattr(cases, "Y", grid)
+    monkeypatch.setattr(cases, "in_int8", lambda layer: in_int8(layer, y=grid))
+    options = {"groups": groups, "scale": scale, "bias": min(9, scale * 3.9e7)}
+    check(*cases.conv(21, 21, (7, 9), 2, **options), grid)
+
+
 @pytest.mark.parametrize("weight", [-128, 127])
 @pytest.mark.parametrize("inputs", [67, 2**15])
 def test_the_largest_products_do_not_saturate(weight, inputs):
