@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from packgrad import odts
 from packgrad.cli.datasets.habits import Habits, stored_habits
 from packgrad.cli.descriptions import read_description
 from packgrad.core.errors import ArgumentError, FileFormatError
+from packgrad.importing import tflite
 from packgrad.odts.encoding import MAGIC
 from packgrad.training.checkpoints import container, loading, saving
 from packgrad.training.model import Sequential
@@ -44,27 +46,37 @@ class ModelFile(NamedTuple):
     has_trainer: bool = False
 
 
+class Request(NamedTuple):
+    path: str
+    input_shape: Sequence[int] | None
+    seed: int | None
+
+
+class Kind(NamedTuple):
+    """A kind of model file: what its content has at `offset`, and the suffixes that it goes by."""
+
+    magic: bytes
+    offset: int
+    suffixes: tuple[str, ...]
+    open: Callable[[Request], ModelFile]
+
+
 def open_model(
     path: str, input_shape: Sequence[int] | None = None, seed: int | None = 0
 ) -> ModelFile:
-    """A checkpoint, an ODTS file or a TOML description, told apart by content and then suffix.
+    """A file of one of `_KINDS`, told apart by content and then suffix, or a TOML description.
 
     `seed` decides a description's initial weights. With None it gets none.
     """
     with open(path, "rb") as file:
-        start = file.read(9)
+        start = file.read(16)
     suffix = Path(path).suffix.lower()
-    if start.startswith(MAGIC) or (suffix == ".odts" and start[7:] != b"\0{"):
-        if input_shape is None:
-            raise ArgumentError(
-                f"{path}: an ODTS file does not store the shape of a sample; pass it, as in "
-                "--input-shape 6,128"
-            )
-        return ModelFile(odts.load(path, input_shape), True, Record())
-    if start[7:] == b"\0{" or suffix == ".safetensors":
-        opened = _open_checkpoint(path)
-    elif suffix in (".csv", ".tsv", ".npy", ".npz", ".pt", ".pth", ".onnx", ".tflite", ".h5"):
-        raise FileFormatError(f"{path}: MODEL must be a TOML file, a checkpoint or an ODTS file")
+    kinds = [kind for kind in _KINDS if start.startswith(kind.magic, kind.offset)]
+    kinds += [kind for kind in _KINDS if suffix in kind.suffixes]
+    if kinds:
+        opened = kinds[0].open(Request(path, input_shape, seed))
+    elif suffix in _OTHER_SUFFIXES:
+        raise FileFormatError(f"{path}: MODEL must be {KINDS_IN_WORDS}")
     else:
         opened = ModelFile(read_description(path, seed), False, Record())
     if input_shape is not None and tuple(input_shape) != opened.model.input_shape:
@@ -75,8 +87,21 @@ def open_model(
     return opened
 
 
-def _open_checkpoint(path: str) -> ModelFile:
-    with loading.opened(path) as (document, arrays):
+def _open_odts(request: Request) -> ModelFile:
+    if request.input_shape is None:
+        raise ArgumentError(
+            f"{request.path}: an ODTS file does not store the shape of a sample; pass it, as in "
+            "--input-shape 6,128"
+        )
+    return ModelFile(odts.load(request.path, request.input_shape), True, Record())
+
+
+def _imported(read: Callable[[str], Sequential], request: Request) -> ModelFile:
+    return ModelFile(read(request.path), True, Record())
+
+
+def _open_checkpoint(request: Request) -> ModelFile:
+    with loading.opened(request.path) as (document, arrays):
         stored, record = document.get(_KEY), Record()
         if stored is not None:
             record = Record(
@@ -89,6 +114,21 @@ def _open_checkpoint(path: str) -> ModelFile:
         loss = document.get("trainer", {}).get("loss", "cross_entropy")
         model = loading.read_model(document, arrays, Sequential)
         return ModelFile(model, True, record, loss, "trainer" in document)
+
+
+_C_SOURCE = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".inc", ".ino")
+_KINDS = (
+    Kind(MAGIC, 0, (".odts",), _open_odts),
+    Kind(b"\0{", 7, (".safetensors",), _open_checkpoint),
+    Kind(
+        tflite.MAGIC,
+        tflite.MAGIC_OFFSET,
+        (".tflite", ".lite", *_C_SOURCE),
+        partial(_imported, tflite.from_tflite),
+    ),
+)
+KINDS_IN_WORDS = "a TOML file, a checkpoint, an ODTS file, or a .tflite file or its C array"
+_OTHER_SUFFIXES = (".csv", ".tsv", ".npy", ".npz", ".pt", ".pth", ".onnx", ".h5", ".keras")
 
 
 def model_digest(model: Sequential) -> str:

@@ -7,14 +7,14 @@ from functools import partial
 
 from packgrad import SGD, AdamW, Trainer, schedules
 from packgrad.cli import repeats, values
-from packgrad.cli.model_files import ModelFile, open_model
+from packgrad.cli.model_files import KINDS_IN_WORDS, ModelFile, open_model
 from packgrad.core.errors import ArgumentError
 from packgrad.training.budget import skeleton
 from packgrad.training.losses import LOSSES
 from packgrad.training.optimizers import LearningRate, Optimizer
 
 MODEL_HELP = """\
-MODEL is a checkpoint, an ODTS file, or a TOML file such as this one, for 2 classes and windows of
+A TOML file as MODEL describes a new model. This one is for 2 classes and windows of
 119 rows of 6 channels. Layers take PyTorch's arguments; 'packgrad layers' lists them.
 
   input_shape = [6, 119]
@@ -34,7 +34,7 @@ _FORMATS = {
 
 
 def add_model(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", metavar="MODEL", help="a TOML file, checkpoint or ODTS file")
+    parser.add_argument("model", metavar="MODEL", help=KINDS_IN_WORDS)
     parser.add_argument(
         "--input-shape", type=values.shape, metavar="C,T", help="one sample's shape, for ODTS files"
     )

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from packgrad.core.checks import Shape
-from packgrad.core.errors import FileFormatError, PackgradError
+from packgrad.core.errors import FileFormatError
 from packgrad.importing.chain import Chain
-from packgrad.importing.graph import Graph, Node, UnsupportedError, Value
+from packgrad.importing.graph import Graph, Node, UnsupportedError, Value, blaming_the_file
 from packgrad.importing.operators import IN_FLOAT, JOINS, OPERATORS, PASSING
 from packgrad.registry.layer import walk
 from packgrad.training.alerts import warn
@@ -103,11 +103,10 @@ class _Builder:
 def _add(chain: Chain, node: Node, branches: list[Chain]) -> None:
     operands = [branches] if branches else []
     try:
-        OPERATORS[node.op](chain, node.output.grid, *operands, **node.attributes)
+        with blaming_the_file(node.label):
+            OPERATORS[node.op](chain, node.output.grid, *operands, **node.attributes)
     except UnsupportedError as error:
         raise UnsupportedError(f"{node.label} {error}") from None
-    except PackgradError as error:
-        raise FileFormatError(f"{node.label}: {error}") from None
     if chain.shape != node.output.shape:
         raise FileFormatError(
             f"{node.label} gives shape {chain.shape}, but its output has {node.output.shape}"

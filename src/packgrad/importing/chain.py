@@ -38,25 +38,25 @@ class Chain:
     def branch(self) -> Chain:
         """An empty chain that starts where this one ends."""
         branch = copy.copy(self)
-        branch.layers, branch.stored_grid = [], self.grid
+        branch.layers, branch.stored_grid = [], self.grid or self.stored_grid
         return branch
 
     def append(self, layer: Layer, grid: Format | None, *, in_float: bool = False) -> None:
         """Adds a layer that takes the data as it is stored, and gives its result on `grid`."""
-        in_int8 = self.grid and grid and not in_float
-        fields = {"inputs": self.grid, "wires": grid, "arithmetic": "int8" if in_int8 else None}
+        arithmetic = "int8" if grid and not in_float else None
+        fields = {"inputs": self.grid, "wires": grid, "arithmetic": arithmetic}
         layer.precision = Precision(**layer.precision.given, **fields)
         self.stored_shape = tuple(layer.output_shape(self.stored_shape))
         check_limit("activations for one sample", math.prod(self.stored_shape))
         self.grid = self.stored_grid = grid
         self.layers.append(layer)
 
-    def apply(self, layer: Layer, grid: Format | None, *, in_float: bool = False) -> None:
+    def apply(self, layer: Layer, grid: Format | None) -> None:
         """Adds a layer that sees the tensor as `shape` has it."""
         if self.shape[0] != 1:
             raise ShapeError(f"it takes one sample at a time, but got shape {self.shape}")
         self.store_as(self.shape[1:])
-        self.append(layer, grid, in_float=in_float)
+        self.append(layer, grid)
         self.layout = Layout.plain((1, *self.stored_shape))
 
     def reshape(self, shape: Sequence[int]) -> None:
@@ -96,7 +96,7 @@ class Chain:
     def _put_in_order(self) -> None:
         if self.layout.is_plain:
             return
-        axes = self.layout.runs_by_axis() or [self.layout.runs]
+        axes = self.layout.runs_by_axis() or [list(self.layout.runs)]
         runs = [run for axis in axes for run in axis]
         stored = sorted(runs, key=lambda run: -run.stride)
         self.view_as(tuple(run.size for run in stored))

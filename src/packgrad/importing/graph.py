@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,11 +12,22 @@ from numpy.typing import NDArray
 
 from packgrad.core import Format
 from packgrad.core.checks import Shape
-from packgrad.core.errors import CapabilityError, FileFormatError
+from packgrad.core.errors import CapabilityError, FileFormatError, PackgradError
 
 
 class UnsupportedError(FileFormatError, CapabilityError):
     """A model asks for something that packgrad cannot compute as its source does."""
+
+
+@contextmanager
+def blaming_the_file(place: str = "") -> Iterator[None]:
+    """What a layer or a tensor refuses within this block is a fault of the file."""
+    try:
+        yield
+    except UnsupportedError:
+        raise
+    except PackgradError as error:
+        raise FileFormatError(f"{place}: {error}" if place else str(error)) from None
 
 
 @dataclass(eq=False)

@@ -172,7 +172,7 @@ def convert(chain: Chain, grid: Grid) -> None:
         return
     chain.land_on_grid()
     if grid and chain.stored_grid:
-        chain.append(L.Quantization(), grid)
+        chain.append(L.Quantization(), grid, in_float=chain.grid is None)
     chain.grid = grid
 
 

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from packgrad.core.errors import ArgumentError, FileFormatError, PackgradError
 from packgrad.importing.building import to_model
 from packgrad.importing.c_arrays import array_in
-from packgrad.importing.graph import Graph, Node, UnsupportedError, Value
+from packgrad.importing.graph import Graph, Node, UnsupportedError, Value, blaming_the_file
 from packgrad.importing.operators import JOINS, PASSING
 from packgrad.importing.tflite_file import File, Operator
 from packgrad.support.extras import require
@@ -31,7 +31,7 @@ def from_tflite(path: str | os.PathLike[str]) -> Sequential:
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"expected the path of a file, but got {type(path).__name__}")
     require("tflite", "tflite")
-    with prefixed(os.fspath(path)):
+    with prefixed(os.fspath(path)), blaming_the_file():
         return to_model(_read_graph(_model_bytes(path)))
 
 
@@ -49,10 +49,8 @@ def _model_bytes(path: str | os.PathLike[str]) -> bytes:
 def _read_graph(data: bytes) -> Graph:
     try:
         return _graph_of(File(data))
-    except FileFormatError:
+    except PackgradError:
         raise
-    except PackgradError as error:
-        raise FileFormatError(str(error)) from None
     except (struct.error, IndexError, TypeError, ValueError, OverflowError) as error:
         # The flatbuffers package checks no offset before it follows it.
         raise FileFormatError(f"it is damaged or cut short ({error})") from None

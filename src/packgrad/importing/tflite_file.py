@@ -105,7 +105,8 @@ class File:
         return _item(self._graph, "Tensors", self.aliases.get(index, index))
 
     def _shape(self, index: int) -> Shape:
-        return checked_shape(f"the shape of tensor {index}", _indices(self._tensor(index), "Shape"))
+        sizes = _indices(self._tensor(index), "Shape")
+        return checked_shape(f"the shape of tensor {index}", sizes or [1])
 
     def _bytes(self, tensor: Any) -> memoryview:
         buffer = _item(self.model, "Buffers", tensor.Buffer())

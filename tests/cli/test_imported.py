@@ -1,0 +1,32 @@
+"""The commands take a TensorFlow Lite file, or its C array, as MODEL."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import packgrad as pg
+from support.tflite_files import Net
+
+
+@pytest.mark.parametrize("name", ["m.tflite", "no_suffix", "model.h", "model_data.cc"])
+def test_a_file_is_planned_tuned_and_exported(name, user):
+    net = Net((6, 5, 2), "int8")
+    net.fractions(net.dense(net.conv(net.input, 3, activation="relu"), 2))
+    source = f"const unsigned char model[] = {{{', '.join(map(hex, net.file()))}}};"
+    Path(name).write_bytes(source.encode() if "model" in name else net.file())
+    x = np.random.default_rng(0).standard_normal((40, 6, 5, 2))
+    np.savez("data.npz", x=x, y=np.arange(40) % 2)
+    assert user.run(f"plan {name} --freeze -2") == 0, user.err
+    assert (
+        user.run(f"train {name} data.npz --freeze -2 --epochs 2 --output tuned.safetensors") == 0
+    ), user.err
+    assert user.run(f"export {name} firmware --freeze -2") == 0, user.err
+    before, after = pg.from_tflite(name).state_dict(), pg.load("tuned.safetensors").state_dict()
+    assert [(after[key] != before[key]).any() for key in before] == [False, False, True, True]
+    assert list(Path("firmware").glob("*.c"))
+
+
+def test_a_damaged_file_is_named(user):
+    Path("m.tflite").write_bytes(b"\xff\0\0\0TFL3")
+    assert "m.tflite: it is damaged" in user.refused("plan m.tflite")

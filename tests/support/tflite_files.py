@@ -1,0 +1,255 @@
+"""Writes small TensorFlow Lite files, and runs any such file with TensorFlow Lite Micro."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+
+flatbuffers = pytest.importorskip("flatbuffers")
+tflite = pytest.importorskip("tflite")
+
+ACTIVATIONS = {None: 0, "relu": 1, "relu_n1_to_1": 2, "relu6": 3}
+PADDINGS = {"same": 0, "valid": 1}
+
+
+@dataclass(eq=False)
+class Tensor:
+    shape: tuple
+    dtype: str
+    scales: tuple = ()
+    zero: int = 0
+    data: np.ndarray | None = None
+    axis: int = 0
+
+
+def _table(builder, kind, **fields):
+    getattr(tflite, f"{kind}Start")(builder)
+    for name, value in fields.items():
+        getattr(tflite, f"{kind}Add{name}")(builder, value)
+    return getattr(tflite, f"{kind}End")(builder)
+
+
+def _tables(builder, offsets):
+    builder.StartVector(4, len(offsets), 4)
+    for offset in reversed(offsets):
+        builder.PrependUOffsetTRelative(offset)
+    return builder.EndVector()
+
+
+def _outputs(size, kernel, stride, dilation, padding):
+    return math.ceil((size - (padding == "valid") * dilation * (kernel - 1)) / stride)
+
+
+class Net:
+    """Each method adds an operator and returns its output. Shapes count the batch axis."""
+
+    def __init__(self, shape, dtype, seed=0):
+        self.rng = np.random.default_rng(seed)
+        self.tensors, self.operators = [], []
+        self.input = self.wire((1, *shape), dtype)
+
+    def tensor(self, *fields, **named):
+        self.tensors.append(Tensor(*fields, **named))
+        return self.tensors[-1]
+
+    def wire(self, shape, dtype, scale=0.03):
+        if dtype == "float32":
+            return self.tensor(tuple(shape), dtype)
+        zero = int(self.rng.integers(-40, 40)) + 128 * (dtype == "uint8")
+        return self.tensor(tuple(shape), dtype, (scale * self.rng.uniform(0.7, 1.4),), zero)
+
+    def like(self, x, shape):
+        return self.tensor(tuple(shape), x.dtype, x.scales, x.zero)
+
+    def constant(self, values, dtype="int32", scales=(), axis=0):
+        data = np.asarray(values).astype(dtype)
+        return self.tensor(data.shape, dtype, tuple(scales), 0, data, axis)
+
+    def op(self, name, inputs, output, options=None, **fields):
+        self.operators.append((name, inputs, output, options, fields))
+        return output
+
+    def parameters(self, x, shape, axis=0, per_tensor=False, bias=True):
+        rows = shape[axis]
+        spread = math.sqrt(rows / math.prod(shape))
+        if x.dtype == "float32":
+            weight = self.constant(self.rng.normal(0, spread, shape), "float32")
+            return [weight, self.constant(self.rng.normal(size=rows), "float32") if bias else None]
+        scales = np.float32(spread / 100 * self.rng.uniform(0.5, 1.5, 1 if per_tensor else rows))
+        weight = self.constant(self.rng.integers(-127, 128, shape), "int8", scales, axis)
+        steps = np.float32(x.scales[0]) * scales
+        seeds = self.rng.normal(0, 0.5, rows) / steps
+        return [weight, self.constant(seeds, "int32", steps) if bias else None]
+
+    def _windowed(self, x, kernel, stride, dilation, padding, activation):
+        size = map(_outputs, x.shape[1:3], kernel, stride, dilation, [padding] * 2)
+        fields = {"StrideH": stride[0], "StrideW": stride[1], "Padding": PADDINGS[padding]}
+        return (1, *size), fields | {"FusedActivationFunction": ACTIVATIONS[activation]}
+
+    def conv(
+        self,
+        x,
+        channels,
+        kernel=(3, 3),
+        stride=(1, 1),
+        padding="same",
+        dilation=(1, 1),
+        activation=None,
+        depthwise=False,
+        groups=1,
+        parameters=None,
+        **options,
+    ):
+        size, fields = self._windowed(x, kernel, stride, dilation, padding, activation)
+        fields |= {"DilationHFactor": dilation[0], "DilationWFactor": dilation[1]}
+        if depthwise:
+            name, kind = "DEPTHWISE_CONV_2D", "DepthwiseConv2DOptions"
+            shape, fields["DepthMultiplier"] = (1, *kernel, channels), channels // x.shape[3]
+        else:
+            name, kind = "CONV_2D", "Conv2DOptions"
+            shape = (channels, *kernel, x.shape[3] // groups)
+        parameters = parameters or self.parameters(x, shape, 3 * depthwise, **options)
+        y = self.wire((*size, channels), x.dtype)
+        return self.op(name, [x, *parameters], y, kind, **fields)
+
+    def dense(self, x, outputs, features=None, activation=None, keep=False, **options):
+        features = features or math.prod(x.shape)
+        leading = x.shape[:-1] if keep else (math.prod(x.shape) // features,)
+        inputs = [x, *self.parameters(x, (outputs, features), **options)]
+        fields = {"FusedActivationFunction": ACTIVATIONS[activation], "KeepNumDims": keep}
+        y = self.wire((*leading, outputs), x.dtype)
+        return self.op("FULLY_CONNECTED", inputs, y, "FullyConnectedOptions", **fields)
+
+    def pool(self, x, kind, kernel, stride, padding="valid", activation=None):
+        size, fields = self._windowed(x, kernel, stride, (1, 1), padding, activation)
+        fields |= {"FilterHeight": kernel[0], "FilterWidth": kernel[1]}
+        y = self.like(x, (*size, x.shape[3]))
+        return self.op(f"{kind}_POOL_2D", [x], y, "Pool2DOptions", **fields)
+
+    def add(self, a, b, activation=None):
+        y, code = self.wire(a.shape, a.dtype, 0.05), ACTIVATIONS[activation]
+        return self.op("ADD", [a, b], y, "AddOptions", FusedActivationFunction=code)
+
+    def mean(self, x, axes, keep=False):
+        y = self.wire(np.zeros(x.shape).mean(axes, keepdims=keep).shape, x.dtype, 0.015)
+        return self.op("MEAN", [x, self.constant(axes)], y, "ReducerOptions", KeepDims=keep)
+
+    def pad(self, x, *amounts):
+        y = self.like(x, np.pad(np.zeros(x.shape), amounts).shape)
+        return self.op("PAD", [x, self.constant(amounts)], y)
+
+    def reshape(self, x, *shape):
+        return self.op("RESHAPE", [x, self.constant(shape)], self.like(x, shape))
+
+    def transpose(self, x, *order):
+        y = self.like(x, [x.shape[axis] for axis in order])
+        return self.op("TRANSPOSE", [x, self.constant(order)], y)
+
+    def convert(self, x, dtype):
+        name = "DEQUANTIZE" if dtype == "float32" else "QUANTIZE"
+        return self.op(name, [x], self.wire(x.shape, dtype))
+
+    def fractions(self, x, name="SOFTMAX", beta=1.0):
+        y = self.like(x, x.shape)
+        if x.dtype == "int8":
+            y.scales, y.zero = ((1 / 128,), 0) if name == "TANH" else ((1 / 256,), -128)
+        if name == "SOFTMAX":
+            return self.op(name, [x], y, "SoftmaxOptions", Beta=beta)
+        return self.op(name, [x], y)
+
+    def file(self, *outputs):
+        """The file's bytes. Its output is by default that of the last operator."""
+        builder = flatbuffers.Builder()
+
+        def vector(values, dtype="int32"):
+            return builder.CreateNumpyVector(np.asarray(values, dtype))
+
+        def numbers(tensors):
+            return vector([-1 if t is None else self.tensors.index(t) for t in tensors])
+
+        buffers, tensors, operators = [_table(builder, "Buffer")], [], []
+        for tensor in self.tensors:
+            kind = getattr(tflite.TensorType, tensor.dtype.upper())
+            fields = {"Shape": vector(tensor.shape), "Type": kind}
+            if tensor.data is not None:
+                builder.Prep(16, tensor.data.nbytes)
+                data = builder.CreateByteVector(tensor.data.tobytes())
+                fields["Buffer"] = len(buffers)
+                buffers.append(_table(builder, "Buffer", Data=data))
+            if tensor.scales:
+                fields["Quantization"] = _table(
+                    builder,
+                    "QuantizationParameters",
+                    Scale=vector(tensor.scales, "float32"),
+                    ZeroPoint=vector([tensor.zero] * len(tensor.scales), "int64"),
+                    QuantizedDimension=tensor.axis,
+                )
+            tensors.append(_table(builder, "Tensor", **fields))
+        names = sorted({operator[0] for operator in self.operators})
+        for name, inputs, output, options, settings in self.operators:
+            inputs = inputs[:-1] if inputs[-1] is None and "CONV" in name else inputs
+            fields = {"Inputs": numbers(inputs), "Outputs": numbers([output])}
+            if options:
+                fields["BuiltinOptions"] = _table(builder, options, **settings)
+                fields["BuiltinOptionsType"] = getattr(tflite.BuiltinOptions, options)
+            operators.append(_table(builder, "Operator", OpcodeIndex=names.index(name), **fields))
+        codes = [
+            _table(builder, "OperatorCode", BuiltinCode=code, DeprecatedBuiltinCode=min(code, 127))
+            for code in (getattr(tflite.BuiltinOperator, name) for name in names)
+        ]
+        graph = _table(
+            builder,
+            "SubGraph",
+            Tensors=_tables(builder, tensors),
+            Operators=_tables(builder, operators),
+            Inputs=numbers([self.input]),
+            Outputs=numbers(outputs or [self.operators[-1][2]]),
+        )
+        parts = {"OperatorCodes": codes, "Subgraphs": [graph], "Buffers": buffers}
+        vectors = {name: _tables(builder, offsets) for name, offsets in parts.items()}
+        builder.Finish(_table(builder, "Model", Version=3, **vectors), b"TFL3")
+        return bytes(builder.Output())
+
+    def save(self, folder, *outputs):
+        (path := folder / "model.tflite").write_bytes(self.file(*outputs))
+        return path
+
+
+def up_to_logits(data):
+    """The file with the input of a final softmax as its output, and whether it had one."""
+    data = bytearray(data)
+    model = tflite.Model.GetRootAs(data)
+    graph = model.Subgraphs(0)
+    for operator in map(graph.Operators, range(graph.OperatorsLength())):
+        code = model.OperatorCodes(operator.OpcodeIndex()).BuiltinCode()
+        if code == tflite.BuiltinOperator.SOFTMAX:
+            graph.OutputsAsNumpy()[0] = operator.Inputs(0)
+            return bytes(data), True
+    return bytes(data), False
+
+
+def _real(array, details):
+    if array.dtype == np.float32:
+        return array
+    grid = details["quantization_parameters"]
+    return (array.astype(np.float32) - np.float32(grid["zero_points"][0])) * grid["scales"][0]
+
+
+def run_micro(data, samples, seed=0):
+    """Random inputs and TensorFlow Lite Micro's outputs for them, both as real values."""
+    runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
+    interpreter = runtime.Interpreter.from_bytes(data, arena_size=1 << 21)
+    given, result = interpreter.get_input_details(0), interpreter.get_output_details(0)
+    rng, shape, dtype = np.random.default_rng(seed), (samples, *given["shape"][1:]), given["dtype"]
+    if dtype == np.float32:
+        x = rng.standard_normal(shape, np.float32)
+    else:
+        x = rng.integers(0, 256, shape).astype(dtype)
+    outputs = []
+    for sample in x:
+        interpreter.set_input(sample[None], 0)
+        interpreter.invoke()
+        output = interpreter.get_output(0).copy()
+        outputs.append(output[0] if len(output) == 1 else output)
+    return _real(x, given), _real(np.stack(outputs), result)
