@@ -18,6 +18,7 @@ from packgrad.graph.plan import Plan
 from packgrad.graph.targets import DEVICE
 from packgrad.registry.layer import named_parameters, trained_keys, walk
 from packgrad.registry.precision import FIELDS
+from packgrad.testing import run_layer
 from packgrad.training.graphs import inference_graph
 from packgrad.training.losses import LOSSES
 from support.firmware import STEP, Job, assert_close
@@ -112,8 +113,23 @@ def test_two_updates_match_pytorch_on_the_same_gradients(family, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_inference_fits_the_arena_that_memory_counts(seed):
-    case = next(candidates("narrow", seed))
+def test_each_int8_layer_is_within_a_code_of_float_arithmetic(seed):
+    """Layer by layer, since one code that differs can change many after it."""
+    case = next(candidates("int8", seed))
+    x = pg.quantize(case.x[:1], "float32")
+    for layer in case.model.copy():
+        dy = np.ones((1, *layer.output_shape(x.shape[1:])))
+        y = run_layer(layer, x, dy)["y"]
+        if y.format.grid and not layer.branches():
+            expected = run_layer(layer.set_precision(arithmetic=None), x, dy)["y"]
+            assert np.abs(y.numpy() - expected.numpy()).max() < 1.5 * y.scale[0], f"{layer}\n{case}"
+        x = y
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("family", ["narrow", "int8"])
+def test_inference_fits_the_arena_that_memory_counts(family, seed):
+    case = next(candidates(family, seed))
     trainer = case.trainer()
     memory = trainer.memory
     arena = memory.activations + memory.scratch

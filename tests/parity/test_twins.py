@@ -8,6 +8,7 @@ import pytest
 import packgrad as pg
 from packgrad import layers as L
 from packgrad.parity import compare_with_twin, main
+from support.int8_cases import int8_model
 from support.needs import ROOT
 
 X = np.random.default_rng(0).standard_normal((1, 8))
@@ -125,3 +126,21 @@ def test_misuse_exits_with_2(arguments, message, capsys):
 def test_the_models_with_batch_norm_and_branches_agree_with_torch(name):
     pytest.importorskip("torch")
     assert main([name]) == 0
+
+
+@pytest.mark.parametrize("frozen", [0, 6])
+def test_the_twins_of_an_int8_model_clamp_as_its_grids_do(twin, frozen):
+    model = int8_model(frozen=frozen)
+    before = [layer.precision for layer in model]
+    report = compare_with_twin(model, np.random.default_rng(0).normal(size=(1, 2, 8, 8)), [1], twin)
+    assert report.ok, str(report)
+    assert [layer.precision for layer in model] == before
+
+
+def test_to_torch_clamps_where_a_grid_does():
+    torch = pytest.importorskip("torch")
+    model = pg.Sequential(L.Pad((0, 1), 0.5), input_shape=3)
+    model.set_precision(inputs="asym:8@0.5,0", wires="asym:8@0.25,-247")
+    x = np.float32([[-3, 1, 7]])
+    assert pg.to_torch(model)(torch.from_numpy(x)).tolist() == [[0, 1, 2, 0.5]]
+    assert model.predict(x).tolist() == [[0, 1, 2, 0.5]]

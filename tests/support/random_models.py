@@ -7,7 +7,7 @@ import numpy as np
 
 import packgrad as pg
 from packgrad import layers as L
-from packgrad.core.formats import KINDS
+from packgrad.core.formats import KINDS, fixed_grid
 from packgrad.core.op import MODES, ROUNDINGS, STAGED_BITS
 from packgrad.registry.layer import named_parameters, shapes_through, trained_keys, walk
 from packgrad.registry.precision import FIELDS
@@ -15,7 +15,7 @@ from packgrad.training.losses import LOSSES
 
 SAMPLES = 3
 #: The widths of codes in each family of models. Wide ones stay close to their float twin.
-FAMILIES = {"float": (), "wide": range(14, 17), "narrow": range(2, 9)}
+FAMILIES = {"float": (), "wide": range(14, 17), "narrow": range(2, 9), "int8": (8,)}
 _MOST_ELEMENTS = 120
 
 #: For each layer, the numbers of axes that it takes, and its arguments from a Draw and a shape.
@@ -42,7 +42,8 @@ LAYERS = {
     "Linear": (ANY, lambda d, s: d.linear(s) | {"bias": d.chance(0.7)}),
     "MaxPool1d": ([2], lambda d, s: d.pool(s) | {"dilation": d.sizes(s, 1, 2)}),
     "MaxPool2d": ([3], lambda d, s: d.pool(s) | {"dilation": d.sizes(s, 1, 2)}),
-    "Pad": (ANY, lambda d, s: {"padding": d.amounts(s), "value": d.pick(0.0, 0.0, -0.7)}),
+    # The mean of a channel of -0.5 is exact. A norm would magnify the rounding of another value.
+    "Pad": (ANY, lambda d, s: {"padding": d.amounts(s), "value": d.pick(0.0, 0.0, -0.5)}),
     "Permute": ([2, 3], lambda d, s: [0, *(1 + d.rng.permutation(len(s))).tolist()]),
     "Quantization": (ANY, lambda d, s: {}),
     "ReLU": (ANY, lambda d, s: {}),
@@ -251,6 +252,36 @@ class Draw:
             fields = {name: "dynamic" if v == "fixed" else v for name, v in fields.items()}
         return fields
 
+    def grid(self, values):
+        """One that fits these values, or clamps some of them."""
+        low, high = min(values.min(), 0), max(values.max(), 1e-3)
+        scale = (high - low) / 255
+        return fixed_grid(scale * self.pick(0.7, 1, 1.3), round(-low / scale) - 128)
+
+    def to_int8(self, model, x, y):
+        """Most layers compute on bytes, and some in float between them."""
+        probes = pg.Trainer(model, pg.SGD(0), "mse", micro_batch=2).trace(x[:1], y[:1])
+
+        def convert(layers, prefix, arriving):
+            for index, layer in enumerate(layers):
+                fields = {"grads": self.format(layer.capabilities.grad_storage)}
+                if "int8" in layer.capabilities.arithmetic and self.chance(0.9):
+                    if arriving is None:
+                        arriving = fields["inputs"] = self.grid(x)
+                    own = self.grid(probes[f"{prefix}{index}.fwd"])
+                    fields |= {
+                        "arithmetic": "int8",
+                        "weights": self.pick("sym:8", "sym:8/row"),
+                        "bias": self.pick("float32", "sym_int32:32/row"),
+                        "wires": own if layer.parameters() else self.pick(own, arriving, arriving),
+                    }
+                layer.precision = type(layer.precision)(**fields)
+                for name, branch in layer.branches().items():
+                    convert(branch, f"{prefix}{index}.{name}.", arriving)
+                arriving = fields.get("wires")
+
+        convert(model, "", None)
+
     # ---- Training ----
 
     def optimizer(self):
@@ -263,7 +294,7 @@ class Draw:
     def case(self, featured):
         loss = self.pick(*LOSSES)
         model = self.model(featured, LOSSES[loss].needs_classes)
-        if self.widths:
+        if self.widths not in (FAMILIES["float"], FAMILIES["int8"]):
             for _, layer in walk(model):
                 if not layer.branches():
                     layer.set_precision(**self.precision(layer))
@@ -278,6 +309,8 @@ class Draw:
         y = self.rng.standard_normal((SAMPLES, *model.output_shape))
         if LOSSES[loss].needs_classes:
             y = y == y.max(axis=1, keepdims=True)
+        if self.widths == FAMILIES["int8"]:
+            self.to_int8(model, x, y)
         settings = (self.optimizer(), loss, self.micro_batch, self.number(0, 999), self.chance(0.5))
         return Case(model, *settings, x.astype(np.float32), y.astype(np.float32))
 

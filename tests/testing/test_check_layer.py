@@ -6,7 +6,8 @@ import pytest
 import packgrad as pg
 from packgrad import layers as L
 from packgrad.core import identity, numpy_kernel
-from packgrad.core.kernels.elementwise import Drop
+from packgrad.core.kernels.elementwise import Drop, Rectify
+from packgrad.core.kernels.int8 import Int8Regrid
 from packgrad.registry import Capabilities, Layer, Parameter
 from packgrad.testing import check_layer
 from support.layer_examples import LAYER_EXAMPLES
@@ -243,3 +244,20 @@ def test_a_checked_layer_still_gets_its_weights_from_the_models_seed():
 def test_a_class_is_refused_in_place_of_a_layer():
     with pytest.raises(TypeError, match="instance of a Layer"):
         check_layer(L.ReLU, 5)
+
+
+def test_a_twin_on_bytes_that_computes_something_else_fails():
+    class Careless(Rectify):
+        def on_grids(self, operands, target):
+            return Int8Regrid(operands[0], target)
+
+    class Unrectified(L.ReLU):
+        def forward(self, tape, x, y):
+            tape.write(Careless(), [x], y)
+
+        def backward(self, tape, x, y, dy, dx):
+            if dx is not None:
+                tape.write(kernel(lambda dy, x: dy * (x > 0)), [dy, x], dx)
+
+    with pytest.raises(AssertionError, match=r"'int8' check.*y is off by"):
+        check_layer(Unrectified(), 40)

@@ -67,5 +67,8 @@ def conflicts(record: Record, layers: Sequence[Layer], index: int) -> Iterator[s
                 f"ODTS has one arithmetic for its backward pass, but {name} is "
                 f"{getattr(precision, name)}; set it to {precision.dx_arithmetic}, as dx_arithmetic"
             )
-    if precision.saved is not None:
-        yield f"ODTS has no place for saved={precision.saved}; use set_precision(saved=None)"
+    for name in ("saved", "inputs"):
+        if (value := getattr(precision, name)) is not None:
+            yield f"ODTS has no place for {name}={value}; use set_precision({name}=None)"
+    if "int8" in precision.given.values():
+        yield "ODTS has no int8 arithmetic; save the float model instead"

@@ -13,6 +13,7 @@ from packgrad.parity.comparison import ATOL, FLOAT_RTOL, Report, compare
 from packgrad.parity.torch_twin import torch_trace
 from packgrad.registry import Precision
 from packgrad.registry.layer import trained_keys, walk
+from packgrad.training.heads import free_output
 from packgrad.training.model import Sequential
 from packgrad.training.optimizers import SGD
 from packgrad.training.trainer import Trainer
@@ -58,8 +59,11 @@ def compare_with_twin(
 
 def _in_float(model: Sequential) -> Sequential:
     twin = model.copy()
+    free_output(twin.layers)
     for _, layer in walk(twin.layers):
-        layer.precision = Precision()
+        # A fixed grid clamps, so it is part of what the model computes.
+        formats = {name: getattr(layer.precision, name) for name in ("inputs", "wires")}
+        layer.precision = Precision(**{k: v for k, v in formats.items() if v and v.grid})
         # Freezing a layer that keeps statistics may change what it computes.
         if not any(parameter.statistic for parameter in layer.parameters().values()):
             for parameter in layer.parameters().values():

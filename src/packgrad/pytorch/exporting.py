@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from packgrad.core.checks import Shape
 from packgrad.core.errors import ArgumentError, CapabilityError
+from packgrad.core.formats import Grid
 from packgrad.registry import Layer
 from packgrad.registry.layer import describe, shapes_through
 from packgrad.support.extras import require
@@ -17,6 +19,7 @@ def to_torch(model: Sequential) -> Any:
     """A `torch.nn.Sequential` with the same keys and the decoded weights, in evaluation mode.
 
     It computes in float, applies the model's standardization, and keeps frozen parameters frozen.
+    Where the model has a fixed grid, a hook clamps to that grid's range but does not round.
     """
     if not isinstance(model, Sequential):
         raise ArgumentError(f"to_torch takes a pg.Sequential, but got {type(model).__name__}")
@@ -56,4 +59,16 @@ def _module(layer: Layer, shape: Shape, path: str) -> Any:
             )
         tensor.data = torch.from_numpy(parameter.value.numpy())
         tensor.requires_grad_(parameter.trainable)
+    if (inputs := layer.precision.inputs) and inputs.grid:
+        module.register_forward_pre_hook(partial(_clamp, inputs.grid), prepend=True)
+    if grid := layer.precision.wires.grid:
+        module.register_forward_hook(partial(_clamp, grid))
     return module
+
+
+def _clamp(grid: Grid, module: Any, inputs: tuple[Any], output: Any = None) -> Any:
+    """A hook for before or after a module. A grid's range may stand in for a ReLU."""
+    values = inputs[0] if output is None else output
+    clamped = values.clamp(grid.zero * grid.scale, (grid.zero + 255) * grid.scale)
+    # A value that already lies at an end keeps its gradient, which `clamp` alone would stop.
+    return values.where(clamped == values, clamped.detach())

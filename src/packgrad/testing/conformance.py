@@ -15,6 +15,7 @@ from packgrad.graph.tape import Recording
 from packgrad.graph.targets import HOST
 from packgrad.registry import Layer, Parameter, Tape, Wire
 from packgrad.testing.differences import expect_true_gradients
+from packgrad.testing.grids import expect_int8_to_match_float
 from packgrad.testing.offsets import expect_offset_to_cost_nothing
 from packgrad.testing.specimen import MismatchError, Results, Specimen, expect_near
 from packgrad.training.model import Sequential
@@ -74,7 +75,7 @@ def _packed_operands(specimen: Specimen) -> None:
 
 def _arithmetic(specimen: Specimen) -> None:
     expected, predicted = specimen.run(), {"y": specimen.model.predict(specimen.x)}
-    for kind in sorted(specimen.layer.capabilities.arithmetic & {"sym_int32"}):
+    for kind in specimen.layer.capabilities.arithmetic & {"sym_int32"}:
         for wires in ("float32", kind):
             specimen.set_where_declared("arithmetic", kind, arithmetic=kind, wires=wires)
             when = f"in {kind} arithmetic with {wires} wires"
@@ -151,6 +152,7 @@ _CHECKS: dict[str, tuple[Callable[[Specimen], None], int]] = {
     "micro_batch": (_micro_batch, 1),
     "packed operands": (_packed_operands, 4),
     "arithmetic": (_arithmetic, 4),
+    "int8": (expect_int8_to_match_float, 4),
     "gradient storage": (_gradient_storage, 1),
     "packed saved": (expect_offset_to_cost_nothing, 4),
 }

@@ -20,7 +20,8 @@ from packgrad.core.errors import FileFormatError
 from packgrad.core.formats import KINDS
 from packgrad.training.checkpoints.limits import check_json_depth, check_limit
 
-VERSION = 1
+#: The newest. A file has the oldest version that can hold it.
+VERSION = 2
 # There is one metadata key because safetensors writes several in a random order.
 _KEY = "packgrad"
 _CHECKSUM, _CHECKSUM_BYTES = "checksum", 32
@@ -45,7 +46,7 @@ def pack(
     document: Document, arrays: Arrays, read: Callable[[Document, Arrays], object] | None = None
 ) -> bytes:
     """The bytes of a file. `read` is given what `unpack` would find in them."""
-    text = json.dumps({"version": VERSION} | document, separators=(",", ":"), allow_nan=False)
+    text = json.dumps({"version": 1} | document, separators=(",", ":"), allow_nan=False)
     # The library decides where the checksum lies. Bytes that occur nowhere else show the place.
     marker = os.urandom(_CHECKSUM_BYTES)
     content = safetensors.numpy.save(
@@ -107,9 +108,9 @@ def _parse(text: str) -> Document:
     except ValueError as error:
         raise FileFormatError(f"its header is damaged: {error}") from None
     check_json_depth(document)
-    if (version := field(document, "version", int)) != VERSION:
+    if not 1 <= (version := field(document, "version", int)) <= VERSION:
         raise FileFormatError(
-            f"it has format version {version}, but this packgrad reads version {VERSION}"
+            f"it has format version {version}, but this packgrad reads versions 1 to {VERSION}"
             + ("; upgrade packgrad" if version > VERSION else "")
         )
     return document

@@ -22,7 +22,9 @@ def save_model(
     model: loading.Model, path: str | os.PathLike[str], make_model: Callable[..., loading.Model]
 ) -> None:
     read = partial(loading.read_model, make_model=make_model)
-    _write(path, {"model": _describe(model)}, weights_of(model), read)
+    _write(
+        path, {"version": _version_for(model), "model": _describe(model)}, weights_of(model), read
+    )
 
 
 def save_trainer(
@@ -40,9 +42,18 @@ def save_trainer(
         **{name: getattr(snapshot, name) for name in loading.COUNTERS},
         "first_steps": snapshot.first_steps,
     }
-    document = {"model": _describe(trainer.model), "trainer": described, **(extra or {})}
+    document: Document = {"model": _describe(trainer.model), "trainer": described, **(extra or {})}
+    document["version"] = _version_for(trainer.model, str(trainer.optimizer.state))
     read = partial(loading.read_trainer, make_model=make_model, make_trainer=make_trainer)
     _write(path, document, snapshot.tensors, read)
+
+
+def _version_for(model: loading.Model, *formats: str) -> int:
+    """Version 2 added the field `inputs`, int8 arithmetic, fixed grids and scales for rows."""
+    precisions = [layer.precision for _, layer in walk(model.layers)]
+    values = [*formats, *(value for precision in precisions for value in precision.given.values())]
+    is_new = any(value == "int8" or "@" in value or value.endswith("/row") for value in values)
+    return 2 if is_new or any(precision.inputs for precision in precisions) else 1
 
 
 def _describe(model: loading.Model) -> Document:
