@@ -16,6 +16,7 @@ from packgrad.registry import Layer, Tape, Wire
 from packgrad.registry.layer import named_parameters, walk
 from packgrad.support.extras import require
 from packgrad.training.endings import softmax_of
+from packgrad.training.graphs import tracing_graph
 from packgrad.training.losses import LOSSES
 from packgrad.training.model import Sequential
 from packgrad.training.optimizers import SGD
@@ -30,11 +31,16 @@ def torch_trace(
     torch = require("torch", "torch")
     module = to_torch(model)
     wires: dict[str, Any] = {}
+    slots = tracing_graph(model, LOSSES[loss]).probes
 
     def keep(path: str, layer: Layer, part: Any, inputs: Any, output: Any) -> Any:
         if isinstance(part, torch.nn.Dropout) and part.p:
             kept = torch.from_numpy(_kept(layer, path, tuple(output.shape[1:]), seed))
             output = output * kept / (1 - part.p if part.p < 1 else 1)
+        slot = slots[f"{path}.fwd"]
+        if slot.format.grid and getattr(slot, "base", None) and not layer.branches():
+            # A ReLU whose work the grid has done leaves it to the grid to stop gradients too.
+            output = output.detach() + (inputs[0] - inputs[0].detach()).reshape(output.shape)
         # A module may hand back its input, whose gradient is another probe.
         wires[path] = output = output.clone()
         if output.requires_grad:

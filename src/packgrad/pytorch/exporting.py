@@ -70,5 +70,5 @@ def _clamp(grid: Grid, module: Any, inputs: tuple[Any], output: Any = None) -> A
     """A hook for before or after a module. A grid's range may stand in for a ReLU."""
     values = inputs[0] if output is None else output
     clamped = values.clamp(grid.zero * grid.scale, (grid.zero + 255) * grid.scale)
-    # A value that already lies at an end keeps its gradient, which `clamp` alone would stop.
+    # A value that already lies at an end keeps its gradient, in any release of PyTorch.
     return values.where(clamped == values, clamped.detach())
