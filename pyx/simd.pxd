@@ -125,7 +125,6 @@ cdef extern from "vector/primitives.h" nogil:
             const void*, const ptrdiff_t*, ptrdiff_t, ptrdiff_t, ptrdiff_t, ptrdiff_t, float*,
             ptrdiff_t
         ) nogil
-        void (*deal_codes)(const uint8_t*, ptrdiff_t, ptrdiff_t, uint8_t*) nogil
         void (*code_sums)(const uint8_t*, ptrdiff_t, ptrdiff_t, int32_t*) nogil
         void (*window_max)(const float*, const pg_windows*, float*, int32_t*) nogil
         void (*window_route)(const float*, const float*, const pg_windows*, bint, float*) nogil

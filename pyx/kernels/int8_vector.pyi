@@ -21,9 +21,5 @@ class VectorSum(Kernel):
     def vectorize(self, fields: Mapping[str, Any], size: int) -> None: ...
 
 @disjoint_base
-class VectorMove(Kernel):
-    def vectorize(self, legs: Sequence[Any], offset: int) -> None: ...
-
-@disjoint_base
 class VectorMean(Kernel):
     def vectorize(self, shape: Mapping[str, Any], regrid: Mapping[str, Any]) -> None: ...

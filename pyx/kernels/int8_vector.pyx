@@ -102,26 +102,6 @@ cdef class VectorSum(Kernel):
         return OK
 
 
-cdef class VectorMove(Kernel):
-    """(x). It has vector code for a plain transposition."""
-
-    cdef Py_ssize_t count, planes
-
-    def vectorize(self, legs, offset):
-        if len(legs) == 2 and offset == 0 and all(leg.is_full for leg in legs):
-            inner, outer = legs
-            if (inner.stride, outer.stride) == (outer.size, 1):
-                self.count, self.planes = inner.size, outer.size
-
-    cdef int run(self, Call* call) noexcept nogil:
-        if not self.planes:
-            return Kernel.run(self, call)
-        vec.deal_codes(
-            <const uint8_t*>call.operands[0].values, self.count, self.planes, <uint8_t*>call.out
-        )
-        return OK
-
-
 cdef class VectorMean(Kernel):
     """(x). It has vector code for an average pool with one window, over the whole of each map."""
 

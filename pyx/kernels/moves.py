@@ -14,7 +14,7 @@ from packgrad.core.counterparts import BuiltIn
 from packgrad.core.errors import ShapeError
 from packgrad.core.kernel import Kernel
 from packgrad.core.kernels.int8 import grid_of
-from packgrad.core.kernels.int8_vector import VectorMove
+from packgrad.core.kernels.turning import VectorMove
 from packgrad.core.slot import Slot
 
 MOST_LEGS = 6
@@ -109,7 +109,7 @@ class Movement(NamedTuple):
         return BuiltIn("moves", name, "pg_move", fields)
 
 
-class Move(Kernel):
+class Move(VectorMove):
     """(x)"""
 
     def __init__(self, movement: Movement) -> None:
@@ -123,6 +123,7 @@ class Move(Kernel):
         )
         self.movement: Movement = movement
         self.c_counterpart = movement.in_c("pg_move_values", movement.fill)
+        self.vectorize(movement.legs(), movement.offset())
 
     def on_grids(self, operands: Sequence[Slot], target: Slot) -> Kernel | None:
         return Int8Move(self.movement, target) if operands[0].format == target.format else None
@@ -138,7 +139,7 @@ class StandardizedMove(Kernel):
         self.c_counterpart = movement.in_c("pg_move_standardized", movement.fill)
 
 
-class Int8Move(VectorMove):
+class Int8Move(Kernel):
     """(x), which lies on the grid of `y`."""
 
     def __init__(self, movement: Movement, y: Slot) -> None:
@@ -149,4 +150,3 @@ class Int8Move(VectorMove):
         code = grid.code_of_zero + math.copysign(math.floor(steps + 0.5), movement.fill)
         self.movement = movement
         self.c_counterpart = movement.in_c("pg_move_codes", min(max(code, 0), 255))
-        self.vectorize(movement.legs(), movement.offset())

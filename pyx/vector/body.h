@@ -41,7 +41,7 @@ const pg_primitives PG_TABLE = {
     sparse_product,
     add_codes, put_on_grid, convolve_bytes,
     dots, exact_dot, row_sums, filter, correlate,
-    copy_lines, transpose, deal_codes,
+    copy_lines, transpose,
     code_sums, window_max, window_route, window_mean, window_spread,
     scale, add, rectify, mark_between, pass_marked, drop,
     squared_deviations, normalize, norm_sums, norm_products, norm_dx,

@@ -41,11 +41,20 @@ INLINE void copy_lines_by(const float *x, ptrdiff_t lines, ptrdiff_t x_line, ptr
     }
 }
 
+/* As for a colour of an image. The compiler finds the shuffles. */
+static void copy_thirds(const float *x, ptrdiff_t lines, ptrdiff_t x_line, ptrdiff_t count, float *out,
+                        ptrdiff_t out_line) {
+    for (; lines > 0; lines--, x += x_line, out += out_line)
+        INDEPENDENT for (ptrdiff_t i = 0; i < count; i++) out[i] = x[3 * i];
+}
+
 /* Copies every `stride`-th value of each line, `count` of them. */
 static void copy_lines(const float *x, ptrdiff_t lines, ptrdiff_t x_line, ptrdiff_t count, ptrdiff_t stride,
                        float *out, ptrdiff_t out_line) {
     if (stride == 1) copy_lines_by(x, lines, x_line, count, 1, out, out_line);
     else if (stride == 2) copy_lines_by(x, lines, x_line, count, 2, out, out_line);
+    else if (stride == 3 && count >= 4 * LANES) copy_thirds(x, lines, x_line, count, out, out_line);
+    else if (stride == 4) copy_lines_by(x, lines, x_line, count, 4, out, out_line);
     else copy_lines_by(x, lines, x_line, count, stride, out, out_line);
 }
 
@@ -77,17 +86,4 @@ static void transpose(const void *x, const ptrdiff_t *columns, ptrdiff_t column_
             }
         }
     }
-}
-
-INLINE void deal_codes_to(const uint8_t *x, ptrdiff_t count, const ptrdiff_t planes, uint8_t *out) {
-    INDEPENDENT for (ptrdiff_t i = 0; i < count; i++)
-        BY_FOURS for (ptrdiff_t plane = 0; plane < planes; plane++) out[plane * count + i] = x[i * planes + plane];
-}
-
-/* out[plane, i] = x[i, plane], as from channels last to channels first. `out` is not `x`. */
-static void deal_codes(const uint8_t *x, ptrdiff_t count, ptrdiff_t planes, uint8_t *out) {
-    if (planes == 2) deal_codes_to(x, count, 2, out);
-    else if (planes == 3) deal_codes_to(x, count, 3, out);
-    else if (planes == 4) deal_codes_to(x, count, 4, out);
-    else deal_codes_to(x, count, planes, out);
 }

@@ -126,7 +126,6 @@ typedef struct {
                        ptrdiff_t stride, float *out, ptrdiff_t out_line);
     void (*transpose)(const void *x, const ptrdiff_t *columns, ptrdiff_t column_count, ptrdiff_t lines,
                       ptrdiff_t x_line, ptrdiff_t count, float *panel, ptrdiff_t panel_row);
-    void (*deal_codes)(const uint8_t *x, ptrdiff_t count, ptrdiff_t planes, uint8_t *out);
 
     /* pools.h */
     void (*code_sums)(const uint8_t *x, ptrdiff_t rows, ptrdiff_t length, int32_t *out);

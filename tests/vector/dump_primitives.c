@@ -140,7 +140,6 @@ static void bytes(ptrdiff_t n) {
     EXACT(add_codes, out, n / 4 + 2, a, b, n, &sum, (uint8_t *)out);
     EXACT(put_on_grid, out, n / 4 + 2, x, n, 0.006f, 100, (uint8_t *)out);
     EXACT(code_sums, whole, 5, a, 5, n, whole);
-    for (ptrdiff_t planes = 2; planes <= 5; planes++) EXACT(deal_codes, out, 2 * n, a, n, planes, (uint8_t *)out);
     static uint8_t work[1 << 18];
     const ptrdiff_t width = n % 23 + 1, channels = n % 37 + 1;
     for (int kind = 0; kind < 3; kind++) { /* pointwise, 3 by 3, depthwise */

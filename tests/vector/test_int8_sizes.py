@@ -78,7 +78,7 @@ def test_an_average_over_the_whole_map(size):
 
 @pytest.mark.parametrize("channels", [2, 3, 4, 5])
 def test_channels_come_first(channels):
-    model = pg.Sequential(in_int8(L.Permute(0, 3, 1, 2), y=X), input_shape=(9, 15, channels))
+    model = pg.Sequential(in_int8(L.Permute(0, 3, 1, 2), y=X), input_shape=(47, 45, channels))
     x = cases.codes_for(model.input_shape)
     check(model, x, x.transpose(0, 3, 1, 2), X)
 
