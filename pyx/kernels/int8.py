@@ -15,6 +15,7 @@ from packgrad.core.counterparts import BuiltIn
 from packgrad.core.errors import CapabilityError
 from packgrad.core.formats import Grid
 from packgrad.core.kernel import Kernel
+from packgrad.core.kernels.int8_scratch import product_bytes
 from packgrad.core.kernels.int8_vector import VectorMean, VectorProduct, VectorSum
 from packgrad.core.slot import Slot
 
@@ -71,7 +72,8 @@ class _Product(Int8Kernel, VectorProduct):
         grids = {"x_scale": grid_of(x).scale, "x_zero": grid_of(x).code_of_zero}
         grids |= {"y_scale": grid_of(y).scale, "y_zero": grid_of(y).code_of_zero}
         fields = {"shape": shape, "grids": grids | {"per_row": weight.format != "sym:8"}}
-        function = BuiltIn("int8_products", f"{self.struct}_forward", self.struct, fields)
+        name, scratch = f"{self.struct}_forward", product_bytes(shape)
+        function = BuiltIn("int8_products", name, self.struct, fields, lambda *_: scratch)
         stored = 2 + sum(slot.format == BIAS_FORMAT for slot in bias)
         super().__init__(function, operands, y.size, stored)
         self.vectorize(shape, fields["grids"], operands, y)

@@ -132,7 +132,7 @@ static inline float pg_steps_in(float value, float scale) {
 }
 
 /* Codes on the fixed grid where code `zero` stands for 0. Returns whether all values were finite. */
-static inline int pg_put_on_grid(const float *values, intptr_t count, float scale, int32_t zero, uint8_t *out) {
+static inline int pg_put_on_grid_by_floats(const float *values, intptr_t count, float scale, int32_t zero, uint8_t *out) {
     const float lowest = (float)-zero, highest = (float)(255 - zero);
     int finite = 1;
     for (intptr_t i = 0; i < count; i++) {
@@ -141,6 +141,39 @@ static inline int pg_put_on_grid(const float *values, intptr_t count, float scal
         out[i] = (uint8_t)(pg_round_half_away(raised < highest ? raised : highest) + zero);
     }
     return finite;
+}
+
+/* The same codes, from a product of 16 leading bits with as many of the scale's reciprocal. It falls
+ * short by at most 2^17. The few values that this leaves in doubt, just below a half, go by floats. */
+static inline int pg_put_on_grid_by_integers(const float *values, intptr_t count, float scale, int32_t zero, uint8_t *out) {
+    uint32_t bits;
+    memcpy(&bits, &scale, sizeof bits);
+    const int32_t scale_power = (int32_t)(bits >> 23);
+    if (scale_power < 3) return pg_put_on_grid_by_floats(values, count, scale, zero, out); /* subnormals would count */
+    const uint32_t reciprocal = (uint32_t)((UINT64_C(1) << 39) / ((bits & 0x7FFFFF) | 0x800000));
+    int finite = 1;
+    for (intptr_t i = 0; i < count; i++) {
+        memcpy(&bits, values + i, sizeof bits);
+        const int32_t power = (int32_t)(bits >> 23 & 255), shift = 15 + scale_power - power;
+        int32_t steps = shift < 7 ? 256 : 0, in_doubt = power == 255;
+        if (shift >= 7 && shift < 18) {
+            const uint32_t fixed = ((((bits >> 8 & 0x7FFF) | 0x8000) * reciprocal) >> shift) + 0x8000;
+            steps = (int32_t)(fixed >> 16);
+            in_doubt |= (fixed & 0xFFFF) + (UINT32_C(1) << 17 >> shift) + 8 > 0xFFFF;
+        }
+        const int32_t code = bits >> 31 ? zero - steps : zero + steps;
+        if (in_doubt) finite &= pg_put_on_grid_by_floats(values + i, 1, scale, zero, out + i);
+        else out[i] = (uint8_t)(code < 0 ? 0 : code > 255 ? 255 : code);
+    }
+    return finite;
+}
+
+static inline int pg_put_on_grid(const float *values, intptr_t count, float scale, int32_t zero, uint8_t *out) {
+#if defined(__SOFTFP__) || (defined(__riscv) && !defined(__riscv_flen)) || defined(__XTENSA_SOFT_FLOAT__)
+    return pg_put_on_grid_by_integers(values, count, scale, zero, out);
+#else
+    return pg_put_on_grid_by_floats(values, count, scale, zero, out);
+#endif
 }
 
 /* ---- Grids, for finite values. Every code that can come out decodes to a finite value. ---- */

@@ -20,7 +20,13 @@ static inline uint8_t pg_regridded(int64_t sum, pg_ratio ratio, const pg_regrid 
 static inline int pg_int8_regrid(pg_call *call, const pg_regrid *regrid) {
     const uint8_t *x = pg_bytes(call, 0);
     uint8_t *out = (uint8_t *)call->out;
-    for (int32_t i = 0; i < call->out_size; i++) out[i] = pg_regridded(x[i] - regrid->x_zero, regrid->ratio, regrid);
+    const pg_regrid r = *regrid;
+    const int32_t size = call->out_size;
+    if (r.ratio.mantissa == INT32_C(1) << 30 && r.ratio.exponent == 1) { /* a ratio of 1 */
+        for (int32_t i = 0; i < size; i++) out[i] = pg_clamped(x[i] - r.x_zero + r.y_zero, r.lowest, r.highest);
+    } else {
+        for (int32_t i = 0; i < size; i++) out[i] = pg_regridded(x[i] - r.x_zero, r.ratio, &r);
+    }
     return PG_OK;
 }
 
@@ -29,14 +35,26 @@ typedef struct {
     int32_t a_zero, b_zero, y_zero;
 } pg_int8_sum;
 
+/* A term's ratio is at most a half. That half is taken as a quarter of twice the term, which is exact. */
+static inline pg_scaler pg_scaler_of_term(pg_ratio ratio, int32_t *unit) {
+    *unit = INT32_C(1) << (20 + (ratio.exponent == 0));
+    ratio.exponent -= ratio.exponent == 0;
+    return pg_scaler_of(ratio, 0);
+}
+
 /* (a, b). Both go to a common scale that is 2^20 times finer. */
 static inline int pg_int8_add(pg_call *call, const pg_int8_sum *sum) {
     const uint8_t *a = pg_bytes(call, 0), *b = pg_bytes(call, 1);
     uint8_t *out = (uint8_t *)call->out;
-    for (int32_t i = 0; i < call->out_size; i++) {
-        const int32_t total = pg_rescale((a[i] - sum->a_zero) * (INT32_C(1) << 20), sum->a_ratio) +
-                              pg_rescale((b[i] - sum->b_zero) * (INT32_C(1) << 20), sum->b_ratio);
-        out[i] = pg_clamped(pg_rescale(total, sum->sum_ratio) + sum->y_zero, 0, 255);
+    int32_t a_unit, b_unit;
+    const pg_scaler a_scaler = pg_scaler_of_term(sum->a_ratio, &a_unit), b_scaler = pg_scaler_of_term(sum->b_ratio, &b_unit);
+    const pg_scaler scaler = pg_scaler_of(sum->sum_ratio, sum->y_zero);
+    const pg_wide_row wide = {0, sum->sum_ratio, sum->y_zero};
+    const int32_t a_zero = sum->a_zero, b_zero = sum->b_zero, size = call->out_size;
+    for (int32_t i = 0; i < size; i++) {
+        const int32_t total = (pg_halves((a[i] - a_zero) * a_unit, a_scaler) >> 1) +
+                              (pg_halves((b[i] - b_zero) * b_unit, b_scaler) >> 1);
+        out[i] = pg_is_wide(scaler) ? pg_wide_code(total, &wide) : pg_code(total, scaler);
     }
     return PG_OK;
 }
@@ -55,18 +73,23 @@ typedef struct {
     pg_regrid regrid;
 } pg_int8_pool;
 
-/* (x) */
+/* (x). The pools find each window once, for all channels. */
 static inline int pg_int8_max_pool(pg_call *call, const pg_int8_pool *pool) {
-    for (int32_t i = 0; i < call->out_size; i++) {
-        const pg_window w = pg_window_at(&pool->shape, i);
-        const uint8_t *x = pg_bytes(call, 0) + w.corner;
-        uint8_t largest = 0;
-        for (int32_t row = 0; row < w.rows.count; row++)
-            for (int32_t tap = 0; tap < w.taps.count; tap++) {
-                const uint8_t code = x[row * w.row_step + tap * pool->shape.width.dilation];
-                if (code > largest) largest = code;
-            }
-        ((uint8_t *)call->out)[i] = largest;
+    const pg_pool *p = &pool->shape;
+    const int32_t positions = p->height.out * p->width.out, plane = p->height.size * p->width.size;
+    const int32_t step = p->width.dilation, channels = call->out_size / positions;
+    for (int32_t at = 0; at < positions; at++) {
+        const pg_window w = pg_window_at(p, at);
+        for (int32_t channel = 0; channel < channels; channel++) {
+            const uint8_t *x = pg_bytes(call, 0) + channel * plane + w.corner;
+            uint8_t largest = 0;
+            for (int32_t row = 0; row < w.rows.count; row++)
+                for (int32_t tap = 0; tap < w.taps.count; tap++) {
+                    const uint8_t code = x[row * w.row_step + tap * step];
+                    if (code > largest) largest = code;
+                }
+            ((uint8_t *)call->out)[channel * positions + at] = largest;
+        }
     }
     return PG_OK;
 }
@@ -80,22 +103,31 @@ static inline pg_ratio pg_ratio_of_mean(pg_ratio ratio, int32_t count) {
     return ratio;
 }
 
+/* Halves round away from zero. A device divides 32 bits much faster than 64. */
+static inline int32_t pg_signed_mean(int64_t sum, int64_t count) {
+    sum += sum < 0 ? -(count >> 1) : count >> 1;
+    return count >> 23 ? (int32_t)(sum / count) : (int32_t)sum / (int32_t)count;
+}
+
 /* (x). Adaptive windows give their mean on another grid. The others keep theirs, and round the mean
  * of the signed codes. */
 static inline int pg_int8_avg_pool(pg_call *call, const pg_int8_pool *pool) {
-    const int64_t taps = (int64_t)pool->shape.height.kernel * pool->shape.width.kernel;
-    for (int32_t i = 0; i < call->out_size; i++) {
-        const pg_window w = pg_window_at(&pool->shape, i);
-        const uint8_t *x = pg_bytes(call, 0) + w.corner;
+    const pg_pool *p = &pool->shape;
+    const int32_t positions = p->height.out * p->width.out, plane = p->height.size * p->width.size;
+    const int32_t channels = call->out_size / positions;
+    const int64_t taps = (int64_t)p->height.kernel * p->width.kernel;
+    for (int32_t at = 0; at < positions; at++) {
+        const pg_window w = pg_window_at(p, at);
         const int32_t count = w.rows.count * w.taps.count;
-        int64_t sum = -(int64_t)count * pool->regrid.x_zero;
-        for (int32_t row = 0; row < w.rows.count; row++)
-            for (int32_t tap = 0; tap < w.taps.count; tap++) sum += x[row * w.row_step + tap];
-        if (pool->shape.adaptive) {
-            ((uint8_t *)call->out)[i] = pg_regridded(sum, pg_ratio_of_mean(pool->regrid.ratio, count), &pool->regrid);
-        } else {
-            sum += taps * (pool->regrid.x_zero - 128);
-            ((uint8_t *)call->out)[i] = (uint8_t)((sum + (sum < 0 ? -(taps / 2) : taps / 2)) / taps + 128);
+        const pg_ratio ratio = p->adaptive ? pg_ratio_of_mean(pool->regrid.ratio, count) : pool->regrid.ratio;
+        const int64_t seed = (p->adaptive ? 0 : taps * (pool->regrid.x_zero - 128)) - (int64_t)count * pool->regrid.x_zero;
+        for (int32_t channel = 0; channel < channels; channel++) {
+            const uint8_t *x = pg_bytes(call, 0) + channel * plane + w.corner;
+            int64_t sum = seed;
+            for (int32_t row = 0; row < w.rows.count; row++)
+                for (int32_t tap = 0; tap < w.taps.count; tap++) sum += x[row * w.row_step + tap];
+            ((uint8_t *)call->out)[channel * positions + at] =
+                p->adaptive ? pg_regridded(sum, ratio, &pool->regrid) : (uint8_t)(pg_signed_mean(sum, taps) + 128);
         }
     }
     return PG_OK;

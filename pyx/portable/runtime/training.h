@@ -37,8 +37,9 @@ static int pg_run_tape(const pg_tape *tape, const pg_clock *clock) {
 
 static int pg_take_input(int32_t slot, const float *values) {
     const int32_t size = pg_slots[slot].form.size;
-    pg_span span = PG_EMPTY_SPAN;
-    if (!values || !pg_widen(&span, values, size)) return 0;
+    if (!values) return 0;
+    for (int32_t i = 0; i < size; i++)
+        if (!pg_is_finite(values[i])) return 0;
     if (pg_slots[slot].region == PG_SAMPLE) pg_now.sample = values;
     else memcpy(pg_tensor_at(slot).data, values, (size_t)size * sizeof *values);
     return 1;

@@ -1,0 +1,96 @@
+/* QEMU's MPS2 boards for Arm and its virt board for RISC-V: a start, a timer, a serial port, an end. */
+#include "board.h"
+
+#include <string.h>
+
+#define REGISTER(address) (*(volatile uint32_t *)(address))
+
+extern char data_image[], data_start[], data_end[], bss_start[], bss_end[], stack_top[];
+int main(void);
+void start(void);
+static void finish(int status);
+
+__attribute__((aligned(4))) static void fault(void) {
+    board_report("fault", 1);
+    finish(1);
+}
+
+#ifdef __riscv
+
+__asm__(".pushsection .vectors, \"ax\"\n.global reset\nreset: la sp, stack_top\nla tp, thread_start\ntail start\n.popsection");
+
+static void power_on(void) { __asm__ volatile("csrw mtvec, %0" : : "r"(fault)); }
+static void power_off(void) { REGISTER(0x100000) = 0x5555; }
+static void send(char letter) { *(volatile char *)0x10000000 = letter; }
+static uint32_t ticks(void) { return REGISTER(0x200BFF8); }
+#define READ_STACK_POINTER "mv %0, sp"
+
+#else
+
+void reset(void) {
+#ifdef __ARM_FP
+    REGISTER(0xE000ED88) = 0xF00000; /* CPACR: full access to the FPU */
+    __asm__ volatile("dsb\n\tisb" ::: "memory");
+#endif
+    start();
+}
+
+__attribute__((section(".vectors"), used)) static const struct {
+    char *stack;
+    void (*handlers[6])(void);
+} vectors = {stack_top, {reset, fault, fault, fault, fault, fault}};
+
+static void power_on(void) {
+#ifndef __ARM_FEATURE_UNALIGNED
+    REGISTER(0xE000ED14) |= 8; /* CCR: the M3 that stands in for an M0+ faults where that would */
+#endif
+    REGISTER(0x40000008) = UINT32_MAX; /* the timer counts down from here */
+    REGISTER(0x40000000) = 1;
+    REGISTER(0x40004010) = 16; /* the serial port's divider */
+    REGISTER(0x40004008) = 1;
+}
+
+static void power_off(void) { REGISTER(0xE000ED0C) = 0x05FA0004; /* a reset, which ends the emulator */ }
+
+static void send(char letter) {
+    while (REGISTER(0x40004004) & 1) continue;
+    REGISTER(0x40004000) = (uint32_t)letter;
+}
+
+static uint32_t ticks(void) { return ~REGISTER(0x40000004); }
+#define READ_STACK_POINTER "mov %0, sp"
+
+#endif
+
+void board_report(const char *name, uint32_t value) {
+    while (*name) send(*name++);
+    send('=');
+    for (int bit = 28; bit >= 0; bit -= 4) send("0123456789abcdef"[value >> bit & 15]);
+    send('\n');
+}
+
+int board_time(const char *name, int (*work)(void)) {
+    enum { WATCHED_WORDS = 4096, UNTOUCHED = 0x6B1D7E29 };
+    volatile uint32_t *top, *word;
+    __asm__ volatile(READ_STACK_POINTER : "=r"(top));
+    for (word = top - WATCHED_WORDS; word < top; word++) *word = UNTOUCHED;
+    const uint32_t before = ticks();
+    const int status = work();
+    const uint32_t taken = ticks() - before;
+    for (word = top - WATCHED_WORDS; word < top && *word == UNTOUCHED;) word++;
+    board_report(name, taken);
+    board_report("stack", 4 * (uint32_t)(top - word));
+    return status;
+}
+
+static void finish(int status) {
+    board_report("status", (uint32_t)status);
+    for (;;) power_off();
+}
+
+__attribute__((noinline)) void start(void) {
+    memcpy(data_start, data_image, (size_t)(data_end - data_start));
+    memset(bss_start, 0, (size_t)(bss_end - bss_start));
+    power_on();
+    finish(main());
+}

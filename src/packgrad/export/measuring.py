@@ -1,0 +1,55 @@
+"""What an export costs on an emulated core: flash, RAM, stack and instructions."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from packgrad.export import c_text
+from packgrad.export.cores import BENCH, core_named
+
+CALLS = ("predict", "backward", "step")
+
+
+class Measurement(NamedTuple):
+    #: Bytes of the model's own code and constants, without the C library.
+    flash: int
+    #: Bytes of `.data` and `.bss`.
+    ram: int
+    #: Bytes, in the deepest call.
+    stack: int
+    #: For each of `CALLS`. They are not cycles.
+    instructions: dict[str, int]
+    #: What `predict` gave before any training.
+    output: NDArray[np.float32]
+
+
+def measure(
+    folder: str | os.PathLike[str],
+    core: str,
+    x: ArrayLike,
+    target: ArrayLike,
+    prefix: str = "packgrad",
+) -> Measurement:
+    """Builds the export in `folder` at -O2, and runs each call on one sample and its target."""
+    chip = core_named(core)
+    lines = [f'#include "{prefix}_model.h"', f"#define MODEL(call) {prefix}_##call"]
+    for name, size, values in (("x", "INPUT", x), ("target", "OUTPUT", target)):
+        literals = ", ".join(map(c_text.single, np.asarray(values, np.float32).ravel()))
+        lines.append(f"static const float {name}[] = {{{literals}}};")
+        fits = f"sizeof {name} == sizeof(float) * {prefix.upper()}_{size}_SIZE"
+        lines.append(f"typedef char {name}_must_have_the_size_of_the_model[{fits} ? 1 : -1];")
+    with tempfile.TemporaryDirectory() as work:
+        library = Path(work, "model.o")
+        Path(work, "sample.h").write_text("\n".join(lines) + "\n")
+        chip.compile("-c", Path(folder, f"{prefix}_model.c").absolute(), "-o", library)
+        flash, ram = chip.sizes(library)
+        reports = chip.run([f"-I{work}", f"-I{Path(folder)}", BENCH / "calls.c", library])
+    instructions = {call: chip.instructions(reports[call][0]) for call in CALLS}
+    output = np.array(reports["output"], np.uint32).view(np.float32)
+    return Measurement(flash, ram, max(reports["stack"]), instructions, output)

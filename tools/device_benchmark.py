@@ -1,0 +1,54 @@
+"""Measures .tflite models on emulated cores, with only the last parameter layer training.
+
+It counts instructions, not cycles, and the counts are the same on every run.
+"""
+
+from __future__ import annotations
+
+import argparse
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+import packgrad as pg
+from packgrad.export.cores import CORES
+from packgrad.export.measuring import CALLS, Measurement, measure
+from packgrad.support.console import show, table
+
+
+def head_trainer(file: Path) -> pg.Trainer:
+    model = pg.from_tflite(file).freeze()
+    [layer for layer in model if list(layer.parameters())][-1].unfreeze()
+    return pg.Trainer(model, pg.SGD(0.001))
+
+
+def sample_for(model: pg.Sequential) -> np.ndarray:
+    return np.random.default_rng(0).uniform(0, 1, model.input_shape).astype(np.float32)
+
+
+def measurements(trainer: pg.Trainer, cores: Sequence[str]) -> Iterator[Measurement]:
+    target = np.eye(1, np.prod(trainer.model.output_shape))
+    with tempfile.TemporaryDirectory() as folder:
+        pg.export_c(trainer, folder)
+        for core in cores:
+            yield measure(folder, core, sample_for(trainer.model), target)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="+", type=Path, metavar="MODEL")
+    parser.add_argument("--cores", nargs="+", choices=CORES, default=list(CORES))
+    arguments = parser.parse_args()
+    rows = []
+    for file in arguments.models:
+        results = measurements(head_trainer(file), arguments.cores)
+        for core, got in zip(arguments.cores, results, strict=True):
+            figures = (*got.instructions.values(), got.flash, got.ram, got.stack)
+            rows.append([file.stem, core, *(f"{figure:,}" for figure in figures)])
+    show(table(["model", "core", *CALLS, "flash", "RAM", "stack"], rows))
+
+
+if __name__ == "__main__":
+    main()
