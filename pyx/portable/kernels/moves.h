@@ -49,8 +49,17 @@ static inline pg_haul pg_haul_for(const pg_move *move, int32_t start, int32_t le
                 for (int32_t i = 0; i < length; i++) out[i] = fill;                                   \
             const type *from = x + haul.from;                                                         \
             type *to = out + haul.to;                                                                 \
-            if (every == 1 && stride == 1) memcpy(to, from, (size_t)haul.count * sizeof(type));       \
-            else for (int32_t i = 0; i < haul.count; i++) to[i * every] = from[i * stride];           \
+            if (every == 1 && stride == 1) {                                                          \
+                memcpy(to, from, (size_t)haul.count * sizeof(type));                                  \
+                continue;                                                                             \
+            }                                                                                         \
+            int32_t i = 0;                                                                            \
+            for (; every == 1 && i < haul.count - 3; i += 4) {                                        \
+                const type *four = from + i * stride;                                                 \
+                to[i] = four[0], to[i + 1] = four[stride];                                            \
+                to[i + 2] = four[2 * stride], to[i + 3] = four[3 * stride];                           \
+            }                                                                                         \
+            for (; i < haul.count; i++) to[i * every] = from[i * stride];                             \
         }                                                                                             \
     }
 PG_DEFINE_MOVE(pg_move_floats, float)
