@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 _LANES, _ROWS_AT_ONCE, _ROW_BYTES, _QUAD_BYTES = 4, 64, 16, 8
-_STRIP_BYTES, _DEPTHWISE_TAPS, _FOUR_WEIGHTS_BYTES = 512, 1024, 16
+_STRIP_BYTES, _DEPTHWISE_TAPS, _DEPTHWISE_ROWS, _FOUR_WEIGHTS_BYTES = 512, 1024, 7, 16
 
 
 def product_bytes(shape: Mapping[str, Any]) -> int:
@@ -15,7 +15,8 @@ def product_bytes(shape: Mapping[str, Any]) -> int:
         return _tile_bytes(shape["outputs"], shape["inputs"], 1)
     down, across = shape["height"], shape["width"]
     taps, dilated = down["kernel"] * across["kernel"], down["dilation"] * across["dilation"] > 1
-    if shape["group_inputs"] == 1 and not dilated and taps <= _DEPTHWISE_TAPS:
+    slender = shape["group_inputs"] == 1 and shape["group_outputs"] <= _DEPTHWISE_ROWS
+    if slender and not dilated and taps <= _DEPTHWISE_TAPS:
         return _strip_bytes(down, across)
     terms = shape["group_inputs"] * taps
     return _tile_bytes(shape["group_outputs"], terms, down["out"] * across["out"])

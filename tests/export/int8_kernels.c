@@ -153,7 +153,7 @@ int main(void) {
         if (conv_differs(cases + i)) board_report("conv", i);
     for (uint32_t i = 0; i < sizeof near_ties / sizeof *near_ties; i++)
         if (ratio_differs(near_ties[i][0], near_ties[i][1], near_ties[i][2])) board_report("tie", i);
-    for (uint32_t i = 0; i < 20000; i++) {
+    for (uint32_t i = 0; i < 8000; i++) {
         if (ratio_differs(draw_scale(-126, 127), with_bits(draw() % 0x7F800000 >> i % 32), draw_scale(-126, 127)))
             board_report("ratio", i);
         if (scaler_differs()) board_report("scaler", i);

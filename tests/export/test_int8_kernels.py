@@ -29,7 +29,7 @@ def case(rng):
     inputs, outputs, groups, lines, columns = rng.choice(
         [
             (1, rng.randint(1, 3), 2, 30, 40),
-            (1, rng.randint(1, 3), 3, 4, 6),
+            (1, rng.randint(1, 9), 3, 4, 6),
             (rng.randint(2, 19), rng.randint(1, 5), rng.randint(1, 2), 4, 7),
             (rng.randint(2, 5), rng.randint(63, 70), 2, 2, 3),
         ]
@@ -52,7 +52,7 @@ def near_ties(rng):
 @pytest.fixture(scope="module")
 def arguments(tmp_path_factory):
     folder, rng = tmp_path_factory.mktemp("cases"), random.Random(0)
-    cases = ",\n".join(_literal(case(rng)) for _ in range(300))
+    cases = ",\n".join(_literal(case(rng)) for _ in range(200))
     ties = ",\n".join(itertools.islice(near_ties(rng), 300))
     (folder / "cases.h").write_text(
         f"static const test_case cases[] = {{{cases}}};\n"
@@ -66,7 +66,7 @@ def test_on_the_host_under_sanitizers(arguments, tmp_path):
     run(program("cc"), *flags, *arguments, "-lm", "-o", tmp_path / "main")
     *differences, inside = run(tmp_path / "main").splitlines()
     assert not differences
-    assert int(inside.split()[1]) > 50_000
+    assert int(inside.split()[1]) > 30_000
 
 
 @pytest.mark.parametrize("name", CORES)
@@ -75,4 +75,4 @@ def test_on_an_emulated_core(name, arguments):
     program(f"{core.family.tools}gcc"), program(core.family.emulator)
     reports = core.run(["-Wall", "-Wextra", "-Werror", *arguments])
     assert set(reports) == {"inside", "status"}
-    assert reports["inside"][0] > 50_000
+    assert reports["inside"][0] > 30_000

@@ -11,10 +11,11 @@
 /* int8_scratch.py declares the scratch by the same rules. */
 #define PG_STRIP_BYTES 512
 #define PG_DEPTHWISE_TAPS 1024
+#define PG_DEPTHWISE_ROWS 7 /* to a channel; more of them repay the gathering of patches */
 
 static inline int pg_is_depthwise(const pg_conv *c) {
-    return c->group_inputs == 1 && c->height.dilation == 1 && c->width.dilation == 1 &&
-           c->height.kernel * c->width.kernel <= PG_DEPTHWISE_TAPS;
+    return c->group_inputs == 1 && c->group_outputs <= PG_DEPTHWISE_ROWS && c->height.dilation == 1 &&
+           c->width.dilation == 1 && c->height.kernel * c->width.kernel <= PG_DEPTHWISE_TAPS;
 }
 
 typedef struct {
@@ -58,10 +59,11 @@ PG_APART int32_t pg_take_taps(const pg_strip *s, const int8_t *weights) {
 }
 
 PG_INLINE int32_t pg_window_sum(const pg_strip *s, const uint8_t *corner) {
-    const pg_four_weights *w = s->weights;
+    const int32_t lines = s->shape->height.kernel, quads = s->quads, pitch = s->pitch;
     int32_t sum = 0;
-    for (int32_t line = 0; line < s->shape->height.kernel; line++)
-        for (int32_t quad = 0; quad < s->quads; quad++) sum = pg_add_bytes(sum, corner + line * s->pitch + 4 * quad, *w++, 4);
+    for (int32_t quad = 0; quad < quads; quad++)
+        for (int32_t line = 0; line < lines; line++)
+            sum = pg_add_bytes(sum, corner + line * pitch + 4 * quad, s->weights[line * quads + quad], 4);
     return sum;
 }
 

@@ -134,7 +134,7 @@ typedef struct {
 /* Describes `count` rows of `terms` weights each, from row `first` on. */
 PG_APART const pg_row *pg_rows(const pg_call *call, const pg_grids *grids, int32_t terms, int32_t first, int32_t count,
                                pg_row *rows) {
-    const int64_t room = PG_NARROW - (int64_t)terms * (255 * 128);
+    const int32_t largest = 255 * 128, room = terms > PG_NARROW / largest ? -1 : PG_NARROW - terms * largest;
     for (int32_t i = 0; i < count; i++) {
         const int64_t seed = pg_seed_of_row(call, grids, first + i);
         const int fits = -room <= seed && seed <= room;

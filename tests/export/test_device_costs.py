@@ -1,0 +1,72 @@
+"""The MLPerf Tiny models learn on each core for less than others take to run them."""
+
+import runpy
+
+import numpy as np
+import pytest
+
+from packgrad.core.errors import ArgumentError
+from packgrad.export.cores import CORES, ToolError
+from packgrad.export.measuring import measure
+from support.needs import ROOT, program, shared
+
+BENCHMARK = runpy.run_path(str(ROOT / "tools/device_benchmark.py"))
+#: Millions of instructions: what CMSIS-NN takes for inference, and on the M4 a tenth less.
+MOST_INSTRUCTIONS = {
+    "kws": {"m4": 6.9, "m3": 10.5, "m0plus": 28.9, "rv32imc": 16.3},
+    "resnet": {"m4": 26.8, "m3": 41.8, "m0plus": 97.5, "rv32imc": 65.4},
+    "vww": {"m4": 21.6, "m3": 32.0, "m0plus": 86.8, "rv32imc": 48.7},
+}
+MOST_RAM = {"kws": 24_272, "resnet": 55_984, "vww": 73_728}
+KNOWN_LOOP = """#include "board.h"
+static int loop(void) {
+    int left = 500000;
+#ifdef __riscv
+    __asm__ volatile("1: addi %0, %0, -1; bnez %0, 1b" : "+r"(left));
+#else
+    __asm__ volatile(".syntax unified; 1: subs %0, #1; bne 1b" : "+l"(left) : : "cc");
+#endif
+    return left;
+}
+int main(void) { return board_time("loop", loop) + STATUS; }
+"""
+
+
+def installed(name):
+    core = CORES[name]
+    program(f"{core.family.tools}gcc"), program(core.family.emulator)
+    return core
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", MOST_RAM)
+def test_a_head_learns_within_the_cost_of_inference(name):
+    for core in CORES:
+        installed(core)
+    trainer = BENCHMARK["head_trainer"](shared(f"models/mlperf_{name}_int8.tflite"))
+    expected = trainer.model.predict(BENCHMARK["sample_for"](trainer.model)[None])[0]
+    for core, got in zip(CORES, BENCHMARK["measurements"](trainer, CORES), strict=True):
+        learning = got.instructions["backward"] + got.instructions["step"]
+        assert got.instructions["predict"] < learning <= MOST_INSTRUCTIONS[name][core] * 1e6, core
+        assert trainer.memory.ram <= got.ram <= MOST_RAM[name], core
+        assert 100 < got.stack < 1024, core
+        np.testing.assert_allclose(got.output, expected, rtol=1e-5, err_msg=core)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CORES)
+def test_a_loop_of_known_length_is_counted_and_a_failure_is_raised(name, tmp_path):
+    core, source = installed(name), tmp_path / "loop.c"
+    source.write_text(KNOWN_LOOP)
+    (ticks,) = core.run(["-DSTATUS=0", source])["loop"]
+    assert core.instructions(ticks) == pytest.approx(1_000_000, abs=50)
+    with pytest.raises(ToolError, match="status 3"):
+        core.run(["-DSTATUS=3", source])
+
+
+def test_a_missing_tool_or_core_is_named(tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    with pytest.raises(ToolError, match="apt install gcc-riscv64-unknown-elf"):
+        measure(tmp_path, "rv32imc", [0], [0])
+    with pytest.raises(ArgumentError, match="m4, m3, m0plus, rv32imc"):
+        measure(tmp_path, "m7", [0], [0])
