@@ -41,12 +41,10 @@ PG_APART void pg_fill_strip(const pg_strip *s, const uint8_t *x, int32_t top, in
 }
 
 /* Takes a row's weights, and returns their sum. */
-PG_APART int32_t pg_take_taps(const pg_strip *s, const int8_t *weights) {
+PG_INLINE int32_t pg_take_taps(pg_four_weights *to, const int8_t *weights, int32_t lines, int32_t width) {
     static const uint8_t ones[4] = {1, 1, 1, 1};
-    const int32_t width = s->shape->width.kernel;
-    pg_four_weights *to = s->weights;
     int32_t total = 0;
-    for (int32_t lines = s->shape->height.kernel; lines > 0; lines--, weights += width)
+    for (; lines > 0; lines--, weights += width)
         for (int32_t at = 0; at < width; at += 4, to++) {
             int8_t four[4] = {weights[at], 0, 0, 0};
             if (at + 1 < width) four[1] = weights[at + 1];
@@ -100,6 +98,7 @@ PG_APART void pg_depthwise(const pg_call *call, const pg_conv *c, const pg_grids
     const int32_t taps = down->kernel * across->kernel, positions = down->out * across->out;
     const int32_t rows = call->out_size / positions;
     const uint8_t *x = pg_bytes(call, 0);
+    const int is_3_by_3 = down->kernel == 3 && across->kernel == 3;
     pg_strip s;
     s.shape = c;
     s.quads = (across->kernel + 3) / 4;
@@ -112,7 +111,9 @@ PG_APART void pg_depthwise(const pg_call *call, const pg_conv *c, const pg_grids
 
     for (int32_t row = 0, member = 0; row < rows; row++) {
         /* The strip holds plain codes, so their zero comes off the seed. */
-        const int32_t offset = grids->x_zero * pg_take_taps(&s, (const int8_t *)pg_bytes(call, 1) + row * taps);
+        const int8_t *weights = (const int8_t *)pg_bytes(call, 1) + row * taps;
+        const int32_t offset = grids->x_zero * (is_3_by_3 ? pg_take_taps(s.weights, weights, 3, 3)
+                                                          : pg_take_taps(s.weights, weights, down->kernel, across->kernel));
         pg_wide_row wide;
         s.row = *pg_rows(call, grids, taps, row, 1, &s.row);
         const int is_wide = pg_is_wide(s.row.scaler);
@@ -125,7 +126,7 @@ PG_APART void pg_depthwise(const pg_call *call, const pg_conv *c, const pg_grids
             uint8_t *out = (uint8_t *)call->out + row * positions + line * across->out;
             s.lines = pg_least(most, down->out - line);
             if (!member || most < down->out) pg_fill_strip(&s, x, line * down->stride - down->pad, grids->x_zero);
-            if (!is_wide && down->kernel == 3 && across->kernel == 3) pg_slide_3_by_3(&s, out);
+            if (!is_wide && is_3_by_3) pg_slide_3_by_3(&s, out);
             else pg_slide(&s, is_wide ? &wide : NULL, out);
         }
         if (++member < c->group_outputs) continue;

@@ -40,7 +40,7 @@ def measure(
     chip = core_named(core)
     lines = [f'#include "{prefix}_model.h"', f"#define MODEL(call) {prefix}_##call"]
     for name, size, values in (("x", "INPUT", x), ("target", "OUTPUT", target)):
-        literals = ", ".join(map(c_text.single, np.asarray(values, np.float32).ravel()))
+        literals = ", ".join(map(c_text.single, np.asarray(values, np.float32).ravel().tolist()))
         lines.append(f"static const float {name}[] = {{{literals}}};")
         fits = f"sizeof {name} == sizeof(float) * {prefix.upper()}_{size}_SIZE"
         lines.append(f"typedef char {name}_must_have_the_size_of_the_model[{fits} ? 1 : -1];")
