@@ -6,6 +6,8 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from packgrad.core.tiles import Tiles
+
 if TYPE_CHECKING:
     from packgrad.core.kernel import Kernel
 
@@ -33,6 +35,10 @@ class BuiltIn(NamedTuple):
     parameters: Mapping[str, object] = {}
     #: The scratch that the C function needs, with the arguments of `Kernel.work_bytes`.
     work_bytes: Callable[[int, bool], int] = lambda rows, integer: 0
+    #: How the function may be run on a part of the positions.
+    tiles: Tiles | None = None
+    #: Its multiply-adds, by which the planner weighs computing against moving.
+    products: int = 0
 
 
 def device_work_bytes(kernel: Kernel, rows: int, integer: bool) -> int:

@@ -73,10 +73,12 @@ def schedule(
     block_bytes: int,
     work_bytes: WorkBytes = host_work_bytes,
     guarded: bool = False,
+    spares_memory: bool = False,
 ) -> Schedule:
     """Schedules `op` for up to `samples` samples, staging about `block_bytes` at a time.
 
     If `guarded`, the kernel never sees the target's memory, so it cannot spoil it by failing.
+    If it `spares_memory`, a wire with one scale is rather computed twice than held whole in float.
     """
     kernel, target = op.kernel, op.target
     if kernel is None:
@@ -99,7 +101,9 @@ def schedule(
         blocks = blocks._replace(step=blocks.rows)
 
     result = target.size * (together if target.per_sample else 1)
-    route = Route.DIRECT if direct else _quantizing_route(op, blocks, result, block_bytes)
+    route = Route.DIRECT
+    if not direct:
+        route = _quantizing_route(op, blocks, result, block_bytes, spares_memory)
     streams = route in (Route.STREAMED, Route.TWO_PASS)
     in_rows = sum(size for index, size in staged.items() if index in blocks.cut)
     in_rows += 0 if blocks.whole_result else result * (streams + parted)
@@ -138,13 +142,15 @@ def _declared_blocks(op: Op, kernel: Kernel) -> Blocks:
     return blocks
 
 
-def _quantizing_route(op: Op, blocks: Blocks, result: int, block_bytes: int) -> Route:
+def _quantizing_route(
+    op: Op, blocks: Blocks, result: int, block_bytes: int, spares_memory: bool
+) -> Route:
     if blocks.whole_result or blocks.rows == 1 or result > op.target.size:
         return Route.HELD
     if op.target.format.group or op.target.format.grid or op.limit is not None:
         return Route.STREAMED
     # Computing a wire twice would double a layer's time, unless its rows are single elements.
-    costly = op.target.per_sample and (op.integer or blocks.rows < result)
+    costly = op.target.per_sample and (op.integer or blocks.rows < result) and not spares_memory
     return Route.HELD if costly or 4 * result <= block_bytes else Route.TWO_PASS
 
 

@@ -27,6 +27,7 @@ from packgrad.core.checks import checked_shape
 from packgrad.core.counterparts import BuiltIn, waiting_sums
 from packgrad.core.kernels.geometry import absorbing, two_axes
 from packgrad.core.kernels.int8 import Int8Conv
+from packgrad.core.tiles import CORRELATING, GATHERING, SPREADING
 
 
 cdef enum:
@@ -68,10 +69,13 @@ cdef class _Convolution(Kernel):
         self.depthwise = inputs == outputs == groups
         self.planes = input_planes(&self.height, &self.width)
 
-    def _counterpart(self, name, *work_bytes):
+    def _counterpart(self, name, tiles, *work_bytes):
         groups = {"group_inputs": self.group_inputs, "group_outputs": self.group_outputs}
         axes = {"height": self.height, "width": self.width}
-        return BuiltIn("conv", name, "pg_conv", axes | groups, *work_bytes)
+        products = self.outputs * self.row * self.out_size
+        return BuiltIn(
+            "conv", name, "pg_conv", axes | groups, *work_bytes, tiles=tiles, products=products
+        )
 
     def _padding_itself(self, padding, *more):
         """The same kernel for an input that has not been through the movement `padding`."""
@@ -143,7 +147,7 @@ cdef class ConvForward(_Convolution):
             self, [inputs * self.in_size, outputs * self.row] + [outputs] * has_bias,
             outputs * self.out_size, blocks=Blocks(outputs, (1,)), integer=True
         )
-        self.c_counterpart = self._counterpart("pg_conv_forward")
+        self.c_counterpart = self._counterpart("pg_conv_forward", GATHERING)
 
     def after_move(self, index, movement):
         return self._padding_itself(movement, self.has_bias) if index == 0 else None
@@ -218,7 +222,7 @@ cdef class ConvInputGrad(_Convolution):
         self.planes = gradient_planes(&self.height, &self.width)
         self.depthwise &= self.height.stride == 1 and self.width.stride == 1
         sums = waiting_sums(self.group_inputs * self.in_size, self.group_outputs)
-        self.c_counterpart = self._counterpart("pg_conv_input_grad", sums)
+        self.c_counterpart = self._counterpart("pg_conv_input_grad", SPREADING, sums)
 
     def then_move(self, movement):
         return self._padding_itself(movement.backward(), self.has_bias)
@@ -325,7 +329,7 @@ cdef class ConvWeightGrad(_Convolution):
             blocks=Blocks(outputs, (0,)), integer=True, adds=True
         )
         self.long_planes = self.out_size >= LONG_PLANE and self.width.out >= LONG_LINE
-        self.c_counterpart = self._counterpart("pg_conv_weight_grad")
+        self.c_counterpart = self._counterpart("pg_conv_weight_grad", CORRELATING)
 
     def after_move(self, index, movement):
         return self._padding_itself(movement) if index == 1 else None

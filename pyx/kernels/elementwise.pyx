@@ -11,6 +11,7 @@ from packgrad.core.blocks import Blocks
 from packgrad.core.counterparts import BuiltIn
 from packgrad.core.kernels.int8 import Int8Add, Int8Regrid, rectified_codes
 from packgrad.core.kernels.moves import Move, StandardizedMove
+from packgrad.core.tiles import ELEMENTWISE
 
 
 def words_for(bits):
@@ -24,7 +25,7 @@ cdef class Identity(ElementwiseKernel):
     def __init__(self):
         super().__init__(1, integer=True, adds=True)
         self.name = "identity"
-        self.c_counterpart = BuiltIn("elementwise", "pg_identity")
+        self.c_counterpart = BuiltIn("elementwise", "pg_identity", tiles=ELEMENTWISE)
 
     def on_grids(self, operands, target):
         return Int8Regrid(operands[0], target) if operands[0].format.grid else None
@@ -45,7 +46,7 @@ cdef class Add(ElementwiseKernel):
 
     def __init__(self):
         super().__init__(2)
-        self.c_counterpart = BuiltIn("elementwise", "pg_add")
+        self.c_counterpart = BuiltIn("elementwise", "pg_add", tiles=ELEMENTWISE)
 
     def on_grids(self, operands, target):
         return Int8Add(operands, target) if all(x.format.grid for x in operands) else None
@@ -65,7 +66,9 @@ cdef class Rectify(ElementwiseKernel):
         super().__init__(1, integer=plain, direct=plain)
         self.slope, self.ceiling = slope, ceiling
         rectifier = {"slope": self.slope, "ceiling": self.ceiling}
-        self.c_counterpart = BuiltIn("elementwise", "pg_rectify", "pg_rectifier", rectifier)
+        self.c_counterpart = BuiltIn(
+            "elementwise", "pg_rectify", "pg_rectifier", rectifier, tiles=ELEMENTWISE
+        )
 
     def on_grids(self, operands, target):
         if self.slope or not operands[0].format.grid:
@@ -87,7 +90,8 @@ cdef class MarkBetween(Kernel):
         super().__init__([size], words_for(size), blocks=blocks)
         self.ceiling = ceiling
         self.c_counterpart = BuiltIn(
-            "elementwise", "pg_mark_between", "pg_rectifier", {"ceiling": self.ceiling}
+            "elementwise", "pg_mark_between", "pg_rectifier", {"ceiling": self.ceiling},
+            tiles=ELEMENTWISE
         )
 
     cdef int run(self, Call* call) noexcept nogil:
@@ -109,7 +113,8 @@ cdef class PassMarked(Kernel):
         )
         self.slope = slope
         self.c_counterpart = BuiltIn(
-            "elementwise", "pg_pass_marked", "pg_rectifier", {"slope": self.slope}
+            "elementwise", "pg_pass_marked", "pg_rectifier", {"slope": self.slope},
+            tiles=ELEMENTWISE
         )
 
     cdef int run(self, Call* call) noexcept nogil:
@@ -148,7 +153,7 @@ cdef class Standardize(Kernel):
         size = channels * length
         blocks = Blocks(size, (0,), step=8)
         super().__init__([size, channels, channels], size, blocks=blocks, in_place=[0])
-        self.c_counterpart = BuiltIn("elementwise", "pg_standardize")
+        self.c_counterpart = BuiltIn("elementwise", "pg_standardize", tiles=ELEMENTWISE)
 
     def then_move(self, movement):
         return StandardizedMove(movement, self._operands[1])

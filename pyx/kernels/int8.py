@@ -18,12 +18,15 @@ from packgrad.core.kernel import Kernel
 from packgrad.core.kernels.int8_scratch import product_bytes
 from packgrad.core.kernels.int8_vector import VectorMean, VectorProduct, VectorSum
 from packgrad.core.slot import Slot
+from packgrad.core.tiles import ELEMENTWISE, GATHERING, Tiles
 
 Fields = Mapping[str, Any]
 
 WEIGHT_FORMATS = ("sym:8", "sym:8/row")
 #: Biases in this format are read as codes. Those in any other are decoded.
 BIAS_FORMAT = "sym_int32:32/row"
+
+_WINDOWS = GATHERING._replace(windows=("shape",))
 
 
 def grid_of(slot: Slot) -> Grid:
@@ -42,6 +45,9 @@ def ratio(real: float) -> Fields:
 class Int8Kernel(Kernel):
     """Takes its first `stored` operands as they are stored, by default all."""
 
+    tiles: Tiles | None = ELEMENTWISE
+    products = 0
+
     def __init__(
         self,
         function: BuiltIn,
@@ -53,7 +59,7 @@ class Int8Kernel(Kernel):
         sizes = [operand.size for operand in operands]
         unstaged = range(len(sizes))[:stored]
         super().__init__(sizes, result, stored=unstaged, **declarations)
-        self.c_counterpart = function
+        self.c_counterpart = function._replace(tiles=self.tiles, products=self.products)
 
 
 class _Product(Int8Kernel, VectorProduct):
@@ -74,6 +80,7 @@ class _Product(Int8Kernel, VectorProduct):
         fields = {"shape": shape, "grids": grids | {"per_row": weight.format != "sym:8"}}
         name, scratch = f"{self.struct}_forward", product_bytes(shape)
         function = BuiltIn("int8_products", name, self.struct, fields, lambda *_: scratch)
+        self.products = y.size * math.prod(weight.shape[1:])
         stored = 2 + sum(slot.format == BIAS_FORMAT for slot in bias)
         super().__init__(function, operands, y.size, stored)
         self.vectorize(shape, fields["grids"], operands, y)
@@ -81,10 +88,12 @@ class _Product(Int8Kernel, VectorProduct):
 
 class Int8Conv(_Product):
     struct = "pg_int8_conv"
+    tiles = _WINDOWS
 
 
 class Int8Linear(_Product):
     struct = "pg_int8_linear"
+    tiles = None
 
 
 def _regrid(x: Slot, y: Slot, lowest: int = 0, highest: int = 255) -> Fields:
@@ -135,6 +144,7 @@ class Int8Pool(Int8Kernel, VectorMean):
 
     def __init__(self, name: str, shape: Fields, x: Slot, y: Slot) -> None:
         fields = {"shape": shape, "regrid": _regrid(x, y)}
+        self.tiles = None if shape["adaptive"] else _WINDOWS
         super().__init__(BuiltIn("int8", name, "pg_int8_pool", fields), [x], y.size, direct=True)
         if name == "pg_int8_avg_pool":
             self.vectorize(shape, fields["regrid"])

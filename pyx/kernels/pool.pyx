@@ -16,6 +16,7 @@ from packgrad.core.counterparts import BuiltIn
 from packgrad.core.kernels.elementwise import words_for
 from packgrad.core.kernels.geometry import two_axes
 from packgrad.core.kernels.int8 import Int8Pool
+from packgrad.core.tiles import GATHERING, SPREADING
 
 
 cdef extern from "portable/kernels/pool.h" nogil:
@@ -55,9 +56,11 @@ cdef class _Pool(Kernel):
     cdef bint crowded
     # Whether each position lies in exactly one window, so that its gradient needs no sum.
     cdef bint covered
+    cdef dict shape  # as the portable C takes it
 
     def __cinit__(self, channels, axes, adaptive=False):
         height, width = two_axes(axes)
+        self.shape = {"height": height._asdict(), "width": width._asdict(), "channels": channels}
         # Where windows tile the input, channels end to end are one longer axis.
         if not adaptive and height.size == height.out == height.kernel == 1 and tiles(width):
             width = width._replace(size=width.size * channels, out=width.out * channels)
@@ -69,11 +72,11 @@ cdef class _Pool(Kernel):
         self.crowded = overlap(height, adaptive) * overlap(width, adaptive) > MOST_FLOAT_TERMS
         self.covered = covers(height, adaptive) and covers(width, adaptive)
 
-    def _counterpart(self, name, spreads_codes=False, **more):
-        more.update(height=self.height, width=self.width, channels=self.channels)
-        more.update(adaptive=self.adaptive, crowded=self.crowded)
+    def _counterpart(self, name, way, spreads_codes=False, **more):
+        more.update(self.shape, adaptive=self.adaptive, crowded=self.crowded)
         sums = 8 * self.x_size * (spreads_codes and self.crowded)
-        return BuiltIn("pool", name, "pg_pool", more, lambda rows, integer: sums * integer)
+        way = None if self.adaptive else way._replace(note_bits=more.get("winner_bits", 1))
+        return BuiltIn("pool", name, "pg_pool", more, lambda rows, integer: sums * integer, way)
 
     def _on_grids(self, name, x, y):
         fits = x.format.grid if self.adaptive else x.format == y.format
@@ -158,7 +161,7 @@ cdef class MaxPool(_Pool):
 
     def __init__(self, channels, axes):
         Kernel.__init__(self, [self.x_size], self.y_size, integer=True)
-        self.c_counterpart = self._counterpart("pg_max_pool")
+        self.c_counterpart = self._counterpart("pg_max_pool", GATHERING)
 
     def on_grids(self, operands, target):
         return self._on_grids("pg_int8_max_pool", operands[0], target)
@@ -176,7 +179,9 @@ cdef class MaxPoolWinners(_Pool):
     def __init__(self, channels, axes):
         self.bits = winner_bits(axes)
         Kernel.__init__(self, [self.x_size], winner_words(self.y_size, axes), integer=True)
-        self.c_counterpart = self._counterpart("pg_max_pool_winners", winner_bits=self.bits)
+        self.c_counterpart = self._counterpart(
+            "pg_max_pool_winners", GATHERING, winner_bits=self.bits
+        )
 
     def work_bytes(self, rows, integer):
         return 4 * self.y_size
@@ -197,7 +202,9 @@ cdef class MaxPoolGrad(_Pool):
         Kernel.__init__(
             self, [self.y_size, winner_words(self.y_size, axes)], self.x_size, integer=True
         )
-        self.c_counterpart = self._counterpart("pg_max_pool_grad", True, winner_bits=self.bits)
+        self.c_counterpart = self._counterpart(
+            "pg_max_pool_grad", SPREADING, True, winner_bits=self.bits
+        )
 
     def work_bytes(self, rows, integer):
         return 8 * self.x_size if integer and self.crowded else 4 * self.y_size
@@ -232,7 +239,7 @@ cdef class AvgPool(_Pool):
 
     def __init__(self, channels, axes, adaptive=False):
         Kernel.__init__(self, [self.x_size], self.y_size, integer=True)
-        self.c_counterpart = self._counterpart("pg_avg_pool")
+        self.c_counterpart = self._counterpart("pg_avg_pool", GATHERING)
 
     def on_grids(self, operands, target):
         return self._on_grids("pg_int8_avg_pool", operands[0], target)
@@ -271,7 +278,8 @@ cdef class AvgPoolGrad(_Pool):
             longest = max(longest, self.divisor(&run))
         self.rounds_shares = self.adaptive and longest <= LONGEST_INTEGER_SHARE
         self.c_counterpart = self._counterpart(
-            "pg_avg_pool_grad", self.rounds_shares or not adaptive, rounds_shares=self.rounds_shares
+            "pg_avg_pool_grad", SPREADING, self.rounds_shares or not adaptive,
+            rounds_shares=self.rounds_shares
         )
 
     def work_bytes(self, rows, integer):

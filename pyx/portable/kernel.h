@@ -26,6 +26,11 @@ typedef struct {
     const float *scales;
 } pg_operand;
 
+/* Tap k of window o reads position o * stride + k * dilation - pad, if that is inside. */
+typedef struct {
+    int32_t size, out, kernel, stride, dilation, pad;
+} pg_axis;
+
 typedef struct {
     pg_operand operands[PG_MAX_OPERANDS];
     int operand_count;
@@ -44,6 +49,7 @@ typedef struct {
     const double *reals;
     const pg_clock *clock;
     uint32_t stream; /* the same in a layer's forward and backward */
+    const pg_axis *tile; /* for a built-in kernel that is run on a tile */
 } pg_call;
 
 static inline int32_t pg_least(int32_t a, int32_t b) { return a < b ? a : b; }

@@ -27,11 +27,11 @@ ALLOCATING = """    static const size_t sizes[] = {%s};
 def test_the_declared_scratch_is_enough(tight, tmp_path, monkeypatch):
     plain_call, with_scratch = kernels._built_in_call, set()
 
-    def allocating_call(function):
+    def allocating_call(function, *more):
         sizes = [function.work_bytes(rows, True) for rows in range(1, MOST_ROWS + 1)]
         if any(sizes):
             with_scratch.add(function.name)
-        return ALLOCATING % (", ".join(map(str, sizes)), MOST_ROWS) + plain_call(function)
+        return ALLOCATING % (", ".join(map(str, sizes)), MOST_ROWS) + plain_call(function, *more)
 
     monkeypatch.setattr(kernels, "_built_in_call", allocating_call)
     model = pg.Sequential(

@@ -59,7 +59,7 @@ def test_the_devices_blocks_change_no_byte_and_touch_only_live_ones(
     name, profile, room, monkeypatch
 ):
     roomy = trained(MODELS[name](), ALL_PROFILES[profile], 3)
-    like_device = replace(DEVICE, work_bytes=HOST.work_bytes, batches=True, borrows_sample=False)
+    like_device = replace(HOST, block_bytes=DEVICE.block_bytes, alignment=DEVICE.alignment)
     monkeypatch.setattr(trainer_module, "Plan", lambda graph: Plan(graph, like_device, room))
     monkeypatch.setattr(trainer_module, "Binding", PoisonedBinding)
     tight = trained(MODELS[name](), ALL_PROFILES[profile], 3)

@@ -122,7 +122,9 @@ static inline int pg_max_pool_grad(pg_call *call, const pg_pool *pool) {
     for (int32_t i = 0; i < call->operands[0].size; i++) {
         const pg_window w = pg_window_at(pool, i);
         const int32_t tap = (int32_t)pg_read_field((const uint8_t *)call->operands[1].values, i, bits);
-        pg_spread(call, wide, pg_under_tap(pool, &w, tap), call->operands[0].values[i]);
+        const int32_t row = tap / pool->width.kernel - w.rows.first, column = tap % pool->width.kernel - w.taps.first;
+        if (row >= 0 && row < w.rows.count && column >= 0 && column < w.taps.count) /* or it lies in another tile */
+            pg_spread(call, wide, pg_under_tap(pool, &w, tap), call->operands[0].values[i]);
     }
     pg_end_spreading(call, wide);
     return PG_OK;

@@ -4,11 +4,6 @@
 
 #include "sums.h"
 
-/* Tap k of window o reads position o * stride + k * dilation - pad, if that is inside. */
-typedef struct {
-    int32_t size, out, kernel, stride, dilation, pad;
-} pg_axis;
-
 /* A run of taps or windows: the first of them, how many, and the position that the first reads. */
 typedef struct {
     int32_t first, count, start;

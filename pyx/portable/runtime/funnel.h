@@ -7,7 +7,9 @@ static struct {
     const float *sample; /* the caller's */
     pg_call call;
     pg_mapping staging[PG_MAX_OPERANDS];
-    unsigned measured; /* a bit for each operand whose `staging` is known */
+    uint8_t measured;     /* a bit for each operand whose `staging` is known */
+    uint8_t keeps_staged; /* parameters are still staged from the tile before */
+    int32_t round;        /* of a stream */
     pg_tensor target;
     pg_encoding how;
     pg_span span;
@@ -33,6 +35,17 @@ static pg_tensor pg_tensor_at(int32_t index) {
     t.stored_bits = slot->form.stored_bits;
     return t;
 }
+
+/* PG_TILED is a constant, so a firmware without tiles has none of their code. */
+static const pg_tiling *pg_tiling_of(const pg_op *op) {
+    return PG_TILED && op->tiling != PG_NONE ? &pg_tilings[op->tiling] : NULL;
+}
+
+static const pg_tiling *pg_tiling_now(void) { return &pg_tilings[pg_now.op->tiling]; }
+
+enum { PG_RESULT = -1 };
+
+static const pg_planes *pg_planes_of(int operand) { return &pg_tiled_planes[pg_tiling_now()->planes + operand]; }
 
 /* ---- Staging. What returns an int returns 0 for a value that is not finite. ---- */
 
@@ -78,6 +91,7 @@ static int pg_stage(int index) {
     pg_operand *operand = &pg_now.call.operands[index];
     float *staged = pg_in_arena(source->staged);
     if (!source->row && pg_now.call.first) return 1;
+    if (pg_tiling_of(pg_now.op) && (pg_now.keeps_staged || pg_planes_of(index)->count)) return 1;
     operand->size = (int32_t)t.size;
     operand->values = staged ? staged : (const float *)(const void *)t.data + first;
     operand->scale = staged ? 1.0f : factor;
@@ -99,13 +113,16 @@ static void pg_scale(const float *values, int32_t count, float factor, int add, 
     for (int32_t i = 0; i < count; i++) out[i] = add ? out[i] + values[i] * factor : values[i] * factor;
 }
 
-/* Writes or adds the block of rows at `first`. */
-static int pg_compute(int32_t first, float *out, int add) {
+static void pg_aim(int32_t first) {
+    pg_now.call.first = first;
+    pg_now.call.rows = pg_least(pg_now.orders->block, pg_now.orders->rows - first);
+}
+
+/* Writes or adds the block of rows that the call is aimed at. */
+static int pg_compute(float *out, int add) {
     const pg_orders *orders = pg_now.orders;
     pg_call *call = &pg_now.call;
     float *part = pg_in_arena(pg_now.op->part);
-    call->first = first;
-    call->rows = pg_least(orders->block, orders->rows - first);
     for (int index = 0; index < orders->operand_count; index++)
         if (!pg_stage(index)) return PG_NON_FINITE;
     call->out = part ? part : out;
@@ -123,7 +140,7 @@ static int pg_compute(int32_t first, float *out, int add) {
 
 /* ---- Delivering ---- */
 
-enum { PG_SETTLE = 1, PG_MEASURE = 2, PG_STORE = 4, PG_STORE_GROUPS = 8, PG_STORE_ON_GRID = 16 };
+enum { PG_SETTLE = 1, PG_MEASURE = 2, PG_STORE = 4, PG_STORE_GROUPS = 8, PG_STORE_ON_GRID = 16, PG_SPLIT_GROUPS = 32 };
 
 /* Turns a piece of the raw result into the values that the target is to hold. */
 static void pg_settle(float *values, int32_t first, int32_t count) {
@@ -141,9 +158,41 @@ static int pg_measure(pg_span *span, const float *values, int32_t first, int32_t
     return pg_widen(span, values, count);
 }
 
+/* Where tiles split the groups of a wire, a first pass keeps the span of each in place of its grid:
+ * the highest value as the scale and the lowest as the zero point, or else just the magnitude. */
+static pg_span pg_kept_span(int32_t group) {
+    pg_span span = {-pg_now.target.scale[group], pg_now.target.scale[group], 0};
+    if (pg_now.target.zero) memcpy(&span.low, &pg_now.target.zero[group], sizeof span.low);
+    return span;
+}
+
+static void pg_keep_span(int32_t group, pg_span span) {
+    pg_now.target.scale[group] = pg_now.target.zero ? span.high : pg_span_magnitude(span);
+    if (pg_now.target.zero) memcpy(&pg_now.target.zero[group], &span.low, sizeof span.low);
+}
+
+static int pg_deliver_split_groups(int tasks, const float *values, int32_t first, int32_t count) {
+    const pg_tensor *t = &pg_now.target;
+    for (int32_t some; count; values += some, first += some, count -= some) {
+        const int32_t group = first / (int32_t)t->group;
+        some = pg_least((group + 1) * (int32_t)t->group - first, count);
+        if (tasks & PG_MEASURE) {
+            pg_span span = pg_kept_span(group);
+            if (!pg_widen(&span, values, some)) return 0;
+            pg_keep_span(group, span);
+        } else {
+            pg_now.mapping.grid = pg_stored_grid(t, first);
+            pg_now.mapping.divisor = pg_now.mapping.grid.scale;
+            pg_write_mapped(t, first, some, values, &pg_now.mapping, &pg_now.how);
+        }
+    }
+    return 1;
+}
+
 /* Does `tasks` to a piece of the raw result. */
 static int pg_deliver(int tasks, float *values, int32_t first, int32_t count) {
     const pg_tensor *t = &pg_now.target;
+    if (PG_TILED && tasks & PG_SPLIT_GROUPS) return pg_deliver_split_groups(tasks, values, first, count);
     if (tasks & PG_SETTLE) pg_settle(values, first, count);
     if (tasks & PG_STORE_ON_GRID)
         return pg_put_on_grid(values, count, pg_now.orders->grid_scale, pg_now.orders->code_of_zero, t->data + first);
@@ -159,80 +208,4 @@ static int pg_deliver(int tasks, float *values, int32_t first, int32_t count) {
         pg_write_mapped(t, first + at, some, values + at, &pg_now.mapping, &pg_now.how);
     }
     return 1;
-}
-
-/* Computes every block into `out`. With `tasks`, delivers whole units as they come, and carries a
- * partial one to the next block. */
-static int pg_sweep(float *out, int add, int tasks) {
-    const pg_orders *orders = pg_now.orders;
-    for (int32_t first = 0, done = 0, held = 0; first < orders->rows; first += pg_now.call.rows) {
-        const int status = pg_compute(first, out + held, add);
-        if (status != PG_OK) return status;
-        held += pg_now.call.rows * orders->result_row;
-        const int32_t ready = first + pg_now.call.rows == orders->rows ? held : held - held % orders->unit;
-        if (!tasks || !ready) continue;
-        if (!pg_deliver(tasks, out, done, ready)) return PG_NON_FINITE;
-        done += ready;
-        held -= ready;
-        memmove(out, out + ready, (size_t)held * sizeof *out);
-    }
-    return PG_OK;
-}
-
-static void pg_begin(const pg_op *op, const pg_clock *clock) {
-    pg_call *call = &pg_now.call;
-    const pg_orders *orders = pg_now.orders = &op->orders;
-    pg_now.op = op;
-    pg_now.measured = 0;
-    pg_now.target = pg_tensor_at(op->target);
-    pg_now.span = PG_EMPTY_SPAN;
-    pg_now.how.stochastic = orders->stochastic;
-    pg_now.how.keep_scale = orders->keeps_scale;
-    pg_now.how.never_zero = orders->never_zero;
-    pg_now.how.steady = orders->steady;
-    pg_now.how.reviews = orders->steady && clock->tick % PG_REVIEW_PERIOD == 0;
-    pg_now.how.key = pg_noise_key(clock->seed, clock->tick, orders->stream);
-    call->operand_count = orders->operand_count;
-    call->out_size = (int32_t)pg_now.target.size;
-    call->integer = orders->wants_codes;
-    call->work = pg_in_arena(op->work);
-    call->clock = clock;
-    call->stream = orders->layer_stream;
-}
-
-static int pg_run_op(const pg_op *op, const pg_clock *clock) {
-    pg_begin(op, clock);
-    const pg_orders *orders = &op->orders;
-    const pg_tensor *t = &pg_now.target;
-    const int32_t size = (int32_t)t->size;
-    float *raw = op->raw == PG_NONE ? (float *)(void *)t->data : pg_in_arena(op->raw);
-    int status;
-    if (orders->route == PG_CLEAR) {
-        pg_clear(t);
-        return PG_OK;
-    }
-    if (orders->grid_scale > 0) {
-        *t->scale = orders->grid_scale;
-        *t->zero = -orders->code_of_zero;
-    }
-    if (orders->route == PG_DIRECT) {
-        status = pg_sweep(raw, orders->accumulates, 0);
-        if (status == PG_OK && pg_now.call.gives_codes && !orders->opaque) pg_scale(raw, size, pg_now.call.scale, 0, raw);
-        return status;
-    }
-
-    const int in_groups = orders->limit == 0 && pg_slots[op->target].form.grouped;
-    const int tasks = in_groups ? PG_STORE_GROUPS : PG_SETTLE | (orders->grid_scale > 0 ? PG_STORE_ON_GRID : PG_MEASURE);
-    status = pg_sweep(raw, 0, orders->route == PG_HELD ? 0 : tasks);
-    if (status == PG_OK && orders->route == PG_HELD && !pg_deliver(tasks, raw, 0, size)) status = PG_NON_FINITE;
-    if (status != PG_OK || !(tasks & PG_MEASURE)) return status;
-    if (orders->limit != 0) return pg_span_magnitude(pg_now.span) <= orders->limit ? PG_OK : PG_NON_FINITE;
-
-    if (!(orders->takes_codes && pg_now.call.gives_codes))
-        pg_map_values(t, 0, pg_now.span, &pg_now.how, &pg_now.mapping);
-    else if (!pg_map_codes(t, pg_now.span, pg_now.call.scale, orders->keeps_codes, &pg_now.how, &pg_now.mapping))
-        return PG_NON_FINITE;
-    if (orders->route == PG_TWO_PASS) return pg_sweep(raw, 0, PG_SETTLE | PG_STORE);
-    pg_deliver(PG_STORE, raw, 0, size);
-    return PG_OK;
 }

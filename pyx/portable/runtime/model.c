@@ -26,6 +26,10 @@
 
 #include "packgrad_runtime/funnel.h"
 
+#include "packgrad_runtime/tiles.h"
+
+#include "packgrad_runtime/routes.h"
+
 #include "packgrad_runtime/blob.h"
 #include "packgrad_runtime/training.h"
 

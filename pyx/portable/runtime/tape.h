@@ -22,9 +22,33 @@ typedef struct {
     int32_t staged; /* offset in the arena; PG_NONE if the kernel reads it where it lies */
 } pg_source;
 
+/* The two sides of sliding windows. */
+enum { PG_INPUT, PG_OUTPUT };
+
+/* A wire as tiles see it: planes, which consist of lines. */
 typedef struct {
-    int32_t kernel, sources, target; /* places in their tables */
-    int32_t raw, part, work;         /* offsets in the arena */
+    int32_t count; /* 0 for an operand that is not cut into tiles */
+    int32_t width; /* positions in a line */
+    int32_t held;  /* positions in a plane; fewer in a line buffer, which wraps around */
+    uint8_t side;
+    uint8_t bits; /* of an element that is copied as it is; 0 if it is decoded */
+} pg_planes;
+
+typedef struct {
+    pg_axis axis;
+    int32_t lines, tile;  /* in all, and computed at once */
+    int32_t planes;       /* the place of operand 0's in their table, after the result's */
+    int32_t result;       /* offset in the arena of the kernel's result */
+    int32_t ops, rounds;  /* of the stream that it belongs to; 0 outside one */
+    int32_t delay;        /* lines by which it starts late in that stream */
+    unsigned backwards : 1;   /* tiles step along the input of the windows */
+    unsigned sums : 1;        /* the result is the sum of what the tiles give */
+    unsigned elementwise : 1; /* a row is one element of the tile */
+} pg_tiling;
+
+typedef struct {
+    int32_t kernel, sources, target, tiling; /* places in their tables */
+    int32_t raw, part, work;                 /* offsets in the arena */
     pg_orders orders;
 } pg_op;
 

@@ -27,10 +27,10 @@ static void pg_report_probes(int32_t after) { (void)after; }
 
 static int pg_run_tape(const pg_tape *tape, const pg_clock *clock) {
     if (tape == &pg_training) pg_report_probes(PG_NONE);
-    for (int32_t index = tape->first; index < tape->end; index++) {
-        const int status = pg_run_op(&pg_ops[index], clock);
+    for (int32_t index = tape->first, count; index < tape->end;) {
+        const int status = pg_run_ops(&pg_ops[index], clock, &count);
         if (status != PG_OK) return status == PG_NON_FINITE ? PACKGRAD_DIVERGED : PACKGRAD_KERNEL_FAILED;
-        pg_report_probes(index);
+        while (count--) pg_report_probes(index++);
     }
     return PACKGRAD_OK;
 }

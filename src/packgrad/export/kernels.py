@@ -23,13 +23,17 @@ class Kernels:
         self._wrappers: dict[str, int] = {}
         self._sources: dict[str, Path] = {}  # by function
 
-    def index(self, op: Op) -> int:
-        """The place of the op's kernel in `pg_kernels`, or 0 if it has no kernel."""
+    def index(self, op: Op, tiled_axis: str | None = None) -> int:
+        """The place of the op's kernel in `pg_kernels`, or 0 if it has no kernel.
+
+        `tiled_axis` names the one of its parameters that each tile replaces.
+        """
         if op.kernel is None:
             return 0
         function, kernel = op.kernel.c_counterpart, op.kernel.name
         if isinstance(function, BuiltIn):
-            source, body = PORTABLE / f"kernels/{function.family}.h", _built_in_call(function)
+            source = PORTABLE / f"kernels/{function.family}.h"
+            body = _built_in_call(function, tiled_axis)
         elif isinstance(function, CFunction):
             source, body = Path(function.source).resolve(), _plugin_call(function)
         else:
@@ -97,13 +101,14 @@ def _exported_name(source: Path) -> str:
     return re.sub(r"\W", "_", f"{source.parent.name}_{source.stem}", flags=re.ASCII) + ".c.h"
 
 
-def _built_in_call(function: BuiltIn) -> str:
+def _built_in_call(function: BuiltIn, tiled_axis: str | None) -> str:
     if function.struct is None:
         return f"    return {function.name}(call);\n"
-    return (
-        f"    static const {function.struct} parameters = {_literal(function.parameters)};\n"
-        f"    return {function.name}(call, &parameters);\n"
-    )
+    lines = [f"static const {function.struct} parameters = {_literal(function.parameters)};"]
+    if tiled_axis:
+        lines += [f"{function.struct} tile = parameters;", f"tile.{tiled_axis} = *call->tile;"]
+    lines.append(f"return {function.name}(call, &{'tile' if tiled_axis else 'parameters'});")
+    return "".join(f"    {line}\n" for line in lines)
 
 
 def _plugin_call(function: CFunction) -> str:

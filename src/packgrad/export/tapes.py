@@ -8,9 +8,11 @@ from packgrad.core.lowering import Fields, form_of, operand_rows, orders_for
 from packgrad.export import c_text
 from packgrad.export.kernels import Kernels
 from packgrad.export.layout import Layout
+from packgrad.export.tiles import TileTables
 from packgrad.graph.folds import FoldedTensors
 from packgrad.graph.plan import Plan, Task
 from packgrad.graph.slots import Slot, Wire
+from packgrad.graph.tiling import TiledSchedule
 from packgrad.training.state import Snapshot
 
 NONE = "PG_NONE"
@@ -39,6 +41,7 @@ class Tables:
         self._slots: dict[str, int] = {}
         self._sources: list[str] = []
         self._ops: list[str] = []
+        self._tiles = TileTables()
         graph, loss = training.graph, training.graph.outputs["loss"]
         count = cut = len(graph.ops)
         if graph.mean_factor is not None:
@@ -67,6 +70,7 @@ class Tables:
             region, starts = "PG_SAMPLE", [0, 0, 0]
         elif isinstance(slot, Wire):
             region, data = "PG_ARENA", plan.wires[slot.owner].offset
+            slot = plan.line_buffers.get(slot.owner, slot)
             starts = [data, data + slot.scale_offset, data + slot.zero_point_offset]
         else:
             in_state = (slot.name, 0) in self.layout.state.spans
@@ -82,7 +86,9 @@ class Tables:
         def offset(key: int | str) -> int | str:
             return scratch[key].offset if key in scratch else NONE
 
-        places = self.kernels.index(op), len(self._sources), self._slot(plan, op.target)
+        tiled_axis = schedule.tiling.member if isinstance(schedule, TiledSchedule) else None
+        kernel, target = self.kernels.index(op, tiled_axis), self._slot(plan, op.target)
+        places = kernel, len(self._sources), target, self._tiles.index(plan, task)
         for index, row in enumerate(operand_rows(op, schedule)):
             self._sources.append(
                 c_text.row(self._slot(plan, op.operands[index]), row, offset(index))
@@ -99,9 +105,9 @@ class Tables:
         for name, slot in plan.graph.probes.items():
             if isinstance(slot, Wire) and slot in folded:
                 name, slot = f"{name}.folded", folded[slot]
-            if isinstance(slot, Wire) and slot.owner not in plan.wires:
-                continue
             owner = slot.owner if isinstance(slot, Wire) else slot
+            if isinstance(owner, Wire) and (owner not in plan.wires or owner in plan.line_buffers):
+                continue
             shape = (1,) * slot.per_sample + slot.shape
             texts = c_text.string(name), c_text.string(str(shape))
             rows.append(c_text.row(last_writes.get(owner, NONE), self._slot(plan, slot), *texts))
@@ -122,6 +128,7 @@ class Tables:
                 "",
                 c_text.table("pg_slot pg_slots", self._slots),
                 c_text.table("pg_source pg_sources", self._sources),
+                self._tiles.source(),
                 c_text.table("pg_op pg_ops", self._ops),
                 *(f"static const pg_tape pg_{name} = {row};" for name, row in self._tapes.items()),
                 c_text.table("int32_t pg_statistics", [f"{s}," for s in (*self._statistics, NONE)]),

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from packgrad.core.op import Op
 from packgrad.graph.folds import Fold, Folded, watched_slots
 from packgrad.graph.slots import Slot, Stored, Wire, wires_among
+from packgrad.graph.streams import Stream
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,8 @@ class Graph:
     probes: Mapping[str, Slot] = field(default_factory=dict)
     #: For a wire that is written over one of its operands, that operand.
     donors: Mapping[Wire, Wire] = field(default_factory=dict)
+    #: The stretches of `ops` that take turns, in order.
+    streams: Sequence[Stream] = ()
     #: If the update begins with ops that write this wire, the rest take it as their mean factor.
     mean_factor: Wire | None = None
     #: What the layers allow to be folded, and what has been.
@@ -59,6 +62,9 @@ class Graph:
     def written(self) -> set[Stored]:
         """A stored tensor that is not among these can stay in flash."""
         return {op.target for op in (*self.ops, *self.update) if isinstance(op.target, Stored)}
+
+    def line_buffers(self) -> dict[Wire, Wire]:
+        return {wire: held for s in self.streams for wire, held in s.line_buffers.items()}
 
     def last_reads(self) -> dict[Wire, int]:
         """When each wire is read for the last time. Outputs are read after the last op."""

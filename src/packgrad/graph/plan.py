@@ -2,19 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from packgrad.core.errors import PluginError
 from packgrad.core.op import Op
-from packgrad.core.schedule import Schedule, schedule
+from packgrad.core.schedule import Schedule
 from packgrad.graph.arena import Arena, Need
+from packgrad.graph.choices import (
+    Choice,
+    choices_for,
+    overwriting_choices,
+    streaming_choices,
+    usual,
+)
 from packgrad.graph.graph import Graph
 from packgrad.graph.passes import rewritten
+from packgrad.graph.passes.in_place import overwritable
 from packgrad.graph.slots import Slot, Wire, wires_among
+from packgrad.graph.squeezing import squeezed
 from packgrad.graph.targets import HOST, Target
+from packgrad.graph.tiling import tiling_of
 
+_MOST_SQUEEZES = 4
 _MOST_TRIES = 40
 
 
@@ -59,23 +68,13 @@ class Plan:
         self.recorded, self.graph = graph, rewritten(graph)
         self._target = target
         self.samples = graph.samples if target.batches else 1
-        self.wires = _wire_buffers(self.graph, self.samples)
-        if target.borrows_sample and _only_taken_in(sample := graph.inputs["x"], self.graph):
-            del self.wires[sample]
-        self._wire_buffers = list(dict.fromkeys(self.wires.values()))
-        #: One for each of the graph's ops, and then one for each op of its update.
-        self.tasks = [
-            self._task(op, time, target.block_bytes[0])
-            for time, op in enumerate([*self.graph.ops, *self.graph.update])
-        ]
-        #: The buffers that no budget can do without.
-        self.needed = self.buffers
-        tries = max(1, min(target.patience // len(self.needed), _MOST_TRIES))
-        self._arena = Arena([buffer.need for buffer in self.needed], target.alignment, tries)
-        for buffer, offset in zip(self.needed, self._arena.offsets.tolist(), strict=True):
-            buffer.offset = offset
-        # Even without room to spare, since a larger block can need less scratch than a small one.
-        self._enlarge_blocks(None if room is None else max(room, self.arena_bytes))
+        sample = graph.inputs["x"]
+        borrows = target.borrows_sample and _only_taken_in(sample, self.graph)
+        self._borrowed = [sample] if borrows else []
+        self._place(self.graph)
+        if target.tiles and room is not None and self.arena_bytes > room:
+            self._squeeze(room)
+        self._use_room(None if room is None else max(room, self.arena_bytes))
 
     @property
     def buffers(self) -> list[Buffer]:
@@ -85,41 +84,75 @@ class Plan:
     def arena_bytes(self) -> int:
         return max(buffer.end for buffer in self.buffers)
 
-    def _enlarge_blocks(self, room: int | None) -> None:
-        """Gives each op the largest blocks that fit between the wires that are alive with it."""
-        usual, ceiling = self._target.usual_block_bytes, self.arena_bytes
-        choices = [list(self._roomier(time)) for time in range(len(self.tasks))]
-        for tasks in choices:
-            ceiling = max([ceiling, *(task.end for size, task in tasks if size <= usual)])
+    def _place(self, graph: Graph) -> None:
+        """Lays the graph out with the least scratch for each op."""
+        self.graph, target = graph, self._target
+        self.line_buffers = graph.line_buffers()
+        wires = _wire_buffers(graph, self.samples)
+        self.wires = {wire: place for wire, place in wires.items() if wire not in self._borrowed}
+        self._wire_buffers = list(dict.fromkeys(self.wires.values()))
+        ops = [*graph.ops, *graph.update]
+        tiles = {t: p.tile for s in graph.streams for t, p in zip(s.times, s.paces, strict=True)}
+        self._choices = [self._choices_for(op, tiles.get(time)) for time, op in enumerate(ops)]
+        #: One for each of the graph's ops, and then one for each op of its update.
+        self.tasks = [_task(op, time, self._choices[time][0]) for time, op in enumerate(ops)]
+        #: The buffers that no budget can do without.
+        self.needed = self.buffers
+        tries = max(1, min(target.patience // len(self.needed), _MOST_TRIES))
+        self._arena = Arena([buffer.need for buffer in self.needed], target.alignment, tries)
+        for buffer, offset in zip(self.needed, self._arena.offsets.tolist(), strict=True):
+            buffer.offset = offset
+
+    def _choices_for(self, op: Op, streamed_tile: int | None) -> list[Choice]:
+        donor = self.graph.donors.get(op.target) if isinstance(op.target, Wire) else None
+        if streamed_tile is None and (donor is None or donor in overwritable(op)):
+            return choices_for(op, self.samples, self._target)
+        tiling = tiling_of(op)
+        assert tiling is not None
+        if streamed_tile is None:
+            return overwriting_choices(tiling, self._target)
+        return streaming_choices(tiling, streamed_tile, self._target)
+
+    def _squeeze(self, room: int) -> None:
+        """The arena has gaps, so the graph may have to fit less than `room`, or all that it can."""
+        whole, aim = self.graph, room
+        tried = [(self.arena_bytes, whole)]
+        for left in reversed(range(_MOST_SQUEEZES)):
+            self._place(squeezed(whole, self._target, aim, self._borrowed))
+            tried.append((self.arena_bytes, self.graph))
+            if self.arena_bytes <= room or aim <= 0:
+                break
+            aim = aim - max(self.arena_bytes - room, room // 64) if left > 1 else 0
+        if (best := min(tried, key=lambda entry: entry[0])[1]) is not self.graph:
+            self._place(best)
+
+    def _use_room(self, room: int | None) -> None:
+        """Gives each op its fastest schedule that fits between the wires alive with it."""
+        ceiling = self.arena_bytes
+        for time, choices in enumerate(self._choices):
+            if (choice := usual(choices)) is not choices[0]:
+                ceiling = max(ceiling, self._beside_wires(time, choice).end)
         ceiling = ceiling if room is None else min(ceiling, room)
-        for time, tasks in enumerate(choices):
-            fitting = [task for _, task in tasks if task.end <= ceiling]
-            self.tasks[time] = fitting[-1] if fitting else self.tasks[time]
+        for time, choices in enumerate(self._choices):
+            tasks = (self._beside_wires(time, c) for c in choices[:0:-1] if c.nbytes <= ceiling)
+            self.tasks[time] = next((t for t in tasks if t.end <= ceiling), self.tasks[time])
 
-    def _roomier(self, time: int) -> Iterator[tuple[int, Task]]:
-        task = self.tasks[time]
-        for size in self._target.block_bytes[1:]:
-            if not task.schedule.is_cut:
-                return
-            before, task = task, self._task(task.op, time, size)
-            if task.schedule != before.schedule:
-                sizes = list(task.schedule.scratch.values())
-                offsets = self._arena.beside(len(self._wire_buffers), time, sizes)
-                for buffer, offset in zip(task.scratch.values(), offsets, strict=True):
-                    buffer.offset = offset
-                yield size, task
+    def _beside_wires(self, time: int, choice: Choice) -> Task:
+        task = _task(self.tasks[time].op, time, choice)
+        sizes = list(choice.schedule.scratch.values())
+        offsets = self._arena.beside(len(self._wire_buffers), time, sizes)
+        for buffer, offset in zip(task.scratch.values(), offsets, strict=True):
+            buffer.offset = offset
+        return task
 
-    def _task(self, op: Op, time: int, block_bytes: int) -> Task:
-        try:
-            how = schedule(op, self.samples, block_bytes, self._target.work_bytes)
-        except PluginError as error:
-            raise PluginError(f"{op.owner}: {error}") from None
-        layer = op.target.layer if isinstance(op.target, Slot) else ""
-        scratch = {
-            key: Buffer(_scratch_name(op, key), layer, nbytes, time, time, scratch=True)
-            for key, nbytes in how.scratch.items()
-        }
-        return Task(op, how, scratch)
+
+def _task(op: Op, time: int, choice: Choice) -> Task:
+    layer = op.target.layer if isinstance(op.target, Slot) else ""
+    scratch = {
+        key: Buffer(_scratch_name(op, key), layer, nbytes, time, time, scratch=True)
+        for key, nbytes in choice.schedule.scratch.items()
+    }
+    return Task(op, choice.schedule, scratch)
 
 
 def _only_taken_in(wire: Wire, graph: Graph) -> bool:
@@ -143,11 +176,17 @@ def _wire_buffers(graph: Graph, samples: int) -> dict[Wire, Buffer]:
     ops = enumerate((*graph.ops, *graph.update))
     births += [(op.target, time) for time, op in ops if isinstance(op.target, Wire)]
     buffers: dict[Wire, Buffer] = {}
+    held = graph.line_buffers()
     for wire, time in births:
-        nbytes = wire.sample_bytes * (samples if wire.per_sample else 1)
+        nbytes = held.get(wire, wire).sample_bytes * (samples if wire.per_sample else 1)
         donor = graph.donors.get(wire)
         buffer = buffers[wire] = buffers[donor] if donor else Buffer("", "", nbytes, time, time)
         buffer.name, buffer.layer = wire.name, wire.layer
         last = last_reads.get(wire, time)
         buffer.last = last if time > end else min(last, end)
+    # The ops of a stream take turns, so what one of them uses is alive during all.
+    spans = {time: stream.times for stream in graph.streams for time in stream.times}
+    for buffer in buffers.values():
+        buffer.first = spans.get(buffer.first, [buffer.first])[0]
+        buffer.last = spans.get(buffer.last, [buffer.last])[-1]
     return buffers

@@ -16,15 +16,15 @@ class Target:
     alignment: int
     #: Whether it holds a whole micro-batch, or else one sample.
     batches: bool
-    #: How much an op may stage at once, rising. The first always does; 0 means single rows.
+    #: How much an op may stage at once, rising; 0 means single rows.
     block_bytes: tuple[int, ...]
-    #: Without a budget, the arena grows for blocks up to this size. Larger ones use free room.
-    usual_block_bytes: int
     #: How many buffers to place in all, over several tries, in search of a smaller arena.
     patience: int = 0
     #: Whether a sample that is only packed or moved is read from the caller's memory.
     borrows_sample: bool = False
+    #: Whether its funnel can run an op on a part of the positions.
+    tiles: bool = False
 
 
-HOST = Target(host_work_bytes, ALIGNMENT, True, (20 * 1024,), 20 * 1024)
-DEVICE = Target(device_work_bytes, 8, False, (0, *(256 << n for n in range(7))), 2048, 20_000, True)
+HOST = Target(host_work_bytes, ALIGNMENT, True, (20 * 1024,))
+DEVICE = Target(device_work_bytes, 8, False, (0, *(256 << n for n in range(7))), 20_000, True, True)

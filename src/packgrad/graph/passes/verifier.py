@@ -1,7 +1,7 @@
 """What holds for every graph, before and after each pass. The tests check it."""
 
 from packgrad.graph.graph import Graph
-from packgrad.graph.passes.in_place import overwritable
+from packgrad.graph.passes.in_place import overwritable, overwritable_by_tiles
 from packgrad.graph.slots import Stored, Wire, wires_among
 
 
@@ -15,12 +15,20 @@ def verify(graph: Graph) -> None:
             assert target not in written, f"{target.name} is written twice"
             assert target.base is None, f"{target.name} is written, but is only a view"
             if (donor := graph.donors.get(target)) is not None:
-                assert donor in overwritable(op), f"{target.name} cannot overwrite {donor.name}"
+                allowed = overwritable(op) + overwritable_by_tiles(op)
+                assert donor in allowed, f"{target.name} cannot overwrite {donor.name}"
                 readable.remove(donor)
             readable.add(target)
             written.add(target)
     for wire in wires_among(graph.outputs.values()):
         assert wire in readable, f"the output {wire.name} holds no value at the end"
+    last_reads = graph.last_reads()
+    for stream in graph.streams:
+        results = wires_among(graph.ops[time].target for time in stream.times)
+        assert not graph.donors.keys() & results, "an op of a stream overwrites its operand"
+        for wire in stream.line_buffers:
+            assert wire in results, f"{wire.name} has a line buffer, but is written whole"
+            assert last_reads[wire] in stream.times, f"{wire.name} has a line buffer, but is kept"
     of_step: set[Wire] = set()  # a prediction may overwrite the arena before a step
     for op in graph.update:
         for wire in wires_among(op.operands):

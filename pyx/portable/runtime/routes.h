@@ -1,0 +1,111 @@
+/* Takes an op through the funnel, by the route that its orders name. */
+
+/* Computes every block into `out`. With `tasks`, delivers whole units as they come, and carries a
+ * partial one to the next block. */
+static int pg_sweep(float *out, int add, int tasks) {
+    const pg_orders *orders = pg_now.orders;
+    const pg_tiling *tiling = pg_tiling_of(pg_now.op);
+    if (tiling && !tiling->sums) return pg_sweep_tiles(out, tasks);
+    for (int32_t first = 0, done = 0, held = 0; first < orders->rows; first += pg_now.call.rows) {
+        pg_aim(first);
+        const int status = tiling ? pg_sum_tiles(first, out + held, add) : pg_compute(out + held, add);
+        if (status != PG_OK) return status;
+        held += pg_now.call.rows * orders->result_row;
+        const int32_t ready = first + pg_now.call.rows == orders->rows ? held : held - held % orders->unit;
+        if (!tasks || !ready) continue;
+        if (!pg_deliver(tasks, out, done, ready)) return PG_NON_FINITE;
+        done += ready;
+        held -= ready;
+        memmove(out, out + ready, (size_t)held * sizeof *out);
+    }
+    return PG_OK;
+}
+
+static int pg_fill_split_groups(void) {
+    const pg_tensor *t = &pg_now.target;
+    const int32_t groups = (int32_t)((t->size - 1) / t->group + 1);
+    for (int32_t group = 0; group < groups; group++) pg_keep_span(group, PG_EMPTY_SPAN);
+    const int status = pg_sweep_tiles(NULL, PG_SPLIT_GROUPS | PG_MEASURE);
+    if (status != PG_OK) return status;
+    for (int32_t group = 0; group < groups; group++) {
+        pg_map_values(t, group * t->group, pg_kept_span(group), &pg_now.how, &pg_now.mapping);
+        t->scale[group] = pg_now.mapping.grid.scale;
+        if (t->zero) t->zero[group] = pg_now.mapping.grid.zero;
+    }
+    return pg_sweep_tiles(NULL, PG_SPLIT_GROUPS | PG_STORE);
+}
+
+static void pg_begin(const pg_op *op, const pg_clock *clock) {
+    pg_call *call = &pg_now.call;
+    const pg_orders *orders = pg_now.orders = &op->orders;
+    pg_now.op = op;
+    pg_now.measured = pg_now.keeps_staged = 0;
+    pg_now.target = pg_tensor_at(op->target);
+    pg_now.span = PG_EMPTY_SPAN;
+    pg_now.how.stochastic = orders->stochastic;
+    pg_now.how.keep_scale = orders->keeps_scale;
+    pg_now.how.never_zero = orders->never_zero;
+    pg_now.how.steady = orders->steady;
+    pg_now.how.reviews = orders->steady && clock->tick % PG_REVIEW_PERIOD == 0;
+    pg_now.how.key = pg_noise_key(clock->seed, clock->tick, orders->stream);
+    call->operand_count = orders->operand_count;
+    call->out_size = (int32_t)pg_now.target.size;
+    call->integer = orders->wants_codes;
+    call->work = pg_in_arena(op->work);
+    call->clock = clock;
+    call->stream = orders->layer_stream;
+}
+
+static int pg_fill_target(const pg_op *op) {
+    const pg_orders *orders = &op->orders;
+    const pg_tensor *t = &pg_now.target;
+    const int32_t size = (int32_t)t->size;
+    float *raw = op->raw == PG_NONE ? (float *)(void *)t->data : pg_in_arena(op->raw);
+    int status;
+    if (orders->route == PG_CLEAR) {
+        pg_clear(t);
+        return PG_OK;
+    }
+    if (orders->route == PG_DIRECT) {
+        status = pg_sweep(raw, orders->accumulates, 0);
+        if (status == PG_OK && pg_now.call.gives_codes && !orders->opaque) pg_scale(raw, size, pg_now.call.scale, 0, raw);
+        return status;
+    }
+
+    const int in_groups = orders->limit == 0 && pg_slots[op->target].form.grouped;
+    if (PG_TILED && in_groups && orders->route == PG_TWO_PASS) return pg_fill_split_groups();
+    const int tasks = in_groups ? PG_STORE_GROUPS : PG_SETTLE | (orders->grid_scale > 0 ? PG_STORE_ON_GRID : PG_MEASURE);
+    status = pg_sweep(raw, 0, orders->route == PG_HELD ? 0 : tasks);
+    if (status == PG_OK && orders->route == PG_HELD && !pg_deliver(tasks, raw, 0, size)) status = PG_NON_FINITE;
+    if (status != PG_OK || !(tasks & PG_MEASURE)) return status;
+    if (orders->limit != 0) return pg_span_magnitude(pg_now.span) <= orders->limit ? PG_OK : PG_NON_FINITE;
+
+    if (!(orders->takes_codes && pg_now.call.gives_codes))
+        pg_map_values(t, 0, pg_now.span, &pg_now.how, &pg_now.mapping);
+    else if (!pg_map_codes(t, pg_now.span, pg_now.call.scale, orders->keeps_codes, &pg_now.how, &pg_now.mapping))
+        return PG_NON_FINITE;
+    if (orders->route == PG_TWO_PASS) return pg_sweep(raw, 0, PG_SETTLE | PG_STORE);
+    pg_deliver(PG_STORE, raw, 0, size);
+    return PG_OK;
+}
+
+static int pg_run_op(const pg_op *op, const pg_clock *clock) {
+    pg_begin(op, clock);
+    const int status = pg_fill_target(op);
+    if (op->orders.grid_scale > 0) {
+        *pg_now.target.scale = op->orders.grid_scale;
+        *pg_now.target.zero = -op->orders.code_of_zero;
+    }
+    return status;
+}
+
+/* Runs the op, or the whole stream that it begins. Sets `count` to the number of those ops. */
+static int pg_run_ops(const pg_op *op, const pg_clock *clock, int32_t *count) {
+    const pg_tiling *tiling = pg_tiling_of(op);
+    const int32_t rounds = tiling && tiling->rounds ? tiling->rounds : 1;
+    int status = PG_OK;
+    *count = tiling && tiling->rounds ? tiling->ops : 1;
+    for (pg_now.round = 0; pg_now.round < rounds; pg_now.round++)
+        for (int32_t turn = 0; turn < *count && status == PG_OK; turn++) status = pg_run_op(op + turn, clock);
+    return status;
+}

@@ -1,0 +1,99 @@
+"""The ways in which a target can run one op, from the smallest to the fastest."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from packgrad.core.errors import PluginError
+from packgrad.core.op import Op
+from packgrad.core.schedule import TILE_ROWS, Route, Schedule, schedule
+from packgrad.graph.costs import instructions
+from packgrad.graph.targets import Target
+from packgrad.graph.tiling import TiledSchedule, Tiling, tiled_map, tiled_sum, tiling_of
+
+# Without a budget, an op gets the least scratch with which it is nearly as fast as with plenty.
+_PLENTY, _NEARLY = 16 * 1024, 1.12
+
+
+class Choice(NamedTuple):
+    nbytes: int
+    cost: float
+    schedule: Schedule
+
+
+def choices_for(op: Op, samples: int, target: Target) -> list[Choice]:
+    try:
+        options = list(_in_blocks(op, samples, target))
+    except PluginError as error:
+        raise PluginError(f"{op.owner}: {error}") from None
+    wires = [slot for slot in (*op.operands, op.target) if slot.per_sample]
+    if target.tiles and any(wire.format.quantized for wire in wires) and (tiling := tiling_of(op)):
+        if tiling.result is None:
+            options += [tiled_sum(tiling, n, whole) for whole in options for n in _tiles(tiling)]
+        elif options[0].scratch.keys() - {"work"}:
+            options += _in_tiles(tiling, _tiles(tiling))
+    return ranked(op, options, target)
+
+
+def overwriting_choices(tiling: Tiling, target: Target) -> list[Choice]:
+    """For a result that takes an operand's place, although the kernel cannot work in place."""
+    options = _in_tiles(tiling, [*_tiles(tiling), tiling.lines])
+    safe = (
+        how
+        for how in options
+        if how.route is Route.HELD or tiling.overwrites_safely(how.tile, how.block)
+    )
+    return ranked(tiling.op, safe, target)
+
+
+def streaming_choices(tiling: Tiling, tile: int, target: Target) -> list[Choice]:
+    """For an op that computes `tile` lines in each round of a stream."""
+    options = (tiled_map(tiling, tile, block) for block in _blocks(tiling))
+    return ranked(tiling.op, (how for how in options if how.route is not Route.TWO_PASS), target)
+
+
+def ranked(op: Op, options: Iterable[Schedule], target: Target) -> list[Choice]:
+    """Each choice takes more scratch than the one before it, and fewer instructions."""
+
+    def nbytes(how: Schedule) -> int:
+        return sum(-(-size // target.alignment) * target.alignment for size in how.scratch.values())
+
+    front: list[Choice] = []
+    rated = (Choice(nbytes(how), instructions(op, how), how) for how in options)
+    for choice in sorted(rated, key=lambda choice: choice[:2]):
+        if not front or choice.cost < front[-1].cost:
+            front.append(choice)
+    return front
+
+
+def usual(choices: list[Choice]) -> Choice:
+    """The one that the arena grows for where no budget forbids it."""
+    fast = min(choice.cost for choice in choices if choice.nbytes <= choices[0].nbytes + _PLENTY)
+    return next(choice for choice in choices if choice.cost <= _NEARLY * fast)
+
+
+def _in_blocks(op: Op, samples: int, target: Target) -> Iterator[Schedule]:
+    for size in target.block_bytes:
+        yield (how := schedule(op, samples, size, target.work_bytes))
+        if target.tiles and how.route is Route.HELD and op.target.per_sample and not op.integer:
+            yield (how := schedule(op, samples, size, target.work_bytes, spares_memory=True))
+        if not how.is_cut:
+            return
+
+
+def _in_tiles(tiling: Tiling, tiles: Iterable[int]) -> Iterator[TiledSchedule]:
+    for tile in tiles:
+        for block in _blocks(tiling):
+            yield (how := tiled_map(tiling, tile, block))
+            if how.route is Route.TWO_PASS:
+                yield tiled_map(tiling, tile, block, holds=True)
+
+
+def _tiles(tiling: Tiling) -> list[int]:
+    return [1 << power for power in range((tiling.lines - 1).bit_length())]
+
+
+def _blocks(tiling: Tiling) -> list[int]:
+    rows, step = tiling.blocks.rows, tiling.blocks.step
+    return sorted({min(rows, step * count) for count in (1, TILE_ROWS, 4 * TILE_ROWS, rows)})

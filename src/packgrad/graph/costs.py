@@ -1,0 +1,60 @@
+"""Estimates of a device's instructions. They only have to rank the ways to run an op."""
+
+from __future__ import annotations
+
+from packgrad.core.counterparts import BuiltIn
+from packgrad.core.op import Op
+from packgrad.core.schedule import Route, Schedule
+from packgrad.graph.tiling import TiledSchedule
+
+# Roughly what a Cortex-M4 takes: for each multiply-add,
+_FLOAT_PRODUCT, _INT8_PRODUCT = 3.0, 1.6
+# for each element,
+_TOUCH, _DECODE, _ENCODE, _MEASURE = 6, 6, 20, 8
+# for each bit that is copied, each run of a tile, each row that a kernel begins, and each call.
+_BIT, _RUN, _ROW, _CALL = 0.04, 30, 30, 250
+# Products are at their fastest from this many rows or positions on.
+_FULL_SPEED_ROWS, _FULL_SPEED_POSITIONS = 4, 16
+
+
+def instructions(op: Op, schedule: Schedule) -> float:
+    if op.kernel is None:
+        return op.target.size
+    blocks, function = schedule.blocks, op.kernel.c_counterpart
+    calls = -(-blocks.rows // schedule.block)
+    products = function.products if isinstance(function, BuiltIn) else 0
+    computing = products * (_INT8_PRODUCT if op.kernel.stored else _FLOAT_PRODUCT)
+    if schedule.block < min(blocks.rows, _FULL_SPEED_ROWS):
+        computing *= 1 + 1 / schedule.block
+    sizes = [slot.size for slot in op.operands]
+    moving = _DECODE * sum(sizes[key] for key in schedule.scratch if isinstance(key, int))
+    if isinstance(schedule, TiledSchedule):
+        calls *= -(-schedule.tiling.lines // schedule.tile)
+        moving = _moving_tiles(schedule)
+        if schedule.tiling.axis.out > schedule.tile:
+            narrowest = min(planes.width for planes in schedule.tiling.operands.values())
+            computing *= 1 + 1 / min(schedule.tile * narrowest, _FULL_SPEED_POSITIONS**2)
+    once = computing + moving + _TOUCH * max(op.target.size, *sizes, 0) + _CALL * calls
+    once += _ROW * calls * schedule.block * bool(products)
+    if schedule.route is Route.DIRECT:
+        return once
+    return once * (1 + (schedule.route is Route.TWO_PASS)) + (_MEASURE + _ENCODE) * op.target.size
+
+
+def _moving_tiles(schedule: TiledSchedule) -> float:
+    """Gathering the operands and scattering the result."""
+    tiling, blocks = schedule.tiling, schedule.blocks
+    tiles = -(-tiling.lines // schedule.tile)
+    total = 0.0
+    for key in schedule.scratch:
+        planes = tiling.operands.get(key) if isinstance(key, int) else None
+        if planes := tiling.result if key == "tile" else planes:
+            each = (
+                _DECODE if not planes.bits else _ENCODE if planes.bits % 8 else _BIT * planes.bits
+            )
+            again = tiling.result is None and key not in blocks.cut
+            runs = tiles * planes.number * (-(-blocks.rows // schedule.block) if again else 1)
+            total += runs * (_RUN + each * tiling.positions(planes, schedule.tile))
+        elif isinstance(key, int):
+            total += _DECODE * tiling.op.operands[key].size * (tiles if schedule.is_cut else 1)
+    return total
