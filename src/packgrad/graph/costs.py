@@ -27,7 +27,7 @@ def instructions(op: Op, schedule: Schedule) -> float:
     if schedule.block < min(blocks.rows, _FULL_SPEED_ROWS):
         computing *= 1 + 1 / schedule.block
     sizes = [slot.size for slot in op.operands]
-    moving = _DECODE * sum(sizes[key] for key in schedule.scratch if isinstance(key, int))
+    moving: float = _DECODE * sum(sizes[key] for key in schedule.scratch if isinstance(key, int))
     if isinstance(schedule, TiledSchedule):
         calls *= -(-schedule.tiling.lines // schedule.tile)
         moving = _moving_tiles(schedule)

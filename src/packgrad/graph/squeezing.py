@@ -51,7 +51,9 @@ def squeezed(graph: Graph, target: Target, room: int, borrowed: Sequence[Wire] =
         fitting = (s for s in stretches if s.least <= room)
         totals = [((best[s.first - 1][0] if s.first else 0) + s.cost(room), s) for s in fitting]
         best.append(min(totals, key=lambda total: total[0], default=(float("inf"), stretches[0])))
-    streams, donors, end = [], {}, len(best)
+    streams: list[Stream] = []
+    donors: dict[Wire, Wire] = {}
+    end = len(best)
     while end:
         stretch = best[end - 1][1]
         streams += [stretch.stream] if stretch.stream else []

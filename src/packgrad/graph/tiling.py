@@ -155,7 +155,8 @@ def tiled_map(tiling: Tiling, tile: int, block: int, holds: bool = False) -> Til
 def tiled_sum(tiling: Tiling, tile: int, whole: Schedule) -> TiledSchedule:
     """`whole`, with each block of rows summed tile by tile."""
     scratch = whole.scratch | _staging(tiling, tile, whole.block)
-    return TiledSchedule(**vars(whole) | {"scratch": scratch}, tiling=tiling, tile=tile)
+    shared = (whole.route, whole.blocks, whole.block, whole.batched, whole.unit)
+    return TiledSchedule(*shared, scratch, tiling=tiling, tile=tile)
 
 
 def _staging(tiling: Tiling, tile: int, block: int) -> dict[int | str, int]:
