@@ -1,7 +1,7 @@
 """The funnel, the only writer of stored tensors: stage, compute in blocks of rows, deliver."""
 
 from libc.math cimport INFINITY
-from libc.string cimport memmove, memset
+from libc.string cimport memcpy, memmove, memset
 
 from packgrad.core.codec cimport (
     PG_EMPTY_SPAN, Encoding, Span, pg_clear, pg_map_codes, pg_map_values, read_values, widen,
@@ -13,12 +13,24 @@ from packgrad.core.simd cimport is_zero, vec
 from packgrad.core.staging cimport stage
 
 
+cdef extern from "portable/runtime/blending.h" nogil:
+    const float PG_RUNAWAY
+
+    ctypedef struct pg_squares:
+        pass
+
+    void pg_add_squares(pg_squares* sums, const float* values, Py_ssize_t first, Py_ssize_t count)
+    float pg_clipping_factor(const pg_squares* sums, float gain, float most)
+
+
 # One sample's target, and what is known so far about the values bound for it.
 ctypedef struct Delivery:
     pg_tensor target
     Encoding how
     Span span
     Mapping mapping
+    pg_squares squares  # of the raw result, if a blend clips it
+    float gain          # of a blend, once clipped
 
 ctypedef bint (*Consumer)(BoundOp*, Delivery*, float*, Py_ssize_t, Py_ssize_t) noexcept nogil
 
@@ -104,8 +116,14 @@ cdef int produce(BoundOp* op, Py_ssize_t sample, Py_ssize_t samples) noexcept no
         return OK
 
     delivery = begin(op, sample)
+    if op.orders.clip:
+        status = stream(op, sample, samples, &delivery, add_squares)
+        if status != OK:
+            return status
     if op.orders.grid_scale:
         return stream(op, sample, samples, &delivery, store_on_grid)
+    if op.orders.blends and delivery.target.scale == NULL:
+        return stream(op, sample, samples, &delivery, store_floats)
     if op.orders.route == PG_STREAMED:
         return stream(op, sample, samples, &delivery, check if op.orders.limit else store_groups)
     status = stream(op, sample, samples, &delivery, measure)
@@ -196,20 +214,46 @@ cdef Delivery begin(const BoundOp* op, Py_ssize_t sample) noexcept nogil:
         op.orders.stochastic, op.orders.keeps_scale, op.orders.never_zero, op.orders.steady,
         op.orders.steady and clock.tick % PG_REVIEW_PERIOD == 0, 0
     )
-    delivery.span = PG_EMPTY_SPAN
+    delivery.span, delivery.gain = PG_EMPTY_SPAN, op.orders.gain
     if op.orders.stochastic:
         delivery.how.key = pg_noise_key(clock.seed, clock.tick + sample, op.orders.stream)
     return delivery
 
 
-cdef void settle(
+cdef bint add_squares(
+    BoundOp* op, Delivery* d, float* values, Py_ssize_t first, Py_ssize_t count
+) noexcept nogil:
+    cdef float worth = op.call.scale if op.call.gives_codes else 1
+    pg_add_squares(&d.squares, values, first, count)
+    if first + count == d.target.size:
+        d.gain *= pg_clipping_factor(&d.squares, d.gain * worth, op.orders.clip)
+    return True
+
+
+cdef bint blend(
+    const BoundOp* op, const Delivery* d, float* values, Py_ssize_t first, Py_ssize_t count
+) noexcept nogil:
+    cdef float magnitude, rate = <float>op.call.clock.lr if op.orders.descends else <float>1
+    vec.scale(values, count, d.gain * rate, False, values)
+    if op.orders.decay:
+        read_values(&d.target, first, count, -op.orders.decay * rate, True, values)
+    if op.orders.accumulates:
+        read_values(&d.target, first, count, op.orders.keep, True, values)
+    vec.magnitudes(values, count, count, &magnitude)
+    return magnitude <= PG_RUNAWAY
+
+
+cdef bint settle(
     const BoundOp* op, const Delivery* d, float* values, Py_ssize_t first, Py_ssize_t count
 ) noexcept nogil:
     """Turns a piece of the raw result into the values that the target is to hold."""
     if op.call.gives_codes and not op.orders.takes_codes:
         vec.scale(values, count, op.call.scale, False, values)
+    if op.orders.blends:
+        return blend(op, d, values, first, count)
     if op.orders.accumulates:
         read_values(&d.target, first, count, 1, True, values)
+    return True
 
 
 cdef bint measure(
@@ -217,7 +261,8 @@ cdef bint measure(
 ) noexcept nogil:
     # A fresh symmetric scale needs only the magnitude, and so do codes that plainly fit.
     cdef float slack = pg_highest_code(&d.target) if op.orders.keeps_codes else INFINITY
-    settle(op, d, values, first, count)
+    if not settle(op, d, values, first, count):
+        return False
     if d.target.zero != NULL or op.orders.keeps_scale or d.how.reviews:
         slack = 0
     if d.how.reviews:
@@ -256,6 +301,15 @@ cdef bint store_on_grid(
     )
 
 
+cdef bint store_floats(
+    BoundOp* op, Delivery* d, float* values, Py_ssize_t first, Py_ssize_t count
+) noexcept nogil:
+    if not settle(op, d, values, first, count):
+        return False
+    memcpy(<float*>d.target.data + first, values, count * sizeof(float))
+    return True
+
+
 cdef bint store_groups(
     BoundOp* op, Delivery* d, float* values, Py_ssize_t first, Py_ssize_t count
 ) noexcept nogil:
@@ -269,7 +323,8 @@ cdef bint store_groups(
             end = min(start + group, count)
             while end < count and not is_zero(values + end, min(group, count - end)):
                 end = min(end + group, count)
-        settle(op, d, values + start, first + start, end - start)
+        if not settle(op, d, values + start, first + start, end - start):
+            return False
         if not write_groups(&d.target, first + start, end - start, values + start, &d.how):
             return False
         start = end
@@ -280,8 +335,12 @@ cdef bint deliver_whole(BoundOp* op, Delivery* d, float* values) noexcept nogil:
     cdef Py_ssize_t size = d.target.size
     if op.orders.limit:
         return check(op, d, values, 0, size)
+    if op.orders.clip:
+        add_squares(op, d, values, 0, size)
     if op.orders.grid_scale:
         return store_on_grid(op, d, values, 0, size)
+    if d.target.scale == NULL:
+        return store_floats(op, d, values, 0, size)
     if d.target.group < size:
         return store_groups(op, d, values, 0, size)
     if not (measure(op, d, values, 0, size) and choose(op, d)):

@@ -216,7 +216,7 @@ cdef class Loop:
                 samples = min(samples, self.counters.due)
             if position[0] + samples < stop:
                 self.announce(rows, position[0] + samples)
-            status = self.take_samples(rows, position[0], samples)
+            status = self.take_samples(rows, position[0], samples, lr)
             if status != OK:
                 break
             position[0] += samples
@@ -238,11 +238,11 @@ cdef class Loop:
             prefetch(rows.x + row * self.x_size + 16 * line, 0, 2)
 
     cdef int take_samples(
-        self, const Rows* rows, Py_ssize_t position, Py_ssize_t samples
+        self, const Rows* rows, Py_ssize_t position, Py_ssize_t samples, double lr
     ) noexcept nogil:
         cdef Py_ssize_t s, row, size = self.output_size
         cdef Clock clock = Clock(
-            self.counters.seed, self.counters.samples + self.counters.pending, samples, 0, 1
+            self.counters.seed, self.counters.samples + self.counters.pending, samples, lr, 1
         )
         for s in range(samples):
             row = rows.order[position + s] if rows.order != NULL else position + s

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from packgrad.core.op import Op, requantizes
+from packgrad.core.op import Blend, Op, requantizes
 from packgrad.core.schedule import Schedule
 from packgrad.core.slot import Slot
 
@@ -10,6 +10,7 @@ Fields = dict[str, int | float]
 
 # The steps of wider codes come too near to float32's own for a steady grid to be exact.
 WIDEST_STEADY = 16
+_LARGEST_CLIP = 1e38
 
 
 def form_of(slot: Slot) -> Fields:
@@ -38,6 +39,8 @@ def orders_for(op: Op, schedule: Schedule) -> Fields:
     stochastic = op.rounding == "stochastic" and format.quantized
     symmetric_groups = format.groups(op.target.size) > 1 and not format.has_zero_point
     whole_bytes = (format.group or 0) * format.stored_bits % 8 == 0
+    blend = op.blend or Blend(0.0, keep=0.0)
+    only_adds = not writes and (op.blend is None or (blend.keep, blend.decay) == (1, 0))
     return {
         "route": schedule.route,
         "rows": blocks.rows,
@@ -64,5 +67,11 @@ def orders_for(op: Op, schedule: Schedule) -> Fields:
         "stochastic": stochastic,
         "stages_stochastically": op.staging_rounding == "stochastic",
         # Rounding such a group again could only add noise.
-        "skips_zeros": symmetric_groups and whole_bytes and stochastic and not writes,
+        "skips_zeros": symmetric_groups and whole_bytes and stochastic and only_adds,
+        "blends": op.blend is not None,
+        "descends": blend.descends,
+        "gain": float(blend.gain),
+        "keep": float(blend.keep),
+        "decay": float(blend.decay),
+        "clip": float(min(blend.clip or 0, _LARGEST_CLIP)),
     }

@@ -39,6 +39,21 @@ class Location(NamedTuple):
             own[:] = given
 
 
+class Blend(NamedTuple):
+    """The target becomes `old * keep + (result * gain - old * decay) * rate`, block by block.
+
+    The rate is the clock's learning rate if the blend `descends`, and otherwise 1. In mode "write"
+    there is no old value. A block that is not finite, or has run away, fails before it is stored.
+    """
+
+    gain: float
+    keep: float = 1.0
+    decay: float = 0.0
+    descends: bool = False
+    #: The most that the norm of `result * gain` may be. Finding it takes a pass of its own.
+    clip: float | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Op:
     """`target` becomes, or grows by, `kernel(*operands)`. Without a kernel it is zeroed."""
@@ -68,6 +83,7 @@ class Op:
     steady: bool = False
     #: The float kernel that was recorded, if `kernel` is its twin on bytes.
     twin_of: Kernel | None = None
+    blend: Blend | None = None
 
     def __post_init__(self) -> None:
         one_of("arithmetic", self.arithmetic, ARITHMETICS)

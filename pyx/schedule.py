@@ -94,6 +94,7 @@ def schedule(
     }
 
     direct = (bool(kernel.stored) or not target.format.quantized) and op.limit is None
+    direct = direct and op.blend is None
     over_samples = not target.per_sample and any(slot.per_sample for slot in op.operands)
     sums = (over_samples and together < samples) or (direct and op.mode != "write")
     parted = (sums and not (kernel.adds and not op.integer)) or (guarded and direct)
@@ -147,7 +148,10 @@ def _quantizing_route(
 ) -> Route:
     if blocks.whole_result or blocks.rows == 1 or result > op.target.size:
         return Route.HELD
-    if op.target.format.group or op.target.format.grid or op.limit is not None:
+    format = op.target.format
+    if op.blend and op.blend.clip and 4 * result <= block_bytes:
+        return Route.HELD
+    if format.group or format.grid or not format.quantized or op.limit is not None:
         return Route.STREAMED
     # Computing a wire twice would double a layer's time, unless its rows are single elements.
     costly = op.target.per_sample and (op.integer or blocks.rows < result) and not spares_memory

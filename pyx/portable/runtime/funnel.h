@@ -1,4 +1,5 @@
 /* The only writer of stored tensors: stage, compute in blocks of rows, deliver. */
+#include "blending.h"
 
 /* An op while it runs. It is static, to keep the stack small. */
 static struct {
@@ -14,6 +15,8 @@ static struct {
     pg_encoding how;
     pg_span span;
     pg_mapping mapping;
+    pg_squares squares; /* of the raw result, if a blend clips it */
+    float gain;         /* of a blend, once clipped */
 } pg_now;
 
 static void *pg_in_arena(int32_t offset) { return offset == PG_NONE ? NULL : pg_arena.bytes + offset; }
@@ -141,11 +144,35 @@ static int pg_compute(float *out, int add) {
 /* ---- Delivering ---- */
 
 enum { PG_SETTLE = 1, PG_MEASURE = 2, PG_STORE = 4, PG_STORE_GROUPS = 8, PG_STORE_ON_GRID = 16, PG_SPLIT_GROUPS = 32 };
+enum { PG_ADD_SQUARES = 64, PG_STORE_FLOATS = 128 };
+
+/* Whether all values lie within PG_RUNAWAY. By their bits, as pg_is_finite goes. */
+static int pg_has_not_run_away(const float *values, int32_t count) {
+    const float runaway = PG_RUNAWAY;
+    uint32_t most, bits;
+    memcpy(&most, &runaway, sizeof most);
+    for (const float *end = values + count; values < end; values++) {
+        memcpy(&bits, values, sizeof bits);
+        if (bits << 1 > most << 1) return 0;
+    }
+    return 1;
+}
+
+static int pg_blend(float *values, int32_t first, int32_t count) {
+    const pg_orders *orders = pg_now.orders;
+    const float rate = orders->descends ? pg_now.call.clock->lr : 1.0f;
+    pg_scale(values, count, pg_now.gain * rate, 0, values);
+    if (orders->decay != 0) pg_read_values(&pg_now.target, first, count, -orders->decay * rate, 1, values);
+    if (orders->accumulates) pg_read_values(&pg_now.target, first, count, orders->keep, 1, values);
+    return pg_has_not_run_away(values, count);
+}
 
 /* Turns a piece of the raw result into the values that the target is to hold. */
-static void pg_settle(float *values, int32_t first, int32_t count) {
+static int pg_settle(float *values, int32_t first, int32_t count) {
     if (pg_now.call.gives_codes && !pg_now.orders->takes_codes) pg_scale(values, count, pg_now.call.scale, 0, values);
+    if (PG_ONLINE && pg_now.orders->blends) return pg_blend(values, first, count);
     if (pg_now.orders->accumulates) pg_read_values(&pg_now.target, first, count, 1.0f, 1, values);
+    return 1;
 }
 
 static int pg_all_zero(const float *values, int32_t count) {
@@ -193,7 +220,9 @@ static int pg_deliver_split_groups(int tasks, const float *values, int32_t first
 static int pg_deliver(int tasks, float *values, int32_t first, int32_t count) {
     const pg_tensor *t = &pg_now.target;
     if (PG_TILED && tasks & PG_SPLIT_GROUPS) return pg_deliver_split_groups(tasks, values, first, count);
-    if (tasks & PG_SETTLE) pg_settle(values, first, count);
+    if (PG_ONLINE && tasks & PG_ADD_SQUARES) pg_add_squares(&pg_now.squares, values, first, count);
+    if (tasks & PG_SETTLE && !pg_settle(values, first, count)) return 0;
+    if (PG_ONLINE && tasks & PG_STORE_FLOATS) memcpy(t->data + 4 * first, values, (size_t)count * sizeof *values);
     if (tasks & PG_STORE_ON_GRID)
         return pg_put_on_grid(values, count, pg_now.orders->grid_scale, pg_now.orders->code_of_zero, t->data + first);
     if (tasks & PG_MEASURE) return pg_measure(&pg_now.span, values, first, count);
@@ -202,7 +231,7 @@ static int pg_deliver(int tasks, float *values, int32_t first, int32_t count) {
         pg_span span = PG_EMPTY_SPAN;
         some = pg_least((int32_t)t->group, count - at);
         if (pg_now.orders->skips_zeros && pg_all_zero(values + at, some)) continue;
-        pg_settle(values + at, first + at, some);
+        if (!pg_settle(values + at, first + at, some)) return 0;
         if (!pg_measure(&span, values + at, first + at, some)) return 0;
         pg_map_values(t, first + at, span, &pg_now.how, &pg_now.mapping);
         pg_write_mapped(t, first + at, some, values + at, &pg_now.mapping, &pg_now.how);

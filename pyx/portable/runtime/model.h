@@ -20,10 +20,14 @@ enum {
     PACKGRAD_KERNEL_FAILED, /* in a plugin's kernel; those gradients are dropped too */
     PACKGRAD_IO_FAILED,     /* the reader or writer returned something other than 0 */
     PACKGRAD_WRONG_BLOB,    /* it is damaged, or belongs to another model */
-    PACKGRAD_STATE_LOST     /* a blob read well once and badly the second time: restore again or reset */
+    PACKGRAD_STATE_LOST,    /* a blob read well once and badly the second time: restore again or reset */
+    PACKGRAD_ONLY_LEARNS    /* an online export stores no gradients, so it has no backward and no step */
 };
 
-/* Adds one sample's gradients. A class is one-hot. `loss` may be NULL. */
+/* One step on one sample. A class is one-hot. `loss` may be NULL. In an online export, an error
+ * after the loss has been found may leave the later layers updated. */
+int packgrad_learn(const float *x, const float *target, float lr, float *loss);
+/* Adds one sample's gradients. */
 int packgrad_backward(const float *x, const float *target, float *loss);
 /* Updates from the mean of the gradients since the last step, and zeroes them. */
 int packgrad_step(float lr);

@@ -29,6 +29,7 @@ typedef struct {
     uint32_t layer_stream;
     float limit; /* 0, or the bound to check in place of writing */
     float grid_scale; /* 0, or that of the target's fixed grid */
+    float gain, keep, decay, clip; /* of a blend, as op.py defines it; a `clip` of 0 is none */
     uint8_t code_of_zero;
     uint8_t route, operand_count, staged_bits;
     uint8_t summed;           /* a bit for each operand that is read times the mean factor */
@@ -43,6 +44,7 @@ typedef struct {
     unsigned keeps_codes : 1; /* and stays as it is if it fits */
     unsigned stochastic : 1, stages_stochastically : 1;
     unsigned skips_zeros : 1; /* a group that gains nothing stays as it is */
+    unsigned blends : 1, descends : 1;
 } pg_orders;
 
 #endif

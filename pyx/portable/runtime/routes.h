@@ -56,6 +56,22 @@ static void pg_begin(const pg_op *op, const pg_clock *clock) {
     call->stream = orders->layer_stream;
 }
 
+/* Does `tasks` to the whole raw result, which is computed again unless it is held. */
+static int pg_pass(float *raw, int tasks) {
+    if (pg_now.orders->route != PG_HELD) return pg_sweep(raw, 0, tasks);
+    return pg_deliver(tasks, raw, 0, (int32_t)pg_now.target.size) ? PG_OK : PG_NON_FINITE;
+}
+
+static int pg_find_gain(float *raw) {
+    pg_now.gain = pg_now.orders->gain;
+    if (pg_now.orders->clip == 0) return PG_OK;
+    pg_now.squares = (pg_squares){0, 0};
+    const int status = pg_pass(raw, PG_ADD_SQUARES);
+    const float worth = pg_now.call.gives_codes ? pg_now.call.scale : 1.0f;
+    pg_now.gain *= pg_clipping_factor(&pg_now.squares, pg_now.gain * worth, pg_now.orders->clip);
+    return status;
+}
+
 static int pg_fill_target(const pg_op *op) {
     const pg_orders *orders = &op->orders;
     const pg_tensor *t = &pg_now.target;
@@ -75,8 +91,11 @@ static int pg_fill_target(const pg_op *op) {
     const int in_groups = orders->limit == 0 && pg_slots[op->target].form.grouped;
     if (PG_TILED && in_groups && orders->route == PG_TWO_PASS) return pg_fill_split_groups();
     const int tasks = in_groups ? PG_STORE_GROUPS : PG_SETTLE | (orders->grid_scale > 0 ? PG_STORE_ON_GRID : PG_MEASURE);
-    status = pg_sweep(raw, 0, orders->route == PG_HELD ? 0 : tasks);
-    if (status == PG_OK && orders->route == PG_HELD && !pg_deliver(tasks, raw, 0, size)) status = PG_NON_FINITE;
+    status = orders->route == PG_HELD ? pg_sweep(raw, 0, 0) : PG_OK;
+    if (PG_ONLINE && orders->blends && status == PG_OK) status = pg_find_gain(raw);
+    if (status != PG_OK) return status;
+    if (PG_ONLINE && orders->blends && !t->scale) return pg_pass(raw, PG_SETTLE | PG_STORE_FLOATS);
+    status = pg_pass(raw, tasks);
     if (status != PG_OK || !(tasks & PG_MEASURE)) return status;
     if (orders->limit != 0) return pg_span_magnitude(pg_now.span) <= orders->limit ? PG_OK : PG_NON_FINITE;
 

@@ -1,4 +1,4 @@
-/* The three calls that train and predict. */
+/* The calls that train and predict. */
 
 #ifdef PACKGRAD_PROBES
 static packgrad_probe_writer pg_probe_writer;
@@ -77,8 +77,11 @@ static int pg_drop_batch(int status) {
     return status;
 }
 
-int packgrad_backward(const float *x, const float *target, float *loss) {
-    const pg_clock clock = {PG_SEED, pg_counters.samples + pg_counters.pending, 0.0f, 1.0f, 1};
+static int pg_is_rate(float lr) { return lr >= 0 && pg_is_finite(lr); }
+
+/* In an online export this updates the weights too, and leaves a step only its counting. */
+static int pg_take_sample(const float *x, const float *target, float lr, float *loss) {
+    const pg_clock clock = {PG_SEED, pg_counters.samples + pg_counters.pending, lr, 1.0f, 1};
     if (!pg_take_input(pg_training.x, x) || !pg_take_input(pg_training.target, target)) return PACKGRAD_BAD_ARGUMENT;
     if (PG_NEEDS_CLASSES && !pg_is_one_hot(target)) return PACKGRAD_BAD_ARGUMENT;
     if (!pg_backup_taken) pg_copy_statistics(1);
@@ -89,9 +92,7 @@ int packgrad_backward(const float *x, const float *target, float *loss) {
     return PACKGRAD_OK;
 }
 
-int packgrad_step(float lr) {
-    if (!(lr >= 0 && pg_is_finite(lr))) return PACKGRAD_BAD_ARGUMENT;
-    if (!pg_counters.pending) return PACKGRAD_NO_SAMPLES;
+static int pg_take_step(float lr) {
     pg_clock clock = {PG_SEED, pg_counters.steps, lr, 1.0f / (float)(pg_counters.pending * PG_MEAN_SIZE), 1};
     int status = pg_run_tape(&pg_clipping, &clock);
     if (status != PACKGRAD_OK) return pg_drop_batch(status);
@@ -105,6 +106,22 @@ int packgrad_step(float lr) {
     pg_counters.samples += pg_counters.pending;
     pg_counters.pending = 0;
     return PACKGRAD_OK;
+}
+
+int packgrad_learn(const float *x, const float *target, float lr, float *loss) {
+    if (!pg_is_rate(lr)) return PACKGRAD_BAD_ARGUMENT;
+    const int status = pg_take_sample(x, target, lr, loss);
+    return status == PACKGRAD_OK ? pg_take_step(lr) : status;
+}
+
+int packgrad_backward(const float *x, const float *target, float *loss) {
+    return PG_ONLINE ? PACKGRAD_ONLY_LEARNS : pg_take_sample(x, target, 0.0f, loss);
+}
+
+int packgrad_step(float lr) {
+    if (PG_ONLINE) return PACKGRAD_ONLY_LEARNS;
+    if (!pg_is_rate(lr)) return PACKGRAD_BAD_ARGUMENT;
+    return pg_counters.pending ? pg_take_step(lr) : PACKGRAD_NO_SAMPLES;
 }
 
 int packgrad_predict(const float *x, float *out) {

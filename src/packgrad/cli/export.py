@@ -26,6 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     # None tells an option that was left out from one that was given its default.
     parser.set_defaults(**dict.fromkeys(_tuning_defaults()))
     model_options.add_budget(parser)
+    model_options.add_online(parser)
     parser.add_argument(
         "--new-trainer", action="store_true", help="leave a checkpoint's optimizer and state behind"
     )
@@ -49,6 +50,7 @@ def _tuning_defaults() -> dict[str, object]:
 def _trainer(arguments: argparse.Namespace) -> Trainer:
     defaults = _tuning_defaults()
     given = [name for name in ("loss", "int8", *defaults) if getattr(arguments, name) is not None]
+    given += ["online"] * arguments.online
     vars(arguments).update({name: value for name, value in defaults.items() if name not in given})
     opened = model_options.tuned_model_for(arguments)
     if opened.has_trainer and not arguments.new_trainer:
@@ -62,7 +64,9 @@ def _trainer(arguments: argparse.Namespace) -> Trainer:
     if arguments.int8:
         opened = _in_int8(arguments, opened)
     optimizer = model_options.optimizer_for(arguments)
-    return Trainer(opened.model, optimizer, opened.loss, 1, arguments.seed, arguments.budget)
+    return Trainer(
+        opened.model, optimizer, opened.loss, 1, arguments.seed, arguments.budget, arguments.online
+    )
 
 
 def _in_int8(arguments: argparse.Namespace, opened: ModelFile) -> ModelFile:

@@ -10,6 +10,7 @@ from packgrad.cli import repeats, values
 from packgrad.cli.model_files import KINDS_IN_WORDS, ModelFile, open_model
 from packgrad.core.errors import ArgumentError
 from packgrad.training.budget import skeleton
+from packgrad.training.fitting import UsualBatch
 from packgrad.training.losses import LOSSES
 from packgrad.training.optimizers import LearningRate, Optimizer
 
@@ -49,8 +50,15 @@ def add_trainer(parser: argparse.ArgumentParser) -> None:
     add_model(parser)
     add_tuning(parser)
     add_budget(parser)
+    add_online(parser)
     parser.add_argument(
         "--micro-batch", type=values.count, default=1, metavar="N", help="samples in RAM (1)"
+    )
+
+
+def add_online(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--online", action="store_true", help="update after every sample, and store no gradients"
     )
 
 
@@ -84,7 +92,7 @@ def add_tuning(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("the optimizer").add_argument
     add("--optimizer", type=str.lower, choices=("sgd", "adamw"), default="sgd", help="(sgd)")
     add("--lr", type=float, help="learning rate (0.01 for sgd, 0.001 for adamw)")
-    add("--momentum", type=float, metavar="M", help="for sgd (0.9); 0 needs no state")
+    add("--momentum", type=float, metavar="M", help="for sgd (0.9, or 0 online); 0 needs no state")
     add("--weight-decay", type=float, metavar="W", help="(0 for sgd, 0.01 for adamw)")
     add("--clip", type=float, metavar="NORM", help="bound the gradient's norm, against outliers")
     add(
@@ -96,7 +104,13 @@ def add_tuning(parser: argparse.ArgumentParser) -> None:
     add("--gamma", type=float, help="its factor (0.1 for step, 0.9 for exponential)")
     add("--step-size", type=values.count, metavar="N", help="epochs in a step (10)")
     add("--epochs", type=values.count, default=20, metavar="N", help="in all (20)")
-    add("--batch-size", type=values.count, default=16, metavar="N", help="(16)")
+    add(
+        "--batch-size",
+        type=values.count,
+        default=UsualBatch(16),
+        metavar="N",
+        help="(16, or 1 online)",
+    )
     add("--seed", type=int, default=0, metavar="N", help="of new weights, order and rounding (0)")
 
 
@@ -156,7 +170,8 @@ def optimizer_for(arguments: argparse.Namespace) -> Optimizer:
     if arguments.weight_decay is not None:
         settings["weight_decay"] = arguments.weight_decay
     if arguments.optimizer == "sgd":
-        momentum = 0.9 if arguments.momentum is None else arguments.momentum
+        usual = 0 if getattr(arguments, "online", False) else 0.9
+        momentum = usual if arguments.momentum is None else arguments.momentum
         return SGD(_learning_rate(arguments, 0.01), momentum, **settings)
     if arguments.momentum is not None:
         raise ArgumentError("--momentum belongs to --optimizer sgd")
@@ -166,4 +181,4 @@ def optimizer_for(arguments: argparse.Namespace) -> Optimizer:
 def trainer_for(arguments: argparse.Namespace, opened: ModelFile) -> Trainer:
     """The trainer that MODEL and the options of `add_trainer` describe."""
     options = (opened.loss, arguments.micro_batch, arguments.seed, arguments.budget)
-    return Trainer(opened.model, optimizer_for(arguments), *options)
+    return Trainer(opened.model, optimizer_for(arguments), *options, arguments.online)

@@ -28,7 +28,9 @@ def _memory(arguments: argparse.Namespace) -> Memory:
         x, _ = random_samples(opened.model, LOSSES[opened.loss], 8, arguments.seed)
         opened = int8_option.converted(arguments, opened, x)
     optimizer = model_options.optimizer_for(arguments)
-    setup = Setup(opened.model, optimizer, LOSSES[opened.loss], arguments.micro_batch)
+    setup = Setup(
+        opened.model, optimizer, LOSSES[opened.loss], arguments.micro_batch, arguments.online
+    )
     graph = setup.graph()
     if arguments.budget is not None:
         check_budget(graph, arguments.budget, setup)

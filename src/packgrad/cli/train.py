@@ -109,6 +109,8 @@ def _settings(trainer: Trainer, data: data_options.TrainingData, batch_size: int
         "--micro-batch": trainer.micro_batch,
         "--seed": trainer.seed,
         "--budget": trainer.budget,
+        # Older checkpoints do not name it, which reads as None.
+        "--online": trainer.online or None,
     }
 
 

@@ -55,6 +55,8 @@ def fingerprints(trainer: Trainer, snapshot: Snapshot) -> dict[int, bytes]:
     layers = walk(with_free_output(model.layers))
     if inputs := {path: str(own) for path, layer in layers if (own := layer.precision.inputs)}:
         meaning["inputs"] = inputs
+    if trainer.online:
+        meaning["online"] = True
     return {1: first, 2: _digest(meaning, first)}
 
 

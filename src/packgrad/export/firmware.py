@@ -76,6 +76,7 @@ def exported_files(
         "PG_SEED": twin.seed,
         "PG_EXPORTED_SAMPLES": snapshot.samples + snapshot.pending,
         "PG_MEAN_SIZE": LOSSES[twin.loss].mean_size(twin.model.output_shape),
+        "PG_ONLINE": int(twin.online),
         "PG_NEEDS_CLASSES": int(LOSSES[twin.loss].needs_classes),
     }
 
@@ -139,6 +140,7 @@ def _sizes(trainer: Trainer, layout: Layout, prefix: str) -> str:
     macros: dict[str, object] = {
         "INPUT_SIZE": f"{math.prod(model.input_shape)} {c_text.comment(str(model.input_shape))}",
         "OUTPUT_SIZE": f"{math.prod(model.output_shape)} {c_text.comment('and of a target')}",
+        "ONLINE": int(trainer.online),
         "RAM_BYTES": trainer.memory.ram,
         "BLOB_BYTES": layout.blob_bytes,
     }

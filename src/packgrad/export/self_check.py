@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,8 +46,10 @@ def _norm(values: NDArray[Any]) -> float:
 def _one_step(trainer: Trainer, x: NDArray[Any], y: NDArray[Any], lr: float) -> Results:
     copy = trainer.copy_with(1, None)
     before = copy.model.predict(x[:1])
-    losses = np.array([copy.backward(x[i : i + 1], y[i : i + 1]) for i in range(len(x))])
-    copy.step(lr)
+    take = partial(copy.learn, lr=lr) if copy.online else copy.backward
+    losses = np.array([take(x[i : i + 1], y[i : i + 1]) for i in range(len(x))])
+    if not copy.online:
+        copy.step(lr)
     after = copy.model.predict(x[:1])
     if not np.isfinite([before, after]).all():
         raise NonFiniteError("the self-check's predictions overflow; lower the learning rate")

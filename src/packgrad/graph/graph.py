@@ -56,8 +56,13 @@ class Graph:
 
     def statistics(self) -> list[Stored]:
         """The weights that samples write. Each has a backup, to undo a failed batch."""
-        targets = dict.fromkeys(op.target for op in self.ops)
+        targets = dict.fromkeys(op.target for op in self.ops if not op.steady)
         return [slot for slot in targets if isinstance(slot, Stored) and slot.role == "weights"]
+
+    def trained(self) -> set[str]:
+        """The names of the parameters that are updated."""
+        targets = (op.target for op in (*self.ops, *self.update) if op.steady)
+        return {slot.name for slot in targets if isinstance(slot, Stored)}
 
     def written(self) -> set[Stored]:
         """A stored tensor that is not among these can stay in flash."""

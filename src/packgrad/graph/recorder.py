@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from packgrad import registry
 from packgrad.core import Format
 from packgrad.core.errors import PluginError
+from packgrad.core.formats import FLOAT32
 from packgrad.core.kernels.elementwise import PassMarked, words_for
 from packgrad.core.kernels.int8 import MarkInside
 from packgrad.graph.contract import blaming, check_capabilities
@@ -80,6 +81,7 @@ class Node(LayerTape):
         for name, parameter in self.layer.parameters().items():
             if parameter.trainable:
                 key, format = f"{self.path}.{name}.grad", precision.of_parameter(name).grads
+                format = FLOAT32 if self.recording.online else format
                 gradient = Stored(key, parameter.shape, format, self.path, role="grads")
                 self.recording.stored[key] = probes[key] = gradient
         dx = self._own(f"{self.path}.dx", self.x, precision.grad_wires)

@@ -25,6 +25,8 @@ class Recording:
     training: bool
     samples: int = 1
     clipped: bool = False
+    #: Whether updates take gradients as they are computed, whatever the format of `grads`.
+    online: bool = False
     ops: list[Op] = field(default_factory=list)
     #: Writes to statistics. They come last, so that a sample that fails leaves no mark.
     late_ops: list[Op] = field(default_factory=list)

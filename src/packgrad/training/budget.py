@@ -18,6 +18,7 @@ from packgrad.graph.plan import Plan
 from packgrad.registry.layer import named_parameters, trained_keys
 from packgrad.registry.parameter import held_value
 from packgrad.support.wording import worded
+from packgrad.training.fitting import check_one_at_a_time
 from packgrad.training.graphs import training_graph
 from packgrad.training.losses import Loss
 from packgrad.training.model import Sequential
@@ -58,9 +59,14 @@ class Setup:
     optimizer: Optimizer
     loss: Loss
     micro_batch: int
+    online: bool = False
 
     def graph(self) -> Graph:
-        return training_graph(self.model, self.loss, self.optimizer, self.micro_batch)
+        if self.online:
+            check_one_at_a_time("micro_batch", self.micro_batch)
+        return training_graph(
+            self.model, self.loss, self.optimizer, self.micro_batch, online=self.online
+        )
 
     def least_ram(self) -> int:
         return ram_of(device_plan(self.graph(), 0))
@@ -109,12 +115,16 @@ def _candidates(model: Sequential) -> dict[str, Callable[[Setup], object]]:
         options = f"--weights {format} --grads {format} --state {format}"
         return worded(f"weights, grads and state {format!r}", options)
 
+    def go_online(setup: Setup) -> None:
+        setup.online, setup.micro_batch = True, 1
+
     saved = worded("set_precision(saved='sym:4/64')", "--saved sym:4/64")
     trained = trained_keys(model.layers)
     last = int(trained[-1].partition(".")[0]) if trained else 0
     return {
         **{packed(format): partial(pack, format) for format in ("sym:8/64", "sym:4/64")},
         saved: lambda s: s.model.set_precision(saved="sym:4/64"),
+        worded("online=True", "--online"): go_online,
         worded("freeze('weight')", "--bias-only"): lambda setup: setup.model.freeze("weight"),
         worded(f"model[:{last}].freeze()", f"--freeze {last}"): lambda s: s.model[:last].freeze(),
     }

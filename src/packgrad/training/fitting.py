@@ -6,10 +6,22 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from packgrad.core.errors import ArgumentError
 from packgrad.support.progress import progress_bar
 from packgrad.training.metrics import SCORES, Evaluation, History
 
 METRICS = ("loss", *(f"validation_{name}" for name in SCORES))
+
+
+class UsualBatch(int):
+    """A batch size that nobody chose, so an online trainer takes 1 in its place."""
+
+
+def check_one_at_a_time(name: str, samples: int) -> None:
+    if samples != 1:
+        raise ArgumentError(
+            f"an online trainer steps after every sample, so {name} must be 1, but is {samples}"
+        )
 
 
 @dataclass(eq=False)

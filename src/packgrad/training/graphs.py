@@ -12,6 +12,7 @@ from packgrad.core.errors import ShapeError
 from packgrad.core.kernels.elementwise import Standardize
 from packgrad.core.op import Op, conversion
 from packgrad.graph.graph import Graph
+from packgrad.graph.passes.updating import update_in_backward
 from packgrad.graph.recorder import INSPECTION_SAMPLES, record_backward, record_forward
 from packgrad.graph.slots import Stored, Wire
 from packgrad.graph.tape import Recording
@@ -47,10 +48,16 @@ class _Draft:
     """The forward pass of a model and, if it has a loss, that loss."""
 
     def __init__(
-        self, model: Network, loss: Loss | None, training: bool, samples: int, clipped: bool = False
+        self,
+        model: Network,
+        loss: Loss | None,
+        training: bool,
+        samples: int,
+        clipped: bool = False,
+        online: bool = False,
     ) -> None:
         check_unshared(model.layers)
-        self.recording = Recording(training, samples, clipped)
+        self.recording = Recording(training, samples, clipped, online)
         self.inputs = {"x": Wire("input", model.input_shape, layer="input", written=True)}
         self.outputs: dict[str, Wire] = {}
         self.names = {"input": "input and loss"}
@@ -116,14 +123,23 @@ def training_graph(
     optimizer: Optimizer,
     samples: int,
     first_step: Callable[[str], int] = lambda key: 0,
+    online: bool = False,
 ) -> Graph:
     """`first_step` gives the steps that were taken before a parameter began to train."""
-    draft = _Draft(model, loss, True, samples, optimizer.clip is not None)
+    draft = _Draft(model, loss, True, samples, optimizer.clip is not None, online)
+    if online:
+        mean_factor = 1 / loss.mean_size(model.output_shape)
+        return update_in_backward(
+            draft.graph(draft.recording.late_ops),
+            lambda p, gradient: optimizer.record_online(
+                p, gradient, mean_factor, first_step(p.name)
+            ),
+        )
     stored = draft.recording.stored
     checks: list[Op] = []
     writes: list[Op] = []
     gradients = [slot for slot in stored.values() if slot.role == "grads"]
-    clipping, mean_factor = optimizer.record_clipping(gradients)
+    clipping, clipped_factor = optimizer.record_clipping(gradients)
     for gradient in gradients:
         parameter = stored[gradient.name.removesuffix(".grad")]
         update = optimizer.record(parameter, gradient, first_step(parameter.name))
@@ -132,12 +148,12 @@ def training_graph(
         writes += [*update.writes, Op(None, (), gradient, owner=f"zeroing {gradient.name}")]
     # Every check comes before the first write, so a step that fails has changed nothing.
     graph = draft.graph(draft.recording.late_ops, clipping + checks + writes)
-    return replace(graph, mean_factor=mean_factor)
+    return replace(graph, mean_factor=clipped_factor)
 
 
-def tracing_graph(model: Network, loss: Loss) -> Graph:
+def tracing_graph(model: Network, loss: Loss, online: bool = False) -> Graph:
     """One training sample with every probe kept."""
-    draft = _Draft(model, loss, True, INSPECTION_SAMPLES)
+    draft = _Draft(model, loss, True, INSPECTION_SAMPLES, online=online)
     probes = draft.recording.probes
     draft.outputs |= {name: slot for name, slot in probes.items() if isinstance(slot, Wire)}
     return replace(draft.graph(), samples=1)

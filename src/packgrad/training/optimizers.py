@@ -15,8 +15,10 @@ from packgrad.core.checks import real_number
 from packgrad.core.errors import ArgumentError
 from packgrad.core.formats import movable
 from packgrad.core.kernels import clipping, updates
-from packgrad.core.op import Op, check_delivery
-from packgrad.graph.slots import Stored, Wire, stream_of
+from packgrad.core.kernels.elementwise import identity
+from packgrad.core.op import Blend, Op, check_delivery
+from packgrad.graph.passes.updating import OnlineUpdate, wire_for
+from packgrad.graph.slots import Slot, Stored, Wire, stream_of
 
 LearningRate = float | Callable[[int], float]
 
@@ -41,7 +43,8 @@ class Optimizer:
     lr: LearningRate
     state: str | Format
     rounding: str
-    #: The most that the norm of a step's mean gradient may be, over all parameters.
+    #: The most that the norm of a step's mean gradient may be, over all parameters. Online, it
+    #: bounds the gradient of each parameter by itself.
     clip: float | None = None
 
     def lr_at(self, epoch: int) -> float:
@@ -55,9 +58,19 @@ class Optimizer:
         other._settle()
         return other
 
-    def record(self, parameter: Stored, gradient: Stored, first_step: int) -> Update:
+    def record(self, parameter: Stored, gradient: Slot, first_step: int) -> Update:
         """The update of `parameter`, which began to train after `first_step` steps."""
         raise NotImplementedError
+
+    def record_online(
+        self, parameter: Stored, gradient: Op, mean_factor: float, first_step: int
+    ) -> OnlineUpdate:
+        """The update from one sample, whose gradient that op computes. It waits whole in float."""
+        mean = wire_for(gradient.target, "mean")
+        blend = Blend(mean_factor, clip=self.clip)
+        update = self.record(parameter, mean, first_step)
+        before = [replace(gradient, target=mean, mode="write", blend=blend)]
+        return OnlineUpdate(update.state, before, [*update.checks, *update.writes])
 
     def record_clipping(self, gradients: Sequence[Stored]) -> tuple[list[Op], Wire | None]:
         """The ops that find the mean factor which applies `clip`, and the wire that gets it."""
@@ -101,7 +114,8 @@ class Optimizer:
         key = f"{parameter.name}.{name}"
         return Stored(key, parameter.shape, Format(self.state), parameter.layer, role="optimizer")
 
-    def _write(self, kernel: Kernel, operands: Sequence[Stored], target: Stored) -> Op:
+    def _write(self, kernel: Kernel, operands: Sequence[Slot], target: Stored) -> Op:
+        summed = isinstance(operands[0], Stored) and operands[0].role == "grads"
         return Op(
             kernel,
             tuple(operands),
@@ -110,7 +124,7 @@ class Optimizer:
             owner=f"the update of {target.name}",
             stream=stream_of(target.name),
             steady=target.role != "optimizer",
-            summed_operand=0 if operands[0].role == "grads" else None,
+            summed_operand=0 if summed else None,
         )
 
 
@@ -135,7 +149,7 @@ class SGD(Optimizer):
             weight_decay=real_number("weight_decay", self.weight_decay),
         )
 
-    def record(self, parameter: Stored, gradient: Stored, first_step: int) -> Update:
+    def record(self, parameter: Stored, gradient: Slot, first_step: int) -> Update:
         momentum = float(np.float32(self.momentum))
         state = [self._state(parameter, "momentum")] if momentum else []
 
@@ -150,6 +164,36 @@ class SGD(Optimizer):
             return Update(state, checks, [op(updates.SgdWeights, parameter, True)])
         descent = self._write(updates.Descend(), [parameter, *state], parameter)
         return Update(state, checks, [op(updates.SgdVelocity, state[0], decays), descent])
+
+    def record_online(
+        self, parameter: Stored, gradient: Op, mean_factor: float, first_step: int
+    ) -> OnlineUpdate:
+        """The gradient goes block by block into the parameter, or else into its momentum."""
+
+        def blended(op: Op, target: Stored, blend: Blend, noise: str = "") -> Op:
+            return replace(
+                op,
+                target=target,
+                mode="dynamic",
+                rounding=self.rounding,
+                owner=f"the update of {target.name}",
+                stream=stream_of(target.name + noise),
+                steady=target is parameter,
+                blend=blend,
+            )
+
+        momentum, decay = float(np.float32(self.momentum)), self.weight_decay
+        if not momentum:
+            descent = Blend(-mean_factor, decay=decay, descends=True, clip=self.clip)
+            return OnlineUpdate([], [], [blended(gradient, parameter, descent)])
+        velocity = self._state(parameter, "momentum")
+        before = [blended(gradient, velocity, Blend(mean_factor, momentum, clip=self.clip))]
+        if decay:
+            before.append(
+                blended(Op(identity, (parameter,), velocity), velocity, Blend(decay), "+")
+            )
+        step = blended(Op(identity, (velocity,), parameter), parameter, Blend(-1, descends=True))
+        return OnlineUpdate([velocity], before, [step])
 
 
 @dataclass(repr=False)
@@ -178,7 +222,7 @@ class AdamW(Optimizer):
             weight_decay=real_number("weight_decay", self.weight_decay),
         )
 
-    def record(self, parameter: Stored, gradient: Stored, first_step: int) -> Update:
+    def record(self, parameter: Stored, gradient: Slot, first_step: int) -> Update:
         packed = Format(self.state).quantized
         settings = (*self.betas, self.eps, self.weight_decay, packed, first_step)
         m, v = self._state(parameter, "first_moment"), self._state(parameter, "second_moment")

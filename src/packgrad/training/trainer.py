@@ -22,7 +22,7 @@ from packgrad.graph.memory import Memory, account
 from packgrad.graph.plan import Plan
 from packgrad.registry.layer import named_parameters, walk
 from packgrad.training.budget import Setup, check_budget, parse_budget
-from packgrad.training.fitting import Callback, run_epochs
+from packgrad.training.fitting import Callback, UsualBatch, check_one_at_a_time, run_epochs
 from packgrad.training.graphs import tracing_graph, training_graph, weights_of
 from packgrad.training.guard import alone
 from packgrad.training.heads import free_output, freed_precisions
@@ -36,6 +36,8 @@ from packgrad.training.state import Snapshot
 from packgrad.training.stuck_schedule import ScheduleWatch
 
 _Result = TypeVar("_Result")
+
+_USUAL_BATCH = UsualBatch(32)
 
 
 class _Bound(NamedTuple):
@@ -59,6 +61,9 @@ class Trainer:
     `micro_batch` samples are in memory at once; 1 is what a device does. `seed` decides shuffling,
     dropout and stochastic rounding. `budget` bounds `memory.ram`, in bytes or as text such as
     "48KiB". A change to the model takes effect at the next batch.
+
+    If `online`, each sample updates the weights during its own backward pass, and no gradient is
+    stored. Such a trainer has `learn` and `fit`, and refuses `backward` and `step`.
     """
 
     #: Set on a trainer from a file, which must open even if its loss refuses its model.
@@ -72,6 +77,7 @@ class Trainer:
         micro_batch: int = 1,
         seed: int = 0,
         budget: int | str | None = None,
+        online: bool = False,
     ) -> None:
         if not isinstance(model, Sequential) or not isinstance(optimizer, Optimizer):
             raise ArgumentError(
@@ -82,6 +88,9 @@ class Trainer:
         self._loss_name = checks.one_of("loss", loss, LOSSES)
         self._loss = LOSSES[loss]
         self._micro_batch = checks.whole_number("micro_batch", micro_batch)
+        self._online = checks.flag("online", online)
+        if self._online:
+            check_one_at_a_time("micro_batch", self._micro_batch)
         self._counters = Counters()
         self._counters.seed = checks.seed_number(seed)
         self._budget = parse_budget(budget)
@@ -126,6 +135,10 @@ class Trainer:
         return self._budget
 
     @property
+    def online(self) -> bool:
+        return self._online
+
+    @property
     def epoch(self) -> int:
         """How many whole epochs `fit` has run and `end_epoch` has ended."""
         return self._epoch
@@ -145,7 +158,7 @@ class Trainer:
         x: ArrayLike,
         y: ArrayLike,
         epochs: int = 1,
-        batch_size: int = 32,
+        batch_size: int = _USUAL_BATCH,
         validation: tuple[ArrayLike, ArrayLike] | None = None,
         shuffle: bool = True,
         progress: bool | None = None,
@@ -153,11 +166,16 @@ class Trainer:
     ) -> History:
         """Trains for that many more epochs. Ctrl-C leaves the model as after the last whole step.
 
+        For an online trainer `batch_size` is 1, and can be nothing else.
         `validation` is a pair `(x, y)` to evaluate after each epoch. By default a progress bar
         shows on a terminal. `callbacks` is a list of those in `pg.callbacks`, or of your own.
         """
         epochs = checks.whole_number("epochs", epochs, least=0)
+        if self._online and isinstance(batch_size, UsualBatch):
+            batch_size = 1
         batch_size = checks.whole_number("batch_size", batch_size)
+        if self._online:
+            check_one_at_a_time("batch_size", batch_size)
         shuffle = checks.flag("shuffle", shuffle)
         progress = None if progress is None else checks.flag("progress", progress)
         callbacks = () if callbacks is None else callbacks
@@ -174,18 +192,24 @@ class Trainer:
         train = partial(self._guarded, self._run_epoch, samples, shuffle, batch_size)
         return run_epochs(self, epochs, len(samples), train, validate, callbacks, progress)
 
+    def learn(self, x: ArrayLike, y: ArrayLike, lr: float | None = None) -> float:
+        """Takes one step for each of these samples, in order, and returns their mean loss."""
+        samples = self._samples(x, y)
+        if lr is None:
+            self._schedule_watch.note_samples(self._optimizer, x)
+        return self._guarded(self._feed, samples, None, 1, self._rate(lr))
+
     def backward(self, x: ArrayLike, y: ArrayLike) -> float:
         """Accumulates the gradients of these samples, and returns their mean loss."""
+        self._check_batched("backward")
         loss = self._guarded(self._feed, self._samples(x, y))
         self._schedule_watch.note_samples(self._optimizer, x)
         return loss
 
     def step(self, lr: float | None = None) -> None:
         """Updates from the mean of the gradients since the last step, and zeroes them."""
-        if lr is None:
-            self._schedule_watch.note_step(self._optimizer, self._epoch)
-        lr = self._optimizer.lr_at(self._epoch) if lr is None else checks.real_number("lr", lr)
-        self._guarded(self._step, lr)
+        self._check_batched("step")
+        self._guarded(self._step, self._rate(lr))
 
     def end_epoch(self) -> None:
         """Counts an epoch of your own loop of `backward` and `step`, which moves a schedule on."""
@@ -194,6 +218,7 @@ class Trainer:
 
     def grads(self) -> dict[str, Tensor]:
         """Copies of the gradient sums so far, for the parameters that train."""
+        self._check_batched("grads")
         if self._counters.pending:
             self._guarded(self._current)
         weights = weights_of(self._model)
@@ -213,7 +238,7 @@ class Trainer:
         samples = self._samples(x, y)
         if len(samples) != 1:
             raise ShapeError(f"trace takes one sample, but got {len(samples)}; pass x[:1], y[:1]")
-        plan = Plan(tracing_graph(self._model, self._loss))
+        plan = Plan(tracing_graph(self._model, self._loss, self._online))
         binding = Binding(plan, fresh_tensors(plan.graph, weights_of(self._model)))
         counters = Counters()
         counters.seed = self.seed
@@ -290,13 +315,13 @@ class Trainer:
     def copy_with(self, micro_batch: int, budget: int | None) -> Trainer:
         """An independent trainer in the same state."""
         snapshot, optimizer = self.snapshot(), copy.copy(self._optimizer)
-        settings = (self.loss, micro_batch, self.seed, budget)
+        settings = (self.loss, micro_batch, self.seed, budget, self.online)
         other = Trainer._reopened(self._model.copy(), optimizer, *settings)
         other.restore(snapshot)
         return other
 
     def __reduce__(self) -> tuple[Any, ...]:
-        settings = (self.loss, self.micro_batch, self.seed, self.budget)
+        settings = (self.loss, self.micro_batch, self.seed, self.budget, self.online)
         return type(self), (self._model, self._optimizer, *settings), self.snapshot()
 
     def __setstate__(self, snapshot: Snapshot) -> None:
@@ -409,6 +434,19 @@ class Trainer:
         self._model._check_standardization(x)
         return samples
 
+    def _rate(self, lr: float | None) -> float:
+        if lr is not None:
+            return checks.real_number("lr", lr)
+        self._schedule_watch.note_step(self._optimizer, self._epoch)
+        return self._optimizer.lr_at(self._epoch)
+
+    def _check_batched(self, call: str) -> None:
+        if self._online:
+            raise StateError(
+                f"an online trainer stores no gradients, so it has no {call}; call learn(x, y) or "
+                "fit, or trace to see the gradients of one sample"
+            )
+
     def _check_loss(self) -> None:
         self._loss.check(self._model.layers, self._model.input_shape)
         self._loss_unchecked = False
@@ -440,7 +478,7 @@ class Trainer:
 
     def _new_plan(self) -> Plan:
         setup = (self._model, self._loss, self._optimizer, self._micro_batch)
-        return Plan(training_graph(*setup, self._first_step))
+        return Plan(training_graph(*setup, self._first_step, self._online))
 
     def _first_step(self, key: str) -> int:
         return self._first_steps.get(key, self._counters.steps)
@@ -448,11 +486,12 @@ class Trainer:
     def _state_for(self, plan: Plan) -> tuple[dict[str, Tensor], dict[str, int]]:
         """The tensors and first steps under `plan`. Only what still trains keeps its state."""
         if self._budget is not None and self._watch.changed(self._model):
-            setup = Setup(self._model, self._optimizer, self._loss, self._micro_batch)
+            setup = Setup(self._model, self._optimizer, self._loss, self._micro_batch, self._online)
             check_budget(plan.recorded, self._budget, setup)
         weights = weights_of(self._model)
         tensors = weights | fresh_tensors(plan.graph, self._tensors | weights)
-        return tensors, {key: self._first_step(key) for key in weights if f"{key}.grad" in tensors}
+        trained = plan.graph.trained()
+        return tensors, {key: self._first_step(key) for key in weights if key in trained}
 
     def _bind(self) -> None:
         """Plans anew."""

@@ -1,4 +1,4 @@
-/* Takes one training step on the samples of self_check.h, and compares with what Python got.
+/* Trains on the samples of self_check.h, and compares with what Python got.
  * Built with -DPACKGRAD_PROBES, it also writes the first sample's probes into the current folder. */
 #include <math.h>
 #include <stdio.h>
@@ -49,12 +49,13 @@ int main(void) {
 #ifdef PACKGRAD_PROBES
         packgrad_set_probe_writer(sample ? NULL : write_probe, &failed);
 #endif
-        status = packgrad_backward(inputs + sample * PACKGRAD_INPUT_SIZE, targets + sample * PACKGRAD_OUTPUT_SIZE,
-                                   &losses[sample]);
+        const float *x = inputs + sample * PACKGRAD_INPUT_SIZE, *target = targets + sample * PACKGRAD_OUTPUT_SIZE;
+        status = PACKGRAD_ONLINE ? packgrad_learn(x, target, LEARNING_RATE, &losses[sample])
+                                 : packgrad_backward(x, target, &losses[sample]);
     }
     failed |= differs("losses", status, losses, expected_losses, SAMPLES, LOSSES_ALLOWED);
 
-    if (status == PACKGRAD_OK) status = packgrad_step(LEARNING_RATE);
+    if (status == PACKGRAD_OK && !PACKGRAD_ONLINE) status = packgrad_step(LEARNING_RATE);
     if (status == PACKGRAD_OK) status = packgrad_predict(inputs, out);
     failed |= differs("prediction after a step", status, out, expected_after, PACKGRAD_OUTPUT_SIZE, AFTER_ALLOWED);
 

@@ -53,6 +53,8 @@ class Training(Protocol):
     def model(self) -> Model: ...
     @property
     def optimizer(self) -> Optimizer: ...
+    @property
+    def online(self) -> bool: ...
     def snapshot(self) -> Snapshot: ...
     def restore(self, snapshot: Snapshot) -> None: ...
 
@@ -145,7 +147,8 @@ def read_trainer(
     options: dict[str, Any] = {name: field(described, name, object) for name in OPTIONS}
     loss = LOSSES[checks.one_of("loss", options["loss"], LOSSES)]
     micro_batch = checks.whole_number("micro_batch", options["micro_batch"])
-    graph = training_graph(model, loss, optimizer, micro_batch)
+    options["online"] = online = checks.flag("online", described.get("online", False))
+    graph = training_graph(model, loss, optimizer, micro_batch, online=online)
     check_limit("bytes in the arena", Plan(graph).arena_bytes)
     tensors = weights_of(model)
     for name, slot in graph.stored.items():

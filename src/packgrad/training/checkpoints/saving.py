@@ -44,6 +44,8 @@ def save_trainer(
     }
     document: Document = {"model": _describe(trainer.model), "trainer": described, **(extra or {})}
     document["version"] = _version_for(trainer.model, str(trainer.optimizer.state))
+    if trainer.online:
+        described["online"], document["version"] = True, 2
     read = partial(loading.read_trainer, make_model=make_model, make_trainer=make_trainer)
     _write(path, document, snapshot.tensors, read)
 
