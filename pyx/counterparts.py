@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from packgrad.core.peepholes import Peepholes
 from packgrad.core.tiles import Tiles
 
 if TYPE_CHECKING:
@@ -39,6 +40,8 @@ class BuiltIn(NamedTuple):
     tiles: Tiles | None = None
     #: Its multiply-adds, by which the planner weighs computing against moving.
     products: int = 0
+    #: How the function may read packed operands piece by piece.
+    peepholes: Peepholes | None = None
 
 
 def device_work_bytes(kernel: Kernel, rows: int, integer: bool) -> int:

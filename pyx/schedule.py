@@ -17,6 +17,7 @@ from packgrad.core.checks import whole_number
 from packgrad.core.errors import PluginError
 from packgrad.core.kernel import Kernel
 from packgrad.core.op import Location, Op
+from packgrad.core.peepholes import Peepholes
 from packgrad.core.slot import Slot
 
 # The height of the register tiles: fewer rows than this run at a fraction of the speed.
@@ -47,6 +48,8 @@ class Schedule:
     #: Bytes of each buffer that is needed. An integer stands for that operand's staging;
     #: "raw" holds the result, "part" one sample's share of it, and "work" is the kernel's own.
     scratch: dict[int | str, int] = field(default_factory=dict)
+    #: The widths of the operands' peepholes; None unless the kernel is run in that way.
+    peepholes: dict[int, int] | None = None
 
     @property
     def is_cut(self) -> bool:
@@ -74,6 +77,7 @@ def schedule(
     work_bytes: WorkBytes = host_work_bytes,
     guarded: bool = False,
     spares_memory: bool = False,
+    peepholes: Peepholes | None = None,
 ) -> Schedule:
     """Schedules `op` for up to `samples` samples, staging about `block_bytes` at a time.
 
@@ -92,6 +96,11 @@ def schedule(
         if not (operand.opaque or index in kernel.stored)
         and (op.integer or operand.format.quantized)
     }
+    widths = None
+    if peepholes:
+        blocks = peepholes.blocks or Blocks(target.size, step=8)
+        widths = {i: width for i, width in peepholes.widths.items() if staged.get(i, 0) > width}
+        staged |= widths
 
     direct = (bool(kernel.stored) or not target.format.quantized) and op.limit is None
     direct = direct and op.blend is None
@@ -129,9 +138,9 @@ def schedule(
     if not (direct or in_target):
         fresh = share(result, streams)
         scratch["raw"] = min(4 * result, fresh + (4 * (unit - 1) if fresh // 4 % unit else 0))
-    if own := work(block):
+    if own := peepholes.work if peepholes else work(block):
         scratch["work"] = own
-    return Schedule(route, blocks, block, batched, unit, scratch)
+    return Schedule(route, blocks, block, batched, unit, scratch, widths)
 
 
 def _declared_blocks(op: Op, kernel: Kernel) -> Blocks:

@@ -11,12 +11,13 @@ from packgrad.core.kernel cimport NON_FINITE, OK, Call, Kernel
 from packgrad.core.simd cimport pg_norm_run, vec
 
 from packgrad.core.counterparts import BuiltIn
+from packgrad.core.peepholes import NARROW, Peepholes, narrow
 
 cdef float ONE = 1
 
 
 cdef extern from "<portable/kernels/batch_norm.h>" nogil:
-    bint pg_measure_widely(const float* x, int length, int samples, size_t stride, float* stats)
+    bint pg_measure_samples(const float* x, int length, int samples, size_t stride, float* stats)
 
 
 cdef class _BatchNorm(Kernel):
@@ -26,9 +27,9 @@ cdef class _BatchNorm(Kernel):
     def __cinit__(self, channels, length, *args):
         self.channels, self.length = channels, length
 
-    def _counterpart(self, name, **more):
+    def _counterpart(self, name, peepholes=None, **more):
         shape = {"channels": self.channels, "length": self.length}
-        return BuiltIn("batch_norm", name, "pg_batch_norm", shape | more)
+        return BuiltIn("batch_norm", name, "pg_batch_norm", shape | more, peepholes=peepholes)
 
 
 cdef class RunningStats(_BatchNorm):
@@ -47,7 +48,9 @@ cdef class BatchStats(_BatchNorm):
     def __init__(self, channels, length, eps, wide=False):
         Kernel.__init__(self, [channels, channels, channels * length], 2 * channels, batched=True)
         self.eps, self.wide = eps, wide
-        self.c_counterpart = self._counterpart("pg_batch_stats", eps=self.eps, wide=self.wide)
+        self.c_counterpart = self._counterpart(
+            "pg_batch_stats", Peepholes({2: NARROW}, 2), eps=self.eps, wide=self.wide
+        )
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef Py_ssize_t channel, sample, stride = call.operands[2].stride
@@ -66,7 +69,7 @@ cdef class BatchStats(_BatchNorm):
             if squares <= FLT_MAX:
                 call.out[2 * channel] = mean
                 call.out[2 * channel + 1] = ONE / sqrtf(squares / count + self.eps)
-            elif not self.wide or not pg_measure_widely(
+            elif not self.wide or not pg_measure_samples(
                 x, self.length, call.samples, stride, call.out + 2 * channel
             ):
                 return NON_FINITE
@@ -100,7 +103,7 @@ cdef class RunningInputGrad(_BatchNorm):
         size = channels * length
         Kernel.__init__(self, [size, 2 * channels] + [channels] * has_weight, size, in_place=[0])
         self.has_weight = has_weight
-        self.c_counterpart = self._counterpart("pg_running_input_grad")
+        self.c_counterpart = self._counterpart("pg_running_input_grad", narrow(1))
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef Py_ssize_t channel, at
@@ -125,7 +128,9 @@ cdef class BatchInputGrad(_BatchNorm):
             self, [size, size, 2 * channels] + [channels] * (2 + has_weight), size, in_place=[0]
         )
         self.has_weight, self.normalized = has_weight, normalized
-        self.c_counterpart = self._counterpart("pg_batch_input_grad", normalized=normalized)
+        self.c_counterpart = self._counterpart(
+            "pg_batch_input_grad", narrow(2), normalized=normalized
+        )
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* stats = call.operands[2].values

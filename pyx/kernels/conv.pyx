@@ -27,6 +27,7 @@ from packgrad.core.checks import checked_shape
 from packgrad.core.counterparts import BuiltIn, waiting_sums
 from packgrad.core.kernels.geometry import absorbing, two_axes
 from packgrad.core.kernels.int8 import Int8Conv
+from packgrad.core.peepholes import Peepholes
 from packgrad.core.tiles import CORRELATING, GATHERING, SPREADING
 
 
@@ -69,12 +70,16 @@ cdef class _Convolution(Kernel):
         self.depthwise = inputs == outputs == groups
         self.planes = input_planes(&self.height, &self.width)
 
-    def _counterpart(self, name, tiles, *work_bytes):
+    def _counterpart(self, name, tiles, viewed, blocks, *work_bytes):
+        """Where there are groups, the operands in `viewed` are read one group of x at a time."""
         groups = {"group_inputs": self.group_inputs, "group_outputs": self.group_outputs}
         axes = {"height": self.height, "width": self.width}
         products = self.outputs * self.row * self.out_size
+        widths = dict.fromkeys(viewed, self.group_inputs * self.in_size)
+        peepholes = Peepholes(widths, 0, blocks) if self.group_outputs < self.outputs else None
         return BuiltIn(
-            "conv", name, "pg_conv", axes | groups, *work_bytes, tiles=tiles, products=products
+            "conv", name, "pg_conv", axes | groups, *work_bytes, tiles=tiles, products=products,
+            peepholes=peepholes
         )
 
     def _padding_itself(self, padding, *more):
@@ -147,7 +152,7 @@ cdef class ConvForward(_Convolution):
             self, [inputs * self.in_size, outputs * self.row] + [outputs] * has_bias,
             outputs * self.out_size, blocks=Blocks(outputs, (1,)), integer=True
         )
-        self.c_counterpart = self._counterpart("pg_conv_forward", GATHERING)
+        self.c_counterpart = self._counterpart("pg_conv_forward", GATHERING, [0], self._blocks)
 
     def after_move(self, index, movement):
         return self._padding_itself(movement, self.has_bias) if index == 0 else None
@@ -222,7 +227,9 @@ cdef class ConvInputGrad(_Convolution):
         self.planes = gradient_planes(&self.height, &self.width)
         self.depthwise &= self.height.stride == 1 and self.width.stride == 1
         sums = waiting_sums(self.group_inputs * self.in_size, self.group_outputs)
-        self.c_counterpart = self._counterpart("pg_conv_input_grad", SPREADING, sums)
+        self.c_counterpart = self._counterpart(
+            "pg_conv_input_grad", SPREADING, [], Blocks(groups, (0, 1)), sums
+        )
 
     def then_move(self, movement):
         return self._padding_itself(movement.backward(), self.has_bias)
@@ -329,7 +336,7 @@ cdef class ConvWeightGrad(_Convolution):
             blocks=Blocks(outputs, (0,)), integer=True, adds=True
         )
         self.long_planes = self.out_size >= LONG_PLANE and self.width.out >= LONG_LINE
-        self.c_counterpart = self._counterpart("pg_conv_weight_grad", CORRELATING)
+        self.c_counterpart = self._counterpart("pg_conv_weight_grad", CORRELATING, [1], self._blocks)
 
     def after_move(self, index, movement):
         return self._padding_itself(movement) if index == 1 else None

@@ -14,6 +14,7 @@ from packgrad.core.simd cimport PG_ADD, PG_FRESH, PG_RESUME, is_zero, pg_product
 from packgrad.core.blocks import Blocks
 from packgrad.core.counterparts import BuiltIn, waiting_sums
 from packgrad.core.kernels.int8 import Int8Linear
+from packgrad.core.peepholes import NARROW, narrow
 
 
 cdef enum:
@@ -54,9 +55,10 @@ cdef class _Linear(Kernel):
     def __cinit__(self, vectors, inputs, outputs, *args, **kwargs):
         self.vectors, self.inputs, self.outputs = vectors, inputs, outputs
 
-    def _counterpart(self, name, *work_bytes):
+    def _counterpart(self, name, visits, *work_bytes):
         shape = {"vectors": self.vectors, "inputs": self.inputs, "outputs": self.outputs}
-        return BuiltIn("linear", name, "pg_linear", shape, *work_bytes)
+        peepholes = narrow(2, visits)
+        return BuiltIn("linear", name, "pg_linear", shape, *work_bytes, peepholes=peepholes)
 
 
 cdef class LinearForward(_Linear):
@@ -70,7 +72,7 @@ cdef class LinearForward(_Linear):
             blocks=Blocks(outputs, (1,), whole_result=True), integer=True, batched=True
         )
         self.has_bias = has_bias
-        self.c_counterpart = self._counterpart("pg_linear_forward")
+        self.c_counterpart = self._counterpart("pg_linear_forward", outputs)
 
     def on_grids(self, operands, target):
         return Int8Linear(self.c_counterpart.parameters, operands, target)
@@ -110,7 +112,7 @@ cdef class LinearInputGrad(_Linear):
             blocks=Blocks(outputs, (1,), whole_result=True), integer=True, batched=True
         )
         sums = waiting_sums(vectors * inputs, outputs)
-        self.c_counterpart = self._counterpart("pg_linear_input_grad", sums)
+        self.c_counterpart = self._counterpart("pg_linear_input_grad", 2 * outputs, sums)
 
     cdef Work work(self, void* work, Py_ssize_t rows) noexcept nogil:
         return lay_out(
@@ -155,7 +157,7 @@ cdef class LinearWeightGrad(_Linear):
             self, [vectors * outputs, vectors * inputs], outputs * inputs, blocks=Blocks(outputs),
             integer=True, batched=True, adds=True
         )
-        self.c_counterpart = self._counterpart("pg_linear_weight_grad")
+        self.c_counterpart = self._counterpart("pg_linear_weight_grad", 2 * outputs)
 
     cdef Work work(self, void* work, Py_ssize_t rows) noexcept nogil:
         return lay_out(
@@ -213,7 +215,10 @@ cdef class ChannelSums(Kernel):
         )
         self.outer, self.channels, self.inner = outer, channels, inner
         shape = {"outer": outer, "channels": channels, "inner": inner}
-        self.c_counterpart = BuiltIn("linear", "pg_channel_sums", "pg_channels", shape)
+        self.c_counterpart = BuiltIn(
+            "linear", "pg_channel_sums", "pg_channels", shape,
+            peepholes=narrow(1, 1 if outer == 1 else max(NARROW // inner, 1))
+        )
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* x = call.operands[0].values

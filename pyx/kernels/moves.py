@@ -15,6 +15,7 @@ from packgrad.core.errors import ShapeError
 from packgrad.core.kernel import Kernel
 from packgrad.core.kernels.int8 import grid_of
 from packgrad.core.kernels.turning import VectorMove
+from packgrad.core.peepholes import NARROW, narrow
 from packgrad.core.slot import Slot
 
 MOST_LEGS = 6
@@ -106,7 +107,8 @@ class Movement(NamedTuple):
             "offset": self.offset(),
             "fill": float(np.float32(fill)),
         }
-        return BuiltIn("moves", name, "pg_move", fields)
+        visits = 4 + min(abs(legs[0].stride), NARROW)
+        return BuiltIn("moves", name, "pg_move", fields, peepholes=narrow(1, visits))
 
 
 class Move(VectorMove):
@@ -149,4 +151,5 @@ class Int8Move(Kernel):
             steps = min(abs(float(np.float32(movement.fill) / np.float32(grid.scale))), 256)
         code = grid.code_of_zero + math.copysign(math.floor(steps + 0.5), movement.fill)
         self.movement = movement
-        self.c_counterpart = movement.in_c("pg_move_codes", min(max(code, 0), 255))
+        function = movement.in_c("pg_move_codes", min(max(code, 0), 255))
+        self.c_counterpart = function._replace(peepholes=None)

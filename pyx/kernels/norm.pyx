@@ -15,6 +15,7 @@ from packgrad.core.simd cimport pg_norm_run, vec
 
 from packgrad.core.blocks import Blocks
 from packgrad.core.counterparts import BuiltIn
+from packgrad.core.peepholes import narrow
 
 cdef float ONE = 1
 
@@ -47,9 +48,9 @@ cdef class _Norm(Kernel):
             run.bias = bias + feature
         return run
 
-    def _counterpart(self, name, **more):
+    def _counterpart(self, name, peepholes=None, **more):
         more.update(blocks=self.blocks, count=self.count, inner=self.inner, features=self.features)
-        return BuiltIn("norm", name, "pg_norm", more)
+        return BuiltIn("norm", name, "pg_norm", more, peepholes=peepholes)
 
 
 cdef class NormStats(_Norm):
@@ -60,7 +61,7 @@ cdef class NormStats(_Norm):
     def __init__(self, layout, eps):
         Kernel.__init__(self, [self.size], 2 * self.blocks, integer=True)
         self.eps = eps
-        self.c_counterpart = self._counterpart("pg_norm_stats", eps=self.eps)
+        self.c_counterpart = self._counterpart("pg_norm_stats", narrow(1, 2), eps=self.eps)
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* x
@@ -87,7 +88,7 @@ cdef class NormForward(_Norm):
             self, [self.size] + [self.features] * (has_weight + has_bias) + [2 * self.blocks],
             self.size, integer=True, in_place=[0]
         )
-        self.c_counterpart = self._counterpart("pg_norm_forward")
+        self.c_counterpart = self._counterpart("pg_norm_forward", narrow(3))
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* stats = call.operands[1 + self.has_weight + self.has_bias].values
@@ -130,7 +131,7 @@ cdef class BlockSums(_Norm):
 
     def __init__(self, layout):
         Kernel.__init__(self, [self.size], self.blocks, blocks=Blocks(self.blocks, (0,)), adds=True)
-        self.c_counterpart = self._counterpart("pg_block_sums")
+        self.c_counterpart = self._counterpart("pg_block_sums", narrow(1))
 
     cdef int run(self, Call* call) noexcept nogil:
         vec.row_sums(call.operands[0].values, call.rows, self.count, call.add, call.out)
@@ -155,7 +156,9 @@ cdef class NormWeightGrad(_Norm):
     def __init__(self, layout, normalized=False):
         self.normalized = normalized
         Kernel.__init__(self, [self.size, self.size, 2 * self.blocks], self.features, adds=True)
-        self.c_counterpart = self._counterpart("pg_norm_weight_grad", normalized=normalized)
+        self.c_counterpart = self._counterpart(
+            "pg_norm_weight_grad", narrow(2), normalized=normalized
+        )
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* dy = call.operands[0].values
@@ -186,7 +189,9 @@ cdef class NormInputGrad(_Norm):
             self, [self.size, self.size, 2 * self.blocks] + [self.features] * has_weight,
             self.size, in_place=[0]
         )
-        self.c_counterpart = self._counterpart("pg_norm_input_grad", normalized=normalized)
+        self.c_counterpart = self._counterpart(
+            "pg_norm_input_grad", narrow(4, 2, work=8), normalized=normalized
+        )
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* dy = call.operands[0].values

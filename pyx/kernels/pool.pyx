@@ -16,6 +16,7 @@ from packgrad.core.counterparts import BuiltIn
 from packgrad.core.kernels.elementwise import words_for
 from packgrad.core.kernels.geometry import two_axes
 from packgrad.core.kernels.int8 import Int8Pool
+from packgrad.core.peepholes import NARROW, narrow
 from packgrad.core.tiles import GATHERING, SPREADING
 
 
@@ -75,8 +76,14 @@ cdef class _Pool(Kernel):
     def _counterpart(self, name, way, spreads_codes=False, **more):
         more.update(self.shape, adaptive=self.adaptive, crowded=self.crowded)
         sums = 8 * self.x_size * (spreads_codes and self.crowded)
+        # Each row of a window moves the peephole, unless one line holds them all.
+        jumps = NARROW * self.height.kernel * self.y_size // self.x_size * (self.height.kernel > 1)
+        peepholes = narrow(1, 1 + jumps) if way is GATHERING or self.adaptive else None
         way = None if self.adaptive else way._replace(note_bits=more.get("winner_bits", 1))
-        return BuiltIn("pool", name, "pg_pool", more, lambda rows, integer: sums * integer, way)
+        return BuiltIn(
+            "pool", name, "pg_pool", more, lambda rows, integer: sums * integer, way,
+            peepholes=peepholes
+        )
 
     def _on_grids(self, name, x, y):
         fits = x.format.grid if self.adaptive else x.format == y.format

@@ -24,6 +24,8 @@ typedef struct {
     float scale;  /* what a value is worth; 1 unless they are codes */
     /* If the kernel takes it as it is stored, `values` are its bytes, and these are its scales. */
     const float *scales;
+    /* If `width` is not 0, `values` is a peephole: only so many elements, from `start` on. */
+    int32_t start, width;
 } pg_operand;
 
 /* Tap k of window o reads position o * stride + k * dilation - pad, if that is inside. */
@@ -50,6 +52,8 @@ typedef struct {
     const pg_clock *clock;
     uint32_t stream; /* the same in a layer's forward and backward */
     const pg_axis *tile; /* for a built-in kernel that is run on a tile */
+    /* Set if a built-in kernel is run as its `Peepholes` say. It moves one to element `at`. */
+    void (*peep)(int operand, int32_t at);
 } pg_call;
 
 static inline int32_t pg_least(int32_t a, int32_t b) { return a < b ? a : b; }
@@ -65,6 +69,20 @@ static inline int pg_is_finite(float x) {
 static inline const pg_operand *pg_optional(const pg_call *call, int index) {
     return index < call->operand_count ? &call->operands[index] : NULL;
 }
+
+/* Where element `at` of an operand that is not cut can be read, until the next view of it. */
+static inline const float *pg_view(const pg_call *call, int index, int32_t at) {
+    const pg_operand *operand = &call->operands[index];
+    if (!operand->width) return operand->values + at;
+    if ((uint32_t)(at - operand->start) >= (uint32_t)operand->width) call->peep(index, at);
+    return operand->values + (at - operand->start);
+}
+
+static inline float pg_at(const pg_call *call, int index, int32_t at) { return *pg_view(call, index, at); }
+
+/* The elements of the result that are asked for, where only peepholes cut the work. */
+static inline int32_t pg_first_asked(const pg_call *call) { return call->peep ? call->first : 0; }
+static inline int32_t pg_count_asked(const pg_call *call) { return call->peep ? call->rows : call->out_size; }
 
 /* Writes element `index` of the result, or adds to it if the call asks for that. */
 static inline void pg_give(const pg_call *call, int32_t index, float value) {

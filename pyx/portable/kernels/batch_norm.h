@@ -22,14 +22,14 @@ static inline int pg_running_stats(pg_call *call, const pg_batch_norm *norm) {
 }
 
 /* One channel's statistics in double, for samples that lie `stride` apart. 0 if x is not finite. */
-static inline int pg_measure_widely(const float *x, int32_t length, int32_t samples, size_t stride, float *stats) {
+static inline int pg_measure_widely(const pg_call *call, int32_t first, int32_t length, int32_t samples, size_t stride, float *stats) {
     const double count = (double)samples * length;
     double mean = 0, squares = 0;
     for (int32_t sample = 0; sample < samples; sample++)
-        for (int32_t i = 0; i < length; i++) mean += x[(size_t)sample * stride + (size_t)i] / count;
+        for (int32_t i = first; i < first + length; i++) mean += pg_view(call, 2, i)[(size_t)sample * stride] / count;
     for (int32_t sample = 0; sample < samples; sample++)
-        for (int32_t i = 0; i < length; i++) {
-            const double deviation = x[(size_t)sample * stride + (size_t)i] - mean;
+        for (int32_t i = first; i < first + length; i++) {
+            const double deviation = pg_view(call, 2, i)[(size_t)sample * stride] - mean;
             squares += deviation * deviation;
         }
     stats[0] = (float)mean;
@@ -37,15 +37,20 @@ static inline int pg_measure_widely(const float *x, int32_t length, int32_t samp
     return pg_is_finite(stats[0]) && pg_is_finite(stats[1]);
 }
 
+/* The same for a channel that lies whole at `x`. */
+static inline int pg_measure_samples(const float *x, int32_t length, int32_t samples, size_t stride, float *stats) {
+    const pg_call call = {.operands[2].values = x};
+    return pg_measure_widely(&call, 0, length, samples, stride, stats);
+}
+
 /* (running mean, running variance, x), over one sample. */
 static inline int pg_batch_stats(pg_call *call, const pg_batch_norm *norm) {
     const int32_t channels = norm->channels, length = norm->length;
     if (length == 1) return pg_running_stats(call, norm); /* one value has no spread */
     for (int32_t channel = 0; channel < channels; channel++) {
-        const pg_operand *x = &call->operands[2];
         float *stats = call->out + 2 * channel;
-        if (pg_is_finite(pg_measure_block(call, x, channel * length, length, norm->eps, stats))) continue;
-        if (!norm->wide || !pg_measure_widely(x->values + channel * length, length, 1, 0, stats)) return PG_NON_FINITE;
+        if (pg_is_finite(pg_measure_block(call, 2, channel * length, length, norm->eps, stats))) continue;
+        if (!norm->wide || !pg_measure_widely(call, channel * length, length, 1, 0, stats)) return PG_NON_FINITE;
     }
     return PG_OK;
 }
@@ -95,24 +100,27 @@ static inline int pg_running_update(pg_call *call, const pg_batch_norm *norm) {
 
 /* (dy, stats[, weight]) */
 static inline int pg_running_input_grad(pg_call *call, const pg_batch_norm *norm) {
-    const int32_t channels = norm->channels, length = norm->length;
-    for (int32_t channel = 0; channel < channels; channel++) {
-        const float factor = call->operands[1].values[2 * channel + 1] * pg_weight_at(pg_optional(call, 2), channel);
-        for (int32_t i = channel * length; i < (channel + 1) * length; i++) call->out[i] = call->operands[0].values[i] * factor;
+    const int32_t first = pg_first_asked(call), end = first + pg_count_asked(call);
+    for (int32_t channel = first / norm->length, at = first; at < end; channel++) {
+        const float factor = call->operands[1].values[2 * channel + 1] * pg_weight_at(call, 2, channel);
+        for (const int32_t stop = pg_least((channel + 1) * norm->length, end); at < stop; at++)
+            call->out[at - first] = pg_at(call, 0, at) * factor;
     }
     return PG_OK;
 }
 
 /* (dy, x, stats, sums of dy, sums of dy * n[, weight]) */
 static inline int pg_batch_input_grad(pg_call *call, const pg_batch_norm *norm) {
-    const int32_t channels = norm->channels, length = norm->length;
-    const float *dy = call->operands[0].values, *x = call->operands[1].values, *stats = call->operands[2].values;
-    for (int32_t channel = 0; channel < channels; channel++) {
-        const float weight = pg_weight_at(pg_optional(call, 5), channel), share = 1.0f / (float)length;
+    const int32_t first = pg_first_asked(call), end = first + pg_count_asked(call);
+    const float *stats = call->operands[2].values;
+    for (int32_t channel = first / norm->length, at = first; at < end; channel++) {
+        const float weight = pg_weight_at(call, 5, channel), share = 1.0f / (float)norm->length;
         const float mean_g = weight * call->operands[3].values[channel] * share;
         const float mean_gn = weight * call->operands[4].values[channel] * share;
-        for (int32_t i = channel * length; i < (channel + 1) * length; i++)
-            call->out[i] = stats[2 * channel + 1] * ((dy[i] * weight - mean_g) - pg_recalled(x[i], stats, channel, norm->normalized) * mean_gn);
+        for (const int32_t stop = pg_least((channel + 1) * norm->length, end); at < stop; at++) {
+            const float n = pg_recalled(pg_at(call, 1, at), stats, channel, norm->normalized);
+            call->out[at - first] = stats[2 * channel + 1] * ((pg_at(call, 0, at) * weight - mean_g) - n * mean_gn);
+        }
     }
     return PG_OK;
 }

@@ -15,7 +15,7 @@ static inline int pg_conv_forward(pg_call *call, const pg_conv *c) {
     float *out = call->out;
     pg_choose_product(call);
     for (int32_t r = 0, row = call->first; r < call->rows; r++, row++) {
-        const float *x = call->operands[0].values + row / c->group_outputs * c->group_inputs * in_size;
+        const float *x = pg_view(call, 0, row / c->group_outputs * c->group_inputs * in_size);
         const float *weight = call->operands[1].values + r * c->group_inputs * taps;
         for (int32_t at = 0; at < c->height.out * c->width.out; at++) {
             const pg_reach down = pg_taps_inside(&c->height, at / c->width.out);
@@ -39,15 +39,18 @@ static inline int32_t pg_window_reaching(const pg_axis *axis, int32_t position, 
     return origin < 0 || origin % axis->stride || origin / axis->stride >= axis->out ? -1 : origin / axis->stride;
 }
 
-/* (dy, weight[, bias]). Each block of the weight adds its share. */
+/* (dy, weight[, bias]). Each block of the weight adds its share. Under `Peepholes` a block is some
+ * whole groups of dy, weight and result. */
 static inline int pg_conv_input_grad(pg_call *call, const pg_conv *c) {
     const int32_t taps = c->height.kernel * c->width.kernel, in_size = c->height.size * c->width.size;
-    const int32_t out_size = c->height.out * c->width.out, end = call->first + call->rows;
+    const int32_t out_size = c->height.out * c->width.out, first = call->peep ? 0 : call->first;
+    const int32_t end = first + call->rows * (call->peep ? c->group_outputs : 1);
+    const int32_t channels_before = call->peep ? call->first * c->group_inputs : 0;
     pg_choose_product(call);
-    for (int32_t row = call->first, rows; row < end; row += rows) {
+    for (int32_t row = first, rows; row < end; row += rows) {
         const int32_t first_channel = row / c->group_outputs * c->group_inputs;
         const float *dy = call->operands[0].values + row * out_size;
-        const float *weight = call->operands[1].values + (row - call->first) * c->group_inputs * taps;
+        const float *weight = call->operands[1].values + (row - first) * c->group_inputs * taps;
         float *out = call->out + first_channel * in_size;
         rows = pg_least(end - row, c->group_outputs - row % c->group_outputs);
         for (int32_t at = 0; at < c->group_inputs * in_size; at++) {
@@ -62,7 +65,7 @@ static inline int pg_conv_input_grad(pg_call *call, const pg_conv *c) {
                                     c->group_inputs * taps, rows);
             }
             if ((row + rows) % c->group_outputs) pg_suspend(call, out, at, sum);
-            else out[at] = pg_finish(call, call->operands[0].scale, sum, pg_optional(call, 2), first_channel + channel);
+            else out[at] = pg_finish(call, call->operands[0].scale, sum, pg_optional(call, 2), channels_before + first_channel + channel);
         }
     }
     return PG_OK;
@@ -74,7 +77,7 @@ static inline int pg_conv_weight_grad(pg_call *call, const pg_conv *c) {
     pg_choose_product(call);
     for (int32_t r = 0; r < call->rows; r++) {
         const float *dy = call->operands[0].values + r * c->height.out * c->width.out;
-        const float *x = call->operands[1].values + (call->first + r) / c->group_outputs * c->group_inputs * in_size;
+        const float *x = pg_view(call, 1, (call->first + r) / c->group_outputs * c->group_inputs * in_size);
         for (int32_t at = 0; at < c->group_inputs * taps; at++) {
             const pg_reach down = pg_windows_inside(&c->height, at % taps / c->width.kernel);
             const pg_reach across = pg_windows_inside(&c->width, at % c->width.kernel);

@@ -67,7 +67,12 @@ PG_DEFINE_MOVE(pg_move_bytes, uint8_t)
 
 /* (x). A row is one element. */
 static inline int pg_move_values(pg_call *call, const pg_move *move) {
-    pg_move_floats(move, call->operands[0].values, call->first, call->rows, call->out);
+    if (!call->operands[0].width) pg_move_floats(move, call->operands[0].values, call->first, call->rows, call->out);
+    else
+        for (int32_t i = 0; i < call->rows; i++) {
+            const pg_haul haul = pg_haul_for(move, call->first + i, 1);
+            call->out[i] = haul.count ? pg_at(call, 0, haul.from) : move->fill;
+        }
     return PG_OK;
 }
 

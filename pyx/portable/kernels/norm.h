@@ -25,19 +25,22 @@ static inline float pg_recalled(float x, const float *stats, int32_t block, int3
     return normalized ? x - stats[2 * block] : pg_normalized(x, stats, block);
 }
 
-static inline float pg_weight_at(const pg_operand *weight, int32_t feature) {
-    return weight ? weight->values[feature] : 1.0f;
+/* An element of operand `index`, or 1 if there are no more operands than `index`. */
+static inline float pg_weight_at(const pg_call *call, int index, int32_t feature) {
+    return index < call->operand_count ? pg_at(call, index, feature) : 1.0f;
 }
 
 /* Writes the mean and inverse deviation of `count` values, and returns their squared deviations. */
-static inline float pg_measure_block(const pg_call *call, const pg_operand *x, int32_t first, int32_t count,
-                                     float eps, float *stats) {
-    const float *values = x->values + first;
+static inline float pg_measure_block(const pg_call *call, int index, int32_t first, int32_t count, float eps, float *stats) {
+    const float scale = call->operands[index].scale;
     pg_sum total = {0.0f, 0};
     double squares = 0;
-    pg_add_values(call, &total, values, count);
-    const float mean = x->scale * (pg_total(call, total) / (float)count);
-    for (int32_t i = 0; i < count; i++) squares += (values[i] * x->scale - mean) * (values[i] * x->scale - mean);
+    pg_add_elements(call, &total, index, first, count);
+    const float mean = scale * (pg_total(call, total) / (float)count);
+    for (int32_t i = first; i < first + count; i++) {
+        const float deviation = pg_at(call, index, i) * scale - mean;
+        squares += deviation * deviation;
+    }
     stats[0] = mean;
     stats[1] = 1.0f / sqrtf((float)squares / (float)count + eps);
     return (float)squares;
@@ -46,7 +49,7 @@ static inline float pg_measure_block(const pg_call *call, const pg_operand *x, i
 /* (x) */
 static inline int pg_norm_stats(pg_call *call, const pg_norm *norm) {
     for (int32_t block = 0; block < norm->blocks; block++)
-        pg_measure_block(call, &call->operands[0], block * norm->count, norm->count, norm->eps, call->out + 2 * block);
+        pg_measure_block(call, 0, block * norm->count, norm->count, norm->eps, call->out + 2 * block);
     return PG_OK;
 }
 
@@ -57,17 +60,19 @@ static inline int pg_norm_forward(pg_call *call, const pg_norm *norm) {
     const pg_operand *bias = call->operand_count > 3 ? &call->operands[2] : NULL;
     const float *stats = call->operands[call->operand_count - 1].values;
     float *n = call->out;
+    if (!call->integer) {
+        for (int32_t i = 0, at = pg_first_asked(call); i < pg_count_asked(call); i++, at++) {
+            const int32_t feature = pg_feature(norm, at);
+            const float normalized = pg_normalized(pg_at(call, 0, at), stats, at / norm->count);
+            call->out[i] = (weight ? pg_at(call, 1, feature) : 1.0f) * normalized + (bias ? pg_at(call, 2, feature) : 0.0f);
+        }
+        return PG_OK;
+    }
+
     int varies = 0;
     for (int32_t i = 1; i < x->size; i++) varies |= x->values[i] != x->values[0];
     for (int32_t block = 0, i = 0; block < norm->blocks; block++)
         for (const int32_t end = i + norm->count; i < end; i++) n[i] = pg_normalized(x->values[i] * x->scale, stats, block);
-    if (!call->integer) {
-        for (int32_t i = 0; i < x->size; i++) {
-            const int32_t feature = pg_feature(norm, i);
-            n[i] = pg_weight_at(weight, feature) * n[i] + (bias ? bias->values[feature] : 0.0f);
-        }
-        return PG_OK;
-    }
 
     /* n becomes 12-bit codes, which then meet the weight and bias as in a Linear. */
     const float largest = pg_magnitude(n, x->size);
@@ -77,7 +82,7 @@ static inline int pg_norm_forward(pg_call *call, const pg_norm *norm) {
     pg_choose_result(call, scale, gain == 0, bias);
     for (int32_t i = 0; i < x->size; i++) {
         const int32_t feature = pg_feature(norm, i);
-        const pg_sum product = {0.0f, pg_round_half_away(n[i] * gain) * (int32_t)pg_weight_at(weight, feature)};
+        const pg_sum product = {0.0f, pg_round_half_away(n[i] * gain) * (weight ? (int32_t)weight->values[feature] : 1)};
         call->out[i] = pg_finish(call, scale, product, bias, feature);
     }
     return PG_OK;
@@ -94,7 +99,7 @@ static inline int pg_normalize(pg_call *call, const pg_norm *norm) {
 static inline int pg_block_sums(pg_call *call, const pg_norm *norm) {
     for (int32_t block = 0; block < call->rows; block++) {
         pg_sum sum = {0.0f, 0};
-        pg_add_values(call, &sum, call->operands[0].values + block * norm->count, norm->count);
+        pg_add_elements(call, &sum, 0, (pg_first_asked(call) + block) * norm->count, norm->count);
         pg_give(call, block, sum.real);
     }
     return PG_OK;
@@ -113,31 +118,34 @@ static inline int pg_norm_recentre(pg_call *call, const pg_norm *norm) {
 
 /* (dy, x, stats) */
 static inline int pg_norm_weight_grad(pg_call *call, const pg_norm *norm) {
-    const float *dy = call->operands[0].values, *x = call->operands[1].values;
-    if (!call->add) memset(call->out, 0, (size_t)call->out_size * sizeof *call->out);
-    for (int32_t i = 0; i < call->operands[0].size; i++)
-        call->out[pg_feature(norm, i)] += dy[i] * pg_recalled(x[i], call->operands[2].values, i / norm->count, norm->normalized);
+    const int32_t count = pg_count_asked(call), inner = norm->inner;
+    if (!call->add) memset(call->out, 0, (size_t)count * sizeof *call->out);
+    for (int32_t first = pg_first_asked(call) * inner; first < call->operands[0].size; first += norm->features * inner)
+        for (int32_t i = 0, at = first; i < count; i++)
+            for (const int32_t end = at + inner; at < end; at++)
+                call->out[i] += pg_at(call, 0, at) *
+                                pg_recalled(pg_at(call, 1, at), call->operands[2].values, at / norm->count, norm->normalized);
     return PG_OK;
 }
 
 /* (dy, x, stats[, weight]) */
 static inline int pg_norm_input_grad(pg_call *call, const pg_norm *norm) {
-    const float *dy = call->operands[0].values, *x = call->operands[1].values, *stats = call->operands[2].values;
-    const pg_operand *weight = pg_optional(call, 3);
-    for (int32_t block = 0; block < norm->blocks; block++) {
-        const int32_t first = block * norm->count, end = first + norm->count;
-        float mean_g = 0.0f, mean_gn = 0.0f;
-        for (int32_t i = first; i < end; i++) {
-            const float g = dy[i] * pg_weight_at(weight, pg_feature(norm, i));
-            mean_g += g;
-            mean_gn += g * pg_recalled(x[i], stats, block, norm->normalized);
+    const float *stats = call->operands[2].values;
+    float own[2] = {0.0f, 0.0f}, *means = call->peep ? call->work : own; /* of g, and of g * n */
+    for (int32_t i = 0, at = pg_first_asked(call); i < pg_count_asked(call); i++, at++) {
+        const int32_t block = at / norm->count;
+        if (at == block * norm->count) {
+            float sum_g = 0.0f, sum_gn = 0.0f;
+            for (int32_t other = at; other < at + norm->count; other++) {
+                const float g = pg_at(call, 0, other) * pg_weight_at(call, 3, pg_feature(norm, other));
+                sum_g += g;
+                sum_gn += g * pg_recalled(pg_at(call, 1, other), stats, block, norm->normalized);
+            }
+            means[0] = sum_g / (float)norm->count;
+            means[1] = sum_gn / (float)norm->count;
         }
-        mean_g /= (float)norm->count;
-        mean_gn /= (float)norm->count;
-        for (int32_t i = first; i < end; i++) {
-            const float g = dy[i] * pg_weight_at(weight, pg_feature(norm, i));
-            call->out[i] = stats[2 * block + 1] * ((g - mean_g) - pg_recalled(x[i], stats, block, norm->normalized) * mean_gn);
-        }
+        const float g = pg_at(call, 0, at) * pg_weight_at(call, 3, pg_feature(norm, at));
+        call->out[i] = stats[2 * block + 1] * ((g - means[0]) - pg_recalled(pg_at(call, 1, at), stats, block, norm->normalized) * means[1]);
     }
     return PG_OK;
 }

@@ -49,12 +49,12 @@ static inline int32_t pg_under_tap(const pg_pool *pool, const pg_window *w, int3
 }
 
 /* The number of the tap with the largest value. The first of equal maxima wins, and so does NaN. */
-static inline int32_t pg_winner(const pg_pool *pool, const pg_window *w, const float *x) {
+static inline int32_t pg_winner(const pg_call *call, const pg_pool *pool, const pg_window *w) {
     int32_t winner = w->rows.first * pool->width.kernel + w->taps.first;
-    float best = x[w->corner];
+    float best = pg_at(call, 0, w->corner);
     for (int32_t row = 0; row < w->rows.count; row++)
         for (int32_t tap = 0; tap < w->taps.count; tap++) {
-            const float value = x[w->corner + row * w->row_step + tap * pool->width.dilation];
+            const float value = pg_at(call, 0, w->corner + row * w->row_step + tap * pool->width.dilation);
             if (value > best || value != value) {
                 best = value;
                 winner = (w->rows.first + row) * pool->width.kernel + w->taps.first + tap;
@@ -91,10 +91,9 @@ static inline void pg_end_spreading(const pg_call *call, int wide) {
 
 /* (x) */
 static inline int pg_max_pool(pg_call *call, const pg_pool *pool) {
-    const float *x = call->operands[0].values;
-    for (int32_t i = 0; i < call->out_size; i++) {
-        const pg_window w = pg_window_at(pool, i);
-        call->out[i] = x[pg_under_tap(pool, &w, pg_winner(pool, &w, x))];
+    for (int32_t i = 0; i < pg_count_asked(call); i++) {
+        const pg_window w = pg_window_at(pool, pg_first_asked(call) + i);
+        call->out[i] = pg_at(call, 0, pg_under_tap(pool, &w, pg_winner(call, pool, &w)));
     }
     return PG_OK;
 }
@@ -108,7 +107,7 @@ static inline int pg_max_pool_winners(pg_call *call, const pg_pool *pool) {
         const int32_t count = pg_least(8, windows - first);
         for (int32_t i = 0; i < count; i++) {
             const pg_window w = pg_window_at(pool, first + i);
-            winners[i] = pg_winner(pool, &w, call->operands[0].values);
+            winners[i] = pg_winner(call, pool, &w);
         }
         pg_write_fields(winners, count, bits, (uint8_t *)call->out + first / 8 * bits);
     }
@@ -132,11 +131,11 @@ static inline int pg_max_pool_grad(pg_call *call, const pg_pool *pool) {
 
 /* (x). Codes are summed and the scale divided; adaptive windows round each mean. */
 static inline int pg_avg_pool(pg_call *call, const pg_pool *pool) {
-    for (int32_t i = 0; i < call->out_size; i++) {
-        const pg_window w = pg_window_at(pool, i);
+    for (int32_t i = 0; i < pg_count_asked(call); i++) {
+        const pg_window w = pg_window_at(pool, pg_first_asked(call) + i);
         pg_sum sum = {0.0f, 0};
         for (int32_t row = 0; row < w.rows.count; row++)
-            pg_add_values(call, &sum, call->operands[0].values + w.corner + row * w.row_step, w.taps.count);
+            pg_add_elements(call, &sum, 0, w.corner + row * w.row_step, w.taps.count);
         if (!call->integer) call->out[i] = sum.real / pg_divisor(pool, &w);
         else call->out[i] = pool->adaptive ? pg_rounded_share(sum.whole, w.rows.count * w.taps.count) : (float)sum.whole;
     }
@@ -144,8 +143,30 @@ static inline int pg_avg_pool(pg_call *call, const pg_pool *pool) {
     return PG_OK;
 }
 
-/* (dy) */
+/* The adaptive windows that hold a position. */
+static inline pg_reach pg_holding(const pg_axis *axis, int32_t position) {
+    const pg_axis inverse = {axis->out, axis->size, 1, 1, 1, 0};
+    return pg_pooled(&inverse, 1, position);
+}
+
+/* Element `at` of an adaptive pool's input gradient. */
+static inline float pg_collect_shares(const pg_call *call, const pg_pool *pool, int32_t at) {
+    const int32_t line = at / pool->width.size, channel = line / pool->height.size;
+    const pg_reach down = pg_holding(&pool->height, line % pool->height.size);
+    const pg_reach across = pg_holding(&pool->width, at % pool->width.size);
+    float sum = 0.0f;
+    for (int32_t y = down.start; y < down.start + down.count; y++)
+        for (int32_t x = across.start; x < across.start + across.count; x++) {
+            const int32_t taps = pg_pooled(&pool->height, 1, y).count * pg_pooled(&pool->width, 1, x).count;
+            sum += pg_at(call, 0, (channel * pool->height.out + y) * pool->width.out + x) / (float)taps;
+        }
+    return sum;
+}
+
+/* (dy). Only adaptive windows have peepholes. */
 static inline int pg_avg_pool_grad(pg_call *call, const pg_pool *pool) {
+    for (int32_t i = 0; call->peep && i < call->rows; i++) call->out[i] = pg_collect_shares(call, pool, call->first + i);
+    if (call->peep) return PG_OK;
     call->gives_codes = call->integer && (pool->rounds_shares || !pool->adaptive);
     const int wide = pg_begin_spreading(call, pool);
     for (int32_t i = 0; i < call->operands[0].size; i++) {

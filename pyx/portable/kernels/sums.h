@@ -22,6 +22,30 @@ static inline void pg_add_values(const pg_call *call, pg_sum *sum, const float *
     pg_add_products(call, sum, x, 1, &one, 0, count);
 }
 
+/* How many of `count` elements, `step` apart from `at` on, the last view of an operand shows. */
+static inline int32_t pg_in_view(const pg_call *call, int index, int32_t at, int32_t step, int32_t count) {
+    const pg_operand *operand = &call->operands[index];
+    return operand->width ? pg_least(count, (operand->start + operand->width - 1 - at) / step + 1) : count;
+}
+
+/* Adds `count` elements of an operand, from `at` on. */
+static inline void pg_add_elements(const pg_call *call, pg_sum *sum, int index, int32_t at, int32_t count) {
+    for (int32_t some; count > 0; at += some, count -= some) {
+        const float *x = pg_view(call, index, at);
+        pg_add_values(call, sum, x, some = pg_in_view(call, index, at, 1, count));
+    }
+}
+
+/* Adds `count` products of operand 0 from element `a` on and operand 1 from `b` on. */
+static inline void pg_add_pairs(const pg_call *call, pg_sum *sum, int32_t a, int32_t a_step, int32_t b, int32_t b_step,
+                                int32_t count) {
+    for (int32_t some; count > 0; a += some * a_step, b += some * b_step, count -= some) {
+        const float *left = pg_view(call, 0, a), *right = pg_view(call, 1, b);
+        some = pg_in_view(call, 1, b, b_step, pg_in_view(call, 0, a, a_step, count));
+        pg_add_products(call, sum, left, a_step, right, b_step, some);
+    }
+}
+
 static inline float pg_total(const pg_call *call, pg_sum sum) {
     return call->integer ? (float)sum.whole : sum.real;
 }

@@ -83,6 +83,13 @@ static int pg_stage_encoded(int index, const pg_tensor *t, int has_codes, int32_
     return 1;
 }
 
+static void pg_peep(int index, int32_t at) {
+    const pg_source *source = &pg_sources[pg_now.op->sources + index];
+    const pg_tensor t = pg_tensor_at(source->slot);
+    const int32_t start = pg_now.call.operands[index].start = at - at % source->width;
+    pg_read_values(&t, start, pg_least(source->width, (int32_t)t.size - start), 1.0f, 0, pg_in_arena(source->staged));
+}
+
 /* Points the call at its block of an operand. */
 static int pg_stage(int index) {
     const pg_source *source = &pg_sources[pg_now.op->sources + index];
@@ -99,7 +106,9 @@ static int pg_stage(int index) {
     operand->values = staged ? staged : (const float *)(const void *)t.data + first;
     operand->scale = staged ? 1.0f : factor;
     operand->scales = staged ? NULL : t.scale;
-    if (!staged) return 1;
+    operand->width = source->width;
+    operand->start = -source->width;
+    if (!staged || source->width) return 1;
     if (pg_now.orders->integer && (!has_codes || t.zero)) return pg_stage_encoded(index, &t, has_codes, first, count, staged);
     if (pg_now.call.integer) {
         pg_read_codes(&t, first, count, staged);

@@ -53,6 +53,7 @@ static void pg_begin(const pg_op *op, const pg_clock *clock) {
     call->integer = orders->wants_codes;
     call->work = pg_in_arena(op->work);
     call->clock = clock;
+    call->peep = op->peeps ? pg_peep : NULL;
     call->stream = orders->layer_stream;
 }
 

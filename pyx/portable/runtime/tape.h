@@ -20,6 +20,7 @@ typedef struct {
     int32_t slot;
     int32_t row;    /* elements in a row; 0 if it comes whole */
     int32_t staged; /* offset in the arena; PG_NONE if the kernel reads it where it lies */
+    int32_t width;  /* of its peephole, or 0 */
 } pg_source;
 
 /* The two sides of sliding windows. */
@@ -49,6 +50,7 @@ typedef struct {
 typedef struct {
     int32_t kernel, sources, target, tiling; /* places in their tables */
     int32_t raw, part, work;                 /* offsets in the arena */
+    int32_t peeps;                           /* the kernel is run as its `Peepholes` say */
     pg_orders orders;
 } pg_op;
 

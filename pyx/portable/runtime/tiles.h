@@ -72,7 +72,7 @@ static void pg_stage_tile(const pg_cutout *tile, int index) {
             place += some;
             left -= some;
         }
-    pg_now.call.operands[index] = (pg_operand){staged, planes->count * run.count, 1.0f, NULL};
+    pg_now.call.operands[index] = (pg_operand){staged, planes->count * run.count, 1.0f, NULL, 0, 0};
 }
 
 /* Points the call at the block of rows at `first`, within a tile. */

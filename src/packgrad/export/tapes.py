@@ -90,11 +90,14 @@ class Tables:
         kernel, target = self.kernels.index(op, tiled_axis), self._slot(plan, op.target)
         places = kernel, len(self._sources), target, self._tiles.index(plan, task)
         for index, row in enumerate(operand_rows(op, schedule)):
-            self._sources.append(
-                c_text.row(self._slot(plan, op.operands[index]), row, offset(index))
+            slot, width = (
+                self._slot(plan, op.operands[index]),
+                (schedule.peepholes or {}).get(index),
             )
+            self._sources.append(c_text.row(slot, row, offset(index), width or 0))
         offsets = map(offset, ("raw", "part", "work"))
-        fields = c_text.row(*places, *offsets, _fields(orders_for(op, schedule)))
+        peeps = int(schedule.peepholes is not None)
+        fields = c_text.row(*places, *offsets, peeps, _fields(orders_for(op, schedule)))
         what = f"{op.owner}: {op.kernel.name}" if op.kernel else op.owner
         return f"{c_text.comment(what)}\n    {fields}"
 

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
+from packgrad.core.counterparts import BuiltIn
 from packgrad.core.errors import PluginError
 from packgrad.core.op import Op
+from packgrad.core.peepholes import Peepholes
 from packgrad.core.schedule import TILE_ROWS, Route, Schedule, schedule
 from packgrad.graph.costs import instructions
 from packgrad.graph.targets import Target
@@ -28,11 +31,15 @@ def choices_for(op: Op, samples: int, target: Target) -> list[Choice]:
     except PluginError as error:
         raise PluginError(f"{op.owner}: {error}") from None
     wires = [slot for slot in (*op.operands, op.target) if slot.per_sample]
-    if target.tiles and any(wire.format.quantized for wire in wires) and (tiling := tiling_of(op)):
+    is_packed = target.tiles and any(wire.format.quantized for wire in wires)
+    if is_packed and (tiling := tiling_of(op)):
         if tiling.result is None:
             options += [tiled_sum(tiling, n, whole) for whole in options for n in _tiles(tiling)]
         elif options[0].scratch.keys() - {"work"}:
             options += _in_tiles(tiling, _tiles(tiling))
+    function = op.kernel.c_counterpart if op.kernel else None
+    if is_packed and not op.integer and isinstance(function, BuiltIn) and function.peepholes:
+        options += _in_blocks(op, samples, target, function.peepholes)
     return ranked(op, options, target)
 
 
@@ -73,11 +80,14 @@ def usual(choices: list[Choice]) -> Choice:
     return next(choice for choice in choices if choice.cost <= _NEARLY * fast)
 
 
-def _in_blocks(op: Op, samples: int, target: Target) -> Iterator[Schedule]:
+def _in_blocks(
+    op: Op, samples: int, target: Target, peepholes: Peepholes | None = None
+) -> Iterator[Schedule]:
+    within = partial(schedule, op, samples, work_bytes=target.work_bytes, peepholes=peepholes)
     for size in target.block_bytes:
-        yield (how := schedule(op, samples, size, target.work_bytes))
+        yield (how := within(size))
         if target.tiles and how.route is Route.HELD and op.target.per_sample and not op.integer:
-            yield (how := schedule(op, samples, size, target.work_bytes, spares_memory=True))
+            yield (how := within(size, spares_memory=True))
         if not how.is_cut:
             return
 

@@ -10,7 +10,7 @@ from packgrad.graph.tiling import TiledSchedule
 # Roughly what a Cortex-M4 takes: for each multiply-add,
 _FLOAT_PRODUCT, _INT8_PRODUCT = 3.0, 1.6
 # for each element,
-_TOUCH, _DECODE, _ENCODE, _MEASURE = 6, 6, 20, 8
+_TOUCH, _DECODE, _ENCODE, _MEASURE, _PEEP = 6, 6, 20, 8, 10
 # for each bit that is copied, each run of a tile, each row that a kernel begins, and each call.
 _BIT, _RUN, _ROW, _CALL = 0.04, 30, 30, 250
 # Products are at their fastest from this many rows or positions on.
@@ -28,6 +28,9 @@ def instructions(op: Op, schedule: Schedule) -> float:
         computing *= 1 + 1 / schedule.block
     sizes = [slot.size for slot in op.operands]
     moving: float = _DECODE * sum(sizes[key] for key in schedule.scratch if isinstance(key, int))
+    if schedule.peepholes and isinstance(function, BuiltIn) and function.peepholes:
+        peeped = sum(sizes[index] for index in schedule.peepholes)
+        moving += _PEEP * peeped * function.peepholes.visits
     if isinstance(schedule, TiledSchedule):
         calls *= -(-schedule.tiling.lines // schedule.tile)
         moving = _moving_tiles(schedule)
