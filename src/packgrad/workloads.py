@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from itertools import pairwise
 from typing import NamedTuple
 
 from packgrad import layers as L
@@ -83,6 +84,27 @@ def resnet8(seed: int = 0) -> Sequential:
         layers += [L.Residual(body, shortcut), L.ReLU()]
     head = (L.AvgPool2d(8), L.Flatten(), L.Linear(64, 10))
     return Sequential(*layers, *head, input_shape=(3, 32, 32), seed=seed)
+
+
+def mobilenet(seed: int = 0) -> Sequential:
+    """MobileNetV1 at a quarter of its width, for 96 by 96 colour images, with BatchNorm folded."""
+    convolutions = [L.Conv2d(3, 8, 3, 2, padding=1)]
+    for inputs, outputs in pairwise((8, 16, 32, 32, 64, 64, *[128] * 6, 256, 256)):
+        stride = 2 if outputs > inputs >= 16 else 1
+        convolutions.append(L.Conv2d(inputs, inputs, 3, stride, padding=1, groups=inputs))
+        convolutions.append(L.Conv2d(inputs, outputs, 1))
+    layers = [layer for conv in convolutions for layer in (conv, L.ReLU())]
+    head = (L.AdaptiveAvgPool2d(1), L.Flatten(), L.Linear(256, 10))
+    return Sequential(*layers, *head, input_shape=(3, 96, 96), seed=seed)
+
+
+def train_middle(model: Sequential) -> Sequential:
+    """Leaves these of a `mobilenet` training: four middle weights, later biases and the head."""
+    model.freeze()
+    model[16:].unfreeze("bias")
+    for index in (16, 20, 24, 28, 56):
+        model[index].unfreeze()
+    return model
 
 
 MODELS: dict[str, Callable[..., Sequential]] = {
