@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -74,7 +74,7 @@ def ranked(op: Op, options: Iterable[Schedule], target: Target) -> list[Choice]:
     return front
 
 
-def usual(choices: list[Choice]) -> Choice:
+def usual(choices: Sequence[Choice]) -> Choice:
     """The one that the arena grows for where no budget forbids it."""
     fast = min(choice.cost for choice in choices if choice.nbytes <= choices[0].nbytes + _PLENTY)
     return next(choice for choice in choices if choice.cost <= _NEARLY * fast)

@@ -29,6 +29,8 @@ class Graph:
     donors: Mapping[Wire, Wire] = field(default_factory=dict)
     #: The stretches of `ops` that take turns, in order.
     streams: Sequence[Stream] = ()
+    #: The wires that are made a second time for backward, in place of being kept.
+    remade: Sequence[Wire] = ()
     #: If the update begins with ops that write this wire, the rest take it as their mean factor.
     mean_factor: Wire | None = None
     #: What the layers allow to be folded, and what has been.

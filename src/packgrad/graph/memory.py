@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -12,6 +13,7 @@ from packgrad.graph.graph import Graph
 from packgrad.graph.plan import Buffer, Plan
 from packgrad.graph.plot import plot_arena
 from packgrad.graph.targets import DEVICE
+from packgrad.graph.tiling import TiledSchedule
 from packgrad.support.console import plain_text, table
 
 if TYPE_CHECKING:
@@ -47,6 +49,8 @@ class Memory:
     host: int
     #: The op that needs the most of the arena.
     peak: str = field(compare=False)
+    #: Of "tiles", "rows" and "recomputation", those that the plan uses, and for how many ops.
+    levers: Mapping[str, int] = field(compare=False)
     layers: tuple[LayerMemory, ...] = field(compare=False, repr=False)
     _buffers: tuple[Buffer, ...] = field(compare=False, repr=False)
 
@@ -65,6 +69,7 @@ class Memory:
     def __rich__(self) -> Table:
         arena = self.activations + self.scratch
         gaps = arena - sum(layer.at_peak for layer in self.layers)
+        levers = ", ".join(f"{name} {count}" for name, count in self.levers.items())
         return table(
             ["bytes", "weights", "grads", "optimizer", "arena at peak"],
             [layer for layer in self.layers if any(layer[1:])] + [("gaps", 0, 0, 0, gaps)],
@@ -73,7 +78,8 @@ class Memory:
                 f"total {self.total:,} = RAM {self.ram:,} + flash {self.flash:,}\n"
                 f"arena {arena:,} = activations {self.activations:,} + scratch {self.scratch:,}\n"
                 f"peak at {self.peak}\n"
-                f"on the workstation {self.host:,}"
+                + (f"ops that save bytes: {levers}\n" if levers else "")
+                + f"on the workstation {self.host:,}"
             ),
         )
 
@@ -93,6 +99,13 @@ def ram_of(plan: Plan) -> int:
 def device_plan(graph: Graph, budget: int | None) -> Plan:
     """The firmware's plan: within `budget` if it can be, and otherwise as small as it can be."""
     return Plan(graph, DEVICE, None if budget is None else budget - state_bytes(graph))
+
+
+def _levers(plan: Plan) -> dict[str, int]:
+    rows = sum(len(stream.times) for stream in plan.graph.streams)
+    tiles = sum(isinstance(task.schedule, TiledSchedule) for task in plan.tasks) - rows
+    counts = {"tiles": tiles, "rows": rows, "recomputation": len(plan.graph.remade)}
+    return {name: count for name, count in counts.items() if count}
 
 
 def account(host: Plan, budget: int | None) -> Memory:
@@ -123,6 +136,7 @@ def account(host: Plan, budget: int | None) -> Memory:
         flash=graph.stored_bytes - state_bytes(graph),
         host=host.graph.host_bytes + host.arena_bytes,
         peak=f"op {peak} of {count}, {op.kernel.name if op.kernel else ''} in {op.owner}",
+        levers=_levers(device),
         layers=layers,
         _buffers=tuple(device.buffers),
     )

@@ -19,7 +19,7 @@ from packgrad.graph.graph import Graph
 from packgrad.graph.passes import rewritten
 from packgrad.graph.passes.in_place import overwritable
 from packgrad.graph.slots import Slot, Wire, wires_among
-from packgrad.graph.squeezing import squeezed
+from packgrad.graph.squeezing import Squeezer
 from packgrad.graph.targets import HOST, Target
 from packgrad.graph.tiling import tiling_of
 
@@ -115,12 +115,13 @@ class Plan:
 
     def _squeeze(self, room: int) -> None:
         """The arena has gaps, so the graph may have to fit less than `room`, or all that it can."""
-        whole, aim = self.graph, room
-        tried = [(self.arena_bytes, whole)]
+        squeezer, aim = Squeezer(self.graph, self._target, self._borrowed), room
+        tried = [(self.arena_bytes, self.graph)]
         for left in reversed(range(_MOST_SQUEEZES)):
-            self._place(squeezed(whole, self._target, aim, self._borrowed))
-            tried.append((self.arena_bytes, self.graph))
-            if self.arena_bytes <= room or aim <= 0:
+            for graph in squeezer.within(max(aim, 0)):
+                self._place(graph)
+                tried.append((self.arena_bytes, graph))
+            if min(nbytes for nbytes, _ in tried) <= room or aim <= 0:
                 break
             aim = aim - max(self.arena_bytes - room, room // 64) if left > 1 else 0
         if (best := min(tried, key=lambda entry: entry[0])[1]) is not self.graph:

@@ -1,7 +1,8 @@
-"""Makes a graph's arena smaller by tiles: results that overwrite their operand, and streams.
+"""Makes a graph's arena smaller by results that overwrite their operand, streams and replays.
 
 The ops are divided into stretches, each a single op or a stream. Of the divisions whose largest
-stretch fits the room, or else is least, the one with the fewest instructions is taken.
+stretch fits the room, or else is least, the one with the fewest instructions is taken. This is done
+for the graph as it is, and with a few selections of replays.
 """
 
 from __future__ import annotations
@@ -13,9 +14,16 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from packgrad.core.op import Op
-from packgrad.graph.choices import Choice, choices_for, overwriting_choices, streaming_choices
+from packgrad.graph.choices import (
+    Choice,
+    choices_for,
+    overwriting_choices,
+    streaming_choices,
+    usual,
+)
 from packgrad.graph.graph import Graph
 from packgrad.graph.passes.in_place import overwritable_by_tiles
+from packgrad.graph.recomputing import Demand, Replay, cheapest_replays, with_replays
 from packgrad.graph.slots import Wire, wires_among
 from packgrad.graph.streams import Stream, can_stream, streams_of
 from packgrad.graph.targets import Target
@@ -42,24 +50,60 @@ class _Stretch(NamedTuple):
         return sum(min(c.cost for c in choices if c.nbytes <= free) for choices in self.choices)
 
 
-def squeezed(graph: Graph, target: Target, room: int, borrowed: Sequence[Wire] = ()) -> Graph:
+class _Division(NamedTuple):
+    #: The room that was asked for, or else the least that will do.
+    room: int
+    cost: float
+    graph: Graph
+
+
+class Squeezer:
     """`borrowed` are the inputs that take no room."""
-    graph = replace(graph, ops=_with_streams_unbroken(graph.ops))
-    ending, room = _Stretches(graph, target, borrowed).within(room)
-    best: list[tuple[float, _Stretch]] = []
-    for stretches in ending:
-        fitting = (s for s in stretches if s.least <= room)
-        totals = [((best[s.first - 1][0] if s.first else 0) + s.cost(room), s) for s in fitting]
-        best.append(min(totals, key=lambda total: total[0], default=(float("inf"), stretches[0])))
-    streams: list[Stream] = []
-    donors: dict[Wire, Wire] = {}
-    end = len(best)
-    while end:
-        stretch = best[end - 1][1]
-        streams += [stretch.stream] if stretch.stream else []
-        donors |= stretch.donors
-        end = stretch.first
-    return replace(graph, donors=donors, streams=streams[::-1])
+
+    def __init__(self, graph: Graph, target: Target, borrowed: Sequence[Wire] = ()) -> None:
+        self._graph = replace(graph, ops=_with_streams_unbroken(graph.ops))
+        self._target, self._borrowed, self._ways = target, borrowed, _Ways(target)
+        self._stretches = cache(self._stretches_with)
+
+    def within(self, room: int) -> list[Graph]:
+        """The cheapest graph that fits but for gaps. If none does, the best and the plainest."""
+        plain = self._stretches(())
+        divisions: dict[tuple[Replay, ...], _Division] = {}
+
+        def divided(demands: Sequence[Demand], aim: int) -> _Division:
+            replays = cheapest_replays(self._graph, demands, aim) if demands else ()
+            if replays not in divisions:
+                divisions[replays] = self._stretches(replays).divided(room)
+            return divisions[replays]
+
+        saving, tight = divided((), room), plain.demands(roomy=False)
+        if (reached := divided(tight, room).room) > room:
+            # The forward pass may be what sets the least, and then fewer replays will do.
+            divided(tight, reached)
+        else:
+            # More replays leave room for larger tiles, which may more than pay for them.
+            divided(plain.demands(roomy=True), room)
+        best = min(divisions.values(), key=lambda division: division[:2])
+        return [best.graph] if best.room <= room or best is saving else [saving.graph, best.graph]
+
+    def _stretches_with(self, replays: Sequence[Replay]) -> _Stretches:
+        graph = with_replays(self._graph, replays) if replays else self._graph
+        return _Stretches(graph, self._target, self._borrowed, self._ways)
+
+
+class _Ways:
+    """The choices for each op, remembered, since graphs with replays share most of their ops."""
+
+    def __init__(self, target: Target) -> None:
+        self.tiling = cache(tiling_of)
+        self.alone = cache(lambda op: choices_for(op, 1, target))
+        self.overwriting = cache(lambda op: overwriting_choices(self._tiled(op), target))
+        self.streaming = cache(lambda op, tile: streaming_choices(self._tiled(op), tile, target))
+
+    def _tiled(self, op: Op) -> Tiling:
+        tiling = self.tiling(op)
+        assert tiling is not None
+        return tiling
 
 
 def _with_streams_unbroken(ops: Sequence[Op]) -> list[Op]:
@@ -75,11 +119,10 @@ def _with_streams_unbroken(ops: Sequence[Op]) -> list[Op]:
 
 
 class _Stretches:
-    def __init__(self, graph: Graph, target: Target, borrowed: Sequence[Wire]) -> None:
+    def __init__(self, graph: Graph, target: Target, borrowed: Sequence[Wire], ways: _Ways) -> None:
         self._graph, self._target, self._last_reads = graph, target, graph.last_reads()
-        self._borrowed = borrowed
-        self._tilings = [tiling_of(op) for op in graph.ops]
-        self._streaming = cache(self._streaming_choices)
+        self._borrowed, self._ways = borrowed, ways
+        self._tilings = [ways.tiling(op) for op in graph.ops]
         changes = [0] * (len(graph.ops) + 2)
         births = [(wire, -1) for wire in graph.inputs.values() if wire not in borrowed]
         births += [(w, time) for time, op in enumerate(graph.ops) for w in wires_among([op.target])]
@@ -88,10 +131,41 @@ class _Stretches:
             changes[self._last_reads.get(wire, time) + 1] -= self._bytes(wire)
         #: The bytes that are alive as each op begins.
         self._before = list(accumulate(changes))
+        self._single = [list(self._alone(time)) for time in range(len(graph.ops))]
 
-    def within(self, room: int) -> tuple[list[list[_Stretch]], int]:
+    def demands(self, roomy: bool) -> list[Demand]:
+        """Of each op on its own: at its usual speed if `roomy`, and otherwise at its smallest."""
+        demands = []
+        for before, stretches in zip(self._before, self._single, strict=False):
+            fast = usual(stretches[0].choices[0])
+            least = min(stretch.least for stretch in stretches)
+            need = stretches[0].wire_bytes + fast.nbytes if roomy else least
+            demands.append(Demand(before, need - before, fast.cost))
+        return demands
+
+    def divided(self, room: int) -> _Division:
+        ending, room = self._within(room)
+        best: list[tuple[float, _Stretch]] = []
+        for stretches in ending:
+            fitting = (s for s in stretches if s.least <= room)
+            totals = [((best[s.first - 1][0] if s.first else 0) + s.cost(room), s) for s in fitting]
+            best.append(
+                min(totals, key=lambda total: total[0], default=(float("inf"), stretches[0]))
+            )
+        streams: list[Stream] = []
+        donors: dict[Wire, Wire] = {}
+        end = len(best)
+        while end:
+            stretch = best[end - 1][1]
+            streams += [stretch.stream] if stretch.stream else []
+            donors |= stretch.donors
+            end = stretch.first
+        graph = replace(self._graph, donors=donors, streams=streams[::-1])
+        return _Division(room, best[-1][0], graph)
+
+    def _within(self, room: int) -> tuple[list[list[_Stretch]], int]:
         """The stretches that end with each op, and `room` or else the least that they allow."""
-        ending = [list(self._alone(time)) for time in range(len(self._tilings))]
+        ending = [list(stretches) for stretches in self._single]
         needs = [min(stretch.least for stretch in stretches) for stretches in ending]
         streamable = [can_stream(tiling) for tiling in self._tilings]
         room = max([room, *(n for n, can in zip(needs, streamable, strict=True) if not can)])
@@ -113,8 +187,8 @@ class _Stretches:
         return -(-wire.sample_bytes // self._target.alignment) * self._target.alignment
 
     def _alone(self, time: int) -> Iterator[_Stretch]:
-        op, tiling, before = self._graph.ops[time], self._tilings[time], self._before[time]
-        choices, result = choices_for(op, 1, self._target), op.target
+        op, before = self._graph.ops[time], self._before[time]
+        choices, result = self._ways.alone(op), op.target
         if not isinstance(result, Wire):
             yield _Stretch(time, before, [choices])
         elif donor := self._graph.donors.get(result):
@@ -122,9 +196,8 @@ class _Stretches:
         else:
             yield _Stretch(time, before + self._bytes(result), [choices])
             for wire in overwritable_by_tiles(op):
-                assert tiling is not None
                 dies = self._last_reads[wire] == time and wire not in self._borrowed
-                if dies and (choices := overwriting_choices(tiling, self._target)):
+                if dies and (choices := self._ways.overwriting(op)):
                     yield _Stretch(time, before, [choices], donors={result: wire})
 
     def _streams(self, first: int, last: int) -> Iterator[_Stretch]:
@@ -138,12 +211,7 @@ class _Stretches:
             if not stream.line_buffers:
                 return
             held = sum(self._bytes(stream.line_buffers.get(wire, wire)) for wire in results)
-            paced = zip(stream.times, stream.paces, strict=True)
-            choices = [self._streaming(time, pace.tile) for time, pace in paced]
+            paced = zip(tilings, stream.paces, strict=True)
+            choices = [self._ways.streaming(tiling.op, pace.tile) for tiling, pace in paced]
             if all(choices):
                 yield _Stretch(first, self._before[first] + held, choices, stream)
-
-    def _streaming_choices(self, time: int, tile: int) -> list[Choice]:
-        tiling = self._tilings[time]
-        assert tiling is not None
-        return streaming_choices(tiling, tile, self._target)
