@@ -20,8 +20,12 @@ def by_hand(configuration, seed, epochs, budget=None):
     model[: configuration.freeze].freeze()
     if configuration.bias_only:
         model.freeze("weight")
-    optimizer = pg.SGD(0.05, momentum=0.9, state=configuration.state or "float32")
-    trainer = pg.Trainer(model, optimizer, seed=seed, budget=budget)
+    momentum = 0.9 if configuration.momentum is None else 0
+    lr = (
+        0.05 * {(False, 0.9): 1, (False, 0): 10, (True, 0): 10 / 32}[configuration.online, momentum]
+    )
+    optimizer = pg.SGD(lr, momentum, state=configuration.state or "float32")
+    trainer = pg.Trainer(model, optimizer, seed=seed, budget=budget, online=configuration.online)
     trainer.fit(*blobs(), epochs)
     return trainer
 
@@ -151,6 +155,11 @@ def test_regression_is_scored_by_negative_loss():
         ({"configurations": {"freeze": 1}}, "a list"),
         ({"configurations": [{"wieghts": "sym:8"}]}, "try weights"),
         ({"configurations": [{"freeze": 9}]}, "9 layers"),
+        ({"configurations": [{"window": 2}]}, "list of layer numbers"),
+        ({"configurations": [{"window": [4]}]}, "layers 0 to 3"),
+        ({"configurations": [{"window": [0], "freeze": 1}]}, "layers 1 to 3"),
+        ({"configurations": [{"window": [0], "bias_only": True}]}, "one of the two"),
+        ({"configurations": [{"lr_factor": -1}]}, "lr_factor"),
         ({"validation": (np.zeros((2, 7)), [0, 1])}, "in the validation data"),
     ],
 )

@@ -1,4 +1,4 @@
-"""Find the bit widths and frozen layers that train MODEL best within a RAM budget.
+"""Find the bit widths, frozen layers and kind of step that train MODEL best within a RAM budget.
 
   packgrad search model.toml wave.csv punch.csv --budget 32KiB -o gestures.safetensors
 

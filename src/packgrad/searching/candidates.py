@@ -2,73 +2,49 @@
 
 from __future__ import annotations
 
-import contextlib
+import bisect
 import itertools
 import math
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple, TypeVar
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, TypeVar
 
 from packgrad.core.errors import ArgumentError, BudgetError, CapabilityError
-from packgrad.graph.memory import device_plan, ram_of
+from packgrad.graph.memory import device_plan, ram_of, state_bytes
+from packgrad.graph.passes import rewritten
 from packgrad.registry.layer import named_parameters, trained_keys
-from packgrad.searching.configuration import Configuration
+from packgrad.searching import ladders
+from packgrad.searching.configuration import Configuration, training_layers
+from packgrad.searching.ladders import Rung
 from packgrad.searching.results import Row
 from packgrad.training.budget import Setup, skeleton
 from packgrad.training.losses import Loss
 from packgrad.training.model import Sequential
 from packgrad.training.optimizers import Optimizer
 
-MOST_CANDIDATES = 14
-_DEPTHS_PLANNED, _DEPTHS_TRIED = 8, 4
-#: Stands for the format that the model or the optimizer has already.
-_AS_IS = 32
+MOST_CANDIDATES = 16
+_DEPTHS_PLANNED, _DEPTHS_TRIED, _WINDOWS_TRIED = 8, 3, 5
 
 _Item = TypeVar("_Item")
 
 
-class Widths(NamedTuple):
-    weights: int = _AS_IS
-    grads: int = _AS_IS
-    state: int = _AS_IS
-    saved: int = _AS_IS
-
-
-# From the most precise to the least. Weights lose their bits last, since they have no float copy.
-_LADDER = (
-    Widths(),
-    Widths(saved=8),
-    Widths(state=8, saved=8),
-    Widths(grads=8, state=8),
-    Widths(grads=8, state=8, saved=8),
-    Widths(8, 8, 8),
-    Widths(8, 8, 8, 8),
-    Widths(8, 8, 8, 4),
-    Widths(8, 8, 4, 4),
-    Widths(8, 4, 4, 4),
-    Widths(4, 4, 4),
-    Widths(4, 4, 4, 4),
-)
-_BIAS_LADDER = (Widths(), Widths(saved=8), Widths(saved=4), Widths(grads=8, state=8, saved=4))
-
-
-class _Option(NamedTuple):
-    configuration: Configuration
-    widths: Widths
-    least_ram: int
-
-    def dominates(self, other: _Option) -> bool:
-        as_precise = all(a >= b for a, b in zip(self.widths, other.widths, strict=True))
-        return self is not other and as_precise and self.least_ram <= other.least_ram
-
-
 class Planner:
+    """A plan takes time, so it makes one only if the stored bytes fit and the answer is needed."""
+
     def __init__(
-        self, model: Sequential, optimizer: Optimizer, loss: Loss, budget: int | None
+        self,
+        model: Sequential,
+        optimizer: Optimizer,
+        loss: Loss,
+        budget: int | None,
+        batch_size: int,
     ) -> None:
         self._model, self._optimizer = skeleton(model), optimizer
-        self._loss, self._budget = loss, budget
+        self._loss, self._budget, self._batch_size = loss, budget, batch_size
         self._most = math.inf if budget is None else budget
-        if not trained_keys(model.layers):
+        self._training = training_layers(model)
+        #: The least RAM of each configuration that has been planned.
+        self._planned: dict[Configuration, int] = {}
+        if not self._training:
             raise ArgumentError("the model has no parameter that trains; unfreeze some to search")
 
     def given(self, configurations: Iterable[Configuration]) -> list[Row]:
@@ -82,55 +58,95 @@ class Planner:
 
     def automatic(self) -> list[Row]:
         """A varied few that fit, starting with one that trains as much of the model as can be."""
-        depths = self._depths()
-        whole = [self._options(_LADDER, depth, bias_only=False) for depth in depths]
-        biases = [self._options(_BIAS_LADDER, depth, bias_only=True) for depth in depths]
-        groups = _evenly(self._fitting(whole), _DEPTHS_TRIED) + self._fitting(biases)[:1]
-        if not groups:
-            if not (options := list(itertools.chain(*whole, *biases))):
-                return self.given([Configuration()])
-            smallest = min(options, key=lambda option: option.least_ram)
-            raise self._too_small(smallest.least_ram, smallest.configuration)
-        # Every way to freeze gets a turn before any gets another.
-        turns = itertools.zip_longest(*map(_extremes_first, groups))
-        chosen = [option.configuration for turn in turns for option in turn if option]
-        return self.given(chosen[:MOST_CANDIDATES])
+        depths = _evenly([0, *self._training[1:]], _DEPTHS_PLANNED)
+        whole = [self._ladders(ladders.WHOLE, freeze=depth) for depth in depths]
+        biases = [self._ladders(ladders.BIASES, freeze=depth, bias_only=True) for depth in depths]
+        ways = _evenly([way for way in whole if any(self._fitting(way))], _DEPTHS_TRIED)
+        ways += itertools.islice((way for way in biases if any(self._fitting(way))), 1)
+        if not ways:
+            if least := self._smallest([*whole, *biases]):
+                raise self._too_small(*least)
+            return self.given([Configuration()])
+        first, *others = map(self._fitting, ways)
+        # A window is for a model too large to train whole.
+        windows = [] if ways[0] is whole[0] else self._windows()
+        # Every way to freeze gets a turn before any gets another. The first gets two at a time.
+        chosen = _in_turns([first, first, *(iter([window]) for window in windows), *others])
+        return self.given(itertools.islice(chosen, MOST_CANDIDATES))
 
-    def _depths(self) -> list[int]:
-        """Numbers of layers to freeze that each leave something else to train."""
-        starts = [index for index, layer in enumerate(self._model) if trained_keys([layer])]
-        return _evenly([0, *starts[1:]], _DEPTHS_PLANNED)
+    def least_for_all(self) -> int | None:
+        """The least budget in which the search can train all that the model has not frozen."""
+        least = self._smallest([self._ladders(ladders.WHOLE)])
+        return least[0] if least else None
 
-    def _options(self, ladder: Sequence[Widths], depth: int, bias_only: bool) -> list[_Option]:
-        # Frozen weights stay in flash, so packing them would lose accuracy and save no RAM.
-        some_frozen = depth > 0 or any(
-            parameter.frozen for parameter in named_parameters(self._model.layers).values()
-        )
-        options = []
-        for widths in ladder:
-            configuration = Configuration(
-                freeze=depth,
-                bias_only=bias_only,
-                keep_frozen_weights=some_frozen and widths.weights != _AS_IS,
-                lr=None,
-                **{k: f"sym:{bits}/64" for k, bits in widths._asdict().items() if bits != _AS_IS},
-            )
-            # A layer may not support it, or nothing may be left to train.
-            with contextlib.suppress(CapabilityError):
-                least_ram = self._setup(configuration).least_ram()
-                options.append(_Option(configuration, widths, least_ram))
-        return [one for one in options if not any(other.dominates(one) for other in options)]
+    def _ladders(
+        self, kinds: Iterable[Sequence[Rung]], **freezing: Any
+    ) -> list[list[Configuration]]:
+        """One way to freeze: for each ladder, its configurations from the most precise on."""
+        setting = self._model, self._optimizer, self._batch_size
+        return [ladders.configurations(rungs, *setting, **freezing) for rungs in kinds]
 
-    def _fitting(self, groups: list[list[_Option]]) -> list[list[_Option]]:
-        kept = ([option for option in group if option.least_ram <= self._most] for group in groups)
-        return [group for group in kept if group]
+    def _fitting(self, way: list[list[Configuration]]) -> Iterator[Configuration]:
+        return _in_turns([self._descent(ladder) for ladder in way])
+
+    def _descent(self, ladder: list[Configuration]) -> Iterator[Configuration]:
+        """The most precise that fits, then the last, then each that saves bytes on the way down."""
+        most, offered = self._most, set()
+        for configuration in ladder:
+            if (ram := self._least_ram(configuration, most)) is None:
+                continue
+            most = ram - 1
+            if configuration not in offered:
+                yield configuration
+            if not offered and self._least_ram(ladder[-1], most) is not None:
+                yield ladder[-1]
+            offered |= {configuration, ladder[-1]}
+
+    def _windows(self) -> list[Configuration]:
+        """The longest window that fits, from each of several layers on."""
+        layers = _without_thin(self._model, self._training[:-1])
+
+        def window(start: int, length: int) -> Configuration | None:
+            freezing = {"freeze": layers[start], "window": layers[start : start + length]}
+            return next(self._fitting(self._ladders(ladders.WINDOW, **freezing)), None)
+
+        def longest(start: int) -> Configuration | None:
+            lengths = range(2, len(layers) - start + 1)
+            longer = bisect.bisect(lengths, False, key=lambda length: not window(start, length))
+            return window(start, 1 + longer)
+
+        # Early layers have few weights and large wires, and late ones the reverse. So a window
+        # holds the most layers soon after the first place where one fits at all.
+        fitting = (start for start in range(len(layers)) if window(start, 1))
+        starts = _evenly(list(itertools.islice(fitting, 2 * _WINDOWS_TRIED - 1)), _WINDOWS_TRIED)
+        return [found for start in starts if (found := longest(start))]
+
+    def _smallest(self, ways: list[list[list[Configuration]]]) -> tuple[int, Configuration] | None:
+        least = None
+        # The last are the smallest as a rule, and spare the others their plans.
+        for configuration in reversed([c for way in ways for ladder in way for c in ladder]):
+            if ram := self._least_ram(configuration, least[0] if least else math.inf):
+                least = ram, configuration
+        return least
+
+    def _least_ram(self, configuration: Configuration, most: float) -> int | None:
+        """None if it is more than `most`, or if the model cannot train that way."""
+        if configuration not in self._planned:
+            try:
+                graph = self._setup(configuration).graph()
+                if state_bytes(rewritten(graph)) > most:
+                    return None
+                self._planned[configuration] = ram_of(device_plan(graph, 0))
+            except CapabilityError:
+                return None
+        return ram if (ram := self._planned[configuration]) <= most else None
 
     def _setup(self, configuration: Configuration) -> Setup:
         model = self._model.copy()
         optimizer = configuration.apply(model, self._optimizer)
         if not trained_keys(model.layers):
             raise CapabilityError("it leaves nothing to train")
-        return Setup(model, optimizer, self._loss, micro_batch=1)
+        return Setup(model, optimizer, self._loss, micro_batch=1, online=configuration.online)
 
     def _candidate(self, configuration: Configuration) -> Row:
         try:
@@ -140,7 +156,7 @@ class Planner:
             return Row(configuration, None, None, "", failure=str(error))
         ram, total = ram_of(plan), plan.graph.stored_bytes + plan.arena_bytes
         refusal = None if ram <= self._most else f"over the budget of {self._budget:,} bytes"
-        return Row(configuration, ram, total, _frozen(setup.model), failure=refusal)
+        return Row(configuration, ram, total, _frozen(setup.model, configuration), failure=refusal)
 
     def _too_small(self, least: int, configuration: Configuration) -> BudgetError:
         return BudgetError(
@@ -157,13 +173,30 @@ def _evenly(items: list[_Item], most: int) -> list[_Item]:
     return [items[index * (len(items) - 1) // (most - 1)] for index in range(most)]
 
 
-def _extremes_first(group: list[_Option]) -> list[_Option]:
-    """The most precise option, then the smallest, then the rest."""
-    smallest = min(group, key=lambda option: option.least_ram)
-    return list(dict.fromkeys([group[0], smallest, *group]))
+def _in_turns(sources: Sequence[Iterator[_Item]]) -> Iterator[_Item]:
+    """One item from each in turn. None is asked before its item is needed."""
+    while sources:
+        left = []
+        for source in sources:
+            for item in itertools.islice(source, 1):
+                left.append(source)
+                yield item
+        sources = left
 
 
-def _frozen(model: Sequential) -> str:
+def _without_thin(model: Sequential, numbers: list[int]) -> list[int]:
+    """Leaves out each layer with under half the parameters of both its neighbours.
+
+    Such a layer, as a depthwise convolution is, would keep its whole input to learn little.
+    """
+    sizes = [
+        sum(math.prod(p.shape) for p in named_parameters([model[n]]).values()) for n in numbers
+    ]
+    around = zip(numbers, [0, *sizes], sizes, [*sizes[1:], 0], strict=False)
+    return [number for number, before, size, after in around if 2 * size >= min(before, after)]
+
+
+def _frozen(model: Sequential, configuration: Configuration) -> str:
     """What does not train, such as "layers 0-5, all but biases"."""
     keys = [key for key, p in named_parameters(model.layers).items() if not p.statistic]
     trained = trained_keys(model.layers)
@@ -177,4 +210,7 @@ def _frozen(model: Sequential) -> str:
     rest = [key for key in keys if index(key) >= first and key not in trained]
     if rest and not any(key.endswith(".bias") for key in rest):
         rest = ["all but biases"] if all(key.endswith(".bias") for key in trained) else rest
+        if configuration.window is not None:
+            whole = sorted({index(key) for key in trained if not key.endswith(".bias")})
+            rest = [f"weights but those of {', '.join(map(str, whole))}"]
     return ", ".join(parts + rest) or "nothing"

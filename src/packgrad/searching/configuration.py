@@ -3,16 +3,22 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from typing import Any
 
+from packgrad import schedules
 from packgrad.core import Format, checks
 from packgrad.core.errors import ArgumentError
 from packgrad.registry import Layer, Precision
-from packgrad.registry.layer import named_parameters, walk
+from packgrad.registry.layer import named_parameters, trained_keys, walk
 from packgrad.registry.precision import FIELDS, parse_fields
 from packgrad.training.model import Sequential
-from packgrad.training.optimizers import LearningRate, Optimizer
+from packgrad.training.optimizers import SGD, LearningRate, Optimizer
+
+_SWITCHES = ("state", "freeze", "bias_only", "keep_frozen_weights", "online")
+#: Arguments for which 0 or an empty list is a choice too.
+_OPTIONAL = ("window", "lr", "momentum", "lr_factor")
 
 
 @dataclass(frozen=True, init=False, repr=False)
@@ -20,8 +26,11 @@ class Configuration:
     """Changes to a model and its optimizer. What is not given stays as it is.
 
     `precision` holds fields of `set_precision`, and `state` is the format of the optimizer's state.
-    `freeze` counts layers from the input, and `bias_only` freezes all but the biases. With
-    `keep_frozen_weights`, a layer in which nothing trains keeps the format of its parameters.
+    `freeze` counts layers from the input, and `bias_only` freezes all but the biases. `window`
+    does too, except in the layers that it lists and in the last one that trains. With
+    `keep_frozen_weights`, a layer in which nothing trains keeps the format of its parameters, and
+    so do the weights outside a window. `online` is for the trainer, `momentum` is for SGD, and
+    `lr_factor` multiplies the learning rate or its schedule.
     """
 
     _precision: tuple[tuple[str, str], ...]
@@ -30,6 +39,10 @@ class Configuration:
     bias_only: bool
     keep_frozen_weights: bool
     lr: LearningRate | None
+    window: tuple[int, ...] | None
+    online: bool
+    momentum: float | None
+    lr_factor: float | None
 
     def __init__(
         self,
@@ -39,6 +52,10 @@ class Configuration:
         bias_only: bool = False,
         keep_frozen_weights: bool = False,
         lr: LearningRate | None = None,
+        window: Iterable[int] | None = None,
+        online: bool = False,
+        momentum: float | None = None,
+        lr_factor: float | None = None,
         **precision: str | Format | None,
     ) -> None:
         given = parse_fields(precision)
@@ -49,7 +66,13 @@ class Configuration:
             bias_only=checks.flag("bias_only", bias_only),
             keep_frozen_weights=checks.flag("keep_frozen_weights", keep_frozen_weights),
             lr=lr if lr is None or callable(lr) else checks.real_number("lr", lr),
+            window=None if window is None else _layer_numbers(window),
+            online=checks.flag("online", online),
+            momentum=None if momentum is None else checks.real_number("momentum", momentum),
+            lr_factor=None if lr_factor is None else checks.real_number("lr_factor", lr_factor),
         )
+        if self.bias_only and self.window is not None:
+            raise ArgumentError("bias_only would freeze the window's weights; give one of the two")
 
     @property
     def precision(self) -> dict[str, str]:
@@ -60,15 +83,9 @@ class Configuration:
 
         A layer that cannot store its gradients in the format given keeps the one that it has.
         """
-        if self.freeze > len(model):
-            raise ArgumentError(f"cannot freeze {self.freeze} layers of a model of {len(model)}")
         optimizer = self._optimizer_from(optimizer)
-        for parameter in named_parameters(model.layers[: self.freeze]).values():
-            parameter.trainable = False
+        self._freeze(model)
         for _, layer in walk(model.layers):
-            for name, parameter in layer.parameters().items():
-                if self.bias_only and name != "bias" and parameter.trainable:
-                    parameter.trainable = False
             fields = {name: value for name, value in self._precision if self._sets(name, layer)}
             layer.precision = Precision(**(layer.precision.given | fields))
         return optimizer
@@ -82,22 +99,75 @@ class Configuration:
         return f"Configuration({', '.join(f'{k}={v!r}' for k, v in self._arguments().items())})"
 
     def _arguments(self) -> dict[str, Any]:
-        names = ("state", "freeze", "bias_only", "keep_frozen_weights")
-        given = self.precision | {name: value for name in names if (value := getattr(self, name))}
-        return given | ({} if self.lr is None else {"lr": self.lr})
+        own = vars(self)
+        given = self.precision | {name: own[name] for name in _SWITCHES if own[name]}
+        return given | {name: own[name] for name in _OPTIONAL if own[name] is not None}
+
+    def _freeze(self, model: Sequential) -> None:
+        if self.freeze > len(model):
+            raise ArgumentError(f"cannot freeze {self.freeze} layers of a model of {len(model)}")
+        if self.window and not self.freeze <= self.window[0] <= self.window[-1] < len(model):
+            raise ArgumentError(
+                f"the window must lie in layers {self.freeze} to {len(model) - 1}, which are not "
+                f"frozen, but is {list(self.window)}"
+            )
+        training = training_layers(model)
+        whole = [] if self.bias_only else training
+        if self.window is not None:
+            whole = [*self.window, *training[-1:]]
+        for index in training:
+            for key, parameter in named_parameters([model[index]]).items():
+                stays = index >= self.freeze and (index in whole or key.endswith(".bias"))
+                if parameter.trainable and not stays:
+                    parameter.trainable = False
 
     def _optimizer_from(self, optimizer: Optimizer) -> Optimizer:
         changed = copy.copy(optimizer) if self.state is None else optimizer.with_state(self.state)
         if self.lr is not None:
             changed.lr = self.lr
+        if self.lr_factor is not None:
+            changed.lr = _scaled(changed.lr, self.lr_factor)
+        if self.momentum is not None:
+            if not isinstance(changed, SGD):
+                raise ArgumentError(f"momentum is for SGD, but the optimizer is {optimizer!r}")
+            changed = replace(changed, momentum=self.momentum)
         return changed
 
     def _sets(self, field: str, layer: Layer) -> bool:
-        parameters = layer.parameters().values()
+        parameters = layer.parameters()
         if FIELDS[field].of_parameters and not parameters:
             return False
         if field in ("grads", "bias_grads"):
             return Format(self.precision[field]).kind in layer.capabilities.grad_storage
         if field in ("weights", "bias") and self.keep_frozen_weights:
-            return any(parameter.trainable for parameter in parameters)
+            counts_bias = field == "bias" or self.window is None
+            return any(p.trainable for key, p in parameters.items() if counts_bias or key != "bias")
         return True
+
+
+def training_layers(model: Sequential) -> list[int]:
+    """The numbers of the layers in which something trains."""
+    return [index for index, layer in enumerate(model) if trained_keys([layer])]
+
+
+def _layer_numbers(window: Iterable[int]) -> tuple[int, ...]:
+    if isinstance(window, str) or not isinstance(window, Iterable):
+        raise ArgumentError(f"window must be a list of layer numbers, but got {window!r}")
+    return tuple(sorted({checks.whole_number("a layer of window", n, least=0) for n in window}))
+
+
+@dataclass(frozen=True)
+class _ScaledSchedule:
+    schedule: Callable[[int], float]
+    factor: float
+
+    def __call__(self, epoch: int) -> float:
+        return self.factor * self.schedule(epoch)
+
+
+def _scaled(lr: LearningRate, factor: float) -> LearningRate:
+    """A schedule of packgrad's own stays one, so that a checkpoint can hold it."""
+    if type(lr) in (schedules.Step, schedules.Exponential, schedules.Cosine):
+        rates = {k: factor * v for k, v in vars(lr).items() if k in ("lr", "min_lr")}
+        return type(lr)(**vars(lr) | rates)  # type: ignore[no-any-return]
+    return _ScaledSchedule(lr, factor) if callable(lr) else factor * lr

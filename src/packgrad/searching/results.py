@@ -66,6 +66,8 @@ class SearchResult:
     #: The row that `best` comes from, or None if every trial failed.
     best_row: Row | None
     _best: Trainer | None
+    #: Sentences on what holds the best score down, and on what would help.
+    caveats: tuple[str, ...] = ()
 
     @property
     def best(self) -> Trainer:
@@ -93,6 +95,7 @@ class SearchResult:
             "validation": self.validation,
             "metric": self.metric,
             "best": next((i for i, row in enumerate(self) if row is self.best_row), None),
+            "caveats": list(self.caveats),
             "rows": [row.to_dict() for row in self],
         }
 
@@ -131,6 +134,7 @@ class SearchResult:
         cells = [self._cells(number, row) for number, row in enumerate(self)]
         notes = [f"* is on the Pareto front. Validation: {self.validation}."]
         notes += [f"Row {number}: {row.failure}" for number, row in enumerate(self) if row.failure]
+        notes += self.caveats
         body = table((*columns, "epochs", "time"), cells)
         return Group(body, *(Text(printable(note)) for note in notes))
 
@@ -154,4 +158,10 @@ def _formats(configuration: Configuration) -> str:
     for name, value in configuration.to_dict().items():
         if name in configuration.precision or name in ("state", "lr"):
             names.setdefault(value, []).append(name)
-    return "\n".join(f"{', '.join(same)} {value}" for value, same in names.items()) or "as given"
+    lines = [f"{', '.join(same)} {value}" for value, same in names.items()]
+    steps = ["online"] * configuration.online
+    if configuration.momentum is not None:
+        steps.append(f"momentum {configuration.momentum:g}")
+    if configuration.lr_factor is not None:
+        steps.append(f"lr times {configuration.lr_factor:.3g}")
+    return "\n".join([*lines, ", ".join(steps)]).strip() or "as given"

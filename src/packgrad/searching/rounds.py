@@ -17,6 +17,7 @@ from numpy.typing import ArrayLike
 from packgrad.core import checks
 from packgrad.core.errors import ArgumentError
 from packgrad.searching.candidates import Planner
+from packgrad.searching.caveats import caveats
 from packgrad.searching.configuration import Configuration
 from packgrad.searching.results import Row, SearchResult, with_front_marked
 from packgrad.searching.splitting import split
@@ -74,7 +75,7 @@ def search(
     batch_size, budget = checks.whole_number("batch_size", batch_size), parse_budget(budget)
     criterion = LOSSES[checks.one_of("loss", loss, LOSSES)]
     training, held_out, origin = split(model, criterion, x, y, validation)
-    planner = Planner(model, optimizer, criterion, budget)
+    planner = Planner(model, optimizer, criterion, budget, batch_size)
     sweep = configurations is not None
     candidates = planner.given(_checked(configurations)) if sweep else planner.automatic()
     entries = [_Entry(candidate) for candidate in candidates]
@@ -88,7 +89,8 @@ def search(
             rounds.train(finalists, seeds, epochs, "training")
         else:
             finalists = rounds.narrow(entries, seeds, epochs)
-    return _result(problem, entries, finalists, origin)
+    result = _result(problem, entries, finalists, origin)
+    return replace(result, caveats=tuple(caveats(result, problem, None if sweep else planner)))
 
 
 @dataclass(eq=False)

@@ -43,7 +43,9 @@ class Problem(Callback):
     def trainer(self, configuration: Configuration, seed: int) -> Trainer:
         model = self.model.copy()
         optimizer = configuration.apply(model, self.optimizer)
-        return Trainer(model, optimizer, self.loss, seed=seed, budget=self.budget)
+        return Trainer(
+            model, optimizer, self.loss, seed=seed, budget=self.budget, online=configuration.online
+        )
 
 
 @dataclass(frozen=True)
@@ -75,9 +77,8 @@ def run_trial(problem: Problem, trial: Trial) -> Outcome:
         began -= trial.start.seconds
     try:
         remaining = trial.epochs - trainer.epoch
-        trainer.fit(
-            *problem.training, remaining, problem.batch_size, progress=False, callbacks=[problem]
-        )
+        batch_size = 1 if trial.configuration.online else problem.batch_size
+        trainer.fit(*problem.training, remaining, batch_size, progress=False, callbacks=[problem])
         result = trainer.evaluate(*problem.validation)
         if not math.isfinite(result.loss):
             raise NonFiniteError(f"the validation loss is {result.loss}")
