@@ -30,7 +30,7 @@ ctypedef struct Delivery:
     Span span
     Mapping mapping
     pg_squares squares  # of the raw result, if a blend clips it
-    float gain          # of a blend, once clipped
+    float clipping      # the factor that follows from them
 
 ctypedef bint (*Consumer)(BoundOp*, Delivery*, float*, Py_ssize_t, Py_ssize_t) noexcept nogil
 
@@ -214,7 +214,7 @@ cdef Delivery begin(const BoundOp* op, Py_ssize_t sample) noexcept nogil:
         op.orders.stochastic, op.orders.keeps_scale, op.orders.never_zero, op.orders.steady,
         op.orders.steady and clock.tick % PG_REVIEW_PERIOD == 0, 0
     )
-    delivery.span, delivery.gain = PG_EMPTY_SPAN, op.orders.gain
+    delivery.span, delivery.clipping = PG_EMPTY_SPAN, 1
     if op.orders.stochastic:
         delivery.how.key = pg_noise_key(clock.seed, clock.tick + sample, op.orders.stream)
     return delivery
@@ -226,7 +226,7 @@ cdef bint add_squares(
     cdef float worth = op.call.scale if op.call.gives_codes else 1
     pg_add_squares(&d.squares, values, first, count)
     if first + count == d.target.size:
-        d.gain *= pg_clipping_factor(&d.squares, d.gain * worth, op.orders.clip)
+        d.clipping = pg_clipping_factor(&d.squares, op.orders.gain * worth, op.orders.clip)
     return True
 
 
@@ -234,7 +234,9 @@ cdef bint blend(
     const BoundOp* op, const Delivery* d, float* values, Py_ssize_t first, Py_ssize_t count
 ) noexcept nogil:
     cdef float magnitude, rate = <float>op.call.clock.lr if op.orders.descends else <float>1
-    vec.scale(values, count, d.gain * rate, False, values)
+    if d.clipping < 1:  # Its product with the rate could be subnormal.
+        vec.scale(values, count, d.clipping, False, values)
+    vec.scale(values, count, op.orders.gain * rate, False, values)
     if op.orders.decay:
         read_values(&d.target, first, count, -op.orders.decay * rate, True, values)
     if op.orders.accumulates:

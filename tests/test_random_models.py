@@ -6,6 +6,7 @@ PACKGRAD_SEEDS=100:400 runs those seeds instead of the usual ones.
 """
 
 import os
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -113,6 +114,24 @@ def test_two_updates_match_pytorch_on_the_same_gradients(family, seed):
 
 
 @pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("family", ["float", "wide"])
+def test_an_online_update_is_a_step_on_float_gradients(family, seed):
+    case = next(candidates(family, seed, micro_batch=1))
+    case.model.set_precision(grads="float32", bias_grads="float32")
+    case = replace(case, optimizer=replace(case.optimizer, clip=None))
+    start, trainers = (
+        case.model.state_dict(),
+        (case.trainer(), replace(case, online=True).trainer()),
+    )
+    for trainer in trainers:
+        trainer.learn(case.x[:1], case.y[:1])
+    expected, got = (trainer.model.state_dict() for trainer in trainers)
+    for key, values in expected.items():
+        scale = np.abs(values).max() + np.abs(values - start[key]).max()
+        assert np.abs(got[key] - values).max() <= noise_for(case) * scale, f"{key} of\n{case}"
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 def test_each_int8_layer_is_within_a_code_of_float_arithmetic(seed):
     """Layer by layer, since one code that differs can change many after it."""
     case = next(candidates("int8", seed))
@@ -180,11 +199,14 @@ def is_steady_in_python(case, job, expected, quantized):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("seed", SEEDS)
-def test_exported_c_trains_as_python_does(seed, tmp_path):
+@pytest.mark.parametrize(
+    ("seed", "online"), [(seed, False) for seed in SEEDS] + [(seed, True) for seed in SEEDS[::5]]
+)
+def test_exported_c_trains_as_python_does(seed, online, tmp_path):
     family = list(FAMILIES)[seed % len(FAMILIES)]
     quantized = family != "float"
     for case in candidates(family, seed, micro_batch=1):
+        case = replace(case, online=online)
         job = Job(case.x, case.y, [0, 1, STEP, 2, STEP, 0], case.x, lr=2**-5)
         expected = job.in_python(case.trainer())
         if is_steady_in_python(case, job, expected, quantized):

@@ -18,10 +18,10 @@ from packgrad.export.measuring import CALLS, Measurement, measure
 from packgrad.support.console import show, table
 
 
-def head_trainer(file: Path) -> pg.Trainer:
+def head_trainer(file: Path, online: bool = False, budget: int | str | None = None) -> pg.Trainer:
     model = pg.from_tflite(file).freeze()
     [layer for layer in model if list(layer.parameters())][-1].unfreeze()
-    return pg.Trainer(model, pg.SGD(0.001))
+    return pg.Trainer(model, pg.SGD(0.001), budget=budget, online=online)
 
 
 def sample_for(model: pg.Sequential) -> np.ndarray:
@@ -40,13 +40,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="+", type=Path, metavar="MODEL")
     parser.add_argument("--cores", nargs="+", choices=CORES, default=list(CORES))
+    parser.add_argument("--online", action="store_true", help="update during backward")
+    parser.add_argument("--budget", metavar="SIZE", help="the most RAM to use, such as 32KiB")
     arguments = parser.parse_args()
     rows = []
     for file in arguments.models:
-        results = measurements(head_trainer(file), arguments.cores)
+        trainer = head_trainer(file, arguments.online, arguments.budget)
+        results = measurements(trainer, arguments.cores)
         for core, got in zip(arguments.cores, results, strict=True):
-            figures = (*got.instructions.values(), got.flash, got.ram, got.stack)
-            rows.append([file.stem, core, *(f"{figure:,}" for figure in figures)])
+            figures = (*map(got.instructions.get, CALLS), got.flash, got.ram, got.stack)
+            rows.append([file.stem, core, *(f"{figure:,}" if figure else "" for figure in figures)])
     show(table(["model", "core", *CALLS, "flash", "RAM", "stack"], rows))
 
 

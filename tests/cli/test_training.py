@@ -127,3 +127,16 @@ def test_the_gestures_page_works_on_the_real_files(user):
     assert len(results["predict"]["predictions"]) == 20
     assert results["search"]["memory"]["ram"] <= 15 * 1024
     assert user.json("eval small.safetensors arduino_flex.csv arduino_punch.csv")["accuracy"] > 0.9
+
+
+def test_online_reaches_the_plan_the_checkpoint_and_the_export(user):
+    assert user.json("plan m.toml --online")["memory"]["grads"] == 0
+    user.json(f"{TRAIN} --epochs 2 --online")
+    trainer = pg.Trainer.load("model.safetensors")
+    assert trainer.online and trainer.snapshot().steps == 32 and not trainer.optimizer.momentum
+    assert "--online changed" in user.refused(f"{TRAIN} --momentum 0 --resume --json")
+    assert "must be 1" in user.refused(f"{TRAIN} --online --batch-size 16 --json")
+    assert "must be 1" in user.refused("plan m.toml --online --micro-batch 2")
+    for source in ("model.safetensors", "model.safetensors --new-trainer --online"):
+        user.json(f"export {source} out")
+        assert "PACKGRAD_ONLINE 1" in Path("out/packgrad_model.h").read_text()

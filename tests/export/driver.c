@@ -40,10 +40,12 @@ int main(void) {
     int status = 0, file = create("losses");
     for (size_t i = 0; i + 1 != LENGTH(order) && !status; i++) { /* -1 stands for a step; the last is spare */
         if (order[i] < 0) {
-            MEASURED(packgrad_step(LEARNING_RATE));
+            if (!PACKGRAD_ONLINE) MEASURED(packgrad_step(LEARNING_RATE));
             continue;
         }
-        MEASURED(packgrad_backward(x + order[i] * PACKGRAD_INPUT_SIZE, y + order[i] * PACKGRAD_OUTPUT_SIZE, out));
+        const float *sample = x + order[i] * PACKGRAD_INPUT_SIZE, *target = y + order[i] * PACKGRAD_OUTPUT_SIZE;
+        if (PACKGRAD_ONLINE) MEASURED(packgrad_learn(sample, target, LEARNING_RATE, out));
+        else MEASURED(packgrad_backward(sample, target, out));
         status |= to_file(&file, out, sizeof *out);
     }
     close(file);

@@ -18,6 +18,8 @@ MOST_INSTRUCTIONS = {
     "vww": {"m4": 21.6, "m3": 32.0, "m0plus": 86.8, "rv32imc": 48.7},
 }
 MOST_RAM = {"kws": 24_272, "resnet": 55_984, "vww": 73_728}
+#: The budget in bytes, and CMSIS-NN's millions of instructions for inference on the M4.
+ONLINE = {"kws": (16_000, 7.69), "resnet": (36_864, 29.8), "vww": (57_344, 24.1)}
 KNOWN_LOOP = """#include "board.h"
 static int loop(void) {
     int left = 500000;
@@ -51,6 +53,20 @@ def test_a_head_learns_within_the_cost_of_inference(name):
         assert trainer.memory.ram <= got.ram <= MOST_RAM[name], core
         assert 100 < got.stack < 1024, core
         np.testing.assert_allclose(got.output, expected, rtol=1e-5, err_msg=core)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ONLINE)
+def test_an_online_head_learns_in_a_small_budget(name):
+    installed("m4")
+    budget, millions = ONLINE[name]
+    trainer = BENCHMARK["head_trainer"](shared(f"models/mlperf_{name}_int8.tflite"), True, budget)
+    expected = trainer.model.predict(BENCHMARK["sample_for"](trainer.model)[None])[0]
+    (got,) = BENCHMARK["measurements"](trainer, ["m4"])
+    assert trainer.memory.ram <= budget
+    assert 0 <= got.ram - trainer.memory.ram <= 512
+    assert got.instructions["predict"] < got.instructions["learn"] <= millions * 1e6
+    np.testing.assert_allclose(got.output, expected, rtol=1e-5)
 
 
 @pytest.mark.slow

@@ -2,6 +2,7 @@
 
 import subprocess
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -58,7 +59,10 @@ class Outcome:
 
 @dataclass
 class Job:
-    """`order` lists rows of `x` and `y` to run backward, and STEP where a step is due."""
+    """`order` lists rows of `x` and `y` to run backward, and STEP where a step is due.
+
+    An online trainer learns from each row, and passes over STEP.
+    """
 
     x: np.ndarray
     y: np.ndarray
@@ -68,11 +72,12 @@ class Job:
 
     def in_python(self, trainer):
         losses = []
+        take = partial(trainer.learn, lr=self.lr) if trainer.online else trainer.backward
         for row in self.order:
-            if row == STEP:
+            if row != STEP:
+                losses.append(take(self.x[row : row + 1], self.y[row : row + 1]))
+            elif not trainer.online:
                 trainer.step(self.lr)
-            else:
-                losses.append(trainer.backward(self.x[row : row + 1], self.y[row : row + 1]))
         return Outcome(np.array(losses), self.test_x, trainer.model.predict(self.test_x), trainer)
 
     def in_c(self, trainer, folder, runner=run_on_host, **options):
@@ -126,9 +131,11 @@ def assert_close(got, expected, start, quantized):
         return np.linalg.norm(joined(a) - joined(b))
 
     np.testing.assert_allclose(got.losses, expected.losses, rtol=loss)
-    weights, grads = expected.trainer.model.state_dict(), expected.trainer.grads()
+    weights = expected.trainer.model.state_dict()
     assert error(weights, start) > 0
     assert error(got.trainer.model.state_dict(), weights) <= update * error(weights, start)
-    assert error(got.trainer.grads(), grads) <= gradient * np.linalg.norm(joined(grads))
+    if not expected.trainer.online:
+        grads = expected.trainer.grads()
+        assert error(got.trainer.grads(), grads) <= gradient * np.linalg.norm(joined(grads))
     outputs = got.trainer.model.predict(expected.inputs)
     assert np.linalg.norm(got.predictions - outputs) <= loss * np.linalg.norm(outputs)

@@ -66,15 +66,18 @@ class Case:
     least_budget: bool
     x: np.ndarray
     y: np.ndarray
+    online: bool = False
 
     def trainer(self, model=None):
         """A fresh trainer of a copy of the model, or of another one."""
         model = (model or self.model).copy()
         settings = (model, self.optimizer, self.loss, self.micro_batch, self.seed)
         try:
-            return pg.Trainer(*settings, budget=0 if self.least_budget else None)
+            return pg.Trainer(
+                *settings, budget=0 if self.least_budget else None, online=self.online
+            )
         except pg.BudgetError as error:
-            return pg.Trainer(*settings, budget=error.least)
+            return pg.Trainer(*settings, budget=error.least, online=self.online)
 
     def float_twin(self):
         """The model with its decoded weights, and every precision at its default."""

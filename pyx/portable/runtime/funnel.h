@@ -15,9 +15,13 @@ static struct {
     pg_encoding how;
     pg_span span;
     pg_mapping mapping;
-    pg_squares squares; /* of the raw result, if a blend clips it */
-    float gain;         /* of a blend, once clipped */
 } pg_now;
+
+/* Apart, so that only an online firmware has it. */
+static struct {
+    pg_squares squares; /* of the raw result, if it is clipped */
+    float clipping;     /* the factor that follows from them */
+} pg_blending;
 
 static void *pg_in_arena(int32_t offset) { return offset == PG_NONE ? NULL : pg_arena.bytes + offset; }
 
@@ -170,7 +174,9 @@ static int pg_has_not_run_away(const float *values, int32_t count) {
 static int pg_blend(float *values, int32_t first, int32_t count) {
     const pg_orders *orders = pg_now.orders;
     const float rate = orders->descends ? pg_now.call.clock->lr : 1.0f;
-    pg_scale(values, count, pg_now.gain * rate, 0, values);
+    /* Its product with the rate could be subnormal. */
+    if (pg_blending.clipping < 1) pg_scale(values, count, pg_blending.clipping, 0, values);
+    pg_scale(values, count, orders->gain * rate, 0, values);
     if (orders->decay != 0) pg_read_values(&pg_now.target, first, count, -orders->decay * rate, 1, values);
     if (orders->accumulates) pg_read_values(&pg_now.target, first, count, orders->keep, 1, values);
     return pg_has_not_run_away(values, count);
@@ -229,7 +235,7 @@ static int pg_deliver_split_groups(int tasks, const float *values, int32_t first
 static int pg_deliver(int tasks, float *values, int32_t first, int32_t count) {
     const pg_tensor *t = &pg_now.target;
     if (PG_TILED && tasks & PG_SPLIT_GROUPS) return pg_deliver_split_groups(tasks, values, first, count);
-    if (PG_ONLINE && tasks & PG_ADD_SQUARES) pg_add_squares(&pg_now.squares, values, first, count);
+    if (PG_ONLINE && tasks & PG_ADD_SQUARES) pg_add_squares(&pg_blending.squares, values, first, count);
     if (tasks & PG_SETTLE && !pg_settle(values, first, count)) return 0;
     if (PG_ONLINE && tasks & PG_STORE_FLOATS) memcpy(t->data + 4 * first, values, (size_t)count * sizeof *values);
     if (tasks & PG_STORE_ON_GRID)

@@ -63,13 +63,13 @@ static int pg_pass(float *raw, int tasks) {
     return pg_deliver(tasks, raw, 0, (int32_t)pg_now.target.size) ? PG_OK : PG_NON_FINITE;
 }
 
-static int pg_find_gain(float *raw) {
-    pg_now.gain = pg_now.orders->gain;
+static int pg_find_clipping(float *raw) {
+    pg_blending.clipping = 1.0f;
     if (pg_now.orders->clip == 0) return PG_OK;
-    pg_now.squares = (pg_squares){0, 0};
+    pg_blending.squares = (pg_squares){0, 0};
     const int status = pg_pass(raw, PG_ADD_SQUARES);
     const float worth = pg_now.call.gives_codes ? pg_now.call.scale : 1.0f;
-    pg_now.gain *= pg_clipping_factor(&pg_now.squares, pg_now.gain * worth, pg_now.orders->clip);
+    pg_blending.clipping = pg_clipping_factor(&pg_blending.squares, pg_now.orders->gain * worth, pg_now.orders->clip);
     return status;
 }
 
@@ -93,7 +93,7 @@ static int pg_fill_target(const pg_op *op) {
     if (PG_TILED && in_groups && orders->route == PG_TWO_PASS) return pg_fill_split_groups();
     const int tasks = in_groups ? PG_STORE_GROUPS : PG_SETTLE | (orders->grid_scale > 0 ? PG_STORE_ON_GRID : PG_MEASURE);
     status = orders->route == PG_HELD ? pg_sweep(raw, 0, 0) : PG_OK;
-    if (PG_ONLINE && orders->blends && status == PG_OK) status = pg_find_gain(raw);
+    if (PG_ONLINE && orders->blends && status == PG_OK) status = pg_find_clipping(raw);
     if (status != PG_OK) return status;
     if (PG_ONLINE && orders->blends && !t->scale) return pg_pass(raw, PG_SETTLE | PG_STORE_FLOATS);
     status = pg_pass(raw, tasks);

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from packgrad.export import c_text
 from packgrad.export.cores import BENCH, core_named
 
-CALLS = ("predict", "backward", "step")
+CALLS = ("predict", "backward", "step", "learn")
 
 
 class Measurement(NamedTuple):
@@ -23,7 +23,8 @@ class Measurement(NamedTuple):
     ram: int
     #: Bytes, in the deepest call.
     stack: int
-    #: For each of `CALLS`. They are not cycles.
+    #: For each of `CALLS` that the export takes: an online one has no backward or step. They
+    #: are not cycles.
     instructions: dict[str, int]
     #: What `predict` gave before any training.
     output: NDArray[np.float32]
@@ -39,6 +40,7 @@ def measure(
     """Builds the export in `folder` at -O2, and runs each call on one sample and its target."""
     chip = core_named(core)
     lines = [f'#include "{prefix}_model.h"', f"#define MODEL(call) {prefix}_##call"]
+    lines.append(f"#define ONLINE {prefix.upper()}_ONLINE")
     for name, size, values in (("x", "INPUT", x), ("target", "OUTPUT", target)):
         literals = ", ".join(map(c_text.single, np.asarray(values, np.float32).ravel().tolist()))
         lines.append(f"static const float {name}[] = {{{literals}}};")
@@ -50,6 +52,6 @@ def measure(
         chip.compile("-c", Path(folder, f"{prefix}_model.c").absolute(), "-o", library)
         flash, ram = chip.sizes(library)
         reports = chip.run([f"-I{work}", f"-I{Path(folder)}", BENCH / "calls.c", library])
-    instructions = {call: chip.instructions(reports[call][0]) for call in CALLS}
+    instructions = {call: chip.instructions(reports[call][0]) for call in CALLS if call in reports}
     output = np.array(reports["output"], np.uint32).view(np.float32)
     return Measurement(flash, ram, max(reports["stack"]), instructions, output)
