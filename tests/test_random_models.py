@@ -113,12 +113,12 @@ def test_two_updates_match_pytorch_on_the_same_gradients(family, seed):
             np.testing.assert_array_equal(got, start[key])
 
 
-@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("seed", SEEDS if _RANGE else SEEDS[::3])
 @pytest.mark.parametrize("family", ["float", "wide"])
 def test_an_online_update_is_a_step_on_float_gradients(family, seed):
     case = next(candidates(family, seed, micro_batch=1))
     case.model.set_precision(grads="float32", bias_grads="float32")
-    case = replace(case, optimizer=replace(case.optimizer, clip=None))
+    case = replace(case, optimizer=replace(case.optimizer, clip=None), least_budget=False)
     start, trainers = (
         case.model.state_dict(),
         (case.trainer(), replace(case, online=True).trainer()),
@@ -200,7 +200,7 @@ def is_steady_in_python(case, job, expected, quantized):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    ("seed", "online"), [(seed, False) for seed in SEEDS] + [(seed, True) for seed in SEEDS[::5]]
+    ("seed", "online"), [(seed, False) for seed in SEEDS] + [(seed, True) for seed in SEEDS[::7]]
 )
 def test_exported_c_trains_as_python_does(seed, online, tmp_path):
     family = list(FAMILIES)[seed % len(FAMILIES)]

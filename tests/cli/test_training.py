@@ -130,7 +130,7 @@ def test_the_gestures_page_works_on_the_real_files(user):
 
 
 def test_online_reaches_the_plan_the_checkpoint_and_the_export(user):
-    assert user.json("plan m.toml --online")["memory"]["grads"] == 0
+    assert user.json("plan m.toml --online")["grads"] == 0
     user.json(f"{TRAIN} --epochs 2 --online")
     trainer = pg.Trainer.load("model.safetensors")
     assert trainer.online and trainer.snapshot().steps == 32 and not trainer.optimizer.momentum

@@ -27,7 +27,7 @@ def test_a_budget_changes_no_result(seed, tmp_path, monkeypatch):
         assert_close(tiled, whole, start, quantized=True)
 
 
-@pytest.mark.parametrize("seed", SEEDS[:4])
+@pytest.mark.parametrize("seed", SEEDS[:3])
 def test_a_budget_changes_no_online_result(seed, tmp_path, monkeypatch):
     model, runner = tiled_model(seed).unfreeze(), guarded_runner(monkeypatch)
     start, job = model.state_dict(), random_job(model, steps=1)

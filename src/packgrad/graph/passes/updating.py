@@ -28,22 +28,20 @@ Rule = Callable[[Stored, Op], OnlineUpdate]
 
 def update_in_backward(graph: Graph, rule: Rule) -> Graph:
     """A parameter is written as soon as its gradient is known and its old value is not needed."""
-    gradients = [slot for slot in graph.stored.values() if slot.role == "grads"]
+    gradients = dict.fromkeys(slot for slot in graph.stored.values() if slot.role == "grads")
     stored = {name: slot for name, slot in graph.stored.items() if slot.role != "grads"}
     last_reads = {slot: time for time, op in enumerate(graph.ops) for slot in op.operands}
     increments: dict[Slot, list[int]] = defaultdict(list)
     for time, op in enumerate(graph.ops):
         increments[op.target].append(time)
     # What takes the place of each op, and what follows that.
-    places = [[op] for op in graph.ops]
+    places = [[] if op.target in gradients else [op] for op in graph.ops]
     writes: dict[int, list[Op]] = defaultdict(list)
     for gradient in gradients:
         parameter, times = stored[gradient.name.removesuffix(".grad")], increments[gradient]
         terms, total = _summed([graph.ops[time] for time in times], gradient)
         update = rule(parameter, total)
         stored |= {slot.name: slot for slot in update.state}
-        for time in times:
-            places[time] = []
         times = times or [len(graph.ops) - 1]
         for time, ops in zip(times, terms, strict=False):
             places[time] += ops
