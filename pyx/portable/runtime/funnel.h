@@ -7,7 +7,7 @@ static struct {
     const pg_orders *orders;
     const float *sample; /* the caller's */
     pg_call call;
-    pg_mapping staging[PG_MAX_OPERANDS];
+    pg_mapping staging[PG_INTEGER_OPERANDS]; /* the most of any op in integer arithmetic */
     uint8_t measured;     /* a bit for each operand whose `staging` is known */
     uint8_t keeps_staged; /* parameters are still staged from the tile before */
     int32_t round;        /* of a stream */

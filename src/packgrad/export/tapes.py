@@ -37,6 +37,8 @@ class Tables:
     def __init__(self, training: Plan, inference: Sequence[Plan], layout: Layout) -> None:
         self.layout = layout
         self.arena_bytes = max(plan.arena_bytes for plan in (training, *inference))
+        ops = (task.op for plan in (training, *inference) for task in plan.tasks)
+        self._integer_operands = max((len(op.operands) for op in ops if op.integer), default=1)
         self.kernels = Kernels()
         self._slots: dict[str, int] = {}
         self._sources: list[str] = []
@@ -121,7 +123,11 @@ class Tables:
         tensors, counts = snapshot.tensors, (snapshot.samples, snapshot.steps, snapshot.pending)
         tensors = {**tensors, **FoldedTensors(self.layout.folded, tensors).tensors}
         state, flash = self.layout.state.join(tensors), self.layout.flash.join(tensors)
-        macros = {**constants, "PG_STATE_BYTES": len(state)}
+        macros = {
+            **constants,
+            "PG_STATE_BYTES": len(state),
+            "PG_INTEGER_OPERANDS": self._integer_operands,
+        }
         headers = (c_text.initializer(map(str, header)) for header in self.layout.headers.values())
         return "\n".join(
             [
