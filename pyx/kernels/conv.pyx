@@ -336,7 +336,9 @@ cdef class ConvWeightGrad(_Convolution):
             blocks=Blocks(outputs, (0,)), integer=True, adds=True
         )
         self.long_planes = self.out_size >= LONG_PLANE and self.width.out >= LONG_LINE
-        self.c_counterpart = self._counterpart("pg_conv_weight_grad", CORRELATING, [1], self._blocks)
+        self.c_counterpart = self._counterpart(
+            "pg_conv_weight_grad", CORRELATING, [1], self._blocks
+        )
 
     def after_move(self, index, movement):
         return self._padding_itself(movement) if index == 1 else None

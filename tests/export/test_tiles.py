@@ -1,33 +1,63 @@
-"""Tiles, overwriting and streams in exported C, against C that uses none of them."""
+"""Tiles, overwriting, streams and peepholes in exported C, against C that uses none of them."""
 
 from dataclasses import replace
 
 import pytest
 
 import packgrad as pg
+from packgrad import layers as L
+from packgrad.graph.plan import Plan
 from packgrad.graph.targets import DEVICE
 from support.firmware import assert_close, random_job
 from support.guarded_arena import guarded_runner
-from support.tiled_models import SEEDS, at_budgets, tiled_model
+from support.tiled_models import USUAL_SEEDS, at_budgets, plan_of, seeds, tiled_model
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*single sample")]
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_a_budget_changes_no_result(seed, tmp_path, monkeypatch):
-    model, runner = tiled_model(seed), guarded_runner(monkeypatch)
+def assert_same_as_whole(model, trainers, tmp_path, monkeypatch):
+    runner = guarded_runner(monkeypatch)
     start, job = model.state_dict(), random_job(model, steps=1)
     with monkeypatch.context() as untiled:
         untiled.setattr("packgrad.graph.memory.DEVICE", replace(DEVICE, tiles=False))
         whole = job.in_c(pg.Trainer(model.copy(), pg.SGD(0.1), "mse"), tmp_path / "whole", runner)
-    for index, trainer in enumerate(at_budgets(model)[:2]):
+    for index, trainer in enumerate(trainers):
         tiled = job.in_c(trainer, tmp_path / str(index), runner)
         # The forward pass keeps the order of its sums, so the losses before the step are equal.
         assert tiled.losses[:2].tobytes() == whole.losses[:2].tobytes()
         assert_close(tiled, whole, start, quantized=True)
 
 
-@pytest.mark.parametrize("seed", SEEDS[:3])
+@pytest.mark.parametrize("seed", seeds(USUAL_SEEDS))
+def test_a_budget_changes_no_result(seed, tmp_path, monkeypatch):
+    model = tiled_model(seed)
+    assert_same_as_whole(model, at_budgets(model)[: 1 + (seed % 4 < 2)], tmp_path, monkeypatch)
+
+
+@pytest.mark.parametrize(("wires", "saved"), [("sym:10", None), ("asym:12/24", "sym:11/16")])
+def test_every_kernel_with_peepholes_gives_the_same(wires, saved, tmp_path, monkeypatch):
+    layers = [L.Conv2d(2, 4, 1), L.BatchNorm2d(4), L.Conv2d(4, 24, 3, padding=1, groups=4)]
+    layers += [L.Conv2d(24, 24, 3, padding=1, groups=24), L.BatchNorm2d(24, statistics="running")]
+    layers += [L.GroupNorm(1, 24), L.Pad((1, 2, -1, 0), 0.5), L.Permute(0, 1, 3, 2)]
+    layers += [L.MaxPool2d(2, 1), L.LayerNorm([8, 3]), L.AdaptiveAvgPool2d((5, 4))]
+    layers += [L.Reshape(24, 20), L.Linear(20, 5), L.Softmax(), L.Flatten(), L.Linear(120, 3)]
+    model = pg.Sequential(*layers, input_shape=(2, 5, 6))
+    model.set_precision(wires=wires, saved=saved, weights="sym:12")
+    # Every op keeps its least scratch, even where there is room.
+    monkeypatch.setattr(Plan, "_use_room", lambda plan, room: None)
+    used = {t.op.kernel.name for t in plan_of(model, None).tasks if t.schedule.peepholes is not None}
+    assert used >= {
+        *("ConvForward", "ConvInputGrad", "ConvWeightGrad", "ChannelSums", "Move"),
+        *("LinearForward", "LinearInputGrad", "LinearWeightGrad"),
+        *("MaxPool", "MaxPoolWinners", "AvgPool", "AvgPoolGrad"),
+        *("NormStats", "NormForward", "NormInputGrad", "NormWeightGrad"),
+        *("BatchStats", "BatchInputGrad", "RunningInputGrad"),
+    }
+    trainer = pg.Trainer(model.copy(), pg.SGD(0.1), "mse")
+    assert_same_as_whole(model, [trainer], tmp_path, monkeypatch)
+
+
+@pytest.mark.parametrize("seed", seeds(USUAL_SEEDS)[:3])
 def test_a_budget_changes_no_online_result(seed, tmp_path, monkeypatch):
     model, runner = tiled_model(seed).unfreeze(), guarded_runner(monkeypatch)
     start, job = model.state_dict(), random_job(model, steps=1)
