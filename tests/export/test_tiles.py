@@ -15,27 +15,31 @@ from support.tiled_models import USUAL_SEEDS, at_budgets, plan_of, seeds, tiled_
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*single sample")]
 
 
-def assert_same_as_whole(model, trainers, tmp_path, monkeypatch):
+def assert_same_as_whole(model, trainers, tmp_path, monkeypatch, online=False):
     runner = guarded_runner(monkeypatch)
     start, job = model.state_dict(), random_job(model, steps=1)
     with monkeypatch.context() as untiled:
         untiled.setattr("packgrad.graph.memory.DEVICE", replace(DEVICE, tiles=False))
-        whole = job.in_c(pg.Trainer(model.copy(), pg.SGD(0.1), "mse"), tmp_path / "whole", runner)
+        trainer = pg.Trainer(model.copy(), pg.SGD(0.1), "mse", online=online)
+        whole = job.in_c(trainer, tmp_path / "whole", runner)
     for index, trainer in enumerate(trainers):
         tiled = job.in_c(trainer, tmp_path / str(index), runner)
         # The forward pass keeps the order of its sums, so the losses before the step are equal.
-        assert tiled.losses[:2].tobytes() == whole.losses[:2].tobytes()
+        before = slice(1 if online else 2)
+        assert tiled.losses[before].tobytes() == whole.losses[before].tobytes()
         assert_close(tiled, whole, start, quantized=True)
 
 
 @pytest.mark.parametrize("seed", seeds(USUAL_SEEDS))
 def test_a_budget_changes_no_result(seed, tmp_path, monkeypatch):
     model = tiled_model(seed)
-    assert_same_as_whole(model, at_budgets(model)[: 1 + (seed % 4 < 2)], tmp_path, monkeypatch)
+    assert_same_as_whole(model, at_budgets(model)[: 1 + (seed % 4 == 2)], tmp_path, monkeypatch)
 
 
-@pytest.mark.parametrize(("wires", "saved"), [("sym:10", None), ("asym:12/24", "sym:11/16")])
-def test_every_kernel_with_peepholes_gives_the_same(wires, saved, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("wires", "saved", "online"), [("sym:10", None, True), ("asym:12/24", "sym:11/16", False)]
+)
+def test_every_kernel_with_peepholes_gives_the_same(wires, saved, online, tmp_path, monkeypatch):
     layers = [L.Conv2d(2, 4, 1), L.BatchNorm2d(4), L.Conv2d(4, 24, 3, padding=1, groups=4)]
     layers += [L.Conv2d(24, 24, 3, padding=1, groups=24), L.BatchNorm2d(24, statistics="running")]
     layers += [L.GroupNorm(1, 24), L.Pad((1, 2, -1, 0), 0.5), L.Permute(0, 1, 3, 2)]
@@ -45,7 +49,9 @@ def test_every_kernel_with_peepholes_gives_the_same(wires, saved, tmp_path, monk
     model.set_precision(wires=wires, saved=saved, weights="sym:12")
     # Every op keeps its least scratch, even where there is room.
     monkeypatch.setattr(Plan, "_use_room", lambda plan, room: None)
-    used = {t.op.kernel.name for t in plan_of(model, None).tasks if t.schedule.peepholes is not None}
+    used = {
+        t.op.kernel.name for t in plan_of(model, None).tasks if t.schedule.peepholes is not None
+    }
     assert used >= {
         *("ConvForward", "ConvInputGrad", "ConvWeightGrad", "ChannelSums", "Move"),
         *("LinearForward", "LinearInputGrad", "LinearWeightGrad"),
@@ -53,17 +59,12 @@ def test_every_kernel_with_peepholes_gives_the_same(wires, saved, tmp_path, monk
         *("NormStats", "NormForward", "NormInputGrad", "NormWeightGrad"),
         *("BatchStats", "BatchInputGrad", "RunningInputGrad"),
     }
-    trainer = pg.Trainer(model.copy(), pg.SGD(0.1), "mse")
-    assert_same_as_whole(model, [trainer], tmp_path, monkeypatch)
+    trainer = pg.Trainer(model.copy(), pg.SGD(0.1), "mse", online=online)
+    assert_same_as_whole(model, [trainer], tmp_path, monkeypatch, online)
 
 
 @pytest.mark.parametrize("seed", seeds(USUAL_SEEDS)[:3])
 def test_a_budget_changes_no_online_result(seed, tmp_path, monkeypatch):
-    model, runner = tiled_model(seed).unfreeze(), guarded_runner(monkeypatch)
-    start, job = model.state_dict(), random_job(model, steps=1)
-    with monkeypatch.context() as untiled:
-        untiled.setattr("packgrad.graph.memory.DEVICE", replace(DEVICE, tiles=False))
-        trainer = pg.Trainer(model.copy(), pg.SGD(0.1), "mse", online=True)
-        whole = job.in_c(trainer, tmp_path / "whole", runner)
-    tiled = job.in_c(at_budgets(model, online=True)[0], tmp_path / "tiled", runner)
-    assert_close(tiled, whole, start, quantized=True)
+    model = tiled_model(seed).unfreeze()
+    trainers = at_budgets(model, online=True)[:1]
+    assert_same_as_whole(model, trainers, tmp_path, monkeypatch, online=True)

@@ -52,6 +52,15 @@ def test_the_seeds_that_run_in_c_use_every_means():
     }
 
 
+def test_groups_are_not_split_where_the_result_shares_its_operands_scales():
+    plan = least_plan(8)
+    shared = [
+        t for t in plan.tasks if t.op.target in plan.graph.donors and t.op.target.format.group
+    ]
+    assert shared
+    assert Route.TWO_PASS not in {task.schedule.route for task in shared}
+
+
 def positions_read(tiling, planes, line):
     axis, lines = tiling.axis, [line]
     if planes.side.name == "INPUT":

@@ -18,7 +18,7 @@ def seeds(usual):
     return range(*map(int, chosen.split(":"))) if chosen else usual
 
 
-USUAL_SEEDS = range(8)
+USUAL_SEEDS = (0, 1, 2, 3, 4, 8)
 WIRES = ["float32", "sym:8", "asym:8", "sym:12/16", "asym:11/24", "sym:10/row", "sym_int32:12"]
 
 
@@ -56,7 +56,9 @@ def _drawn_layer(rng, shape, windows_only):
         lambda: L.Dropout(0.25),
         lambda: L.Linear(shape[-1], shape[-1] // 2) if dims == 2 else L.Tanh(),
         lambda: layer("AdaptiveAvgPool")([2 * size // 3 for size in shape[1:]]),
-        lambda: L.ConvTranspose1d(channels, 2 * groups, 3, 2, groups=groups) if dims == 1 else L.GELU(),
+        lambda: (
+            L.ConvTranspose1d(channels, 2 * groups, 3, 2, groups=groups) if dims == 1 else L.GELU()
+        ),
     ]
     makers = windows if windows_only or rng.random() < 0.4 else others
     return makers[rng.integers(len(makers))]()

@@ -12,6 +12,7 @@ from packgrad.core.op import Op
 from packgrad.core.peepholes import Peepholes
 from packgrad.core.schedule import TILE_ROWS, Route, Schedule, schedule
 from packgrad.graph.costs import instructions
+from packgrad.graph.passes.in_place import overwritable
 from packgrad.graph.targets import Target
 from packgrad.graph.tiling import TiledSchedule, Tiling, tiled_map, tiled_sum, tiling_of
 
@@ -36,7 +37,10 @@ def choices_for(op: Op, samples: int, target: Target) -> list[Choice]:
         if tiling.result is None:
             options += [tiled_sum(tiling, n, whole) for whole in options for n in _tiles(tiling)]
         elif options[0].scratch.keys() - {"work"}:
-            options += _in_tiles(tiling, _tiles(tiling))
+            # A first pass over split groups writes over their scales, which an operand may share.
+            shares = op.target.format.group and overwritable(op)
+            tiled = _in_tiles(tiling, _tiles(tiling))
+            options += (how for how in tiled if not (shares and how.route is Route.TWO_PASS))
     function = op.kernel.c_counterpart if op.kernel else None
     if is_packed and not op.integer and isinstance(function, BuiltIn) and function.peepholes:
         options += _in_blocks(op, samples, target, function.peepholes)
