@@ -98,6 +98,12 @@ def mobilenet(seed: int = 0) -> Sequential:
     return Sequential(*layers, *head, input_shape=(3, 96, 96), seed=seed)
 
 
+def packed_throughout(model: Sequential, bits: int) -> Sequential:
+    """Weights of that width, float biases, an 8-bit input and wires, and 4-bit saved inputs."""
+    model.set_precision(weights=f"sym:{bits}/64", bias="float32", saved="sym:4/64")
+    return model.set_precision(inputs="sym:8/64", wires="sym:8/64")
+
+
 def train_middle(model: Sequential) -> Sequential:
     """Leaves these of a `mobilenet` training: four middle weights, later biases and the head."""
     model.freeze()

@@ -91,7 +91,8 @@ class Planner:
 
     def _descent(self, ladder: list[Configuration]) -> Iterator[Configuration]:
         """The most precise that fits, then the last, then each that saves bytes on the way down."""
-        most, offered = self._most, set()
+        most = self._most
+        offered: set[Configuration] = set()
         for configuration in ladder:
             if (ram := self._least_ram(configuration, most)) is None:
                 continue

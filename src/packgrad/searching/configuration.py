@@ -167,7 +167,8 @@ class _ScaledSchedule:
 
 def _scaled(lr: LearningRate, factor: float) -> LearningRate:
     """A schedule of packgrad's own stays one, so that a checkpoint can hold it."""
-    if type(lr) in (schedules.Step, schedules.Exponential, schedules.Cosine):
+    kind: type = type(lr)
+    if kind in (schedules.Step, schedules.Exponential, schedules.Cosine):
         rates = {k: factor * v for k, v in vars(lr).items() if k in ("lr", "min_lr")}
-        return type(lr)(**vars(lr) | rates)  # type: ignore[no-any-return]
+        return kind(**vars(lr) | rates)  # type: ignore[no-any-return]
     return _ScaledSchedule(lr, factor) if callable(lr) else factor * lr
