@@ -102,11 +102,17 @@ def with_training(model: pg.Sequential, part: str) -> pg.Sequential:
 
 
 def adapted_accuracy(
-    model: pg.Sequential, data: Digits, speaker: int, lr: float, epochs: int = 40, seed: int = 0
+    model: pg.Sequential,
+    data: Digits,
+    speaker: int,
+    lr: float,
+    epochs: int = 40,
+    seed: int = 0,
+    **options: Any,
 ) -> float:
     """Trains what is not frozen, one sample at a time. Returns the test accuracy in percent."""
     tuning, test = split(data, speaker)
-    trainer = pg.Trainer(model, pg.SGD(pg.schedules.Cosine(lr, epochs)), seed=seed)
+    trainer = pg.Trainer(model, pg.SGD(pg.schedules.Cosine(lr, epochs)), seed=seed, **options)
     trainer.fit(*tuning, epochs, 1, progress=False)
     return 100 * (trainer.evaluate(*test).accuracy or 0)
 
@@ -115,9 +121,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, metavar="DATA")
     parser.add_argument("--weights", nargs="+", default=["float32"], help="formats to compare")
+    parser.add_argument("--bias", help="the format of the biases, if not that of the weights")
+    parser.add_argument("--inputs", help="the format of each layer's input while adapting")
     parser.add_argument("--wires", help="the format of the wires while adapting")
     parser.add_argument("--saved", help="the format of the saved inputs while adapting")
     parser.add_argument("--int8", action="store_true", help="convert on the samples to adapt on")
+    parser.add_argument("--online", action="store_true", help="store no gradients")
+    parser.add_argument("--budget", help="the most RAM for adapting, such as 20KiB")
     parser.add_argument("--train", choices=PARTS, default="everything", help="what adapts")
     parser.add_argument("--known", type=int, default=10, help="pretrain on so many of the digits")
     parser.add_argument("--lr", type=float, default=0.01)
@@ -127,16 +137,18 @@ def main() -> None:
     data = load(options.data, options.seed)
     speakers = np.unique(data.speaker).tolist()
     models = {who: pretrained(data, who, options.known, options.seed) for who in speakers}
+    formats = {name: getattr(options, name) for name in ("bias", "inputs", "wires", "saved")}
+    settings = {
+        name: getattr(options, name) for name in ("lr", "epochs", "seed", "online", "budget")
+    }
     for weights in options.weights:
         scores = []
         for speaker, original in models.items():
             model = with_training(original, options.train)
-            model.set_precision(weights=weights, wires=options.wires, saved=options.saved)
+            model.set_precision(weights=weights, **formats)
             if options.int8:
                 model = pg.to_int8(model, split(data, speaker)[0][0])
-            scores.append(
-                adapted_accuracy(model, data, speaker, options.lr, options.epochs, options.seed)
-            )
+            scores.append(adapted_accuracy(model, data, speaker, **settings))
         each = " ".join(f"{score:.1f}" for score in scores)
         name = "int8" if options.int8 else weights
         print(f"{name}: {np.mean(scores):.1f}% (speakers: {each})", flush=True)

@@ -8,7 +8,7 @@ import pytest
 
 import packgrad as pg
 from packgrad.cli import smartwatch
-from packgrad.workloads import PROFILES, har, kws
+from packgrad.workloads import PROFILES, har, kws, packed_throughout
 from support.firmware import (
     STEP,
     Job,
@@ -73,6 +73,31 @@ def test_the_whole_of_har_trains_at_4_bits_in_40_kib(tmp_path):
     assert all(not np.array_equal(trained[key], start[key]) for key in start)
     with pytest.raises(AssertionError, match="do not fit"):  # the limit is real
         job.in_c(trainer, tmp_path, run_on_cortex_m4, ram_bytes=32 * 1024)
+
+
+def online_har(bits, budget):
+    model = packed_throughout(har().standardize(np.arange(9) / 9, 2), bits)
+    return pg.Trainer(model, pg.SGD(0.003), budget=budget, online=True)
+
+
+def test_the_whole_of_har_trains_online_in_24_kib_with_its_stack(tmp_path):
+    # The linker keeps 2 KiB for the stack, and the C library has data of its own.
+    trainer = online_har(8, "19KiB")
+    job, start = random_job(trainer.model, classes=True), trainer.model.state_dict()
+    device = train_on_device("online har", job, trainer, tmp_path, ram_bytes=24 * 1024)
+    assert_close(device, job.in_python(trainer), start, quantized=True)
+    trained = device.trainer.model.state_dict()
+    assert all(not np.array_equal(trained[key], start[key]) for key in start)
+
+
+@pytest.mark.parametrize(("bits", "budget"), [(8, 24_576), (6, 20_480)])
+def test_online_har_takes_the_ram_that_was_planned(bits, budget, tmp_path):
+    trainer = online_har(bits, budget)
+    pg.export_c(trainer, tmp_path)
+    _, data, bss = sizes_on_cortex_m4(tmp_path)
+    print(f"\n{bits}-bit har: RAM {data + bss} of {trainer.memory.ram} planned")
+    assert trainer.memory.ram <= budget
+    assert abs(data + bss - trainer.memory.ram) <= 512
 
 
 def test_adamw_norms_and_integer_arithmetic_keep_the_stack_small(tmp_path):
