@@ -87,6 +87,7 @@ def test_har_is_tried_whole_in_tight_budgets(budget, weights):
     assert ("nothing", weights) in tried
 
 
+@pytest.mark.slow
 def test_a_head_on_random_features_says_so_and_names_a_budget_that_would_do():
     def run(budget):
         return search(small_model(), sgd(), *blobs(), budget=budget, epochs=1)

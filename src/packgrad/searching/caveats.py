@@ -10,7 +10,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.core import Format
-from packgrad.registry.layer import trained_keys
 from packgrad.searching.candidates import Planner
 from packgrad.searching.results import SearchResult
 from packgrad.searching.trials import Problem
@@ -36,11 +35,10 @@ def caveats(result: SearchResult, problem: Problem, planner: Planner | None) -> 
     narrow = weights is not None and Format(weights).bits < _SAFE_BITS
     if narrow and all(row.frozen != best.frozen for row in wider):
         yield f"The budget leaves only {weights} for these weights, which can cost much accuracy."
-    if trained_keys(result.best.model.layers) == trained_keys(problem.model.layers):
-        return
     tried = (row.configuration for row in result)
-    all_fits = any(not (c.freeze or c.bias_only or c.window) for c in tried)
-    if not all_fits and (least := planner.least_for_all()):
+    if any(not (c.freeze or c.bias_only or c.window) for c in tried):
+        return
+    if least := planner.least_for_all():
         yield (
             f"The budget is too small to train the whole model, which needs {least:,} bytes or "
             f"more. The best row freezes {best.frozen}."

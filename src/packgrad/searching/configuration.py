@@ -170,5 +170,5 @@ def _scaled(lr: LearningRate, factor: float) -> LearningRate:
     kind: type = type(lr)
     if kind in (schedules.Step, schedules.Exponential, schedules.Cosine):
         rates = {k: factor * v for k, v in vars(lr).items() if k in ("lr", "min_lr")}
-        return kind(**vars(lr) | rates)  # type: ignore[no-any-return]
+        return kind(**vars(lr) | rates)
     return _ScaledSchedule(lr, factor) if callable(lr) else factor * lr
