@@ -10,12 +10,15 @@ from support.tiled_models import at_budgets
 pytestmark = pytest.mark.slow
 
 
-@pytest.mark.parametrize("name", DEEP_MODELS)
-def test_recomputing_changes_no_result(name, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("name", "online"),
+    [(name, False) for name in DEEP_MODELS] + [("norms", True), ("residual", True)],
+)
+def test_recomputing_changes_no_result(name, online, tmp_path, monkeypatch):
     make, keeps_order = DEEP_MODELS[name]
     model, runner = make(), guarded_runner(monkeypatch)
     start, job = model.state_dict(), random_job(model, steps=2)
-    tight, *_, roomy = at_budgets(model)
+    tight, *_, roomy = at_budgets(model, online=online)
     assert "recomputation" in tight.memory.levers
     assert "recomputation" not in roomy.memory.levers
     again, kept = (job.in_c(t, tmp_path / str(t.budget), runner) for t in (tight, roomy))

@@ -41,7 +41,9 @@ def instructions(op: Op, schedule: Schedule) -> float:
     once += _ROW * calls * schedule.block * bool(products)
     if schedule.route is Route.DIRECT:
         return once
-    return once * (1 + (schedule.route is Route.TWO_PASS)) + (_MEASURE + _ENCODE) * op.target.size
+    finds_norm = bool(op.blend and op.blend.clip) and schedule.route is not Route.HELD
+    passes = 1 + (schedule.route is Route.TWO_PASS) + finds_norm
+    return once * passes + (_MEASURE + _ENCODE) * op.target.size
 
 
 def _moving_tiles(schedule: TiledSchedule) -> float:
