@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import copy
+import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
 from functools import partial
@@ -15,7 +16,7 @@ from packgrad.core.errors import ArgumentError, BudgetError, PackgradError
 from packgrad.graph.graph import Graph
 from packgrad.graph.memory import device_plan, ram_of
 from packgrad.graph.plan import Plan
-from packgrad.registry.layer import named_parameters, trained_keys
+from packgrad.registry.layer import named_parameters, trained_keys, walk
 from packgrad.registry.parameter import held_value
 from packgrad.support.wording import worded
 from packgrad.training.fitting import check_one_at_a_time
@@ -72,6 +73,9 @@ class Setup:
         return ram_of(device_plan(self.graph(), 0))
 
 
+Changes = Mapping[str, Callable[[Setup], object]]
+
+
 def check_budget(graph: Graph, budget: int, setup: Setup) -> None:
     """Raises `BudgetError` unless the firmware for `graph`, which is that of `setup`, can fit."""
     plan = device_plan(graph, 0)
@@ -80,9 +84,17 @@ def check_budget(graph: Graph, budget: int, setup: Setup) -> None:
     message = f"training needs at least {least:,} bytes of RAM, but the budget is {budget:,}."
     items = ", ".join(f"{name} ({nbytes:,})" for nbytes, name in _largest_items(plan))
     message += f" Its largest items: {items}."
-    helpful = sorted((ram, change) for ram, change in _changes(setup) if ram < least)
-    if changes := "; ".join(f"{change} -> {ram:,}" for ram, change in helpful[:_CHANGES_SHOWN]):
+    bare = replace(setup, model=skeleton(setup.model))
+    gentle = _gentle_changes(bare)
+    candidates = {**gentle, **_other_changes(bare.model)}
+    rams = {name: _ram_after(bare, {name: apply}) for name, apply in candidates.items()}
+    # One that fits and leaves the same parameters training comes first, however much others save.
+    ranks = ((not (ram <= budget and name in gentle), ram, name) for name, ram in rams.items())
+    helpful = [f"{name} -> {ram:,}" for _, ram, name in sorted(ranks) if ram < least]
+    if changes := "; ".join(helpful[:_CHANGES_SHOWN]):
         message += f" What would help most, each on its own: {changes}."
+    if all(rams[name] > budget for name in gentle):
+        message += _advice_together(bare, gentle, budget)
     raise BudgetError(message, least=least)
 
 
@@ -93,20 +105,50 @@ def _largest_items(plan: Plan) -> list[tuple[int, str]]:
     return sorted(items, key=lambda item: -item[0])[:_ITEMS_SHOWN]
 
 
-def _changes(setup: Setup) -> Iterator[tuple[int, str]]:
-    """Each change that could be made, with the RAM that it would leave."""
-    bare = skeleton(setup.model)
-    for description, apply in _candidates(bare).items():
-        changed = replace(setup, model=bare.copy())
-        try:
+def _advice_together(setup: Setup, changes: Changes, budget: int) -> str:
+    """Names changes that fit the budget together, and of which none can be left out."""
+    if len(changes) < 2 or (ram := _ram_after(setup, changes)) > budget:
+        return ""
+    for spared in reversed(list(changes)):
+        fewer = {name: apply for name, apply in changes.items() if name != spared}
+        if len(fewer) > 1 and (more := _ram_after(setup, fewer)) <= budget:
+            changes, ram = fewer, more
+    return f" These fit together: {' and '.join(changes)} -> {ram:,}."
+
+
+def _ram_after(setup: Setup, changes: Changes) -> float:
+    """The least RAM; infinite if a layer does not support a change, or nothing would train."""
+    changed = replace(setup, model=setup.model.copy())
+    try:
+        for apply in changes.values():
             apply(changed)
-            if trained_keys(changed.model.layers):
-                yield changed.least_ram(), description
-        except PackgradError:  # some layer does not support it
-            continue
+        return changed.least_ram() if trained_keys(changed.model.layers) else math.inf
+    except PackgradError:
+        return math.inf
 
 
-def _candidates(model: Sequential) -> dict[str, Callable[[Setup], object]]:
+def _gentle_changes(setup: Setup) -> Changes:
+    """Those that seldom cost accuracy, the safest first."""
+
+    def go_online(setup: Setup) -> None:
+        setup.online, setup.micro_batch = True, 1
+
+    def pack(field: str, setup: Setup) -> None:
+        setup.model.set_precision(**{field: "sym:8"})
+
+    changes: dict[str, Callable[[Setup], object]] = {}
+    if not setup.online:
+        changes[worded("online=True", "--online")] = go_online
+    precisions = [layer.precision for _, layer in walk(setup.model.layers)]
+    # An int8 model's wires and weights have to keep their grids.
+    has_grids = any(precision.wires.grid for precision in precisions)
+    for field in ("grad_wires",) if has_grids else ("wires", "weights"):
+        name = worded(f"set_precision({field}='sym:8')", f"--precision {field}=sym:8")
+        changes[name] = partial(pack, field)
+    return changes
+
+
+def _other_changes(model: Sequential) -> Changes:
     def pack(format: str, setup: Setup) -> None:
         setup.model.set_precision(weights=format, grads=format)
         setup.optimizer = setup.optimizer.with_state(format)
@@ -115,16 +157,12 @@ def _candidates(model: Sequential) -> dict[str, Callable[[Setup], object]]:
         options = f"--weights {format} --grads {format} --state {format}"
         return worded(f"weights, grads and state {format!r}", options)
 
-    def go_online(setup: Setup) -> None:
-        setup.online, setup.micro_batch = True, 1
-
     saved = worded("set_precision(saved='sym:4/64')", "--saved sym:4/64")
     trained = trained_keys(model.layers)
     last = int(trained[-1].partition(".")[0]) if trained else 0
     return {
         **{packed(format): partial(pack, format) for format in ("sym:8/64", "sym:4/64")},
         saved: lambda s: s.model.set_precision(saved="sym:4/64"),
-        worded("online=True", "--online"): go_online,
         worded("freeze('weight')", "--bias-only"): lambda setup: setup.model.freeze("weight"),
         worded(f"model[:{last}].freeze()", f"--freeze {last}"): lambda s: s.model[:last].freeze(),
     }
