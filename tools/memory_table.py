@@ -1,22 +1,30 @@
-"""Measures the training memory and test accuracy of `har` on UCI HAR, in four configurations.
+"""Prints the tables of docs/memory.md, and exits with 1 if a figure misses its target.
 
-DATA is an .npz file with x_train, y_train, x_test and y_test; samples have shape (9, 128).
+budgets MODELS  the RAM of each case in its budget, as planned and as compiled for a Cortex-M4.
+                MODELS is a folder with mlperf_kws_int8.tflite, and the same for resnet and vww.
+accuracy DATA   the memory and test accuracy of `har` on UCI HAR, trained in batches.
+                DATA is an .npz file with x_train, y_train, x_test and y_test.
 """
 
 from __future__ import annotations
 
 import argparse
 import os
+import tempfile
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+from device_benchmark import head_trainer, sample_for
 
 import packgrad as pg
+from packgrad.export.cores import CORES
 from packgrad.support.console import show, table
 from packgrad.support.extras import require
-from packgrad.workloads import har
+from packgrad.workloads import ds_cnn, har, mobilenet, train_middle
 
 EPOCHS, BATCH_SIZE, LR = 15, 64, 0.01
 
@@ -38,6 +46,70 @@ CONFIGURATIONS = [
     Configuration("sym:8/64, only Linear", "sym:8/64", None, 32 * 1024, only_linear=True),
 ]
 LEAST_FLOAT_ACCURACY = 89.5
+
+
+#: What the runtime's own variables may add to `memory.ram`.
+MOST_UNPLANNED = 512
+
+
+class Case(NamedTuple):
+    make: Callable[[], pg.Sequential]
+    budget: int
+
+    def trainer(self) -> pg.Trainer:
+        return pg.Trainer(self.make(), pg.SGD(0.01), online=True, budget=self.budget)
+
+
+def packed(model: pg.Sequential, bits: int = 8) -> pg.Sequential:
+    return model.set_precision(weights=f"sym:{bits}", wires="sym:8")
+
+
+def in_int8(model: pg.Sequential) -> pg.Sequential:
+    return pg.to_int8(model, sample_for(model)[None]).set_precision(grad_wires="sym:8")
+
+
+def head_of(file: Path) -> pg.Sequential:
+    return head_trainer(file).model
+
+
+#: Bytes do not depend on the values, so these models are untrained.
+CASES = {
+    "har, 8-bit weights": Case(lambda: packed(har()), 24_576),
+    "har, 6-bit weights": Case(lambda: packed(har(), 6), 20_480),
+    "mobilenet, middle layers": Case(lambda: train_middle(in_int8(mobilenet())), 102_400),
+    "ds_cnn, 8-bit weights": Case(lambda: packed(pg.fold_batch_norm(ds_cnn())), 81_920),
+    "ds_cnn, int8": Case(lambda: in_int8(ds_cnn()), 81_920),
+}
+HEAD_BUDGETS = {"mlperf_kws_int8": 16_000, "mlperf_resnet_int8": 36_864, "mlperf_vww_int8": 57_344}
+
+
+def compiled_ram(trainer: pg.Trainer) -> int:
+    """The `.data` and `.bss` of the firmware for a Cortex-M4."""
+    with tempfile.TemporaryDirectory() as folder:
+        pg.export_c(trainer, folder)
+        library = Path(folder, "model.o")
+        CORES["m4"].compile("-c", Path(folder, "packgrad_model.c"), "-o", library)
+        return CORES["m4"].sizes(library)[1]
+
+
+def show_budgets(models: Path) -> bool:
+    heads = {
+        f"head of {name}": Case(partial(head_of, models / f"{name}.tflite"), budget)
+        for name, budget in HEAD_BUDGETS.items()
+    }
+    rows, missed = [], False
+    for name, case in (CASES | heads).items():
+        try:
+            trainer = case.trainer()
+        except pg.BudgetError as error:
+            rows.append((name, case.budget, error.least, "", "MISSED"))
+            missed = True
+            continue
+        memory, compiled = trainer.memory, compiled_ram(trainer)
+        rows.append((name, case.budget, memory.ram, compiled, ", ".join(memory.levers)))
+        missed |= compiled > memory.ram + MOST_UNPLANNED
+    show(table(["case", "budget", "memory.ram", "compiled", "levers"], rows))
+    return missed
 
 
 def trainer_for(configuration: Configuration, data: dict[str, Any], seed: int) -> pg.Trainer:
@@ -64,21 +136,10 @@ def draw(points: list[tuple[str, int, list[float]]], path: Path) -> None:
     figure.savefig(path, bbox_inches="tight", dpi=110)
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, metavar="DATA")
-    parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--plot", type=Path, help="draw accuracy against bytes into this file")
-    arguments = parser.parse_args()
-    try:
-        with np.load(arguments.data) as file:
-            data = {key: file[key] for key in ("x_train", "y_train", "x_test", "y_test")}
-    except (OSError, KeyError, ValueError, TypeError) as error:
-        parser.error(f"cannot read {arguments.data}: {error}")
-
+def show_accuracies(data: dict[str, Any], seeds: int, plot: Path | None) -> bool:
     rows, points, missed = [], [], False
     for configuration in CONFIGURATIONS:
-        trainers = [trainer_for(configuration, data, seed) for seed in range(arguments.seeds)]
+        trainers = [trainer_for(configuration, data, seed) for seed in range(seeds)]
         total, score = trainers[0].memory.total, ""
         holds = total <= configuration.most_bytes
         if not configuration.only_linear:  # its frozen layers would need pretraining
@@ -94,9 +155,28 @@ def main() -> int:
             (configuration.name, total, configuration.most_bytes, score, "" if holds else "MISSED")
         )
     show(table(["configuration", "total bytes", "at most", "accuracy, %", ""], rows))
-    if arguments.plot:
-        draw(points, arguments.plot)
-    return int(missed)
+    if plot:
+        draw(points, plot)
+    return missed
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("table", choices=("budgets", "accuracy"))
+    parser.add_argument("path", type=Path, metavar="MODELS|DATA")
+    parser.add_argument("--seeds", type=int, default=5)
+    parser.add_argument("--plot", type=Path, help="draw accuracy against bytes into this file")
+    arguments = parser.parse_args()
+    if arguments.table == "budgets":
+        return int(show_budgets(arguments.path))
+    try:
+        with np.load(arguments.path) as file:
+            data = {key: file[key] for key in ("x_train", "y_train", "x_test", "y_test")}
+    except (OSError, KeyError, ValueError, TypeError) as error:
+        parser.error(f"cannot read {arguments.path}: {error}")
+    return int(show_accuracies(data, arguments.seeds, arguments.plot))
 
 
 if __name__ == "__main__":

@@ -3,11 +3,10 @@
 import os
 
 import numpy as np
-import pytest
 
 import packgrad as pg
 from packgrad import layers as L
-from packgrad.graph.memory import device_plan
+from packgrad.graph.memory import device_plan, ram_of
 from packgrad.registry.layer import shapes_through
 from packgrad.training.graphs import training_graph
 from packgrad.training.losses import LOSSES
@@ -107,7 +106,6 @@ def at_budgets(model, **options):
     def trainer(budget):
         return pg.Trainer(model.copy(), pg.SGD(0.1), "mse", budget=budget, **options)
 
-    with pytest.raises(pg.BudgetError) as refusal:
-        trainer(0)
-    least, usual = refusal.value.least, trainer(None).memory.ram
+    free = trainer(None)
+    least, usual = ram_of(device_plan(free.plan.recorded, 0)), free.memory.ram
     return [trainer(budget) for budget in sorted({least, (least + usual) // 2, usual})]

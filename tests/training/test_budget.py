@@ -60,9 +60,21 @@ def test_the_refusal_gives_the_least_the_largest_items_and_changes_that_work():
     assert pickle.loads(pickle.dumps(error)).least == error.least
 
 
+def test_the_refusal_names_changes_that_fit_only_together():
+    model = MODELS["har"]()
+    with pytest.raises(pg.BudgetError) as caught:
+        pg.Trainer(model, pg.SGD(0.01), budget=24_576)
+    changes, _, promised = str(caught.value).partition("These fit together: ")[2].partition(" -> ")
+    fields = ("set_precision(wires='sym:8')", "set_precision(weights='sym:8')")
+    assert changes == " and ".join(("online=True", *fields))
+    model.set_precision(wires="sym:8", weights="sym:8")
+    budget = int(promised.strip(".").replace(",", ""))
+    assert pg.Trainer(model, pg.SGD(0.01), online=True, budget=budget).memory.ram <= 24_576
+
+
 def test_the_refusal_names_no_scratch_that_only_uses_free_room():
     largest = str(refusal(0, "ds_cnn", "float")).partition("largest items")[2].partition("What")[0]
-    assert "0.fwd (32,000)" in largest
+    assert largest.count(".fwd (32,000)") == 4
     assert "scratch" not in largest
 
 

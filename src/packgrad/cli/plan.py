@@ -45,6 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.json:
         layers = [layer._asdict() for layer in memory.layers]
         rest = {"budget": arguments.budget, "peak": memory.peak, "layers": layers}
+        rest["levers"] = memory.levers
         output.print_json(output.memory_json(memory) | rest)
     else:
         show(memory, "", output.memory_line(memory, arguments.budget))
