@@ -24,7 +24,7 @@ import packgrad as pg
 from packgrad.export.cores import CORES
 from packgrad.support.console import show, table
 from packgrad.support.extras import require
-from packgrad.workloads import ds_cnn, har, mobilenet, train_middle
+from packgrad.workloads import ds_cnn, har, mobilenet, packed_throughout, train_middle
 
 EPOCHS, BATCH_SIZE, LR = 15, 64, 0.01
 
@@ -60,8 +60,8 @@ class Case(NamedTuple):
         return pg.Trainer(self.make(), pg.SGD(0.01), online=True, budget=self.budget)
 
 
-def packed(model: pg.Sequential, bits: int = 8) -> pg.Sequential:
-    return model.set_precision(weights=f"sym:{bits}", wires="sym:8")
+def packed(model: pg.Sequential) -> pg.Sequential:
+    return model.set_precision(weights="sym:8", wires="sym:8")
 
 
 def in_int8(model: pg.Sequential) -> pg.Sequential:
@@ -74,8 +74,8 @@ def head_of(file: Path) -> pg.Sequential:
 
 #: Bytes do not depend on the values, so these models are untrained.
 CASES = {
-    "har, 8-bit weights": Case(lambda: packed(har()), 24_576),
-    "har, 6-bit weights": Case(lambda: packed(har(), 6), 20_480),
+    "har, 8-bit weights": Case(lambda: packed_throughout(har(), 8), 24_576),
+    "har, 6-bit weights": Case(lambda: packed_throughout(har(), 6), 20_480),
     "mobilenet, middle layers": Case(lambda: train_middle(in_int8(mobilenet())), 102_400),
     "ds_cnn, 8-bit weights": Case(lambda: packed(pg.fold_batch_norm(ds_cnn())), 81_920),
     "ds_cnn, int8": Case(lambda: in_int8(ds_cnn()), 81_920),

@@ -12,7 +12,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.mark.parametrize(
     ("name", "online"),
-    [(name, False) for name in DEEP_MODELS] + [("norms", True), ("residual", True)],
+    [(name, False) for name in DEEP_MODELS] + [("int8", True), ("residual", True)],
 )
 def test_recomputing_changes_no_result(name, online, tmp_path, monkeypatch):
     make, keeps_order = DEEP_MODELS[name]

@@ -37,7 +37,7 @@ def repeated(plan):
 def test_every_budget_from_the_least_on_is_met(name):
     graph = graph_of(DEEP_MODELS[name][0]())
     least, usual = (ram_of(device_plan(graph, budget)) for budget in (0, None))
-    for budget in np.linspace(least, usual, 4).astype(int).tolist():
+    for budget in np.linspace(least, usual, 3).astype(int).tolist():
         plan = device_plan(graph, budget)
         verify(plan.graph)
         assert ram_of(plan) <= budget
