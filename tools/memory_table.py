@@ -64,6 +64,10 @@ def packed(model: pg.Sequential) -> pg.Sequential:
     return model.set_precision(weights="sym:8", wires="sym:8")
 
 
+def tight_har(bits: int) -> pg.Sequential:
+    return packed_throughout(har().standardize(np.zeros(9), np.ones(9)), bits)
+
+
 def in_int8(model: pg.Sequential) -> pg.Sequential:
     return pg.to_int8(model, sample_for(model)[None]).set_precision(grad_wires="sym:8")
 
@@ -74,8 +78,8 @@ def head_of(file: Path) -> pg.Sequential:
 
 #: Bytes do not depend on the values, so these models are untrained.
 CASES = {
-    "har, 8-bit weights": Case(lambda: packed_throughout(har(), 8), 24_576),
-    "har, 6-bit weights": Case(lambda: packed_throughout(har(), 6), 20_480),
+    "har, 8-bit weights": Case(lambda: tight_har(8), 24_576),
+    "har, 6-bit weights": Case(lambda: tight_har(6), 20_480),
     "mobilenet, middle layers": Case(lambda: train_middle(in_int8(mobilenet())), 102_400),
     "ds_cnn, 8-bit weights": Case(lambda: packed(pg.fold_batch_norm(ds_cnn())), 81_920),
     "ds_cnn, int8": Case(lambda: in_int8(ds_cnn()), 81_920),
