@@ -42,11 +42,19 @@ class BuiltIn(NamedTuple):
     products: int = 0
     #: How the function may read packed operands piece by piece.
     peepholes: Peepholes | None = None
+    #: The function that takes its place in integer arithmetic, if it has no way for codes itself.
+    on_codes: BuiltIn | None = None
+
+
+def counterpart(kernel: Kernel, integer: bool) -> BuiltIn | CFunction | None:
+    """The C function that runs the kernel in one arithmetic or the other."""
+    function = kernel.c_counterpart
+    return (integer and isinstance(function, BuiltIn) and function.on_codes) or function
 
 
 def device_work_bytes(kernel: Kernel, rows: int, integer: bool) -> int:
     """The scratch of the kernel's counterpart. A plugin declares one size for both."""
-    function = kernel.c_counterpart
+    function = counterpart(kernel, integer)
     return (function if isinstance(function, BuiltIn) else kernel).work_bytes(rows, integer)
 
 

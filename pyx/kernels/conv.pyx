@@ -27,6 +27,7 @@ from packgrad.core.checks import checked_shape
 from packgrad.core.counterparts import BuiltIn, waiting_sums
 from packgrad.core.kernels.geometry import absorbing, two_axes
 from packgrad.core.kernels.int8 import Int8Conv
+from packgrad.core.kernels.integer_products import with_integer_twin
 from packgrad.core.peepholes import Peepholes
 from packgrad.core.tiles import CORRELATING, GATHERING, SPREADING
 
@@ -77,10 +78,10 @@ cdef class _Convolution(Kernel):
         products = self.outputs * self.row * self.out_size
         widths = dict.fromkeys(viewed, self.group_inputs * self.in_size)
         peepholes = Peepholes(widths, 0, blocks) if self.group_outputs < self.outputs else None
-        return BuiltIn(
+        return with_integer_twin(BuiltIn(
             "conv", name, "pg_conv", axes | groups, *work_bytes, tiles=tiles, products=products,
             peepholes=peepholes
-        )
+        ))
 
     def _padding_itself(self, padding, *more):
         """The same kernel for an input that has not been through the movement `padding`."""

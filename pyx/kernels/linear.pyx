@@ -14,6 +14,7 @@ from packgrad.core.simd cimport PG_ADD, PG_FRESH, PG_RESUME, is_zero, pg_product
 from packgrad.core.blocks import Blocks
 from packgrad.core.counterparts import BuiltIn, waiting_sums
 from packgrad.core.kernels.int8 import Int8Linear
+from packgrad.core.kernels.integer_products import with_integer_twin
 from packgrad.core.peepholes import NARROW, narrow
 
 
@@ -58,7 +59,9 @@ cdef class _Linear(Kernel):
     def _counterpart(self, name, visits, *work_bytes):
         shape = {"vectors": self.vectors, "inputs": self.inputs, "outputs": self.outputs}
         peepholes = narrow(2, visits)
-        return BuiltIn("linear", name, "pg_linear", shape, *work_bytes, peepholes=peepholes)
+        return with_integer_twin(
+            BuiltIn("linear", name, "pg_linear", shape, *work_bytes, peepholes=peepholes)
+        )
 
 
 cdef class LinearForward(_Linear):

@@ -13,7 +13,6 @@ typedef struct {
 static inline int pg_conv_forward(pg_call *call, const pg_conv *c) {
     const int32_t taps = c->height.kernel * c->width.kernel, in_size = c->height.size * c->width.size;
     float *out = call->out;
-    pg_choose_product(call);
     for (int32_t r = 0, row = call->first; r < call->rows; r++, row++) {
         const float *x = pg_view(call, 0, row / c->group_outputs * c->group_inputs * in_size);
         const float *weight = call->operands[1].values + r * c->group_inputs * taps;
@@ -46,7 +45,6 @@ static inline int pg_conv_input_grad(pg_call *call, const pg_conv *c) {
     const int32_t out_size = c->height.out * c->width.out, first = call->peep ? 0 : call->first;
     const int32_t end = first + call->rows * (call->peep ? c->group_outputs : 1);
     const int32_t channels_before = call->peep ? call->first * c->group_inputs : 0;
-    pg_choose_product(call);
     for (int32_t row = first, rows; row < end; row += rows) {
         const int32_t first_channel = row / c->group_outputs * c->group_inputs;
         const float *dy = call->operands[0].values + row * out_size;
@@ -74,7 +72,6 @@ static inline int pg_conv_input_grad(pg_call *call, const pg_conv *c) {
 /* (dy, x) */
 static inline int pg_conv_weight_grad(pg_call *call, const pg_conv *c) {
     const int32_t taps = c->height.kernel * c->width.kernel, in_size = c->height.size * c->width.size;
-    pg_choose_product(call);
     for (int32_t r = 0; r < call->rows; r++) {
         const float *dy = call->operands[0].values + r * c->height.out * c->width.out;
         const float *x = pg_view(call, 1, (call->first + r) / c->group_outputs * c->group_inputs * in_size);

@@ -18,7 +18,6 @@ static inline int pg_linear_forward(pg_call *call, const pg_linear *linear) {
         call->out[i] = pg_finish(call, x->scale, sum, pg_optional(call, 2), at % outputs);
     }
     if (call->peep) return PG_OK;
-    pg_choose_product(call);
     for (int32_t vector = 0; vector < vectors; vector++)
         for (int32_t r = 0, row = call->first; r < call->rows; r++, row++) {
             pg_sum sum = {0.0f, 0};
@@ -52,7 +51,6 @@ static inline int pg_linear_input_grad(pg_call *call, const pg_linear *linear) {
         pg_mix_rows(call, at / inputs * outputs, 1, at % inputs, inputs, outputs, done, some);
     }
     if (call->peep) return PG_OK;
-    pg_choose_product(call);
     for (int32_t at = 0; at < vectors * inputs; at++) {
         pg_sum sum = {0.0f, 0};
         if (call->first) sum = pg_resume(call, call->out, at);
@@ -73,7 +71,6 @@ static inline int pg_linear_weight_grad(pg_call *call, const pg_linear *linear) 
         pg_mix_rows(call, at / inputs, outputs, at % inputs, inputs, vectors, done, some);
     }
     if (call->peep) return PG_OK;
-    pg_choose_product(call);
     for (int32_t r = 0; r < call->rows; r++)
         for (int32_t i = 0; i < inputs; i++) {
             pg_sum sum = {0.0f, 0};

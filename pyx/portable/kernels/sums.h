@@ -80,12 +80,6 @@ static inline void pg_choose_result(pg_call *call, float scale, int all_zero, co
         call->gives_codes = !all_zero && pg_magnitude(bias->values, bias->size) * bias->scale / call->scale < 0x1p62f;
 }
 
-/* The same for the products of operands 0 and 1, with operand 2 as the bias if there is one. */
-static inline void pg_choose_product(pg_call *call) {
-    const pg_operand *x = &call->operands[0], *bias = pg_optional(call, 2);
-    pg_choose_result(call, x->scale, call->integer && bias && pg_magnitude(x->values, x->size) == 0, bias);
-}
-
 /* The raw result of a sum and element `index` of the bias, which may be NULL. */
 static inline float pg_finish(const pg_call *call, float scale, pg_sum sum, const pg_operand *bias, int32_t index) {
     const float offset = bias ? bias->values[index] * bias->scale : 0.0f;

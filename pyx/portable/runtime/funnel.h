@@ -56,36 +56,7 @@ static const pg_planes *pg_planes_of(int operand) { return &pg_tiled_planes[pg_t
 
 /* ---- Staging. What returns an int returns 0 for a value that is not finite. ---- */
 
-static void pg_load(const pg_tensor *t, int as_codes, int32_t first, int32_t count, float *staged) {
-    if (as_codes) pg_read_codes(t, first, count, staged);
-    else pg_read_values(t, first, count, 1.0f, 0, staged);
-}
-
-/* Brings an operand that has no symmetric codes of its own to the op's width. */
-static int pg_stage_encoded(int index, const pg_tensor *t, int has_codes, int32_t first, int32_t count,
-                            float *staged) {
-    const pg_tensor codes = {NULL, NULL, NULL, t->size, t->size, pg_now.orders->staged_bits, 32};
-    const pg_clock *clock = pg_now.call.clock;
-    const pg_encoding how = {pg_now.orders->stages_stochastically, 0, 0, 0, 0,
-                             pg_noise_key(clock->seed, clock->tick, pg_now.orders->stream + 1 + (uint32_t)index)};
-    pg_mapping *mapping = &pg_now.staging[index];
-    if (!(pg_now.measured >> index & 1)) {
-        pg_span span = PG_EMPTY_SPAN;
-        for (int32_t at = 0, piece; at < t->size; at += piece) {
-            piece = pg_least(count, (int32_t)t->size - at);
-            pg_load(t, has_codes, at, piece, staged);
-            if (!pg_widen(&span, staged, piece)) return 0;
-        }
-        if (!has_codes) pg_map_values(&codes, 0, span, &how, mapping);
-        else if (!pg_map_codes(&codes, span, *t->scale, 1, &how, mapping)) return 0;
-        pg_now.measured |= 1u << index;
-    }
-    const float worth = pg_now.call.integer ? 1.0f : mapping->grid.scale;
-    pg_load(t, has_codes, first, count, staged);
-    for (int32_t i = 0; i < count; i++) staged[i] = (float)pg_code_for(&codes, first + i, staged[i], mapping, &how) * worth;
-    if (pg_now.call.integer) pg_now.call.operands[index].scale = mapping->grid.scale;
-    return 1;
-}
+#include "integer_staging.h"
 
 static void pg_peep(int index, int32_t at) {
     const pg_source *source = &pg_sources[pg_now.op->sources + index];
@@ -100,7 +71,6 @@ static int pg_stage(int index) {
     const pg_tensor t = pg_tensor_at(source->slot);
     const int32_t first = pg_now.call.first * source->row;
     const int32_t count = source->row ? pg_now.call.rows * source->row : (int32_t)t.size;
-    const int has_codes = t.scale && !pg_slots[source->slot].form.grouped;
     const float factor = pg_now.orders->summed >> index & 1 ? pg_now.call.clock->mean_factor : 1.0f;
     pg_operand *operand = &pg_now.call.operands[index];
     float *staged = pg_in_arena(source->staged);
@@ -113,13 +83,8 @@ static int pg_stage(int index) {
     operand->width = source->width;
     operand->start = -source->width;
     if (!staged || source->width) return 1;
-    if (pg_now.orders->integer && (!has_codes || t.zero)) return pg_stage_encoded(index, &t, has_codes, first, count, staged);
-    if (pg_now.call.integer) {
-        pg_read_codes(&t, first, count, staged);
-        operand->scale = *t.scale;
-    } else {
-        pg_read_values(&t, first, count, factor, 0, staged);
-    }
+    if (PG_INTEGER && pg_now.orders->integer) return pg_stage_integer(index, &t, first, count, factor, staged);
+    pg_read_values(&t, first, count, factor, 0, staged);
     return 1;
 }
 

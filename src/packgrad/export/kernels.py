@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from packgrad import core
-from packgrad.core.counterparts import BuiltIn, CFunction
+from packgrad.core.counterparts import BuiltIn, CFunction, counterpart
 from packgrad.core.errors import CapabilityError
 from packgrad.core.op import Op
 from packgrad.export import c_text
@@ -30,7 +30,7 @@ class Kernels:
         """
         if op.kernel is None:
             return 0
-        function, kernel = op.kernel.c_counterpart, op.kernel.name
+        function, kernel = counterpart(op.kernel, op.integer), op.kernel.name
         if isinstance(function, BuiltIn):
             source = PORTABLE / f"kernels/{function.family}.h"
             body = _built_in_call(function, tiled_axis)

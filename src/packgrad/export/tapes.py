@@ -38,7 +38,7 @@ class Tables:
         self.layout = layout
         self.arena_bytes = max(plan.arena_bytes for plan in (training, *inference))
         ops = (task.op for plan in (training, *inference) for task in plan.tasks)
-        self._integer_operands = max((len(op.operands) for op in ops if op.integer), default=1)
+        self._integer_operands = max((len(op.operands) for op in ops if op.integer), default=0)
         self.kernels = Kernels()
         self._slots: dict[str, int] = {}
         self._sources: list[str] = []
@@ -126,7 +126,8 @@ class Tables:
         macros = {
             **constants,
             "PG_STATE_BYTES": len(state),
-            "PG_INTEGER_OPERANDS": self._integer_operands,
+            "PG_INTEGER": int(self._integer_operands > 0),
+            "PG_INTEGER_OPERANDS": max(self._integer_operands, 1),
         }
         headers = (c_text.initializer(map(str, header)) for header in self.layout.headers.values())
         return "\n".join(
