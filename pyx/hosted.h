@@ -2,7 +2,6 @@
  * because the build copies this file, and some of them, to another folder. */
 #include <portable/kernels/batch_norm.h>
 #include <portable/kernels/clipping.h>
-#include <portable/kernels/curves.h>
 #include <portable/kernels/elementwise.h>
 #include <portable/kernels/int8.h>
 #include <portable/kernels/int8_products.h>
@@ -16,7 +15,6 @@
     F(pg_running_stats) F(pg_batch_stats) F(pg_running_update)                      \
     F(pg_tempered_stats)                                                            \
     BARE(pg_sum_squares) F(pg_clipped_mean_factor)                                  \
-    F(pg_curve_forward) F(pg_curve_grad)                                            \
     BARE(pg_standardize)                                                            \
     F(pg_int8_regrid) F(pg_int8_add) BARE(pg_int8_mark_inside)                      \
     F(pg_int8_max_pool) F(pg_int8_avg_pool)                                         \
@@ -25,7 +23,7 @@
     F(pg_move_values) F(pg_move_codes) F(pg_move_standardized)                      \
     F(pg_norm_stats) F(pg_norm_forward) F(pg_norm_recentre)                         \
     F(pg_max_pool_grad) F(pg_avg_pool) F(pg_avg_pool_grad)                          \
-    F(pg_softmax_forward) F(pg_softmax_grad) F(pg_difference)                       \
+    F(pg_difference)                                                                \
     BARE(pg_cross_entropy) BARE(pg_cross_entropy_grad) BARE(pg_squared_error)
 
 typedef int (*pg_hosted)(pg_call *call, const void *parameters);

@@ -31,8 +31,6 @@ cdef extern from "hosted.h" nogil:
     ctypedef int (*pg_hosted)(pg_call*, const void*) noexcept nogil
     pg_hosted pg_find_hosted(const char* name)
 
-    ctypedef struct pg_activation:
-        int curve
     ctypedef struct pg_axis:
         int size, out, kernel, stride, dilation, pad
     ctypedef struct pg_batch_norm:
@@ -56,8 +54,6 @@ cdef extern from "hosted.h" nogil:
         int channels, adaptive, crowded, winner_bits, rounds_shares
     ctypedef struct pg_scaling:
         float factor
-    ctypedef struct pg_softmax:
-        int length
     ctypedef struct pg_conv:
         pg_axis height, width
         int group_inputs, group_outputs
@@ -86,7 +82,6 @@ cdef extern from "hosted.h" nogil:
 
 # Each member has its struct's name, so that a `BuiltIn` converts to it.
 ctypedef union Parameters:
-    pg_activation pg_activation
     pg_batch_norm pg_batch_norm
     pg_channels pg_channels
     pg_clip pg_clip
@@ -99,7 +94,6 @@ ctypedef union Parameters:
     pg_regrid pg_regrid
     pg_pool pg_pool
     pg_scaling pg_scaling
-    pg_softmax pg_softmax
 
 
 cdef class Hosted(Kernel):

@@ -31,6 +31,9 @@ COMPILE_FOR(PG_X86_TARGET)
 #include "updates.h"
 
 #include "byte_products.h"
+#include "exponentials.h"
+
+#include "curves.h"
 
 const pg_primitives PG_TABLE = {
     PG_TABLE_NAME,
@@ -44,6 +47,7 @@ const pg_primitives PG_TABLE = {
     copy_lines, transpose,
     code_sums, window_max, window_route, window_mean, window_spread,
     scale, add, rectify, mark_between, pass_marked, drop,
+    curve, curve_grad, softmax, softmax_grad,
     squared_deviations, normalize, norm_sums, norm_products, norm_dx,
     sgd_velocity, sgd_weights, descend, adam_first, adam_second, adam_weights,
 };

@@ -143,6 +143,12 @@ typedef struct {
     void (*drop)(const float *x, ptrdiff_t count, uint32_t key, ptrdiff_t first, float p, float factor,
                  float *out);
 
+    /* curves.h */
+    void (*curve)(int kind, const float *x, ptrdiff_t count, float *out);
+    void (*curve_grad)(int kind, const float *dy, const float *at, ptrdiff_t count, float *out);
+    void (*softmax)(const float *x, ptrdiff_t rows, ptrdiff_t length, float *out);
+    void (*softmax_grad)(const float *dy, const float *y, ptrdiff_t rows, ptrdiff_t length, float *out);
+
     /* norms.h */
     float (*squared_deviations)(const float *x, ptrdiff_t count, float mean);
     void (*normalize)(const float *x, const pg_norm_run *run, float *out);

@@ -119,6 +119,12 @@ static void elementwise(ptrdiff_t n) {
         EXACT(mark_between, out, n / 32 + 1, x, n, 0.5f, (uint8_t *)out);
         EXACT(pass_marked, out, n, x, (uint8_t *)y, n, 0.1f * (float)variant, out);
         EXACT(drop, out, n, x, n, 5, 8, 0.3f, 2.0f, out);
+        for (int kind = 2 * variant; kind < 2 * variant + 2; kind++) {
+            EXACT(curve, out, n, kind, x, n, out);
+            EXACT(curve_grad, out, n, kind, y, x, n, out);
+        }
+        CLOSE(softmax, out, 3 * n, x, 3, n, out);
+        CLOSE(softmax_grad, out, 3 * n, y, x, 3, n, out);
         out[0] = vec->squared_deviations(x, n, 0.1f);
         show("squared_deviations", "close", out, 1);
         EXACT(normalize, out, n, x, &run, out);
