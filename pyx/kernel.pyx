@@ -1,6 +1,7 @@
 """The base classes of kernels: pure functions from staged operands to a raw result."""
 
 from packgrad.core.blocks import Blocks
+from packgrad.core.counterparts import BuiltIn
 from packgrad.core.errors import ArgumentError, PluginError, ShapeError
 
 
@@ -51,6 +52,11 @@ cdef class Kernel:
         self.stored = tuple(stored)
         if len(self._operands) > MAX_OPERANDS:
             raise ArgumentError(f"kernel {self.name} has more than {<int>MAX_OPERANDS} operands")
+
+    @property
+    def repeatable(self):
+        """Whether the same operands give the same bytes at any time and in any micro-batch."""
+        return isinstance(self.c_counterpart, BuiltIn)
 
     def __repr__(self):
         return f"<kernel {self.name}>"

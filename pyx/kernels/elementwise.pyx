@@ -127,6 +127,7 @@ cdef class Drop(ElementwiseKernel):
     """Dropout, in either direction: the layer's noise gives the same mask both times."""
 
     cdef float p, gain
+    repeatable = False
 
     def __init__(self, p):
         super().__init__(1, integer=True, direct=True)

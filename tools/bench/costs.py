@@ -34,6 +34,24 @@ def _last_layer() -> Iterator[Cost]:
     yield "training har's last layer / its inference", _training(model), inference, 1.15
 
 
+def _epochs_of_a_head() -> Iterator[Cost]:
+    model = har()
+    model[:-1].freeze()
+    x, y = random_data(model, 4096)
+    epochs = partial(ours(model, "float", 1).train, x, y, 20)
+    yield "20 epochs of har's last layer / its inference", epochs, partial(model.predict, x), 3
+
+
+def _curves() -> Iterator[Cost]:
+    import torch
+
+    for layer in (L.Sigmoid(), L.Tanh(), L.GELU(), L.GELU("tanh"), L.Softmax()):
+        model = pg.Sequential(layer, input_shape=(4096,))
+        x = np.random.default_rng(0).standard_normal((256, 4096), np.float32)
+        theirs = partial(pg.to_torch(model), torch.from_numpy(x))
+        yield f"predicting with {layer!r} / PyTorch's", partial(model.predict, x), theirs, 3
+
+
 def _threads(cores: set[int]) -> Iterator[Cost]:
     # A step's time depends on how far training has come, so each of the three runs equally often.
     alone, *runs = (_training(har(), 2048) for _ in range(3))
@@ -123,8 +141,15 @@ def _subnormals() -> Iterator[Cost]:
 
 
 def report(rounds: int, cores: set[int]) -> None:
-    overheads = (_last_layer(), _threads(cores), _widths(), _online(), _imports())
-    rows = [_row(cost, rounds) for cost in chain(*overheads, _scaling(), _subnormals())]
+    overheads = (
+        _last_layer(),
+        _epochs_of_a_head(),
+        _threads(cores),
+        _widths(),
+        _online(),
+        _imports(),
+    )
+    rows = [_row(cost, rounds) for cost in chain(*overheads, _curves(), _scaling(), _subnormals())]
     show(table(["cost", "ratio", "at most", ""], rows))
 
 

@@ -45,8 +45,8 @@ class Binding:
         return {buffer: arena[buffer.offset : buffer.end] for buffer in plan.buffers}
 
     def rows(self, wire: Wire) -> NDArray[np.float32]:
-        """The memory of a float32 wire, with a row for each sample."""
-        return self._locate(wire).data.view(np.float32).reshape(-1, wire.size)
+        """The memory of a wire, with a row for each sample. Only a float32 wire's are values."""
+        return self._locate(wire).data.view(np.float32).reshape(-1, wire.sample_bytes // 4)
 
     def tensor(self, slot: Slot) -> Tensor:
         """A stored tensor, or a view of a wire's first sample with a leading axis of 1."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -63,9 +64,15 @@ class Task(NamedTuple):
 class Plan:
     """The arena takes at most `room` bytes if it can, and otherwise as few as it can."""
 
-    def __init__(self, graph: Graph, target: Target = HOST, room: int | None = None) -> None:
+    def __init__(
+        self,
+        graph: Graph,
+        target: Target = HOST,
+        room: int | None = None,
+        rewrite: Callable[[Graph], Graph] | None = None,
+    ) -> None:
         #: The graph before and after the passes.
-        self.recorded, self.graph = graph, rewritten(graph)
+        self.recorded, self.graph = graph, (rewrite or rewritten)(graph)
         self._target = target
         self.samples = graph.samples if target.batches else 1
         sample = graph.inputs["x"]

@@ -23,6 +23,7 @@ from packgrad.graph.plan import Plan
 from packgrad.registry.layer import named_parameters, walk
 from packgrad.training.budget import Setup, check_budget, parse_budget
 from packgrad.training.fitting import Callback, UsualBatch, check_one_at_a_time, run_epochs
+from packgrad.training.front_cache import FrontCache
 from packgrad.training.graphs import tracing_graph, training_graph, weights_of
 from packgrad.training.guard import alone
 from packgrad.training.heads import free_output, freed_precisions
@@ -189,7 +190,8 @@ class Trainer:
         if validation is not None:
             held_out = Samples.for_validation(self._model, self._loss, validation)
             validate = partial(self._evaluate, held_out)
-        train = partial(self._guarded, self._run_epoch, samples, shuffle, batch_size)
+        cache = FrontCache(samples, watchful=bool(callbacks)) if epochs > 1 else None
+        train = partial(self._guarded, self._run_epoch, samples, cache, shuffle, batch_size)
         return run_epochs(self, epochs, len(samples), train, validate, callbacks, progress)
 
     def learn(self, x: ArrayLike, y: ArrayLike, lr: float | None = None) -> float:
@@ -377,6 +379,7 @@ class Trainer:
         batch_size: int = 0,
         lr: float = 0,
         advance: Callable[[int], None] | None = None,
+        cache: FrontCache | None = None,
     ) -> float:
         self._current()
         if self._bound.holds_output:
@@ -384,6 +387,9 @@ class Trainer:
             self._bind()
         self._bound.folded.refresh()
         counters, loop = self._counters, self._bound.loop
+        if cache is not None:
+            graph, tensors = self._bound.plan.graph, self._tensors | weights_of(self._model)
+            loop, samples = cache.shortcut(graph, tensors, self._loop_for) or (loop, samples)
         counters.loss, counters.due = 0, batch_size
         for piece in samples.pieces(self._micro_batch, batch_size, order):
             position, count = 0, len(piece.numbers)
@@ -396,6 +402,7 @@ class Trainer:
     def _run_epoch(
         self,
         samples: Samples,
+        cache: FrontCache | None,
         shuffle: bool,
         batch_size: int,
         lr: float,
@@ -404,7 +411,7 @@ class Trainer:
         order = None
         if shuffle:
             order = np.random.default_rng([self._epoch, self.seed]).permutation(len(samples))
-        loss = self._feed(samples, order, batch_size, lr, advance)
+        loss = self._feed(samples, order, batch_size, lr, advance, cache)
         if self._counters.pending:
             self._bound.loop.step(lr)
         self._count_epoch()
@@ -493,14 +500,17 @@ class Trainer:
         trained = plan.graph.trained()
         return tensors, {key: self._first_step(key) for key in weights if key in trained}
 
+    def _loop_for(self, binding: Binding) -> Loop:
+        mean_size = self._loss.mean_size(self._model.output_shape)
+        return loop_for(binding, self._counters, mean_size, self._backup)
+
     def _bind(self) -> None:
         """Plans anew."""
         plan, weights = self._new_plan(), weights_of(self._model)
         tensors, first_steps = self._state_for(plan)
         binding = Binding(plan, tensors)
         self._backup = backup_for(binding, self._backup)
-        mean_size = self._loss.mean_size(self._model.output_shape)
-        loop = loop_for(binding, self._counters, mean_size, self._backup)
+        loop = self._loop_for(binding)
         zeroing = Program(step for step in binding.update if step.op.kernel is None)
         self._tensors = {name: tensor for name, tensor in tensors.items() if name not in weights}
         self._first_steps = first_steps
