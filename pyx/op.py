@@ -79,6 +79,9 @@ class Op:
     never_zero: bool = False
     #: If set, nothing is written: the op fails unless every new value would be within it.
     limit: float | None = None
+    #: If not 0, operands up to this magnitude keep within `limit`, at a learning rate and a mean
+    #: factor of at most 1. A device then need not compute the check.
+    harmless: float = 0.0
     #: The target is a weight that trains, so stochastic rounding keeps its grid where it can.
     steady: bool = False
     #: The float kernel that was recorded, if `kernel` is its twin on bytes.

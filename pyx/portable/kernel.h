@@ -2,9 +2,17 @@
 #ifndef PACKGRAD_KERNEL_H
 #define PACKGRAD_KERNEL_H
 
+#include "processor.h"
 #include "rules.h"
 
 #define PG_MAX_OPERANDS 8
+
+/* Before a loop whose body is so short that counting would be much of its work. */
+#if defined(__GNUC__) && __GNUC__ >= 8 && !defined(__clang__) && !defined(__OPTIMIZE_SIZE__)
+#define PG_UNROLLED _Pragma("GCC unroll 4")
+#else
+#define PG_UNROLLED
+#endif
 
 /* What a kernel returns. */
 enum { PG_OK, PG_NON_FINITE, PG_FAILED };

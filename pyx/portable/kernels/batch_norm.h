@@ -103,8 +103,12 @@ static inline int pg_running_input_grad(pg_call *call, const pg_batch_norm *norm
     const int32_t first = pg_first_asked(call), end = first + pg_count_asked(call);
     for (int32_t channel = first / norm->length, at = first; at < end; channel++) {
         const float factor = call->operands[1].values[2 * channel + 1] * pg_weight_at(call, 2, channel);
-        for (const int32_t stop = pg_least((channel + 1) * norm->length, end); at < stop; at++)
-            call->out[at - first] = pg_at(call, 0, at) * factor;
+        for (int32_t stop = pg_least((channel + 1) * norm->length, end), some; at < stop; at += some) {
+            const float *dy = pg_view(call, 0, at);
+            float *out = call->out + (at - first);
+            some = pg_in_view(call, 0, at, 1, stop - at);
+            PG_UNROLLED for (int32_t i = 0; i < some; i++) out[i] = dy[i] * factor;
+        }
     }
     return PG_OK;
 }

@@ -6,13 +6,23 @@
 
 /* (x) */
 static inline int pg_identity(pg_call *call) {
-    for (int32_t i = 0; i < call->rows; i++) pg_give(call, i, call->operands[0].values[i]);
+    const float *x = call->operands[0].values;
+    const int32_t count = call->rows;
+    float *out = call->out;
+    if (call->add) {
+        PG_UNROLLED for (int32_t i = 0; i < count; i++) out[i] += x[i];
+    } else {
+        PG_UNROLLED for (int32_t i = 0; i < count; i++) out[i] = x[i];
+    }
     return PG_OK;
 }
 
 /* (a, b) */
 static inline int pg_add(pg_call *call) {
-    for (int32_t i = 0; i < call->rows; i++) call->out[i] = call->operands[0].values[i] + call->operands[1].values[i];
+    const float *a = call->operands[0].values, *b = call->operands[1].values;
+    const int32_t count = call->rows;
+    float *out = call->out;
+    PG_UNROLLED for (int32_t i = 0; i < count; i++) out[i] = a[i] + b[i];
     return PG_OK;
 }
 
@@ -24,9 +34,15 @@ typedef struct {
 static inline int pg_rectify(pg_call *call, const pg_rectifier *rectifier) {
     const float *x = call->operands[0].values;
     const float slope = rectifier->slope, ceiling = rectifier->ceiling;
-    for (int32_t i = 0; i < call->rows; i++) {
+    const int32_t count = call->rows;
+    float *out = call->out;
+    if (slope == 0 && ceiling > PG_LARGEST) {
+        PG_UNROLLED for (int32_t i = 0; i < count; i++) out[i] = x[i] < 0 ? 0.0f : x[i];
+        return PG_OK;
+    }
+    for (int32_t i = 0; i < count; i++) {
         const float value = x[i] < 0 ? (slope == 0 ? 0.0f : x[i] * slope) : x[i];
-        call->out[i] = ceiling < value ? ceiling : value;
+        out[i] = ceiling < value ? ceiling : value;
     }
     return PG_OK;
 }
@@ -34,10 +50,17 @@ static inline int pg_rectify(pg_call *call, const pg_rectifier *rectifier) {
 /* (x): one bit for each element, whether 0 < x < ceiling. */
 static inline int pg_mark_between(pg_call *call, const pg_rectifier *rectifier) {
     const float *x = call->operands[0].values;
-    const float ceiling = rectifier->ceiling;
     uint8_t *mask = (uint8_t *)call->out + call->first / 8;
-    memset(mask, 0, (size_t)(call->rows + 7) / 8);
-    for (int32_t i = 0; i < call->rows; i++) mask[i / 8] |= (uint8_t)((x[i] > 0 && x[i] < ceiling) << i % 8);
+    uint32_t ceiling = 1, bits; /* positive floats order as their bits do, and all others lie above */
+    if (rectifier->ceiling > 0) memcpy(&ceiling, &rectifier->ceiling, sizeof ceiling);
+    for (int32_t left = call->rows; left > 0; left -= 8, x += 8) {
+        uint32_t marks = 0;
+        for (int32_t i = pg_least(8, left); i-- > 0;) {
+            memcpy(&bits, x + i, sizeof bits);
+            marks += marks + (bits - 1 < ceiling - 1);
+        }
+        *mask++ = (uint8_t)marks;
+    }
     return PG_OK;
 }
 
@@ -46,8 +69,13 @@ static inline int pg_pass_marked(pg_call *call, const pg_rectifier *rectifier) {
     const float *dy = call->operands[0].values;
     const uint8_t *mask = (const uint8_t *)call->operands[1].values;
     const float slope = rectifier->slope;
-    for (int32_t i = 0; i < call->rows; i++)
-        call->out[i] = pg_read_field(mask, call->first + i, 1) ? dy[i] : slope == 0 ? 0.0f : dy[i] * slope;
+    float *out = call->out;
+    for (uint32_t at = (uint32_t)call->first, end = at + (uint32_t)call->rows, some; at < end; at += some) {
+        uint32_t marks = (uint32_t)mask[at / 8] >> at % 8;
+        some = (uint32_t)pg_least((int32_t)(8 - at % 8), (int32_t)(end - at));
+        for (const float *stop = dy + some; dy < stop; dy++, marks >>= 1)
+            *out++ = marks & 1 ? *dy : slope == 0 ? 0.0f : *dy * slope;
+    }
     return PG_OK;
 }
 

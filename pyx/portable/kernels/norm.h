@@ -30,6 +30,11 @@ static inline float pg_weight_at(const pg_call *call, int index, int32_t feature
     return index < call->operand_count ? pg_at(call, index, feature) : 1.0f;
 }
 
+/* How many elements from `at` on, short of `end`, share its block and its feature. */
+static inline int32_t pg_count_sharing(const pg_norm *norm, int32_t at, int32_t end) {
+    return pg_least(pg_least(norm->inner - at % norm->inner, norm->count - at % norm->count), end - at);
+}
+
 /* Writes the mean and inverse deviation of `count` values, and returns their squared deviations. */
 static inline float pg_measure_block(const pg_call *call, int index, int32_t first, int32_t count, float eps, float *stats) {
     const float scale = call->operands[index].scale;
@@ -61,10 +66,12 @@ static inline int pg_norm_forward(pg_call *call, const pg_norm *norm) {
     const float *stats = call->operands[call->operand_count - 1].values;
     float *n = call->out;
     if (!call->integer) {
-        for (int32_t i = 0, at = pg_first_asked(call); i < pg_count_asked(call); i++, at++) {
-            const int32_t feature = pg_feature(norm, at);
-            const float normalized = pg_normalized(pg_at(call, 0, at), stats, at / norm->count);
-            call->out[i] = (weight ? pg_at(call, 1, feature) : 1.0f) * normalized + (bias ? pg_at(call, 2, feature) : 0.0f);
+        for (int32_t at = pg_first_asked(call), end = at + pg_count_asked(call), some; at < end; at += some, n += some) {
+            const int32_t feature = pg_feature(norm, at), block = at / norm->count;
+            const float gain = weight ? pg_at(call, 1, feature) : 1.0f, shift = bias ? pg_at(call, 2, feature) : 0.0f;
+            const float mean = stats[2 * block], inverse = stats[2 * block + 1], *values = pg_view(call, 0, at);
+            some = norm->inner == 1 ? 1 : pg_in_view(call, 0, at, 1, pg_count_sharing(norm, at, end));
+            PG_UNROLLED for (int32_t i = 0; i < some; i++) n[i] = gain * ((values[i] - mean) * inverse) + shift;
         }
         return PG_OK;
     }
@@ -90,8 +97,13 @@ static inline int pg_norm_forward(pg_call *call, const pg_norm *norm) {
 
 /* (x, stats). A row is one element. */
 static inline int pg_normalize(pg_call *call, const pg_norm *norm) {
-    for (int32_t i = 0; i < call->rows; i++)
-        call->out[i] = pg_normalized(call->operands[0].values[i], call->operands[1].values, (call->first + i) / norm->count);
+    const float *x = call->operands[0].values, *stats = call->operands[1].values;
+    const int32_t first = call->first, rows = call->rows;
+    float *out = call->out;
+    for (int32_t block = first / norm->count, i = 0; i < rows; block++) {
+        const float mean = stats[2 * block], inverse = stats[2 * block + 1];
+        for (const int32_t end = pg_least((block + 1) * norm->count - first, rows); i < end; i++) out[i] = (x[i] - mean) * inverse;
+    }
     return PG_OK;
 }
 
@@ -122,9 +134,15 @@ static inline int pg_norm_weight_grad(pg_call *call, const pg_norm *norm) {
     if (!call->add) memset(call->out, 0, (size_t)count * sizeof *call->out);
     for (int32_t first = pg_first_asked(call) * inner; first < call->operands[0].size; first += norm->features * inner)
         for (int32_t i = 0, at = first; i < count; i++)
-            for (const int32_t end = at + inner; at < end; at++)
-                call->out[i] += pg_at(call, 0, at) *
-                                pg_recalled(pg_at(call, 1, at), call->operands[2].values, at / norm->count, norm->normalized);
+            for (int32_t end = at + inner, some; at < end; at += some) {
+                const float *stats = call->operands[2].values + 2 * (at / norm->count);
+                const float *dy = pg_view(call, 0, at), *x = pg_view(call, 1, at);
+                const float mean = stats[0], inverse = norm->normalized ? 1.0f : stats[1];
+                float sum = call->out[i];
+                some = inner == 1 ? 1 : pg_in_view(call, 0, at, 1, pg_in_view(call, 1, at, 1, pg_count_sharing(norm, at, end)));
+                PG_UNROLLED for (int32_t k = 0; k < some; k++) sum += dy[k] * ((x[k] - mean) * inverse);
+                call->out[i] = sum;
+            }
     return PG_OK;
 }
 

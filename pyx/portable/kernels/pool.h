@@ -42,25 +42,32 @@ static inline float pg_divisor(const pg_pool *pool, const pg_window *w) {
     return pool->adaptive ? (float)(w->rows.count * w->taps.count) : (float)pool->height.kernel * (float)pool->width.kernel;
 }
 
-/* The input element under tap number `tap` of the whole window. */
-static inline int32_t pg_under_tap(const pg_pool *pool, const pg_window *w, int32_t tap) {
-    return w->corner + (tap / pool->width.kernel - w->rows.first) * w->row_step +
-           (tap % pool->width.kernel - w->taps.first) * pool->width.dilation;
+/* How many of the `most` windows from `w` on, which is that of element `index`, differ only by the stride. */
+static inline int32_t pg_count_alike(const pg_pool *pool, const pg_window *w, int32_t index, int32_t most) {
+    const pg_axis *axis = &pool->width;
+    if (pool->adaptive || w->taps.count < axis->kernel) return 1;
+    const int32_t room = axis->size - 1 - w->taps.start - (axis->kernel - 1) * axis->dilation;
+    return pg_least(pg_least(room / axis->stride + 1, axis->out - index % axis->out), most);
 }
 
-/* The number of the tap with the largest value. The first of equal maxima wins, and so does NaN. */
-static inline int32_t pg_winner(const pg_call *call, const pg_pool *pool, const pg_window *w) {
-    int32_t winner = w->rows.first * pool->width.kernel + w->taps.first;
-    float best = pg_at(call, 0, w->corner);
-    for (int32_t row = 0; row < w->rows.count; row++)
-        for (int32_t tap = 0; tap < w->taps.count; tap++) {
-            const float value = pg_at(call, 0, w->corner + row * w->row_step + tap * pool->width.dilation);
-            if (value > best || value != value) {
-                best = value;
-                winner = (w->rows.first + row) * pool->width.kernel + w->taps.first + tap;
-            }
+/* The largest value in a window, and the number of its tap. The first of equal maxima wins, and so does NaN. */
+PG_INLINE float pg_largest(const pg_call *call, int peeps, const pg_pool *pool, const pg_window *w, int32_t *winner) {
+    const float *x = call->operands[0].values;
+    int32_t number = *winner = w->rows.first * pool->width.kernel + w->taps.first;
+    float best = peeps ? pg_at(call, 0, w->corner) : x[w->corner];
+    for (int32_t row = 0, tap = 1, start = w->corner; row < w->rows.count; tap = 0) {
+        for (; tap < w->taps.count; tap++) {
+            const int32_t at = start + tap * pool->width.dilation;
+            const float value = peeps ? pg_at(call, 0, at) : x[at];
+            if (value <= best || (best != best && value == value)) continue;
+            best = value;
+            *winner = number + tap;
         }
-    return winner;
+        if (++row == w->rows.count) break;
+        start += w->row_step;
+        number += pool->width.kernel;
+    }
+    return best;
 }
 
 /* total / count, rounded half away from zero. */
@@ -91,39 +98,57 @@ static inline void pg_end_spreading(const pg_call *call, int wide) {
 
 /* (x) */
 static inline int pg_max_pool(pg_call *call, const pg_pool *pool) {
-    for (int32_t i = 0; i < pg_count_asked(call); i++) {
-        const pg_window w = pg_window_at(pool, pg_first_asked(call) + i);
-        call->out[i] = pg_at(call, 0, pg_under_tap(pool, &w, pg_winner(call, pool, &w)));
+    const int32_t first = pg_first_asked(call), count = pg_count_asked(call);
+    float *out = call->out;
+    for (int32_t i = 0, winner; i < count;) {
+        pg_window w = pg_window_at(pool, first + i);
+        const int32_t end = i + pg_count_alike(pool, &w, first + i, count - i), corner = w.corner;
+        for (int32_t moves = 0; i < end; i++, moves++) {
+            w.corner = corner + moves * pool->width.stride;
+            out[i] = call->peep ? pg_largest(call, 1, pool, &w, &winner) : pg_largest(call, 0, pool, &w, &winner);
+        }
     }
     return PG_OK;
 }
 
 /* (x): the number of each window's winning tap, packed. */
 static inline int pg_max_pool_winners(pg_call *call, const pg_pool *pool) {
-    const int32_t bits = pool->winner_bits;
     const int32_t windows = pool->channels * pool->height.out * pool->width.out;
-    int32_t winners[8];
-    for (int32_t first = 0; first < windows; first += 8) {
-        const int32_t count = pg_least(8, windows - first);
-        for (int32_t i = 0; i < count; i++) {
-            const pg_window w = pg_window_at(pool, first + i);
-            winners[i] = pg_winner(call, pool, &w);
+    uint8_t *stream = (uint8_t *)call->out;
+    uint32_t pending = 0;
+    int32_t have = 0;
+    for (int32_t i = 0, winner; i < windows;) {
+        pg_window w = pg_window_at(pool, i);
+        const int32_t end = i + pg_count_alike(pool, &w, i, windows - i), corner = w.corner;
+        for (int32_t moves = 0; i < end; i++, moves++) {
+            w.corner = corner + moves * pool->width.stride;
+            if (call->peep) pg_largest(call, 1, pool, &w, &winner);
+            else pg_largest(call, 0, pool, &w, &winner);
+            pending |= (uint32_t)winner << have;
+            for (have += pool->winner_bits; have >= 8; have -= 8, pending >>= 8) *stream++ = (uint8_t)pending;
         }
-        pg_write_fields(winners, count, bits, (uint8_t *)call->out + first / 8 * bits);
     }
+    if (have) *stream = (uint8_t)pending;
     return PG_OK;
 }
 
 /* (dy, winners) */
 static inline int pg_max_pool_grad(pg_call *call, const pg_pool *pool) {
-    const int32_t bits = pool->winner_bits;
+    const uint8_t *stream = (const uint8_t *)call->operands[1].values;
+    const float *dy = call->operands[0].values;
+    const int32_t bits = pool->winner_bits, windows = call->operands[0].size, kernel = pool->width.kernel;
     const int wide = pg_begin_spreading(call, pool);
-    for (int32_t i = 0; i < call->operands[0].size; i++) {
+    uint32_t pending = 0;
+    for (int32_t i = 0, have = 0; i < windows;) {
         const pg_window w = pg_window_at(pool, i);
-        const int32_t tap = (int32_t)pg_read_field((const uint8_t *)call->operands[1].values, i, bits);
-        const int32_t row = tap / pool->width.kernel - w.rows.first, column = tap % pool->width.kernel - w.taps.first;
-        if (row >= 0 && row < w.rows.count && column >= 0 && column < w.taps.count) /* or it lies in another tile */
-            pg_spread(call, wide, pg_under_tap(pool, &w, tap), call->operands[0].values[i]);
+        const int32_t end = i + pg_count_alike(pool, &w, i, windows - i);
+        for (int32_t moves = 0; i < end; i++, moves++, pending >>= bits, have -= bits) {
+            for (; have < bits; have += 8) pending |= (uint32_t)*stream++ << have;
+            const int32_t tap = (int32_t)(pending & ((UINT32_C(1) << bits) - 1));
+            const int32_t row = tap / kernel - w.rows.first, column = tap % kernel - w.taps.first;
+            if ((uint32_t)row >= (uint32_t)w.rows.count || (uint32_t)column >= (uint32_t)w.taps.count) continue; /* in another tile */
+            pg_spread(call, wide, w.corner + moves * pool->width.stride + row * w.row_step + column * pool->width.dilation, dy[i]);
+        }
     }
     pg_end_spreading(call, wide);
     return PG_OK;

@@ -14,19 +14,28 @@ typedef struct {
 /* (g[, v][, p]) */
 static inline int pg_sgd_update(pg_call *call, const pg_sgd_settings *sgd) {
     const pg_sgd rule = {call->operands[0].scale, sgd->weight_decay, sgd->momentum, call->clock->lr};
-    const pg_operand *v = sgd->has_velocity ? &call->operands[1] : NULL, *p = pg_optional(call, 1 + sgd->has_velocity);
-    for (int32_t i = 0; i < call->rows; i++) {
-        const float weight = p ? p->values[i] : 0.0f;
-        const float velocity = pg_sgd_velocity(&rule, weight, call->operands[0].values[i], v ? v->values[i] : 0.0f);
-        call->out[i] = sgd->descends ? weight - rule.lr * velocity : velocity;
+    const pg_operand *weights = pg_optional(call, 1 + sgd->has_velocity);
+    const float *g = call->operands[0].values, *v = sgd->has_velocity ? call->operands[1].values : NULL;
+    const float *p = weights ? weights->values : NULL;
+    const int32_t count = call->rows;
+    float *out = call->out;
+    if (v && !p && !sgd->descends) { /* the usual case, without the choices */
+        PG_UNROLLED for (int32_t i = 0; i < count; i++) out[i] = pg_sgd_velocity(&rule, 0.0f, g[i], v[i]);
+        return PG_OK;
+    }
+    for (int32_t i = 0; i < count; i++) {
+        const float weight = p ? p[i] : 0.0f, velocity = pg_sgd_velocity(&rule, weight, g[i], v ? v[i] : 0.0f);
+        out[i] = sgd->descends ? weight - rule.lr * velocity : velocity;
     }
     return PG_OK;
 }
 
 /* (p, v), with the velocity from after the step. */
 static inline int pg_descend(pg_call *call) {
-    for (int32_t i = 0; i < call->rows; i++)
-        call->out[i] = call->operands[0].values[i] - call->clock->lr * call->operands[1].values[i];
+    const float *p = call->operands[0].values, *v = call->operands[1].values, lr = call->clock->lr;
+    const int32_t count = call->rows;
+    float *out = call->out;
+    PG_UNROLLED for (int32_t i = 0; i < count; i++) out[i] = p[i] - lr * v[i];
     return PG_OK;
 }
 

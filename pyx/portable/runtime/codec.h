@@ -1,20 +1,104 @@
-/* Between floats and stored tensors, one element at a time. */
+/* Between floats and stored tensors, a run of one group at a time. */
 #include "mapping.h"
+
+static void pg_scale(const float *values, int32_t count, float factor, int add, float *out) {
+    if (add) {
+        PG_UNROLLED for (int32_t i = 0; i < count; i++) out[i] += values[i] * factor;
+    } else {
+        PG_UNROLLED for (int32_t i = 0; i < count; i++) out[i] = values[i] * factor;
+    }
+}
+
+/* Writes or adds (code + zero) * scale, for codes of any width. */
+PG_APART void pg_decode_fields(const pg_tensor *t, int32_t first, int32_t count, float zero, float scale, int add, float *out) {
+    const int bits = t->bits;
+    if (t->stored_bits == 32) {
+        for (int32_t i = 0; i < count; i++) {
+            const float value = ((float)pg_read_code(t, first + i) + zero) * scale;
+            out[i] = add ? out[i] + value : value;
+        }
+        return;
+    }
+    const uint32_t mask = (UINT32_C(1) << bits) - 1, sign = t->zero ? 0 : mask / 2 + 1;
+    const size_t position = (size_t)first * (size_t)bits;
+    const uint8_t *byte = t->data + position / 8;
+    int have = 8 - (int)(position % 8);
+    uint32_t pending = (uint32_t)*byte >> (8 - have);
+    for (const float *end = out + count; out < end; out++, pending >>= bits, have -= bits) {
+        for (; have < bits; have += 8) pending |= (uint32_t)*++byte << have;
+        const float value = ((float)((int32_t)((pending & mask) ^ sign) - (int32_t)sign) + zero) * scale;
+        *out = add ? *out + value : value;
+    }
+}
 
 /* Writes or adds decoded values. `factor` goes into the scale, where there is one. */
 static void pg_read_values(const pg_tensor *t, int32_t first, int32_t count, float factor, int add, float *out) {
-    for (int32_t i = 0; i < count; i++) {
-        const int32_t at = first + i, group = at / (int32_t)t->group;
-        const float value = t->scale ? ((float)pg_read_code(t, at) + (t->zero ? (float)t->zero[group] : 0.0f)) *
-                                           (t->scale[group] * factor)
-                                     : ((const float *)(const void *)t->data)[at] * factor;
-        out[i] = add ? out[i] + value : value;
+    if (!t->scale) {
+        pg_scale((const float *)(const void *)t->data + first, count, factor, add, out);
+        return;
+    }
+    int32_t group = first / (int32_t)t->group, some = (int32_t)t->group - first % (int32_t)t->group;
+    for (; count > 0; group++, first += some, out += some, count -= some, some = (int32_t)t->group) {
+        const float scale = t->scale[group] * factor;
+        const int8_t *codes = (const int8_t *)t->data;
+        some = pg_least(some, count);
+        if (t->stored_bits != 8 || t->zero) {
+            pg_decode_fields(t, first, some, t->zero ? (float)t->zero[group] : 0.0f, scale, add, out);
+        } else if (add) {
+            for (int32_t i = 0; i < some; i++) out[i] += (float)codes[first + i] * scale;
+        } else {
+            PG_UNROLLED for (int32_t i = 0; i < some; i++) out[i] = (float)codes[first + i] * scale;
+        }
     }
 }
 
 /* Writes code plus zero point, for a tensor with one scale. */
 static void pg_read_codes(const pg_tensor *t, int32_t first, int32_t count, float *out) {
     for (int32_t i = 0; i < count; i++) out[i] = (float)pg_read_code(t, first + i) + (t->zero ? (float)*t->zero : 0.0f);
+}
+
+/* The bits of a float without its sign. They order as magnitudes do, with NaN above all. */
+static uint32_t pg_rank(float value) {
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits << 1;
+}
+
+PG_APART uint32_t pg_highest_rank(const float *values, int32_t count) {
+    uint32_t highest = 0, bits;
+    PG_UNROLLED for (int32_t i = 0; i < count; i++) {
+        memcpy(&bits, values + i, sizeof bits);
+        if (bits << 1 > highest) highest = bits << 1;
+    }
+    return highest;
+}
+
+static int pg_all_within(const float *values, int32_t count, float most) {
+    const uint32_t highest = pg_rank(most);
+    uint32_t bits;
+    PG_UNROLLED for (int32_t i = 0; i < count; i++) {
+        memcpy(&bits, values + i, sizeof bits);
+        if (bits << 1 > highest) return 0;
+    }
+    return 1;
+}
+
+/* Whether `t` surely holds no magnitude above `most`. Codes are judged by their grids alone. */
+static int pg_is_bounded(const pg_tensor *t, float most) {
+    if (!t->scale) return pg_all_within((const float *)(const void *)t->data, (int32_t)t->size, most);
+    const float codes = (float)(UINT32_C(1) << t->bits);
+    for (intptr_t group = 0; group <= (t->size - 1) / t->group; group++)
+        if (!((codes + (t->zero ? fabsf((float)t->zero[group]) : 0.0f)) * fabsf(t->scale[group]) <= most)) return 0;
+    return 1;
+}
+
+/* Makes `span` cover the values and their negatives, which is quicker; 0 if one is not finite. */
+static int pg_widen_evenly(pg_span *span, const float *values, int32_t count) {
+    const uint32_t bits = pg_highest_rank(values, count) >> 1;
+    float magnitude;
+    memcpy(&magnitude, &bits, sizeof magnitude);
+    if (magnitude > span->high) span->low = -(span->high = magnitude);
+    return pg_is_finite(magnitude);
 }
 
 /* Makes `span` cover the values; 0 if one is not finite. */
@@ -37,13 +121,71 @@ static int32_t pg_code_for(const pg_tensor *t, int32_t index, float value, const
     return code < pg_lowest_code(t) ? pg_lowest_code(t) : pg_least(code, pg_highest_code(t));
 }
 
-/* Stores elements of one group from `first`. The grid goes in with the group's
- * last element: until then, the codes not yet replaced need the old one. */
-static void pg_write_mapped(const pg_tensor *t, int32_t first, int32_t count, const float *values,
-                            const pg_mapping *mapping, const pg_encoding *how) {
-    const int32_t end = first + count, group = first / (int32_t)t->group;
+/* A code of at most 8 bits is estimated with 15 bits after the point, by a product in place of the
+ * division. With a zero point of at most 256 that errs by under PG_DOUBT of the last bit, so only
+ * an estimate that near to a change of code is left to pg_code_for. */
+#define PG_POINT 15
+#define PG_DOUBT 16u
+
+static int pg_can_estimate(const pg_tensor *t, const pg_mapping *mapping) {
+    return t->stored_bits <= 8 && pg_rank(mapping->factor) == pg_rank(1.0f) && !pg_rank(mapping->least) &&
+           pg_rank(mapping->divisor) - pg_rank(0x1p-100f) <= pg_rank(0x1p100f) - pg_rank(0x1p-100f) &&
+           (uint32_t)mapping->grid.zero + 256 <= 512;
+}
+
+/* Writes a byte for each code, up to the first that is in doubt or off the grid. Returns how many. */
+PG_APART int32_t pg_estimate_codes(const pg_tensor *t, int32_t first, int32_t count, const float *values,
+                                   const pg_mapping *mapping, const pg_encoding *how, uint8_t *codes) {
+    const uint32_t one = UINT32_C(1) << PG_POINT, lowest = (uint32_t)pg_lowest_code(t), levels = UINT32_C(1) << t->bits;
+    const uint32_t offset = (how->stochastic ? one : one / 2) + PG_DOUBT - (lowest + (uint32_t)mapping->grid.zero) * one;
+    const uint32_t mix = how->stochastic ? PG_MIX_SECOND : 0;
+    const float gain = (float)one / mapping->divisor;
+    uint32_t hash = how->key + (uint32_t)first * PG_INDEX_STEP; /* as in pg_noise */
+    uint8_t *code = codes;
+    for (const uint8_t *end = codes + count; code < end; hash += PG_INDEX_STEP) {
+        const uint32_t fixed = (uint32_t)(int32_t)(*values++ * gain) + offset - ((hash ^ (hash >> 15)) * mix >> (32 - PG_POINT));
+        if (!(fixed & (one - 2 * PG_DOUBT)) || fixed >> PG_POINT >= levels) break;
+        *code++ = (uint8_t)((fixed >> PG_POINT) + lowest);
+    }
+    return (int32_t)(code - codes);
+}
+
+/* Packs codes of under 8 bits, and keeps their neighbours: rows can share a byte. */
+static void pg_pack_codes(const pg_tensor *t, int32_t first, int32_t count, const uint8_t *codes) {
+    const int bits = t->bits;
+    const size_t position = (size_t)first * (size_t)bits;
+    uint8_t *byte = t->data + position / 8;
+    int have = (int)(position % 8);
+    uint32_t pending = *byte & ((1u << have) - 1);
+    for (const uint8_t *code = codes; code < codes + count; code++) {
+        pending |= (*code & ((1u << bits) - 1)) << have;
+        if ((have += bits) < 8) continue;
+        *byte++ = (uint8_t)pending;
+        pending >>= 8;
+        have -= 8;
+    }
+    if (have) *byte = (uint8_t)(first + count == t->size ? pending : pending | (uint32_t)*byte >> have << have);
+}
+
+static void pg_write_estimated(const pg_tensor *t, int32_t at, int32_t end, const float *values,
+                               const pg_mapping *mapping, const pg_encoding *how) {
+    uint8_t unpacked[32];
+    for (int32_t some; at < end; at += some, values += some) {
+        const int32_t most = t->bits == 8 ? end - at : pg_least((int32_t)sizeof unpacked, end - at);
+        uint8_t *codes = t->bits == 8 ? t->data + at : unpacked;
+        some = pg_estimate_codes(t, at, most, values, mapping, how, codes);
+        if (some < most) {
+            codes[some] = (uint8_t)pg_code_for(t, at + some, values[some], mapping, how);
+            some++;
+        }
+        if (t->bits < 8) pg_pack_codes(t, at, some, codes);
+    }
+}
+
+static void pg_write_computed(const pg_tensor *t, int32_t at, int32_t end, const float *values,
+                              const pg_mapping *mapping, const pg_encoding *how) {
     int32_t codes[8];
-    for (int32_t at = first, some; at < end; at += some) {
+    for (int32_t some; at < end; at += some) {
         some = pg_least(8 - at % 8, end - at);
         for (int32_t i = 0; i < some; i++) codes[i] = pg_code_for(t, at + i, *values++, mapping, how);
         if (t->stored_bits == 32) memcpy(t->data + 4 * at, codes, (size_t)some * 4);
@@ -51,6 +193,15 @@ static void pg_write_mapped(const pg_tensor *t, int32_t first, int32_t count, co
         else /* rows can share a byte */
             for (int32_t i = 0; i < some; i++) pg_write_field(codes[i], at + i, t->bits, t->data);
     }
+}
+
+/* Stores elements of one group from `first`. The grid goes in with the group's
+ * last element: until then, the codes not yet replaced need the old one. */
+static void pg_write_mapped(const pg_tensor *t, int32_t first, int32_t count, const float *values,
+                            const pg_mapping *mapping, const pg_encoding *how) {
+    const int32_t end = first + count, group = first / (int32_t)t->group;
+    if (pg_can_estimate(t, mapping)) pg_write_estimated(t, first, end, values, mapping, how);
+    else pg_write_computed(t, first, end, values, mapping, how);
     if (end == t->size || end % t->group == 0) {
         t->scale[group] = mapping->grid.scale;
         if (t->zero) t->zero[group] = mapping->grid.zero;

@@ -10,6 +10,7 @@ static struct {
     pg_mapping staging[PG_INTEGER_OPERANDS]; /* the most of any op in integer arithmetic */
     uint8_t measured;     /* a bit for each operand whose `staging` is known */
     uint8_t keeps_staged; /* parameters are still staged from the tile before */
+    uint8_t signs_matter; /* the grid depends on more than the largest magnitude */
     int32_t round;        /* of a stream */
     pg_tensor target;
     pg_encoding how;
@@ -90,10 +91,6 @@ static int pg_stage(int index) {
 
 /* ---- Computing ---- */
 
-static void pg_scale(const float *values, int32_t count, float factor, int add, float *out) {
-    for (int32_t i = 0; i < count; i++) out[i] = add ? out[i] + values[i] * factor : values[i] * factor;
-}
-
 static void pg_aim(int32_t first) {
     pg_now.call.first = first;
     pg_now.call.rows = pg_least(pg_now.orders->block, pg_now.orders->rows - first);
@@ -124,18 +121,6 @@ static int pg_compute(float *out, int add) {
 enum { PG_SETTLE = 1, PG_MEASURE = 2, PG_STORE = 4, PG_STORE_GROUPS = 8, PG_STORE_ON_GRID = 16, PG_SPLIT_GROUPS = 32 };
 enum { PG_ADD_SQUARES = 64, PG_STORE_FLOATS = 128 };
 
-/* Whether all values lie within PG_RUNAWAY. By their bits, as pg_is_finite goes. */
-static int pg_has_not_run_away(const float *values, int32_t count) {
-    const float runaway = PG_RUNAWAY;
-    uint32_t most, bits;
-    memcpy(&most, &runaway, sizeof most);
-    for (const float *end = values + count; values < end; values++) {
-        memcpy(&bits, values, sizeof bits);
-        if (bits << 1 > most << 1) return 0;
-    }
-    return 1;
-}
-
 static int pg_blend(float *values, int32_t first, int32_t count) {
     const pg_orders *orders = pg_now.orders;
     const float rate = orders->descends ? pg_now.call.clock->lr : 1.0f;
@@ -144,7 +129,7 @@ static int pg_blend(float *values, int32_t first, int32_t count) {
     pg_scale(values, count, orders->gain * rate, 0, values);
     if (orders->decay != 0) pg_read_values(&pg_now.target, first, count, -orders->decay * rate, 1, values);
     if (orders->accumulates) pg_read_values(&pg_now.target, first, count, orders->keep, 1, values);
-    return pg_has_not_run_away(values, count);
+    return pg_all_within(values, count, PG_RUNAWAY);
 }
 
 /* Turns a piece of the raw result into the values that the target is to hold. */
@@ -162,7 +147,7 @@ static int pg_all_zero(const float *values, int32_t count) {
 
 static int pg_measure(pg_span *span, const float *values, int32_t first, int32_t count) {
     if (pg_now.how.reviews) span->at_ends += pg_count_at_ends(&pg_now.target, first, values, count);
-    return pg_widen(span, values, count);
+    return (pg_now.signs_matter ? pg_widen : pg_widen_evenly)(span, values, count);
 }
 
 /* Where tiles split the groups of a wire, a first pass keeps the span of each in place of its grid:
@@ -185,7 +170,7 @@ static int pg_deliver_split_groups(int tasks, const float *values, int32_t first
         some = pg_least((group + 1) * (int32_t)t->group - first, count);
         if (tasks & PG_MEASURE) {
             pg_span span = pg_kept_span(group);
-            if (!pg_widen(&span, values, some)) return 0;
+            if (!pg_measure(&span, values, first, some)) return 0;
             pg_keep_span(group, span);
         } else {
             pg_now.mapping.grid = pg_stored_grid(t, first);

@@ -48,6 +48,7 @@ static void pg_begin(const pg_op *op, const pg_clock *clock) {
     pg_now.how.steady = orders->steady;
     pg_now.how.reviews = orders->steady && clock->tick % PG_REVIEW_PERIOD == 0;
     pg_now.how.key = pg_noise_key(clock->seed, clock->tick, orders->stream);
+    pg_now.signs_matter = pg_now.target.zero || pg_now.how.reviews || orders->keeps_scale || orders->never_zero || orders->keeps_codes;
     call->operand_count = orders->operand_count;
     call->out_size = (int32_t)pg_now.target.size;
     call->integer = orders->wants_codes;
@@ -109,7 +110,17 @@ static int pg_fill_target(const pg_op *op) {
     return PG_OK;
 }
 
+/* Whether a check would pass, as the magnitudes of its operands show without computing it. */
+PG_APART int pg_surely_passes(const pg_op *op, const pg_clock *clock) {
+    for (int index = 0; index < op->orders.operand_count; index++) {
+        const pg_tensor t = pg_tensor_at(pg_sources[op->sources + index].slot);
+        if (!pg_is_bounded(&t, op->harmless)) return 0;
+    }
+    return clock->lr <= 1 && clock->mean_factor <= 1;
+}
+
 static int pg_run_op(const pg_op *op, const pg_clock *clock) {
+    if (op->harmless > 0 && pg_surely_passes(op, clock)) return PG_OK;
     pg_begin(op, clock);
     const int status = pg_fill_target(op);
     if (op->orders.grid_scale > 0) {

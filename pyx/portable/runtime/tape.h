@@ -51,6 +51,7 @@ typedef struct {
     int32_t kernel, sources, target, tiling; /* places in their tables */
     int32_t raw, part, work;                 /* offsets in the arena */
     int32_t peeps;                           /* the kernel is run as its `Peepholes` say */
+    float harmless;                          /* as op.py defines it, or 0 */
     pg_orders orders;
 } pg_op;
 

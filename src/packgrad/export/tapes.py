@@ -99,7 +99,8 @@ class Tables:
             self._sources.append(c_text.row(slot, row, offset(index), width or 0))
         offsets = map(offset, ("raw", "part", "work"))
         peeps = int(schedule.peepholes is not None)
-        fields = c_text.row(*places, *offsets, peeps, _fields(orders_for(op, schedule)))
+        harmless = c_text.single(op.harmless)
+        fields = c_text.row(*places, *offsets, peeps, harmless, _fields(orders_for(op, schedule)))
         what = f"{op.owner}: {op.kernel.name}" if op.kernel else op.owner
         return f"{c_text.comment(what)}\n    {fields}"
 

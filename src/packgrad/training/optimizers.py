@@ -159,7 +159,10 @@ class SGD(Optimizer):
 
         # Unless it decays, the parameter need not be read: checking the step alone is enough.
         decays = self.weight_decay != 0
-        checks = [replace(op(updates.SgdWeights, parameter, decays), limit=RUNAWAY)]
+        # The result is at most this many times the largest operand. Half is left for rounding.
+        growth = 2 + momentum + self.weight_decay
+        check = op(updates.SgdWeights, parameter, decays)
+        checks = [replace(check, limit=RUNAWAY, harmless=RUNAWAY / growth / 2)]
         if not state:
             return Update(state, checks, [op(updates.SgdWeights, parameter, True)])
         descent = self._write(updates.Descend(), [parameter, *state], parameter)
