@@ -1,5 +1,9 @@
 """packgrad's exceptions. Each is also the built-in that fits it."""
 
+from __future__ import annotations
+
+from collections.abc import Callable
+
 
 class PackgradError(Exception):
     """The base of all of packgrad's errors."""
@@ -28,6 +32,15 @@ class BudgetError(PackgradError, ValueError, MemoryError):
         super().__init__(message)
         #: The smallest budget that would do, in bytes, if a budget was the cause.
         self.least = least
+        # Advice takes many plans, and a caller may want only `least`.
+        self._advice: Callable[[], str] = str
+
+    def __str__(self) -> str:
+        self.args, self._advice = (self.args[0] + self._advice(),), str
+        return super().__str__()
+
+    def __reduce__(self) -> tuple[type[BudgetError], tuple[str, int | None]]:
+        return type(self), (str(self), self.least)
 
 
 class FileFormatError(PackgradError, ValueError):

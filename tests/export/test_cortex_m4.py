@@ -69,8 +69,10 @@ def test_the_whole_of_har_trains_at_4_bits_in_40_kib(tmp_path):
     job = random_job(model, classes=True)
     device = train_on_device("4-bit har", job, trainer, tmp_path, ram_bytes=40 * 1024)
     assert_close(device, job.in_python(trainer), start, quantized=True)
-    trained = device.trainer.model.state_dict()
-    assert all(not np.array_equal(trained[key], start[key]) for key in start)
+    # Three steps seldom move one of a bias's few codes, but its momentum shows that it trains.
+    trained, tensors = device.trainer.model.state_dict(), device.trainer.snapshot().tensors
+    assert all(not np.array_equal(trained[key], start[key]) for key in start if "weight" in key)
+    assert all(tensors[f"{key}.momentum"].numpy().any() for key in start)
     with pytest.raises(AssertionError, match="do not fit"):  # the limit is real
         job.in_c(trainer, tmp_path, run_on_cortex_m4, ram_bytes=32 * 1024)
 

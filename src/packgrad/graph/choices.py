@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from packgrad.core.counterparts import BuiltIn
@@ -26,11 +26,29 @@ class Choice(NamedTuple):
     schedule: Schedule
 
 
+class Ways:
+    """The choices for each op, remembered, since the graphs that a plan tries share most ops."""
+
+    def __init__(self, samples: int, target: Target) -> None:
+        tiling = self.tiling = cache(tiling_of)
+
+        def tiled(op: Op) -> Tiling:
+            found = tiling(op)
+            assert found is not None
+            return found
+
+        self.alone = cache(lambda op: choices_for(op, samples, target))
+        self.overwriting = cache(lambda op: overwriting_choices(tiled(op), target))
+        self.streaming = cache(lambda op, tile: streaming_choices(tiled(op), tile, target))
+
+
 def choices_for(op: Op, samples: int, target: Target) -> list[Choice]:
     try:
         options = list(_in_blocks(op, samples, target))
     except PluginError as error:
         raise PluginError(f"{op.owner}: {error}") from None
+    if len(target.block_bytes) == 1 and not target.tiles:
+        return [Choice(0, 0, options[0])]
     wires = [slot for slot in (*op.operands, op.target) if slot.per_sample]
     is_packed = target.tiles and any(wire.format.quantized for wire in wires)
     if is_packed and (tiling := tiling_of(op)):

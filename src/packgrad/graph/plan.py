@@ -9,20 +9,13 @@ from typing import NamedTuple
 from packgrad.core.op import Op
 from packgrad.core.schedule import Schedule
 from packgrad.graph.arena import Arena, Need
-from packgrad.graph.choices import (
-    Choice,
-    choices_for,
-    overwriting_choices,
-    streaming_choices,
-    usual,
-)
+from packgrad.graph.choices import Choice, Ways, usual
 from packgrad.graph.graph import Graph
 from packgrad.graph.passes import rewritten
 from packgrad.graph.passes.in_place import overwritable
 from packgrad.graph.slots import Slot, Wire, wires_among
 from packgrad.graph.squeezing import Squeezer
 from packgrad.graph.targets import HOST, Target
-from packgrad.graph.tiling import tiling_of
 
 _MOST_SQUEEZES = 4
 _MOST_TRIES = 40
@@ -78,10 +71,12 @@ class Plan:
         sample = graph.inputs["x"]
         borrows = target.borrows_sample and _only_taken_in(sample, self.graph)
         self._borrowed = [sample] if borrows else []
+        self._ways = Ways(self.samples, target)
         self._place(self.graph)
         if target.tiles and room is not None and self.arena_bytes > room:
             self._squeeze(room)
         self._use_room(None if room is None else max(room, self.arena_bytes))
+        del self._ways, self._choices
 
     @property
     def buffers(self) -> list[Buffer]:
@@ -112,17 +107,14 @@ class Plan:
 
     def _choices_for(self, op: Op, streamed_tile: int | None) -> list[Choice]:
         donor = self.graph.donors.get(op.target) if isinstance(op.target, Wire) else None
-        if streamed_tile is None and (donor is None or donor in overwritable(op)):
-            return choices_for(op, self.samples, self._target)
-        tiling = tiling_of(op)
-        assert tiling is not None
-        if streamed_tile is None:
-            return overwriting_choices(tiling, self._target)
-        return streaming_choices(tiling, streamed_tile, self._target)
+        if streamed_tile is not None:
+            return self._ways.streaming(op, streamed_tile)
+        is_plain = donor is None or donor in overwritable(op)
+        return self._ways.alone(op) if is_plain else self._ways.overwriting(op)
 
     def _squeeze(self, room: int) -> None:
         """The arena has gaps, so the graph may have to fit less than `room`, or all that it can."""
-        squeezer, aim = Squeezer(self.graph, self._target, self._borrowed), room
+        squeezer, aim = Squeezer(self.graph, self._target, self._borrowed, self._ways), room
         tried = [(self.arena_bytes, self.graph)]
         for left in reversed(range(_MOST_SQUEEZES)):
             for graph in squeezer.within(max(aim, 0)):

@@ -16,9 +16,7 @@ from typing import NamedTuple
 from packgrad.core.op import Op
 from packgrad.graph.choices import (
     Choice,
-    choices_for,
-    overwriting_choices,
-    streaming_choices,
+    Ways,
     usual,
 )
 from packgrad.graph.graph import Graph
@@ -60,9 +58,9 @@ class _Division(NamedTuple):
 class Squeezer:
     """`borrowed` are the inputs that take no room."""
 
-    def __init__(self, graph: Graph, target: Target, borrowed: Sequence[Wire] = ()) -> None:
+    def __init__(self, graph: Graph, target: Target, borrowed: Sequence[Wire], ways: Ways) -> None:
         self._graph = replace(graph, ops=_with_streams_unbroken(graph.ops))
-        self._target, self._borrowed, self._ways = target, borrowed, _Ways(target)
+        self._target, self._borrowed, self._ways = target, borrowed, ways
         self._stretches = cache(self._stretches_with)
 
     def within(self, room: int) -> list[Graph]:
@@ -91,21 +89,6 @@ class Squeezer:
         return _Stretches(graph, self._target, self._borrowed, self._ways)
 
 
-class _Ways:
-    """The choices for each op, remembered, since graphs with replays share most of their ops."""
-
-    def __init__(self, target: Target) -> None:
-        self.tiling = cache(tiling_of)
-        self.alone = cache(lambda op: choices_for(op, 1, target))
-        self.overwriting = cache(lambda op: overwriting_choices(self._tiled(op), target))
-        self.streaming = cache(lambda op, tile: streaming_choices(self._tiled(op), tile, target))
-
-    def _tiled(self, op: Op) -> Tiling:
-        tiling = self.tiling(op)
-        assert tiling is not None
-        return tiling
-
-
 def _with_streams_unbroken(ops: Sequence[Op]) -> list[Op]:
     """Puts what packs an op's input for backward before that op, since it would end a stream."""
     result = list(ops)
@@ -119,7 +102,7 @@ def _with_streams_unbroken(ops: Sequence[Op]) -> list[Op]:
 
 
 class _Stretches:
-    def __init__(self, graph: Graph, target: Target, borrowed: Sequence[Wire], ways: _Ways) -> None:
+    def __init__(self, graph: Graph, target: Target, borrowed: Sequence[Wire], ways: Ways) -> None:
         self._graph, self._target, self._last_reads = graph, target, graph.last_reads()
         self._borrowed, self._ways = borrowed, ways
         self._tilings = [ways.tiling(op) for op in graph.ops]

@@ -78,6 +78,8 @@ Changes = Mapping[str, Callable[[Setup], object]]
 
 def check_budget(graph: Graph, budget: int, setup: Setup) -> None:
     """Raises `BudgetError` unless the firmware for `graph`, which is that of `setup`, can fit."""
+    if ram_of(device_plan(graph, None)) <= budget:
+        return
     plan = device_plan(graph, 0)
     if (least := ram_of(plan)) <= budget:
         return
@@ -87,6 +89,13 @@ def check_budget(graph: Graph, budget: int, setup: Setup) -> None:
     bare = replace(setup, model=skeleton(setup.model))
     gentle = _gentle_changes(bare)
     candidates = {**gentle, **_other_changes(bare.model)}
+    error = BudgetError(message, least=least)
+    error._advice = partial(_advice, bare, candidates, gentle, budget, least)
+    raise error
+
+
+def _advice(bare: Setup, candidates: Changes, gentle: Changes, budget: int, least: int) -> str:
+    message = ""
     rams = {name: _ram_after(bare, {name: apply}) for name, apply in candidates.items()}
     # One that fits and leaves the same parameters training comes first, however much others save.
     ranks = ((not (ram <= budget and name in gentle), ram, name) for name, ram in rams.items())
@@ -95,7 +104,7 @@ def check_budget(graph: Graph, budget: int, setup: Setup) -> None:
         message += f" What would help most, each on its own: {changes}."
     if all(rams[name] > budget for name in gentle):
         message += _advice_together(bare, gentle, budget)
-    raise BudgetError(message, least=least)
+    return message
 
 
 def _largest_items(plan: Plan) -> list[tuple[int, str]]:
