@@ -22,6 +22,8 @@ from packgrad.core.simd cimport (
     PG_ADD, PG_FRESH, PG_MAX_LANES, PG_RESUME, is_zero, pg_product, pg_tap, vec
 )
 
+from functools import partial
+
 from packgrad.core.blocks import Blocks
 from packgrad.core.checks import checked_shape
 from packgrad.core.counterparts import BuiltIn, waiting_sums
@@ -48,6 +50,12 @@ ctypedef struct Work:
     Py_ssize_t planes_bytes, nbytes
 
 
+def _panel_bytes(group_outputs, depth, rows, integer):
+    """The scratch that `pg_panel_room` of portable/kernels/conv.h counts on."""
+    rows = min(rows, group_outputs)
+    return 16 * min(depth, 8 * min(rows, 8)) if rows >= 4 else 0
+
+
 cdef class _Convolution(Kernel):
     cdef Axis height, width
     cdef Planes planes
@@ -71,17 +79,21 @@ cdef class _Convolution(Kernel):
         self.depthwise = inputs == outputs == groups
         self.planes = input_planes(&self.height, &self.width)
 
-    def _counterpart(self, name, tiles, viewed, blocks, *work_bytes):
-        """Where there are groups, the operands in `viewed` are read one group of x at a time."""
+    def _counterpart(self, name, tiles, viewed, blocks, depth, sums=lambda rows, integer: 0):
+        """Where there are groups, the operands in `viewed` are read one group of x at a time.
+
+        A panel of the function is at most `depth` deep, and `sums` is its scratch on codes.
+        """
+        panel = partial(_panel_bytes, self.group_outputs, depth)
         groups = {"group_inputs": self.group_inputs, "group_outputs": self.group_outputs}
         axes = {"height": self.height, "width": self.width}
         products = self.outputs * self.row * self.out_size
         widths = dict.fromkeys(viewed, self.group_inputs * self.in_size)
         peepholes = Peepholes(widths, 0, blocks) if self.group_outputs < self.outputs else None
         return with_integer_twin(BuiltIn(
-            "conv", name, "pg_conv", axes | groups, *work_bytes, tiles=tiles, products=products,
+            "conv", name, "pg_conv", axes | groups, sums, tiles=tiles, products=products,
             peepholes=peepholes
-        ))
+        ))._replace(work_bytes=panel)
 
     def _padding_itself(self, padding, *more):
         """The same kernel for an input that has not been through the movement `padding`."""
@@ -153,7 +165,9 @@ cdef class ConvForward(_Convolution):
             self, [inputs * self.in_size, outputs * self.row] + [outputs] * has_bias,
             outputs * self.out_size, blocks=Blocks(outputs, (1,)), integer=True
         )
-        self.c_counterpart = self._counterpart("pg_conv_forward", GATHERING, [0], self._blocks)
+        self.c_counterpart = self._counterpart(
+            "pg_conv_forward", GATHERING, [0], self._blocks, self.row
+        )
 
     def after_move(self, index, movement):
         return self._padding_itself(movement, self.has_bias) if index == 0 else None
@@ -229,7 +243,7 @@ cdef class ConvInputGrad(_Convolution):
         self.depthwise &= self.height.stride == 1 and self.width.stride == 1
         sums = waiting_sums(self.group_inputs * self.in_size, self.group_outputs)
         self.c_counterpart = self._counterpart(
-            "pg_conv_input_grad", SPREADING, [], Blocks(groups, (0, 1)), sums
+            "pg_conv_input_grad", SPREADING, [], Blocks(groups, (0, 1)), self.row, sums
         )
 
     def then_move(self, movement):
@@ -338,7 +352,7 @@ cdef class ConvWeightGrad(_Convolution):
         )
         self.long_planes = self.out_size >= LONG_PLANE and self.width.out >= LONG_LINE
         self.c_counterpart = self._counterpart(
-            "pg_conv_weight_grad", CORRELATING, [1], self._blocks
+            "pg_conv_weight_grad", CORRELATING, [1], self._blocks, self.out_size
         )
 
     def after_move(self, index, movement):

@@ -1,90 +1,182 @@
-/* Convolutions. A row is one output channel. */
+/* Convolutions in float. A row is one output channel.
+ *
+ * Four rows or more of one group share patches, which pass through a panel in scratch. Fewer rows,
+ * as in a depthwise convolution, take the weight tap by tap, and need no scratch. */
 #ifndef PACKGRAD_KERNELS_CONV_H
 #define PACKGRAD_KERNELS_CONV_H
 
-#include "windows.h"
+#include "patches.h"
 
-typedef struct {
-    pg_axis height, width;
-    int32_t group_inputs, group_outputs;
-} pg_conv;
+/* How deep a panel may be, or 0 if these rows go without. `_panel_bytes` of conv.pyx declares the scratch. */
+PG_INLINE int32_t pg_panel_room(const pg_call *call, int32_t rows) {
+    return call->peep || rows < PG_LANES ? 0 : 8 * pg_least(rows, 8);
+}
+
+/* How many rows from `row` to `end` belong to one group. */
+PG_INLINE int32_t pg_rows_in_group(const pg_conv *c, int32_t row, int32_t end) {
+    return pg_least(end - row, c->group_outputs - row % c->group_outputs);
+}
+
+PG_INLINE void pg_start_planes(const pg_call *call, int32_t first, int32_t count, int32_t size, float *out) {
+    const pg_operand *bias = pg_optional(call, 2);
+    for (int32_t i = 0; i < count; i++) pg_fill(out + i * size, size, bias ? bias->values[first + i] : 0.0f);
+}
+
+/* ---- Forward. Every way adds the products of a window in the order of the weight. ---- */
+
+PG_INLINE void pg_filter_in_panels(const pg_conv *c, const float *x, const float *weight, int32_t rows, float *out,
+                                   float *work, int32_t room) {
+    const int32_t row = pg_conv_row(c), windows = pg_conv_out_size(c);
+    pg_corners corners;
+    for (int32_t window = 0; window < windows; window += PG_LANES) {
+        pg_find_corners(c, window, window, windows, &corners);
+        for (int32_t k = 0; k < row; k += room) {
+            const pg_panel panel = {work, pg_least(room, row - k), pg_least(PG_LANES, windows - window)};
+            pg_gather_patches(c, &corners, k, &panel, x);
+            pg_add_panel_product(&panel, weight + k, row, rows, out + window, windows);
+        }
+    }
+}
+
+PG_INLINE void pg_filter_by_taps(const pg_conv *c, const float *x, const float *weight, float *out) {
+    pg_overlap overlap;
+    for (int32_t channel = 0; channel < c->group_inputs; channel++, x += pg_conv_in_size(c))
+        for (int32_t tap = 0; tap < pg_conv_taps(c); tap++) {
+            pg_find_overlap(c, tap, &overlap);
+            pg_add_overlap(&overlap, out, &overlap.out, *weight++, x, &overlap.in);
+        }
+}
+
+PG_APART void pg_filter_by_windows(const pg_conv *c, const float *x, const float *weight, float *out) {
+    for (int32_t window = 0; window < pg_conv_out_size(c); window++) {
+        const pg_reach down = pg_taps_inside(&c->height, window / c->width.out);
+        const pg_reach across = pg_taps_inside(&c->width, window % c->width.out);
+        const float *corner = x + down.start * c->width.size + across.start;
+        const float *taps = weight + down.first * c->width.kernel + across.first;
+        float sum = out[window];
+        for (int32_t channel = 0; channel < c->group_inputs; channel++)
+            for (int32_t y = 0; y < down.count; y++)
+                sum = pg_add_dot(sum, taps + channel * pg_conv_taps(c) + y * c->width.kernel, 1,
+                                 corner + channel * pg_conv_in_size(c) + y * c->height.dilation * c->width.size,
+                                 c->width.dilation, across.count);
+        out[window] = sum;
+    }
+}
+
+/* With fewer windows than this, finding where a tap lies costs more than its products. */
+#define PG_MANY_WINDOWS 16
 
 /* (x, weight[, bias]) */
-static inline int pg_conv_forward(pg_call *call, const pg_conv *c) {
-    const int32_t taps = c->height.kernel * c->width.kernel, in_size = c->height.size * c->width.size;
-    float *out = call->out;
-    for (int32_t r = 0, row = call->first; r < call->rows; r++, row++) {
-        const float *x = pg_view(call, 0, row / c->group_outputs * c->group_inputs * in_size);
-        const float *weight = call->operands[1].values + r * c->group_inputs * taps;
-        for (int32_t at = 0; at < c->height.out * c->width.out; at++) {
-            const pg_reach down = pg_taps_inside(&c->height, at / c->width.out);
-            const pg_reach across = pg_taps_inside(&c->width, at % c->width.out);
-            pg_sum sum = {0.0f, 0};
-            for (int32_t ky = 0; ky < down.count; ky++)
-                for (int32_t kx = 0; kx < across.count; kx++) {
-                    const int32_t line = down.start + ky * c->height.dilation;
-                    pg_add_products(call, &sum, x + line * c->width.size + across.start + kx * c->width.dilation, in_size,
-                                    weight + (down.first + ky) * c->width.kernel + across.first + kx, taps, c->group_inputs);
-                }
-            *out++ = pg_finish(call, call->operands[0].scale, sum, pg_optional(call, 2), row);
-        }
+PG_APART int pg_conv_forward(pg_call *call, const pg_conv *c) {
+    const int32_t windows = pg_conv_out_size(c), end = call->first + call->rows;
+    pg_start_planes(call, call->first, call->rows, windows, call->out);
+    for (int32_t row = call->first, rows; row < end; row += rows) {
+        const float *x = pg_view(call, 0, row / c->group_outputs * c->group_inputs * pg_conv_in_size(c));
+        const float *weight = call->operands[1].values + (row - call->first) * pg_conv_row(c);
+        float *out = call->out + (row - call->first) * windows;
+        const int32_t room = pg_panel_room(call, rows = pg_rows_in_group(c, row, end));
+        if (!room) rows = 1;
+        if (room) pg_filter_in_panels(c, x, weight, rows, out, call->work, room);
+        else if (windows >= PG_MANY_WINDOWS) pg_filter_by_taps(c, x, weight, out);
+        else pg_filter_by_windows(c, x, weight, out);
     }
     return PG_OK;
 }
 
-/* The window whose tap `tap` lies on `position`, or -1. */
-static inline int32_t pg_window_reaching(const pg_axis *axis, int32_t position, int32_t tap) {
-    const int32_t origin = position + axis->pad - tap * axis->dilation;
-    return origin < 0 || origin % axis->stride || origin / axis->stride >= axis->out ? -1 : origin / axis->stride;
+/* ---- The input's gradient ---- */
+
+/* It takes four windows and four elements of a patch at least: the last ones overlap those before. */
+PG_INLINE void pg_spread_in_panels(const pg_conv *c, const float *dy, const float *weight, int32_t rows, float *out,
+                                   float *work, int32_t room) {
+    const int32_t row = pg_conv_row(c), windows = pg_conv_out_size(c);
+    pg_panel panel = {work, 0, PG_LANES};
+    pg_corners corners;
+    for (int32_t next = 0; next < windows; next += PG_LANES) {
+        const int32_t window = pg_least(next, windows - PG_LANES);
+        pg_find_corners(c, window, next, windows, &corners);
+        for (int32_t k = 0; k < row; k += panel.depth) {
+            panel.depth = row - k <= room ? row - k : pg_least(room, row - k - PG_LANES);
+            pg_multiply_into_panel(&panel, weight + k, row, dy + window, windows, rows);
+            pg_scatter_patches(c, &corners, k, &panel, out);
+        }
+    }
+}
+
+PG_INLINE void pg_spread_by_taps(const pg_conv *c, const float *dy, const float *weight, int32_t rows, float *out) {
+    pg_overlap overlap;
+    for (int32_t tap = 0; tap < pg_conv_taps(c); tap++) {
+        pg_find_overlap(c, tap, &overlap);
+        for (int32_t r = 0; r < rows; r++)
+            for (int32_t channel = 0; channel < c->group_inputs; channel++)
+                pg_add_overlap(&overlap, out + channel * pg_conv_in_size(c), &overlap.in,
+                             weight[r * pg_conv_row(c) + channel * pg_conv_taps(c) + tap], dy + r * pg_conv_out_size(c),
+                             &overlap.out);
+    }
 }
 
 /* (dy, weight[, bias]). Each block of the weight adds its share. Under `Peepholes` a block is some
  * whole groups of dy, weight and result. */
-static inline int pg_conv_input_grad(pg_call *call, const pg_conv *c) {
-    const int32_t taps = c->height.kernel * c->width.kernel, in_size = c->height.size * c->width.size;
-    const int32_t out_size = c->height.out * c->width.out, first = call->peep ? 0 : call->first;
-    const int32_t end = first + call->rows * (call->peep ? c->group_outputs : 1);
+PG_APART int pg_conv_input_grad(pg_call *call, const pg_conv *c) {
+    const int32_t first = call->peep ? 0 : call->first, end = first + call->rows * (call->peep ? c->group_outputs : 1);
     const int32_t channels_before = call->peep ? call->first * c->group_inputs : 0;
     for (int32_t row = first, rows; row < end; row += rows) {
-        const int32_t first_channel = row / c->group_outputs * c->group_inputs;
-        const float *dy = call->operands[0].values + row * out_size;
-        const float *weight = call->operands[1].values + (row - first) * c->group_inputs * taps;
-        float *out = call->out + first_channel * in_size;
-        rows = pg_least(end - row, c->group_outputs - row % c->group_outputs);
-        for (int32_t at = 0; at < c->group_inputs * in_size; at++) {
-            const int32_t channel = at / in_size, line = at % in_size / c->width.size, column = at % c->width.size;
-            pg_sum sum = {0.0f, 0};
-            if (row % c->group_outputs) sum = pg_resume(call, out, at);
-            for (int32_t tap = 0; tap < taps; tap++) {
-                const int32_t y = pg_window_reaching(&c->height, line, tap / c->width.kernel);
-                const int32_t x = pg_window_reaching(&c->width, column, tap % c->width.kernel);
-                if (y >= 0 && x >= 0)
-                    pg_add_products(call, &sum, dy + y * c->width.out + x, out_size, weight + channel * taps + tap,
-                                    c->group_inputs * taps, rows);
-            }
-            if ((row + rows) % c->group_outputs) pg_suspend(call, out, at, sum);
-            else out[at] = pg_finish(call, call->operands[0].scale, sum, pg_optional(call, 2), channels_before + first_channel + channel);
-        }
+        const int32_t channel = row / c->group_outputs * c->group_inputs;
+        const float *dy = call->operands[0].values + row * pg_conv_out_size(c);
+        const float *weight = call->operands[1].values + (row - first) * pg_conv_row(c);
+        float *out = call->out + channel * pg_conv_in_size(c);
+        const int32_t room = pg_panel_room(call, rows = pg_rows_in_group(c, row, end));
+        if (row % c->group_outputs == 0) pg_start_planes(call, channels_before + channel, c->group_inputs, pg_conv_in_size(c), out);
+        if (room && pg_least(pg_conv_row(c), pg_conv_out_size(c)) >= PG_LANES)
+            pg_spread_in_panels(c, dy, weight, rows, out, call->work, room);
+        else pg_spread_by_taps(c, dy, weight, rows, out);
     }
     return PG_OK;
 }
 
-/* (dy, x) */
-static inline int pg_conv_weight_grad(pg_call *call, const pg_conv *c) {
-    const int32_t taps = c->height.kernel * c->width.kernel, in_size = c->height.size * c->width.size;
-    for (int32_t r = 0; r < call->rows; r++) {
-        const float *dy = call->operands[0].values + r * c->height.out * c->width.out;
-        const float *x = pg_view(call, 1, (call->first + r) / c->group_outputs * c->group_inputs * in_size);
-        for (int32_t at = 0; at < c->group_inputs * taps; at++) {
-            const pg_reach down = pg_windows_inside(&c->height, at % taps / c->width.kernel);
-            const pg_reach across = pg_windows_inside(&c->width, at % c->width.kernel);
-            pg_sum sum = {0.0f, 0};
-            for (int32_t y = 0; y < down.count; y++)
-                pg_add_products(call, &sum, dy + (down.first + y) * c->width.out + across.first, 1,
-                                x + at / taps * in_size + (down.start + y * c->height.stride) * c->width.size + across.start,
-                                c->width.stride, across.count);
-            pg_give(call, r * c->group_inputs * taps + at, pg_finish(call, call->operands[0].scale, sum, NULL, 0));
+/* ---- The weight's gradient ---- */
+
+PG_INLINE void pg_correlate_in_panels(const pg_conv *c, const float *dy, const float *x, int32_t rows, float *out,
+                                      float *work, int32_t room) {
+    const int32_t row = pg_conv_row(c), windows = pg_conv_out_size(c);
+    for (int32_t k = 0; k < row; k += PG_LANES)
+        for (int32_t window = 0; window < windows; window += room) {
+            const pg_panel panel = {work, pg_least(room, windows - window), pg_least(PG_LANES, row - k)};
+            pg_fill(work, PG_LANES * panel.depth, 0.0f);
+            for (int32_t lane = 0; lane < panel.lanes; lane++) pg_gather_element(c, k + lane, window, &panel, lane, x);
+            pg_add_panel_product(&panel, dy + window, windows, rows, out + k, row);
         }
+}
+
+PG_APART float pg_overlap_dot(const pg_overlap *overlap, const float *dy, const float *x) {
+    float sum = 0.0f;
+    for (int32_t run = 0; run < overlap->runs; run++)
+        sum = pg_add_dot(sum, dy + overlap->out.start + run * overlap->out.next, overlap->out.step,
+                         x + overlap->in.start + run * overlap->in.next, overlap->in.step, overlap->length);
+    return sum;
+}
+
+PG_INLINE void pg_correlate_by_taps(const pg_conv *c, const float *dy, const float *x, int32_t rows, float *out) {
+    pg_overlap overlap;
+    for (int32_t tap = 0; tap < pg_conv_taps(c); tap++) {
+        pg_find_overlap(c, tap, &overlap);
+        for (int32_t r = 0; r < rows; r++)
+            for (int32_t channel = 0; channel < c->group_inputs; channel++)
+                out[r * pg_conv_row(c) + channel * pg_conv_taps(c) + tap] +=
+                    pg_overlap_dot(&overlap, dy + r * pg_conv_out_size(c), x + channel * pg_conv_in_size(c));
+    }
+}
+
+/* (dy, x) */
+PG_APART int pg_conv_weight_grad(pg_call *call, const pg_conv *c) {
+    const int32_t end = call->first + call->rows;
+    if (!call->add) pg_fill(call->out, call->rows * pg_conv_row(c), 0.0f);
+    for (int32_t row = call->first, rows; row < end; row += rows) {
+        const float *dy = call->operands[0].values + (row - call->first) * pg_conv_out_size(c);
+        const float *x = pg_view(call, 1, row / c->group_outputs * c->group_inputs * pg_conv_in_size(c));
+        float *out = call->out + (row - call->first) * pg_conv_row(c);
+        const int32_t room = pg_panel_room(call, rows = pg_rows_in_group(c, row, end));
+        if (room) pg_correlate_in_panels(c, dy, x, rows, out, call->work, room);
+        else pg_correlate_by_taps(c, dy, x, rows, out);
     }
     return PG_OK;
 }

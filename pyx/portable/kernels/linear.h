@@ -2,6 +2,7 @@
 #ifndef PACKGRAD_KERNELS_LINEAR_H
 #define PACKGRAD_KERNELS_LINEAR_H
 
+#include "products.h"
 #include "sums.h"
 
 typedef struct {
@@ -18,12 +19,14 @@ static inline int pg_linear_forward(pg_call *call, const pg_linear *linear) {
         call->out[i] = pg_finish(call, x->scale, sum, pg_optional(call, 2), at % outputs);
     }
     if (call->peep) return PG_OK;
-    for (int32_t vector = 0; vector < vectors; vector++)
-        for (int32_t r = 0, row = call->first; r < call->rows; r++, row++) {
-            pg_sum sum = {0.0f, 0};
-            pg_add_products(call, &sum, x->values + vector * inputs, 1, call->operands[1].values + r * inputs, 1, inputs);
-            call->out[vector * outputs + row] = pg_finish(call, x->scale, sum, pg_optional(call, 2), row);
-        }
+    for (int32_t vector = 0; vector < vectors; vector++) {
+        const float *values = x->values + vector * inputs, *weight = call->operands[1].values;
+        float *out = call->out + vector * outputs + call->first;
+        int32_t r = 0;
+        for (; r + PG_LANES <= call->rows; r += PG_LANES) pg_four_dots(weight + r * inputs, values, inputs, out + r);
+        for (; r < call->rows; r++) out[r] = pg_add_dot(0.0f, weight + r * inputs, 1, values, 1, inputs);
+        for (r = 0; pg_optional(call, 2) && r < call->rows; r++) out[r] += call->operands[2].values[call->first + r];
+    }
     return PG_OK;
 }
 
@@ -51,14 +54,10 @@ static inline int pg_linear_input_grad(pg_call *call, const pg_linear *linear) {
         pg_mix_rows(call, at / inputs * outputs, 1, at % inputs, inputs, outputs, done, some);
     }
     if (call->peep) return PG_OK;
-    for (int32_t at = 0; at < vectors * inputs; at++) {
-        pg_sum sum = {0.0f, 0};
-        if (call->first) sum = pg_resume(call, call->out, at);
-        pg_add_products(call, &sum, dy->values + at / inputs * outputs + call->first, 1,
-                        call->operands[1].values + at % inputs, inputs, call->rows);
-        if (call->first + call->rows < outputs) pg_suspend(call, call->out, at, sum);
-        else call->out[at] = pg_finish(call, dy->scale, sum, NULL, 0);
-    }
+    if (!call->first) pg_fill(call->out, vectors * inputs, 0.0f);
+    for (int32_t vector = 0; vector < vectors; vector++)
+        pg_add_rows(call->out + vector * inputs, dy->values + vector * outputs + call->first, 1, call->operands[1].values,
+                    call->rows, inputs);
     return PG_OK;
 }
 
@@ -71,12 +70,9 @@ static inline int pg_linear_weight_grad(pg_call *call, const pg_linear *linear) 
         pg_mix_rows(call, at / inputs, outputs, at % inputs, inputs, vectors, done, some);
     }
     if (call->peep) return PG_OK;
+    if (!call->add) pg_fill(call->out, call->rows * inputs, 0.0f);
     for (int32_t r = 0; r < call->rows; r++)
-        for (int32_t i = 0; i < inputs; i++) {
-            pg_sum sum = {0.0f, 0};
-            pg_add_products(call, &sum, dy->values + call->first + r, outputs, call->operands[1].values + i, inputs, vectors);
-            pg_give(call, r * inputs + i, pg_finish(call, dy->scale, sum, NULL, 0));
-        }
+        pg_add_rows(call->out + r * inputs, dy->values + call->first + r, outputs, call->operands[1].values, vectors, inputs);
     return PG_OK;
 }
 

@@ -30,4 +30,10 @@ static inline pg_reach pg_windows_inside(const pg_axis *axis, int32_t tap) {
     return pg_inside(tap * axis->dilation - axis->pad, axis->stride, axis->out, axis->size);
 }
 
+/* The window whose tap `tap` lies on `position`, or -1. */
+static inline int32_t pg_window_reaching(const pg_axis *axis, int32_t position, int32_t tap) {
+    const int32_t origin = position + axis->pad - tap * axis->dilation;
+    return origin < 0 || origin % axis->stride || origin / axis->stride >= axis->out ? -1 : origin / axis->stride;
+}
+
 #endif

@@ -8,7 +8,9 @@ from packgrad.core.schedule import Route, Schedule
 from packgrad.graph.tiling import TiledSchedule
 
 # Roughly what a Cortex-M4 takes: for each multiply-add,
-_FLOAT_PRODUCT, _INT8_PRODUCT = 3.0, 1.6
+_FLOAT_PRODUCT, _INT8_PRODUCT = 2.9, 1.6
+# for one in float that has no panel of patches in scratch, for each element put into a panel,
+_LONE_PRODUCT, _GATHER = 10, 9
 # for each element,
 _TOUCH, _DECODE, _ENCODE, _MEASURE, _PEEP = 6, 6, 20, 8, 10
 # for each bit that is copied, each run of a tile, each row that a kernel begins, and each call.
@@ -23,9 +25,7 @@ def instructions(op: Op, schedule: Schedule) -> float:
     blocks, function = schedule.blocks, op.kernel.c_counterpart
     calls = -(-blocks.rows // schedule.block)
     products = function.products if isinstance(function, BuiltIn) else 0
-    computing = products * (_INT8_PRODUCT if op.kernel.stored else _FLOAT_PRODUCT)
-    if schedule.block < min(blocks.rows, _FULL_SPEED_ROWS):
-        computing *= 1 + 1 / schedule.block
+    computing = products * _product(op, schedule)
     sizes = [slot.size for slot in op.operands]
     moving: float = _DECODE * sum(sizes[key] for key in schedule.scratch if isinstance(key, int))
     if schedule.peepholes and isinstance(function, BuiltIn) and function.peepholes:
@@ -44,6 +44,16 @@ def instructions(op: Op, schedule: Schedule) -> float:
     finds_norm = bool(op.blend and op.blend.clip) and schedule.route is not Route.HELD
     passes = 1 + (schedule.route is Route.TWO_PASS) + finds_norm
     return once * passes + (_MEASURE + _ENCODE) * op.target.size
+
+
+def _product(op: Op, schedule: Schedule) -> float:
+    """One multiply-add."""
+    assert op.kernel is not None
+    block = schedule.block
+    if not (op.kernel.stored or op.integer):
+        return _FLOAT_PRODUCT + _GATHER / block if "work" in schedule.scratch else _LONE_PRODUCT
+    each = _INT8_PRODUCT if op.kernel.stored else _FLOAT_PRODUCT
+    return each * (1 + 1 / block) if block < min(schedule.blocks.rows, _FULL_SPEED_ROWS) else each
 
 
 def _moving_tiles(schedule: TiledSchedule) -> float:
