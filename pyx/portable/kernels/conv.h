@@ -147,14 +147,6 @@ PG_INLINE void pg_correlate_in_panels(const pg_conv *c, const float *dy, const f
         }
 }
 
-PG_APART float pg_overlap_dot(const pg_overlap *overlap, const float *dy, const float *x) {
-    float sum = 0.0f;
-    for (int32_t run = 0; run < overlap->runs; run++)
-        sum = pg_add_dot(sum, dy + overlap->out.start + run * overlap->out.next, overlap->out.step,
-                         x + overlap->in.start + run * overlap->in.next, overlap->in.step, overlap->length);
-    return sum;
-}
-
 PG_INLINE void pg_correlate_by_taps(const pg_conv *c, const float *dy, const float *x, int32_t rows, float *out) {
     pg_overlap overlap;
     for (int32_t tap = 0; tap < pg_conv_taps(c); tap++) {

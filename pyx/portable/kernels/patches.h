@@ -109,12 +109,30 @@ PG_APART void pg_find_overlap(const pg_conv *c, int32_t tap, pg_overlap *overlap
     else *overlap = (pg_overlap){down.count, across.count, {in, c->width.stride, in_line}, {out, 1, c->width.out}};
 }
 
+/* Whether lanes can lie across the runs, each on a neighbour in memory. */
+PG_INLINE int pg_side_by_side(const pg_overlap *overlap) { return overlap->in.next == 1 && overlap->out.next == 1; }
+
 /* out += factor * x, where each is walked in its own way. */
 PG_APART void pg_add_overlap(const pg_overlap *overlap, float *out, const pg_walk *to, float factor, const float *x,
-                           const pg_walk *from) {
-    for (int32_t run = 0; run < overlap->runs; run++)
-        pg_add_scaled(out + to->start + run * to->next, to->step, factor, x + from->start + run * from->next, from->step,
-                      overlap->length);
+                             const pg_walk *from) {
+    const int32_t length = overlap->length, out_step = to->step, x_step = from->step;
+    int32_t run = 0;
+    out += to->start, x += from->start;
+    for (; pg_side_by_side(overlap) && run + PG_LANES <= overlap->runs; run += PG_LANES)
+        for (int32_t i = 0; i < length; i++) pg_add_scaled_four(out + run + i * out_step, factor, x + run + i * x_step);
+    for (; run < overlap->runs; run++) pg_add_scaled(out + run * to->next, out_step, factor, x + run * from->next, x_step, length);
+}
+
+/* The sum of each window's `dy` times what the tap reads of `x`. */
+PG_APART float pg_overlap_dot(const pg_overlap *overlap, const float *dy, const float *x) {
+    const pg_walk in = overlap->in, out = overlap->out;
+    float sum = 0.0f;
+    int32_t run = 0;
+    dy += out.start, x += in.start;
+    for (; pg_side_by_side(overlap) && run + PG_LANES <= overlap->runs; run += PG_LANES)
+        for (int32_t i = 0; i < overlap->length; i++) sum = pg_add_dot_of_four(sum, dy + run + i * out.step, x + run + i * in.step);
+    for (; run < overlap->runs; run++) sum = pg_add_dot(sum, dy + run * out.next, out.step, x + run * in.next, in.step, overlap->length);
+    return sum;
 }
 
 #endif

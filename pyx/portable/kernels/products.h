@@ -26,11 +26,14 @@ PG_APART void pg_fill(float *out, int32_t count, float value) {
     for (; count > 0; count--) *out++ = value;
 }
 
+PG_INLINE void pg_add_scaled_four(float *out, float factor, const float *x) {
+    pg_store_lanes(out, pg_add_scaled_lanes(pg_load_lanes(out), factor, pg_load_lanes(x)));
+}
+
 /* out += factor * x */
 PG_INLINE void pg_add_scaled(float *out, int32_t out_step, float factor, const float *x, int32_t x_step, int32_t count) {
     if (out_step == 1 && x_step == 1)
-        for (; count >= PG_LANES; count -= PG_LANES, out += PG_LANES, x += PG_LANES)
-            pg_store_lanes(out, pg_add_scaled_lanes(pg_load_lanes(out), factor, pg_load_lanes(x)));
+        for (; count >= PG_LANES; count -= PG_LANES, out += PG_LANES, x += PG_LANES) pg_add_scaled_four(out, factor, x);
     for (int32_t i = 0; i < count; i++) out[i * out_step] += factor * x[i * x_step];
 }
 
@@ -38,6 +41,10 @@ PG_INLINE void pg_add_scaled(float *out, int32_t out_step, float factor, const f
 PG_APART void pg_add_rows(float *out, const float *factors, int32_t step, const float *x, int32_t rows, int32_t width) {
     for (int32_t r = 0; r < rows; r++)
         if (factors[r * step] != 0) pg_add_scaled(out, 1, factors[r * step], x + r * width, 1, width);
+}
+
+PG_INLINE float pg_add_dot_of_four(float sum, const float *a, const float *b) {
+    return sum + a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3];
 }
 
 PG_INLINE float pg_add_dot(float sum, const float *a, int32_t a_step, const float *b, int32_t b_step, int32_t count) {
