@@ -1,4 +1,5 @@
-"""Measures .tflite models on emulated cores, with only the last parameter layer training.
+"""Measures training on emulated cores: of the last parameter layer of .tflite models, or without
+any, of whole built-in workloads.
 
 It counts instructions, not cycles, and the counts are the same on every run.
 """
@@ -16,6 +17,21 @@ import packgrad as pg
 from packgrad.export.cores import CORES
 from packgrad.export.measuring import CALLS, Measurement, measure
 from packgrad.support.console import show, table
+from packgrad.workloads import MODELS, PROFILES, Profile
+
+FOUR_BITS = Profile(dict.fromkeys(("weights", "grads", "saved"), "sym:4/64"), "sym:4/64")
+WORKLOADS = {
+    "har": ("har", PROFILES["float"]),
+    "har, 8 bits": ("har", PROFILES["packed"]),
+    "har, 4 bits": ("har", FOUR_BITS),
+    **{name: (name, PROFILES["float"]) for name in ("mlp", "ds_cnn", "resnet8")},
+}
+
+
+def whole_trainer(name: str, online: bool = False, budget: int | str | None = None) -> pg.Trainer:
+    model_name, profile = WORKLOADS[name]
+    model = MODELS[model_name]()
+    return pg.Trainer(model, profile.apply(model), budget=budget, online=online)
 
 
 def head_trainer(file: Path, online: bool = False, budget: int | str | None = None) -> pg.Trainer:
@@ -38,18 +54,19 @@ def measurements(trainer: pg.Trainer, cores: Sequence[str]) -> Iterator[Measurem
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="+", type=Path, metavar="MODEL")
+    parser.add_argument("models", nargs="*", type=Path, metavar="MODEL")
     parser.add_argument("--cores", nargs="+", choices=CORES, default=list(CORES))
     parser.add_argument("--online", action="store_true", help="update during backward")
     parser.add_argument("--budget", metavar="SIZE", help="the most RAM to use, such as 32KiB")
     arguments = parser.parse_args()
     rows = []
-    for file in arguments.models:
-        trainer = head_trainer(file, arguments.online, arguments.budget)
+    options = arguments.online, arguments.budget
+    heads = [(file.stem, head_trainer(file, *options)) for file in arguments.models]
+    for name, trainer in heads or ((name, whole_trainer(name, *options)) for name in WORKLOADS):
         results = measurements(trainer, arguments.cores)
         for core, got in zip(arguments.cores, results, strict=True):
             figures = (*map(got.instructions.get, CALLS), got.flash, got.ram, got.stack)
-            rows.append([file.stem, core, *(f"{figure:,}" if figure else "" for figure in figures)])
+            rows.append([name, core, *(f"{figure:,}" if figure else "" for figure in figures)])
     show(table(["model", "core", *CALLS, "flash", "RAM", "stack"], rows))
 
 

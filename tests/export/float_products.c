@@ -4,6 +4,9 @@
 
 #include "kernels/conv.h"
 
+/* The declared scratch, by the rows of a group in a block and by the depth of the sums. */
+static const size_t declared[][100] = {DECLARED};
+
 enum { X, WEIGHT, Y, BIAS, TENSORS };
 
 static int32_t draw(int32_t lowest, int32_t highest) { return lowest + rand() % (highest - lowest + 1); }
@@ -40,7 +43,8 @@ static int agrees(const pg_conv *c, int32_t groups, int32_t block, int result) {
                 float *term[] = {x, t[WEIGHT] + r * row + k, t[Y] + r * windows + window};
                 *term[result] += *term[(result + 1) % 3] * *term[(result + 2) % 3];
             }
-    pg_call call = {.operand_count = 2 + has_bias, .add = add, .work = drawn(PG_LANES * 64, 1)};
+    pg_call call = {.operand_count = 2 + has_bias, .add = add};
+    call.work = malloc(declared[pg_least(block, c->group_outputs)][pg_least(result == WEIGHT ? windows : row, 99)]);
     call.operands[2].values = t[BIAS];
     for (; call.first < rows; call.first += block) {
         call.rows = pg_least(block, rows - call.first);

@@ -13,7 +13,7 @@ PG_INLINE int32_t pg_panel_room(const pg_call *call, int32_t rows) {
 }
 
 /* How many rows from `row` to `end` belong to one group. */
-PG_INLINE int32_t pg_rows_in_group(const pg_conv *c, int32_t row, int32_t end) {
+PG_INLINE int32_t pg_rows_of_group(const pg_conv *c, int32_t row, int32_t end) {
     return pg_least(end - row, c->group_outputs - row % c->group_outputs);
 }
 
@@ -74,7 +74,7 @@ PG_APART int pg_conv_forward(pg_call *call, const pg_conv *c) {
         const float *x = pg_view(call, 0, row / c->group_outputs * c->group_inputs * pg_conv_in_size(c));
         const float *weight = call->operands[1].values + (row - call->first) * pg_conv_row(c);
         float *out = call->out + (row - call->first) * windows;
-        const int32_t room = pg_panel_room(call, rows = pg_rows_in_group(c, row, end));
+        const int32_t room = pg_panel_room(call, rows = pg_rows_of_group(c, row, end));
         if (!room) rows = 1;
         if (room) pg_filter_in_panels(c, x, weight, rows, out, call->work, room);
         else if (windows >= PG_MANY_WINDOWS) pg_filter_by_taps(c, x, weight, out);
@@ -124,7 +124,7 @@ PG_APART int pg_conv_input_grad(pg_call *call, const pg_conv *c) {
         const float *dy = call->operands[0].values + row * pg_conv_out_size(c);
         const float *weight = call->operands[1].values + (row - first) * pg_conv_row(c);
         float *out = call->out + channel * pg_conv_in_size(c);
-        const int32_t room = pg_panel_room(call, rows = pg_rows_in_group(c, row, end));
+        const int32_t room = pg_panel_room(call, rows = pg_rows_of_group(c, row, end));
         if (row % c->group_outputs == 0) pg_start_planes(call, channels_before + channel, c->group_inputs, pg_conv_in_size(c), out);
         if (room && pg_least(pg_conv_row(c), pg_conv_out_size(c)) >= PG_LANES)
             pg_spread_in_panels(c, dy, weight, rows, out, call->work, room);
@@ -166,7 +166,7 @@ PG_APART int pg_conv_weight_grad(pg_call *call, const pg_conv *c) {
         const float *dy = call->operands[0].values + (row - call->first) * pg_conv_out_size(c);
         const float *x = pg_view(call, 1, row / c->group_outputs * c->group_inputs * pg_conv_in_size(c));
         float *out = call->out + (row - call->first) * pg_conv_row(c);
-        const int32_t room = pg_panel_room(call, rows = pg_rows_in_group(c, row, end));
+        const int32_t room = pg_panel_room(call, rows = pg_rows_of_group(c, row, end));
         if (room) pg_correlate_in_panels(c, dy, x, rows, out, call->work, room);
         else pg_correlate_by_taps(c, dy, x, rows, out);
     }
