@@ -26,10 +26,10 @@ static inline int pg_measure_widely(const pg_call *call, int32_t first, int32_t 
     const double count = (double)samples * length;
     double mean = 0, squares = 0;
     for (int32_t sample = 0; sample < samples; sample++)
-        for (int32_t i = first; i < first + length; i++) mean += pg_view(call, 2, i)[(size_t)sample * stride] / count;
+        for (int32_t i = first; i < first + length; i++) mean += (double)pg_view(call, 2, i)[(size_t)sample * stride] / count;
     for (int32_t sample = 0; sample < samples; sample++)
         for (int32_t i = first; i < first + length; i++) {
-            const double deviation = pg_view(call, 2, i)[(size_t)sample * stride] - mean;
+            const double deviation = (double)pg_view(call, 2, i)[(size_t)sample * stride] - mean;
             squares += deviation * deviation;
         }
     stats[0] = (float)mean;
@@ -90,10 +90,10 @@ static inline int pg_running_update(pg_call *call, const pg_batch_norm *norm) {
     const double count = (double)call->clock->samples * norm->length;
     const float *running = call->operands[0].values;
     for (int32_t channel = 0; channel < norm->channels; channel++) {
-        double value = call->operands[1].values[2 * channel + norm->of_variance];
-        if (count == 1) value = running[channel];
+        double value = (double)call->operands[1].values[2 * channel + norm->of_variance];
+        if (count == 1) value = (double)running[channel];
         else if (norm->of_variance) value = fmax(1 / (value * value) - norm->eps, 0) * count / (count - 1);
-        call->out[channel] = (float)(running[channel] + norm->momentum * (value - running[channel]));
+        call->out[channel] = (float)((double)running[channel] + norm->momentum * (value - (double)running[channel]));
     }
     return PG_OK;
 }

@@ -23,11 +23,11 @@ static inline int pg_sum_squares(pg_call *call) {
         const int32_t end = pg_least(first + PG_SQUARES_AT_ONCE, call->rows);
         float squares = 0.0f;
         for (int32_t i = first; i < end; i++) squares += g[i] * g[i];
-        if (pg_is_finite(squares)) total += squares;
+        if (pg_is_finite(squares)) total += (double)squares;
         else
             for (int32_t i = first; i < end; i++) {
                 if (!pg_is_finite(g[i])) return PG_NON_FINITE;
-                total += (double)g[i] * g[i];
+                total += (double)g[i] * (double)g[i];
             }
     }
     memcpy(call->out, &total, sizeof total);
@@ -36,7 +36,7 @@ static inline int pg_sum_squares(pg_call *call) {
 
 /* (the sum of squares). The 1e-6 is that of PyTorch's clip_grad_norm_. */
 static inline int pg_clipped_mean_factor(pg_call *call, const pg_clip *clip) {
-    const double mean_factor = call->clock->mean_factor;
+    const double mean_factor = (double)call->clock->mean_factor;
     double squares;
     memcpy(&squares, call->operands[0].values, sizeof squares);
     call->out[0] = (float)(mean_factor * fmin(clip->most / (sqrt(squares) * mean_factor + 1e-6), 1));

@@ -44,7 +44,7 @@ static inline float pg_measure_block(const pg_call *call, int index, int32_t fir
     const float mean = scale * (pg_total(call, total) / (float)count);
     for (int32_t i = first; i < first + count; i++) {
         const float deviation = pg_at(call, index, i) * scale - mean;
-        squares += deviation * deviation;
+        squares += (double)(deviation * deviation);
     }
     stats[0] = mean;
     stats[1] = 1.0f / sqrtf((float)squares / (float)count + eps);

@@ -84,7 +84,7 @@ static inline void pg_choose_result(pg_call *call, float scale, int all_zero, co
 static inline float pg_finish(const pg_call *call, float scale, pg_sum sum, const pg_operand *bias, int32_t index) {
     const float offset = bias ? bias->values[index] * bias->scale : 0.0f;
     if (!call->integer) return sum.real + offset;
-    if (!call->gives_codes) return (float)((double)(float)sum.whole * scale * call->operands[1].scale) + offset;
+    if (!call->gives_codes) return (float)((double)(float)sum.whole * (double)scale * (double)call->operands[1].scale) + offset;
     return (float)(sum.whole + (bias ? (int64_t)roundf(offset / call->scale) : 0));
 }
 

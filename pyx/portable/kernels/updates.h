@@ -46,7 +46,7 @@ typedef struct {
 } pg_adam_settings;
 
 static inline pg_adam pg_adam_of(const pg_call *call, const pg_adam_settings *adam) {
-    return pg_adam_at((double)call->clock->tick - adam->first_step + 1, call->clock->lr, adam->beta1, adam->beta2,
+    return pg_adam_at((double)call->clock->tick - adam->first_step + 1, (double)call->clock->lr, adam->beta1, adam->beta2,
                       adam->eps, adam->weight_decay, adam->packed, call->operands[0].scale);
 }
 

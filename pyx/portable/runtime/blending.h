@@ -21,9 +21,9 @@ static inline void pg_add_squares(pg_squares *squares, const float *values, intp
     float run = squares->run;
     for (intptr_t i = 0; i < count; i++) {
         if (fabsf(values[i]) <= PG_SAFE_TO_SQUARE) run += values[i] * values[i];
-        else squares->total += (double)values[i] * values[i];
+        else squares->total += (double)values[i] * (double)values[i];
         if ((first + i + 1) % PG_RUN_OF_SQUARES == 0) {
-            squares->total += run;
+            squares->total += (double)run;
             run = 0.0f;
         }
     }
@@ -32,8 +32,8 @@ static inline void pg_add_squares(pg_squares *squares, const float *values, intp
 
 /* What brings the norm of the values times `gain` down to `most`, with clip_grad_norm_'s 1e-6. */
 static inline float pg_clipping_factor(const pg_squares *squares, float gain, float most) {
-    const double norm = sqrt(squares->total + squares->run) * fabsf(gain) + 1e-6;
-    return norm > most ? (float)(most / norm) : 1.0f;
+    const double norm = sqrt(squares->total + (double)squares->run) * (double)fabsf(gain) + 1e-6;
+    return norm > (double)most ? (float)((double)most / norm) : 1.0f;
 }
 
 #endif
