@@ -1,8 +1,10 @@
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 import packgrad as pg
+from support.firmware import sizes_on_cortex_m4
 from support.trainers import labelled, small_trainer
 
 
@@ -37,3 +39,22 @@ def test_export_never_overwrites_its_input(user):
     assert "prefix" in user.refused("export packgrad_model.c out --prefix a-b")
     x, _ = labelled()
     assert np.array_equal(pg.load("packgrad_model.c").predict(x), model.predict(x))
+
+
+def test_measure_names_what_to_install(user, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    assert "apt install gcc-arm-none-eabi" in user.refused("export m.toml out --json --measure")
+    assert "rv32imc" in user.refused("export m.toml out --measure z80")
+
+
+@pytest.mark.slow
+def test_measure_reports_what_the_export_costs(user):
+    costs = user.json("export m.toml out --measure")["measured"]
+    code, data, bss = sizes_on_cortex_m4(Path("out"))
+    assert (costs["flash"], costs["ram"]) == pytest.approx((code + data, data + bss), rel=0.05)
+    products = 4 * 8 * 2 * 3 + 32 * 2
+    assert products < costs["instructions"]["predict"] < costs["instructions"]["learn"]
+    assert 0 < costs["stack"] < 2048
+
+    assert user.run("export m.toml net --prefix net --online --loss mse --measure rv32imc") == 0
+    assert ("net_learn" in user.out, "net_backward" in user.out) == (True, False)

@@ -14,9 +14,11 @@ from packgrad.cli import data_options, int8_option, model_options, output
 from packgrad.cli.datasets.reading import Reader
 from packgrad.cli.model_files import ModelFile
 from packgrad.core.errors import ArgumentError
+from packgrad.export.cores import CORES
 from packgrad.export.firmware import exported_files
 from packgrad.export.folder import write_files
-from packgrad.support.console import show
+from packgrad.export.measuring import Measurement, measure, typical_sample
+from packgrad.support.console import show, table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,6 +40,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="first convert MODEL to int8, on the samples in these files",
     )
     parser.add_argument("--prefix", default="packgrad", help="of all C names (%(default)s)")
+    parser.add_argument(
+        "--measure",
+        nargs="?",
+        const="m4",
+        choices=CORES,
+        metavar="CORE",
+        help="then print flash, RAM, stack and instructions on an emulated core: "
+        "%(choices)s (%(const)s)",
+    )
     output.add_json(parser)
 
 
@@ -85,9 +96,26 @@ def run(arguments: argparse.Namespace) -> None:
         (folder / name).exists() and (folder / name).samefile(arguments.model) for name in files
     ):
         raise ArgumentError(f"the export would overwrite the input {arguments.model}")
-    write_files(folder, files, arguments.prefix)
-    if arguments.json:
-        output.print_json(output.memory_json(trainer.memory) | {"files": sorted(files)})
-    else:
+    kept = write_files(folder, files, arguments.prefix)
+    if kept:
+        output.tell(f"kept your own {', '.join(kept)}")
+    report: dict[str, object] = {**output.memory_json(trainer.memory)}
+    report["files"] = sorted(files.keys() - kept)
+    if not arguments.json:
         line = output.memory_line(trainer.memory, trainer.budget)
         show(f"wrote {folder / arguments.prefix}_model.c, with {trainer.optimizer}; {line}")
+    if core := arguments.measure:
+        costs = measure(folder, core, *typical_sample(trainer), arguments.prefix)
+        sizes = {"flash": costs.flash, "ram": costs.ram, "stack": costs.stack}
+        report["measured"] = {"core": core, **sizes, "instructions": costs.instructions}
+        if not arguments.json:
+            _show_costs(costs, core, arguments.prefix)
+    if arguments.json:
+        output.print_json(report)
+
+
+def _show_costs(costs: Measurement, core: str, prefix: str) -> None:
+    sizes = {"flash": costs.flash, "RAM": costs.ram, "stack": costs.stack}
+    rows = [(name, size, "bytes") for name, size in sizes.items()]
+    rows += [(f"{prefix}_{call}", n, "instructions") for call, n in costs.instructions.items()]
+    show(table([f"on an emulated {core}", "cost", "unit"], rows))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import tempfile
 from pathlib import Path
@@ -12,6 +13,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from packgrad.export import c_text
 from packgrad.export.cores import BENCH, core_named
+from packgrad.training.losses import LOSSES
+from packgrad.training.model import random_samples
+from packgrad.training.trainer import Trainer
 
 CALLS = ("predict", "backward", "step", "learn")
 
@@ -28,6 +32,12 @@ class Measurement(NamedTuple):
     instructions: dict[str, int]
     #: What `predict` gave before any training.
     output: NDArray[np.float32]
+
+
+def typical_sample(trainer: Trainer) -> tuple[ArrayLike, ArrayLike]:
+    """A random input at the scale that the model expects, and a target that any loss takes."""
+    x, _ = random_samples(trainer.model, LOSSES[trainer.loss], count=1, seed=0)
+    return x, np.eye(1, math.prod(trainer.model.output_shape))
 
 
 def measure(
