@@ -1,14 +1,6 @@
 /* The trained state as one blob: a header, the counters, the state's bytes, and a CRC-32 of all that. */
 
-static uint32_t pg_crc(uint32_t crc, const void *data, size_t count) {
-    const uint8_t *bytes = data;
-    crc = ~crc;
-    while (count--) {
-        crc ^= *bytes++;
-        for (int bit = 0; bit < 8; bit++) crc = crc >> 1 ^ (crc & 1 ? UINT32_C(0xEDB88320) : 0);
-    }
-    return ~crc;
-}
+#include "crc.h"
 
 static uint32_t pg_state_crc(const uint8_t *header) {
     const uint32_t crc = pg_crc(pg_crc(0, header, sizeof *pg_blob_headers), &pg_counters, sizeof pg_counters);

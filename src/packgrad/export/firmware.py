@@ -29,6 +29,7 @@ from packgrad.training.state import Snapshot
 from packgrad.training.trainer import Trainer
 
 _HERE = Path(__file__).parent
+_LIBRARY = _HERE / "library"
 _PREFIX = re.compile(r"(?!pg(_|$))[a-z][a-z0-9_]{0,39}", re.ASCII | re.IGNORECASE)
 # Offsets in the tables have 32 bits.
 _MOST_BYTES = 2**31 - 1
@@ -101,6 +102,8 @@ def exported_files(
     files |= {f"{prefix}_runtime/{name}": text for name, text in runtime.items()}
     example = (path for path in (_HERE / "example").rglob("*") if path.is_file())
     files |= {str(path.relative_to(_HERE)): fixed(path) for path in example}
+    library = (path for path in _LIBRARY.rglob("*") if path.is_file())
+    files |= {renamed(path.relative_to(_LIBRARY).as_posix()): fixed(path) for path in library}
     files["example/self_check.h"] = self_check(twin, samples)
     return files
 

@@ -11,17 +11,28 @@ from packgrad.support.files import write_together
 
 # Names that only exports use, in today's layout or an older one.
 _GENERATED = ("tables.h", "*.c.h", "portable_*.c", "blob.c", "codec.c", "funnel.c", "training.c")
+# A file with this mark, such as CMakeLists.txt, replaces only one that has the mark too.
+_MARK = "Written by packgrad."
 
 
-def write_files(folder: Path, files: Mapping[str, str], prefix: str) -> None:
-    """Writes all `files` and removes what only an earlier export used, or changes nothing."""
+def write_files(folder: Path, files: Mapping[str, str], prefix: str) -> list[str]:
+    """Writes `files` and removes what only an earlier export used, or changes nothing.
+
+    Returns the names of those that it left out, because the user has their own.
+    """
+    kept = [name for name in files if _MARK in files[name] and _is_the_users(folder / name)]
     # These two leave first and arrive last, so even what a kill leaves behind does not compile.
     entries = (f"{prefix}_model.h", f"{prefix}_model.c")
     names = sorted(files, key=lambda name: name in entries)
-    contents = {folder / name: files[name].encode() for name in names}
+    contents = {folder / name: files[name].encode() for name in names if name not in kept}
     runtime = folder / f"{prefix}_runtime"
     earlier = (runtime / name for name in _earlier_files(runtime))
     write_together(contents, remove=[path for path in earlier if path not in contents])
+    return kept
+
+
+def _is_the_users(path: Path) -> bool:
+    return path.is_file() and _MARK.encode() not in path.read_bytes()
 
 
 def _earlier_files(runtime: Path) -> set[str]:
