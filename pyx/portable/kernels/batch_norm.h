@@ -92,8 +92,8 @@ static inline int pg_running_update(pg_call *call, const pg_batch_norm *norm) {
     for (int32_t channel = 0; channel < norm->channels; channel++) {
         double value = (double)call->operands[1].values[2 * channel + norm->of_variance];
         if (count == 1) value = (double)running[channel];
-        else if (norm->of_variance) value = fmax(1 / (value * value) - norm->eps, 0) * count / (count - 1);
-        call->out[channel] = (float)((double)running[channel] + norm->momentum * (value - (double)running[channel]));
+        else if (norm->of_variance) value = fmax(1 / (value * value) - (double)norm->eps, 0) * count / (count - 1);
+        call->out[channel] = (float)((double)running[channel] + (double)norm->momentum * (value - (double)running[channel]));
     }
     return PG_OK;
 }
