@@ -26,8 +26,8 @@ def small_trainer(seed=0, **options):
 class Firmware:
     """An export of `trainer`, loaded into this process."""
 
-    def __init__(self, trainer, folder):
-        pg.export_c(trainer, folder)
+    def __init__(self, trainer, folder, **options):
+        pg.export_c(trainer, folder, **options)
         run(
             program("cc"),
             *STRICT,

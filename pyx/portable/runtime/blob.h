@@ -15,6 +15,7 @@ static const uint8_t *pg_own_header(const uint8_t *start) {
 }
 
 int packgrad_save(packgrad_writer write, void *context) {
+    pg_start();
     const uint32_t crc = pg_state_crc(pg_blob_headers[0]);
     if (!write) return PACKGRAD_BAD_ARGUMENT;
     const int failed = write(context, pg_blob_headers[0], sizeof *pg_blob_headers) ||
@@ -40,6 +41,7 @@ int packgrad_restore(packgrad_reader read, void *context) {
     if (read(context, end, &stored_crc, sizeof stored_crc)) return PACKGRAD_IO_FAILED;
     if (crc != stored_crc) return PACKGRAD_WRONG_BLOB;
 
+    pg_started = 1;
     pg_backup_taken = 0; /* it belongs to the state that is replaced */
     const int failed = read(context, sizeof piece, &pg_counters, sizeof pg_counters) ||
                        read(context, sizeof piece + sizeof pg_counters, pg_state.bytes, PG_STATE_BYTES);

@@ -1,5 +1,6 @@
 /* Between floats and stored tensors, a run of one group at a time. */
 #include "mapping.h"
+#include "readings.h"
 
 static void pg_scale(const float *values, int32_t count, float factor, int add, float *out) {
     if (add) {
@@ -33,6 +34,10 @@ PG_APART void pg_decode_fields(const pg_tensor *t, int32_t first, int32_t count,
 
 /* Writes or adds decoded values. `factor` goes into the scale, where there is one. */
 static void pg_read_values(const pg_tensor *t, int32_t first, int32_t count, float factor, int add, float *out) {
+    if (pg_is_readings(t)) {
+        pg_read_readings(first, count, add, out);
+        return;
+    }
     if (!t->scale) {
         pg_scale((const float *)(const void *)t->data + first, count, factor, add, out);
         return;

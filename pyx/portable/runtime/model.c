@@ -30,6 +30,8 @@
 
 #include "packgrad_runtime/routes.h"
 
+#include "packgrad_runtime/start.h"
+
 #include "packgrad_runtime/blob.h"
 #include "packgrad_runtime/training.h"
 

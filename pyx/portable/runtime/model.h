@@ -9,6 +9,10 @@
 extern "C" {
 #endif
 
+/* A sample `x` has PACKGRAD_INPUT_SIZE readings: one channel after the other or, if it is INTERLEAVED,
+ * all channels of one position together. A reading is worth its own value, and the library applies
+ * (x - MEAN) / STD to each channel if those are defined. But if SCALE is defined, a reading is a code,
+ * which is worth (x - ZERO_POINT) * SCALE and counts as standardized already. */
 /* SIZES */
 
 /* What the calls return. After an error the weights are unchanged, except as noted. */
@@ -20,7 +24,7 @@ enum {
     PACKGRAD_KERNEL_FAILED, /* in a plugin's kernel; those gradients are dropped too */
     PACKGRAD_IO_FAILED,     /* the reader or writer returned something other than 0 */
     PACKGRAD_WRONG_BLOB,    /* it is damaged, or belongs to another model */
-    PACKGRAD_STATE_LOST,    /* a blob read well once and badly the second time: restore again or reset */
+    PACKGRAD_STATE_LOST,    /* a blob read well once and badly the second time: restore again, or call packgrad_reset */
     PACKGRAD_ONLY_LEARNS    /* an online export stores no gradients, so it has no backward and no step */
 };
 
@@ -33,6 +37,16 @@ int packgrad_backward(const float *x, const float *target, float *loss);
 int packgrad_step(float lr);
 /* After an error, `out` is unchanged. */
 int packgrad_predict(const float *x, float *out);
+/* Forgets the samples since the last step. */
+void packgrad_drop_gradients(void);
+/* Goes back to the weights, optimizer state and counters that were exported. */
+void packgrad_reset(void);
+
+#if PACKGRAD_INPUT_IN_ARENA
+/* Room for one sample in the arena, always at the same address. Fill it, and pass it as `x`.
+ * Every learn, backward, step and predict overwrites it. */
+packgrad_reading *packgrad_input(void);
+#endif
 
 /* Both return 0 on success. A writer gets PACKGRAD_BLOB_BYTES in order; a reader is asked twice. */
 typedef int (*packgrad_writer)(void *context, const void *bytes, size_t count);

@@ -73,6 +73,13 @@ typedef struct {
     uint64_t pending; /* samples whose gradients wait for a step */
 } pg_counts;
 
+/* Bytes of the exported state. Those that are copied follow each other in flash. */
+enum { PG_COPIED, PG_ZEROS, PG_ONES };
+
+typedef struct {
+    int32_t count, content;
+} pg_stretch;
+
 /* Bytes that may be read as any of these types. */
 #define PG_MEMORY(size)                 \
     union {                             \

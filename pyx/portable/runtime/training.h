@@ -35,15 +35,30 @@ static int pg_run_tape(const pg_tape *tape, const pg_clock *clock) {
     return PACKGRAD_OK;
 }
 
-static int pg_take_input(int32_t slot, const float *values) {
-    const int32_t size = pg_slots[slot].form.size;
-    if (!values) return 0;
-    for (int32_t i = 0; i < size; i++)
+static int pg_are_finite(const float *values, int32_t count) {
+    for (int32_t i = 0; i < count; i++)
         if (!pg_is_finite(values[i])) return 0;
+    return 1;
+}
+
+static int pg_take_floats(int32_t slot, const float *values) {
+    const int32_t size = pg_slots[slot].form.size;
+    if (!values || !pg_are_finite(values, size)) return 0;
     if (pg_slots[slot].region == PG_SAMPLE) pg_now.sample = values;
     else memcpy(pg_tensor_at(slot).data, values, (size_t)size * sizeof *values);
     return 1;
 }
+
+static int pg_take_input(int32_t slot, const void *x) {
+    if (!PG_STAGES_SAMPLE) return pg_take_floats(slot, (const float *)x);
+    pg_readings = (const packgrad_reading *)x;
+    pg_now.sample = &pg_readings_mark;
+    return x && (PG_WHOLE_READINGS || pg_are_finite((const float *)x, PACKGRAD_INPUT_SIZE));
+}
+
+#if PACKGRAD_INPUT_IN_ARENA
+packgrad_reading *packgrad_input(void) { return (packgrad_reading *)(void *)pg_arena.bytes; }
+#endif
 
 static int pg_is_one_hot(const float *target) {
     float total = 0.0f;
@@ -77,12 +92,18 @@ static int pg_drop_batch(int status) {
     return status;
 }
 
+void packgrad_drop_gradients(void) {
+    pg_start();
+    pg_drop_batch(PACKGRAD_OK);
+}
+
 static int pg_is_rate(float lr) { return lr >= 0 && pg_is_finite(lr); }
 
 /* In an online export this updates the weights too, and leaves a step only its counting. */
-static int pg_take_sample(const float *x, const float *target, float lr, float *loss) {
+static int pg_take_sample(const packgrad_reading *x, const float *target, float lr, float *loss) {
+    pg_start();
     const pg_clock clock = {PG_SEED, pg_counters.samples + pg_counters.pending, lr, 1.0f, 1};
-    if (!pg_take_input(pg_training.x, x) || !pg_take_input(pg_training.target, target)) return PACKGRAD_BAD_ARGUMENT;
+    if (!pg_take_input(pg_training.x, x) || !pg_take_floats(pg_training.target, target)) return PACKGRAD_BAD_ARGUMENT;
     if (PG_NEEDS_CLASSES && !pg_is_one_hot(target)) return PACKGRAD_BAD_ARGUMENT;
     if (!pg_backup_taken) pg_copy_statistics(1);
     const int status = pg_run_tape(&pg_training, &clock);
@@ -108,23 +129,25 @@ static int pg_take_step(float lr) {
     return PACKGRAD_OK;
 }
 
-int packgrad_learn(const float *x, const float *target, float lr, float *loss) {
+int packgrad_learn(const packgrad_reading *x, const float *target, float lr, float *loss) {
     if (!pg_is_rate(lr)) return PACKGRAD_BAD_ARGUMENT;
     const int status = pg_take_sample(x, target, lr, loss);
     return status == PACKGRAD_OK ? pg_take_step(lr) : status;
 }
 
-int packgrad_backward(const float *x, const float *target, float *loss) {
+int packgrad_backward(const packgrad_reading *x, const float *target, float *loss) {
     return PG_ONLINE ? PACKGRAD_ONLY_LEARNS : pg_take_sample(x, target, 0.0f, loss);
 }
 
 int packgrad_step(float lr) {
     if (PG_ONLINE) return PACKGRAD_ONLY_LEARNS;
     if (!pg_is_rate(lr)) return PACKGRAD_BAD_ARGUMENT;
+    pg_start();
     return pg_counters.pending ? pg_take_step(lr) : PACKGRAD_NO_SAMPLES;
 }
 
-int packgrad_predict(const float *x, float *out) {
+int packgrad_predict(const packgrad_reading *x, float *out) {
+    pg_start();
     const pg_clock clock = {0, 0, 0.0f, 1.0f, 1};
     const int has_learned = pg_counters.samples + pg_counters.pending != PG_EXPORTED_SAMPLES;
     const pg_tape *tape = has_learned ? &pg_inference : &pg_first_inference;

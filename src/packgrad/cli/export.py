@@ -18,6 +18,7 @@ from packgrad.export.cores import CORES
 from packgrad.export.firmware import exported_files
 from packgrad.export.folder import write_files
 from packgrad.export.measuring import Measurement, measure, typical_sample
+from packgrad.export.readings import INPUTS
 from packgrad.support.console import show, table
 
 
@@ -40,6 +41,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="first convert MODEL to int8, on the samples in these files",
     )
     parser.add_argument("--prefix", default="packgrad", help="of all C names (%(default)s)")
+    parser.add_argument(
+        "--input",
+        choices=INPUTS,
+        default="float32",
+        help="the type of a reading in C (%(default)s). An integer is worth its own value; "
+        "'codes' are int8 on an int8 model's input grid, as TensorFlow Lite takes them",
+    )
+    parser.add_argument(
+        "--interleaved", action="store_true", help="take readings with their channels last"
+    )
     parser.add_argument(
         "--measure",
         nargs="?",
@@ -91,7 +102,7 @@ def _in_int8(arguments: argparse.Namespace, opened: ModelFile) -> ModelFile:
 
 def run(arguments: argparse.Namespace) -> None:
     trainer, folder = _trainer(arguments), Path(arguments.folder)
-    files = exported_files(trainer, arguments.prefix)
+    files = exported_files(trainer, arguments.prefix, None, arguments.input, arguments.interleaved)
     if any(
         (folder / name).exists() and (folder / name).samefile(arguments.model) for name in files
     ):
@@ -105,7 +116,8 @@ def run(arguments: argparse.Namespace) -> None:
         line = output.memory_line(trainer.memory, trainer.budget)
         show(f"wrote {folder / arguments.prefix}_model.c, with {trainer.optimizer}; {line}")
     if core := arguments.measure:
-        costs = measure(folder, core, *typical_sample(trainer), arguments.prefix)
+        sample = typical_sample(trainer, arguments.input, arguments.interleaved)
+        costs = measure(folder, core, *sample, arguments.prefix)
         sizes = {"flash": costs.flash, "ram": costs.ram, "stack": costs.stack}
         report["measured"] = {"core": core, **sizes, "instructions": costs.instructions}
         if not arguments.json:

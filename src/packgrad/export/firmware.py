@@ -16,10 +16,11 @@ from packgrad.export.fingerprints import fingerprints
 from packgrad.export.folder import write_files
 from packgrad.export.kernels import PORTABLE
 from packgrad.export.layout import Layout
+from packgrad.export.readings import Readings
 from packgrad.export.self_check import self_check
 from packgrad.export.tapes import Tables
 from packgrad.graph.graph import Graph
-from packgrad.graph.memory import device_plan
+from packgrad.graph.memory import device_plan, ram_of
 from packgrad.graph.plan import Plan
 from packgrad.graph.targets import DEVICE
 from packgrad.training.graphs import inference_graph
@@ -41,20 +42,29 @@ def export_c(
     *,
     prefix: str = "packgrad",
     samples: tuple[ArrayLike, ArrayLike] | None = None,
+    input: str = "float32",
+    interleaved: bool = False,
 ) -> None:
     """Writes the trainer's plan at `micro_batch=1`, from its present state on, as C99.
 
     `prefix` replaces "packgrad" in the names of files, functions and macros. The self-check in the
     sub-folder "example" takes one step on the first few `samples`, `(x, y)`, or on random ones.
+    `input` is the type of a sample's readings in C: "float32", "int16", "int8" or "uint8", which
+    are worth their own value, or "codes" on an int8 model's input grid, as TensorFlow Lite takes
+    them. If they are `interleaved`, the first axis of the model's input comes last.
     If it fails, the folder is left as it was.
     """
     if not isinstance(folder, str | os.PathLike):
         raise ArgumentError(f"folder must be a path, but got {folder!r}")
-    write_files(Path(folder), exported_files(trainer, prefix, samples), prefix)
+    write_files(Path(folder), exported_files(trainer, prefix, samples, input, interleaved), prefix)
 
 
 def exported_files(
-    trainer: Trainer, prefix: str, samples: tuple[ArrayLike, ArrayLike] | None = None
+    trainer: Trainer,
+    prefix: str,
+    samples: tuple[ArrayLike, ArrayLike] | None = None,
+    input: str = "float32",
+    interleaved: bool = False,
 ) -> dict[str, str]:
     """The text of every file of an export, by its path within the folder."""
     if not isinstance(prefix, str) or not _PREFIX.fullmatch(prefix):
@@ -63,6 +73,7 @@ def exported_files(
             f"'pg', which the runtime uses; got {prefix!r}"
         )
     twin, snapshot, layout = _on_device(trainer)
+    readings = Readings(twin.model, input, interleaved)
     plan = device_plan(twin.plan.recorded, twin.budget)
     if max(plan.graph.stored_bytes + plan.arena_bytes, layout.blob_bytes) > _MOST_BYTES:
         raise ArgumentError(f"an exported model can take at most {_MOST_BYTES:,} bytes")
@@ -71,12 +82,23 @@ def exported_files(
         models.append(twin.model.copy())
         free_output(models[-1].layers)
     graphs = [_folding_as(plan.graph, inference_graph(model, None, 1)) for model in models]
-    inference = [Plan(graph, DEVICE, plan.arena_bytes) for graph in graphs]
+    room = plan.arena_bytes
+    if readings.staged:
+        plan, *inference = readings.plans([plan.recorded, *graphs], room)
+    else:
+        inference = [Plan(graph, DEVICE, room) for graph in graphs]
     tables = Tables(plan, inference, layout)
+    ram = ram_of(plan)
+    if twin.budget is not None and ram > twin.budget:
+        raise ArgumentError(
+            f"staging these readings takes the RAM to {ram:,} bytes; raise the budget to that"
+        )
     constants = {
         "PG_SEED": twin.seed,
         "PG_EXPORTED_SAMPLES": snapshot.samples + snapshot.pending,
         "PG_MEAN_SIZE": LOSSES[twin.loss].mean_size(twin.model.output_shape),
+        "PG_STAGES_SAMPLE": int(readings.staged),
+        "PG_WHOLE_READINGS": int(readings.whole),
         "PG_ONLINE": int(twin.online),
         "PG_NEEDS_CLASSES": int(LOSSES[twin.loss].needs_classes),
     }
@@ -90,11 +112,12 @@ def exported_files(
 
     runtime = {name: fixed(source) for name, source in tables.kernels.files().items()}
     runtime |= {f.name: fixed(f) for f in PORTABLE.glob("runtime/*.h") if f.stem != "model"}
-    runtime["tables.h"] = tables.source(snapshot, constants, prefix)
+    runtime["tables.h"] = tables.source(snapshot, readings.constants(), constants, prefix)
 
     header = fixed(PORTABLE / "runtime/model.h").replace(
-        "/* SIZES */", _sizes(twin, layout, prefix)
+        "/* SIZES */", _sizes(twin, plan, readings, layout, prefix)
     )
+    header = header.replace("const float *x", f"const {readings.c_type} *x")
     files = {
         f"{prefix}_model.h": header,
         f"{prefix}_model.c": fixed(PORTABLE / "runtime/model.c"),
@@ -104,7 +127,7 @@ def exported_files(
     files |= {str(path.relative_to(_HERE)): fixed(path) for path in example}
     library = (path for path in _LIBRARY.rglob("*") if path.is_file())
     files |= {renamed(path.relative_to(_LIBRARY).as_posix()): fixed(path) for path in library}
-    files["example/self_check.h"] = self_check(twin, samples)
+    files["example/self_check.h"] = self_check(twin, samples, readings)
     return files
 
 
@@ -138,15 +161,18 @@ def _folding_as(training: Graph, inference: Graph) -> Graph:
     return replace(inference, folds=[fold for fold in inference.folds if fold.y.name in names])
 
 
-def _sizes(trainer: Trainer, layout: Layout, prefix: str) -> str:
+def _sizes(trainer: Trainer, plan: Plan, readings: Readings, layout: Layout, prefix: str) -> str:
     model = trainer.model
     macros: dict[str, object] = {
         "INPUT_SIZE": f"{math.prod(model.input_shape)} {c_text.comment(str(model.input_shape))}",
+        **readings.macros(),
+        "INPUT_IN_ARENA": int(bool(plan.staged and plan.staged.in_arena)),
         "OUTPUT_SIZE": f"{math.prod(model.output_shape)} {c_text.comment('and of a target')}",
         "ONLINE": int(trainer.online),
-        "RAM_BYTES": trainer.memory.ram,
+        "RAM_BYTES": max(trainer.memory.ram, ram_of(plan)),
         "BLOB_BYTES": layout.blob_bytes,
     }
     if model.classes is not None:
         macros["CLASS_NAMES"] = f"{{{', '.join(c_text.string(str(c)) for c in model.classes)}}}"
-    return "\n".join(f"#define {prefix.upper()}_{name} {value}" for name, value in macros.items())
+    lines = [f"#define {prefix.upper()}_{name} {value}" for name, value in macros.items()]
+    return "\n".join([*lines, f"typedef {readings.c_type} {prefix}_reading;"])

@@ -6,6 +6,7 @@ import struct
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from itertools import groupby
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from packgrad.training.state import Snapshot
 BLOB_MAGIC = b"PGST"
 # Magic, version and fingerprint; samples, steps and pending samples; a CRC-32.
 _HEADER, _COUNTERS, _CRC = struct.Struct("<4sI16s"), struct.Struct("<QQQ"), struct.Struct("<I")
+_ONE = struct.pack("<f", 1)
 
 
 class Region:
@@ -43,11 +45,24 @@ class Region:
     def join(self, tensors: Mapping[str, Tensor]) -> bytes:
         return b"".join(location_of(tensors[name])[:3][i].tobytes() for name, i in self.spans)
 
+    def stretches(self, content: bytes) -> tuple[list[tuple[int, str]], bytes]:
+        """`content` as `pg_stretch`es, and the bytes of those that are copied."""
+
+        def kind(part: bytes) -> str:
+            if part == bytes(len(part)):
+                return "PG_ZEROS"
+            return "PG_ONES" if part == _ONE * (len(part) // 4) else "PG_COPIED"
+
+        parts = (content[span] for span in self.spans.values())
+        runs = [(name, b"".join(run)) for name, run in groupby(parts, kind)]
+        copied = b"".join(run for name, run in runs if name == "PG_COPIED")
+        return [(len(run), name) for name, run in runs], copied
+
     def split(self, content: bytes) -> Iterator[tuple[str, Tensor]]:
         for slot in self.slots:
             spans = (self.spans.get((slot.name, part), slice(0)) for part in range(3))
             data, scales, zeros = (content[span] for span in spans)
-            scale = np.frombuffer(scales or struct.pack("<f", 1), "<f4")
+            scale = np.frombuffer(scales or _ONE, "<f4")
             zero_point = np.frombuffer(zeros or bytes(4), "<i4")
             tensor = Tensor.from_buffer(data, slot.shape, slot.format, scale, zero_point)
             if not np.isfinite(tensor.numpy()).all():

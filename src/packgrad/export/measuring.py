@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from packgrad.export import c_text
 from packgrad.export.cores import BENCH, core_named
+from packgrad.export.readings import Readings
 from packgrad.training.losses import LOSSES
 from packgrad.training.model import random_samples
 from packgrad.training.trainer import Trainer
@@ -34,10 +35,14 @@ class Measurement(NamedTuple):
     output: NDArray[np.float32]
 
 
-def typical_sample(trainer: Trainer) -> tuple[ArrayLike, ArrayLike]:
+def typical_sample(
+    trainer: Trainer, input: str = "float32", interleaved: bool = False
+) -> tuple[ArrayLike, ArrayLike]:
     """A random input at the scale that the model expects, and a target that any loss takes."""
     x, _ = random_samples(trainer.model, LOSSES[trainer.loss], count=1, seed=0)
-    return x, np.eye(1, math.prod(trainer.model.output_shape))
+    return Readings(trainer.model, input, interleaved).of(x), np.eye(
+        1, math.prod(trainer.model.output_shape)
+    )
 
 
 def measure(
@@ -53,8 +58,9 @@ def measure(
     lines.append(f"#define ONLINE {prefix.upper()}_ONLINE")
     for name, size, values in (("x", "INPUT", x), ("target", "OUTPUT", target)):
         literals = ", ".join(map(c_text.single, np.asarray(values, np.float32).ravel().tolist()))
-        lines.append(f"static const float {name}[] = {{{literals}}};")
-        fits = f"sizeof {name} == sizeof(float) * {prefix.upper()}_{size}_SIZE"
+        c_type = f"{prefix}_reading" if name == "x" else "float"
+        lines.append(f"static const {c_type} {name}[] = {{{literals}}};")
+        fits = f"sizeof {name} == sizeof *{name} * {prefix.upper()}_{size}_SIZE"
         lines.append(f"typedef char {name}_must_have_the_size_of_the_model[{fits} ? 1 : -1];")
     with tempfile.TemporaryDirectory() as work:
         library = Path(work, "model.o")

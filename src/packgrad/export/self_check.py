@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from packgrad.core.errors import ArgumentError, NonFiniteError
 from packgrad.export import c_text
+from packgrad.export.readings import Readings
 from packgrad.training.losses import LOSSES
 from packgrad.training.model import random_samples
 from packgrad.training.samples import Samples
@@ -115,7 +116,9 @@ def _steadiest_trial(trainer: Trainer, x: NDArray[Any], y: NDArray[Any], lr: flo
     return min(trials, key=lambda trial: trial.widening)
 
 
-def self_check(trainer: Trainer, samples: tuple[ArrayLike, ArrayLike] | None) -> str:
+def self_check(
+    trainer: Trainer, samples: tuple[ArrayLike, ArrayLike] | None, readings: Readings
+) -> str:
     """The text of self_check.h, for a trainer that holds one sample at a time."""
     if samples is not None and (not isinstance(samples, tuple | list) or len(samples) != 2):
         raise ArgumentError("samples must be a pair (x, y)")
@@ -125,6 +128,9 @@ def self_check(trainer: Trainer, samples: tuple[ArrayLike, ArrayLike] | None) ->
     checked = Samples.labelled(model, loss, *(samples or random_samples(model, loss, count, 0)))
     x, y, _, _ = checked.piece(range(min(count, len(checked))))
     assert y is not None
+    if samples is not None:
+        readings.check(x)
+    x = readings.nearest(x)
     if checked.has_labels:
         y = (y[:, None] == np.arange(model.output_shape[0])).astype(np.float32)
     with warnings.catch_warnings(action="ignore"):  # of a schedule that has ended
@@ -133,10 +139,15 @@ def self_check(trainer: Trainer, samples: tuple[ArrayLike, ArrayLike] | None) ->
     x, y, lr, expected, allowed, _ = (_steadiest_trial if chooses else _trial)(trainer, x, y, lr)
     macros = {f"{name.upper()}_ALLOWED": error for name, error in allowed.items()}
     macros["LEARNING_RATE"] = lr
-    arrays = {"inputs": x, "targets": y} | {f"expected_{k}": v for k, v in expected.items()}
+    arrays = {"inputs": readings.of(x), "targets": y} | {
+        f"expected_{k}": v for k, v in expected.items()
+    }
     lines = ["/* Generated: samples, and what Python got for them. */", f"#define SAMPLES {len(x)}"]
     lines += [f"#define {name} {c_text.single(value)}" for name, value in macros.items()]
     for name, array in arrays.items():
-        values = c_text.initializer(map(c_text.single, array.ravel().tolist()))
-        lines.append(f"\nstatic const float {name}[] = {values};")
+        c_type, literal = (
+            ("float", c_text.single) if array.dtype.kind == "f" else (readings.c_type, str)
+        )
+        values = c_text.initializer(map(literal, array.ravel().tolist()))
+        lines.append(f"\nstatic const {c_type} {name}[] = {values};")
     return "\n".join(lines) + "\n"

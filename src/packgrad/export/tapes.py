@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from packgrad.core import Tensor
 from packgrad.core.lowering import Fields, form_of, operand_rows, orders_for
 from packgrad.export import c_text
 from packgrad.export.kernels import Kernels
@@ -68,7 +69,8 @@ class Tables:
 
     def _slot(self, plan: Plan, slot: object) -> int:
         assert isinstance(slot, Slot)
-        if isinstance(slot, Wire) and slot.owner not in plan.wires:
+        is_staged = plan.staged and slot is plan.graph.inputs["x"]
+        if is_staged or (isinstance(slot, Wire) and slot.owner not in plan.wires):
             region, starts = "PG_SAMPLE", [0, 0, 0]
         elif isinstance(slot, Wire):
             region, data = "PG_ARENA", plan.wires[slot.owner].offset
@@ -119,11 +121,19 @@ class Tables:
             rows.append(c_text.row(last_writes.get(owner, NONE), self._slot(plan, slot), *texts))
         return [*rows, c_text.row(0, 0, "NULL", "NULL")]
 
-    def source(self, snapshot: Snapshot, constants: Mapping[str, int], prefix: str) -> str:
+    def source(
+        self,
+        snapshot: Snapshot,
+        replaced: Mapping[str, Tensor],
+        constants: Mapping[str, int],
+        prefix: str,
+    ) -> str:
         """All that is generated: the tables, and the memory with its first contents."""
         tensors, counts = snapshot.tensors, (snapshot.samples, snapshot.steps, snapshot.pending)
-        tensors = {**tensors, **FoldedTensors(self.layout.folded, tensors).tensors}
+        tensors = {**tensors, **FoldedTensors(self.layout.folded, tensors).tensors, **replaced}
         state, flash = self.layout.state.join(tensors), self.layout.flash.join(tensors)
+        counters = ", ".join(f"{count}u" for count in counts)
+        stretches, copied = self.layout.state.stretches(state)
         macros = {
             **constants,
             "PG_STATE_BYTES": len(state),
@@ -146,16 +156,21 @@ class Tables:
                 f"\n#ifdef {prefix.upper()}_PROBES",
                 c_text.table("pg_probe pg_probes", self._probes) + "#endif\n",
                 f"static const uint8_t pg_blob_headers[][24] = {{{', '.join(headers)}}};",
-                f"static pg_counts pg_counters = {{{', '.join(f'{n}u' for n in counts)}}};",
+                "static pg_counts pg_counters;",
+                f"static const pg_counts pg_first_counters = {{{counters}}};",
                 f"static PG_MEMORY({self.arena_bytes}) pg_arena;",
                 f"static uint8_t pg_backup[{max(self._backup_bytes, 1)}], pg_backup_taken;",
-                _memory("static", "pg_state", state),
-                _memory("static const", "pg_flash", flash),
+                f"static PG_MEMORY({max(len(state), 4)}) pg_state;",
+                c_text.table(
+                    "pg_stretch pg_first_state", (c_text.row(*s) for s in (*stretches, (0, 0)))
+                ),
+                _in_flash("pg_first_bytes", copied),
+                _in_flash("pg_flash", flash),
                 "",
             ]
         )
 
 
-def _memory(storage: str, name: str, content: bytes) -> str:
+def _in_flash(name: str, content: bytes) -> str:
     values = c_text.initializer(map(str, content))
-    return f"{storage} PG_MEMORY({max(len(content), 4)}) {name} = {{{values}}};"
+    return f"static const PG_MEMORY({max(len(content), 4)}) {name} = {{{values}}};"

@@ -37,9 +37,14 @@ def bytes_alive(needs: Sequence[Need]) -> Integers:
 
 
 class Arena:
-    """`offsets` has the place of each need, a multiple of `alignment`."""
+    """`offsets` has the place of each need, a multiple of `alignment`.
 
-    def __init__(self, needs: Sequence[Need], alignment: int, tries: int = 1) -> None:
+    If it `leads`, the first need lies at the start.
+    """
+
+    def __init__(
+        self, needs: Sequence[Need], alignment: int, tries: int = 1, leads: bool = False
+    ) -> None:
         self._alignment = alignment
         needs = [need._replace(nbytes=self._aligned(need.nbytes)) for need in needs]
         self._sizes, self._firsts, self._lasts = np.array(needs, np.int64).T.copy()
@@ -49,7 +54,9 @@ class Arena:
         enough = alive.max() * _CLOSE_ENOUGH
         placements = []
         for _ in range(tries):
-            placements.append(self._place(order := orders.pop(0)))
+            order = orders.pop(0)
+            order = np.append(0, order[order != 0]) if leads else order
+            placements.append(self._place(order))
             sticking_out = np.flatnonzero((placements[-1] + self._sizes)[order] > enough)
             if not sticking_out.size:
                 break

@@ -13,7 +13,8 @@ from packgrad.graph.choices import Choice, Ways, usual
 from packgrad.graph.graph import Graph
 from packgrad.graph.passes import rewritten
 from packgrad.graph.passes.in_place import overwritable
-from packgrad.graph.slots import Slot, Wire, wires_among
+from packgrad.graph.passes.staging import StagedSample, only_taken_in, stage_sample
+from packgrad.graph.slots import Slot, Wire
 from packgrad.graph.squeezing import Squeezer
 from packgrad.graph.targets import HOST, Target
 
@@ -63,14 +64,18 @@ class Plan:
         target: Target = HOST,
         room: int | None = None,
         rewrite: Callable[[Graph], Graph] | None = None,
+        staged: StagedSample | None = None,
     ) -> None:
         #: The graph before and after the passes.
         self.recorded, self.graph = graph, (rewrite or rewritten)(graph)
         self._target = target
         self.samples = graph.samples if target.batches else 1
-        sample = graph.inputs["x"]
-        borrows = target.borrows_sample and _only_taken_in(sample, self.graph)
-        self._borrowed = [sample] if borrows else []
+        self.staged = staged
+        if staged:
+            self.graph, borrows = stage_sample(self.graph, staged.bits), not staged.in_arena
+        else:
+            borrows = target.borrows_sample and only_taken_in(graph.inputs["x"], self.graph)
+        self._borrowed = [self.graph.inputs["x"]] if borrows else []
         self._ways = Ways(self.samples, target)
         self._place(self.graph)
         if target.tiles and room is not None and self.arena_bytes > room:
@@ -101,7 +106,8 @@ class Plan:
         #: The buffers that no budget can do without.
         self.needed = self.buffers
         tries = max(1, min(target.patience // len(self.needed), _MOST_TRIES))
-        self._arena = Arena([buffer.need for buffer in self.needed], target.alignment, tries)
+        leads = bool(self.staged and self.staged.in_arena)
+        self._arena = Arena([b.need for b in self.needed], target.alignment, tries, leads)
         for buffer, offset in zip(self.needed, self._arena.offsets.tolist(), strict=True):
             buffer.offset = offset
 
@@ -153,15 +159,6 @@ def _task(op: Op, time: int, choice: Choice) -> Task:
         for key, nbytes in choice.schedule.scratch.items()
     }
     return Task(op, choice.schedule, scratch)
-
-
-def _only_taken_in(wire: Wire, graph: Graph) -> bool:
-    """Whether one op alone reads the wire, and moves its values or gives as many packed ones."""
-    readers = [op for op in graph.ops if wire in wires_among(op.operands)]
-    if len(readers) != 1 or wire in wires_among(graph.outputs.values()):
-        return False
-    kernel, result = readers[0].kernel, readers[0].target
-    return bool(kernel and kernel.movement) or (result.format.packed and result.size == wire.size)
 
 
 def _scratch_name(op: Op, key: int | str) -> str:

@@ -49,7 +49,8 @@ int main(void) {
 #ifdef PACKGRAD_PROBES
         packgrad_set_probe_writer(sample ? NULL : write_probe, &failed);
 #endif
-        const float *x = inputs + sample * PACKGRAD_INPUT_SIZE, *target = targets + sample * PACKGRAD_OUTPUT_SIZE;
+        const packgrad_reading *x = inputs + sample * PACKGRAD_INPUT_SIZE;
+        const float *target = targets + sample * PACKGRAD_OUTPUT_SIZE;
         status = PACKGRAD_ONLINE ? packgrad_learn(x, target, LEARNING_RATE, &losses[sample])
                                  : packgrad_backward(x, target, &losses[sample]);
     }

@@ -6,7 +6,7 @@
 const float LEARNING_RATE = 0.01f;
 const unsigned long MILLISECONDS_PER_READING = 10;
 
-float sample[PACKGRAD_INPUT_SIZE];
+packgrad_reading sample[PACKGRAD_INPUT_SIZE];
 float scores[PACKGRAD_OUTPUT_SIZE];
 
 // Put your sensor here, in the units and the order that the model was trained on.

@@ -1,0 +1,27 @@
+/* The caller's sample, where it is not floats in the model's order. The funnel stages it as it does
+ * a packed wire, so it never exists whole in float. */
+
+static const packgrad_reading *pg_readings;
+/* The sample's slot points here, for its data and its scale alike. That tells it from other slots. */
+static const float pg_readings_mark = 1.0f;
+
+static int pg_is_readings(const pg_tensor *t) {
+    return PG_STAGES_SAMPLE && (const void *)t->data == (const void *)&pg_readings_mark;
+}
+
+/* Writes or adds what elements of the sample are worth. They count in the model's order. */
+static void pg_read_readings(int32_t first, int32_t count, int add, float *out) {
+    enum { STRIDE = PACKGRAD_INPUT_INTERLEAVED ? PACKGRAD_INPUT_CHANNELS : 1 };
+    int32_t at = first % (PACKGRAD_INPUT_SIZE / STRIDE) * STRIDE + first / (PACKGRAD_INPUT_SIZE / STRIDE);
+    for (int32_t i = 0; i < count; i++, at += STRIDE) {
+        packgrad_reading reading;
+        if (at >= PACKGRAD_INPUT_SIZE) at -= PACKGRAD_INPUT_SIZE - 1; /* to the next channel */
+        memcpy(&reading, pg_readings + at, sizeof reading);           /* it may lie in the arena */
+#ifdef PACKGRAD_INPUT_SCALE
+        const float value = (float)(reading - PACKGRAD_INPUT_ZERO_POINT) * PACKGRAD_INPUT_SCALE;
+#else
+        const float value = (float)reading;
+#endif
+        out[i] = add ? out[i] + value : value;
+    }
+}

@@ -1,0 +1,130 @@
+"""How the firmware's caller holds a sample: the type of its readings, and their order."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from packgrad.core import Tensor, quantize
+from packgrad.core.checks import one_of
+from packgrad.core.errors import ArgumentError
+from packgrad.core.formats import Grid
+from packgrad.export import c_text
+from packgrad.graph.graph import Graph
+from packgrad.graph.passes.staging import StagedSample
+from packgrad.graph.plan import Plan
+from packgrad.graph.targets import DEVICE
+from packgrad.training.alerts import warn
+from packgrad.training.graphs import STANDARDIZATION
+from packgrad.training.model import Sequential
+
+#: NumPy's type for each value of `input`.
+INPUTS = {"float32": "f4", "int16": "i2", "int8": "i1", "uint8": "u1", "codes": "i1"}
+
+
+class Readings:
+    def __init__(self, model: Sequential, input: str, interleaved: bool) -> None:
+        one_of("input", input, tuple(INPUTS))
+        if not isinstance(interleaved, bool):
+            raise ArgumentError(f"interleaved must be True or False, but got {interleaved!r}")
+        if interleaved and len(model.input_shape) < 2:
+            raise ArgumentError(
+                f"interleaved readings need an input with channels, but it is {model.input_shape}"
+            )
+        self._model, self._input, self.interleaved = model, input, interleaved
+        self.dtype = np.dtype(INPUTS[input])
+        self.whole = self.dtype.kind != "f"
+        self.c_type = f"{self.dtype}_t" if self.whole else "float"
+        #: Whether the funnel has to stage them.
+        self.staged = self.whole or interleaved
+
+        format = model.layers[0].precision.inputs if model.layers else None
+        grid = format.grid if format else None
+        if input == "codes" and grid is None:
+            raise ArgumentError(
+                "input='codes' needs an int8 model, whose input has a fixed grid; for readings "
+                "that are worth their integer value, use input='int8'"
+            )
+        #: Set for codes. Its zero point is TensorFlow Lite's.
+        self._grid = (
+            Grid(grid.scale, grid.code_of_zero - 128) if grid and input == "codes" else None
+        )
+        is_raw_byte = self.dtype.itemsize == 1 and not (self._grid or model.standardization)
+        if grid and is_raw_byte and grid != (1, np.iinfo(self.dtype).min):
+            low, high = grid.zero * grid.scale, (grid.zero + 255) * grid.scale
+            warn(
+                f"with input={input!r} a reading is worth its integer value, and this model takes "
+                f"values from {low:.4g} to {high:.4g}; if you hold the int8 codes that TensorFlow "
+                "Lite takes, use input='codes'"
+            )
+
+    def plans(self, graphs: list[Graph], room: int) -> list[Plan]:
+        """With a place for the readings in the arena if all fit `room` so, and else without."""
+        bits = min(8 * self.dtype.itemsize, 16)
+        for in_arena in (True, False) if self.whole else (False,):
+            plans = []
+            for graph in graphs:
+                plans.append(Plan(graph, DEVICE, room, staged=StagedSample(bits, in_arena)))
+                if in_arena and plans[-1].arena_bytes > room:
+                    break
+            else:
+                break
+        return plans
+
+    def constants(self) -> dict[str, Tensor]:
+        """The tensors that differ from the model's. Codes are standardized already."""
+        if self._grid is None:
+            return {}
+        values = (np.full(self._model.input_shape[0], value) for value in (0.0, 1.0))
+        return {
+            name: quantize(v, "float32") for name, v in zip(STANDARDIZATION, values, strict=True)
+        }
+
+    def macros(self) -> dict[str, object]:
+        """For the header."""
+        macros: dict[str, object] = {
+            "INPUT_CHANNELS": self._model.input_shape[0],
+            "INPUT_INTERLEAVED": int(self.interleaved),
+        }
+        if self._grid:
+            macros["INPUT_SCALE"] = c_text.single(self._grid.scale)
+            macros["INPUT_ZERO_POINT"] = f"({self._grid.zero})"
+        for name, values in zip(("MEAN", "STD"), self._model.standardization or (), strict=False):
+            literals = c_text.initializer(map(c_text.single, values.tolist()))
+            macros[f"INPUT_{name}"] = literals.replace("\n", " \\\n")
+        return macros
+
+    def nearest(self, x: NDArray[Any]) -> NDArray[np.float32]:
+        """The samples nearest to `x` that readings can stand for."""
+        step, origin = self._worth()
+        return np.asarray(self._numbers(x) * step + origin, np.float32)
+
+    def check(self, x: NDArray[Any]) -> None:
+        """Refuses samples that the readings are not. Codes stand for any, by rounding."""
+        if self._grid is None and not np.array_equal(self._numbers(x), x):
+            limits = np.iinfo(self.dtype)
+            raise ArgumentError(
+                f"with input={self._input!r}, samples must hold whole numbers from {limits.min} "
+                f"to {limits.max}"
+            )
+
+    def of(self, x: NDArray[Any]) -> NDArray[Any]:
+        """What the C calls take for samples of Python's."""
+        return np.moveaxis(self._numbers(x), 1, -1 if self.interleaved else 1)
+
+    def _numbers(self, x: NDArray[Any]) -> NDArray[Any]:
+        if not self.whole:
+            return x
+        (step, origin), limits = self._worth(), np.iinfo(self.dtype)
+        return np.asarray(np.rint((x - origin) / step).clip(limits.min, limits.max), self.dtype)
+
+    def _worth(self) -> tuple[Any, Any]:
+        """Reading r stands for the model's raw input `r * step + origin`."""
+        if self._grid is None:
+            return 1.0, 0.0
+        shape = (-1, *[1] * (len(self._model.input_shape) - 1))
+        mean, std = (np.reshape(v, shape) for v in self._model.standardization or (0.0, 1.0))
+        step = std.astype(np.float64) * self._grid.scale
+        return step, mean - self._grid.zero * step
