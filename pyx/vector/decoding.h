@@ -27,6 +27,17 @@ INLINE void decode_run(const uint8_t *p, const int count, ptrdiff_t width, int32
     }
 }
 
+/* The whole runs from `i` to `stop`, in groups that are a power of two of runs. Returns where they end. */
+INLINE ptrdiff_t decode_runs(const pg_tensor *t, ptrdiff_t i, ptrdiff_t stop, const int run, ptrdiff_t width,
+                             int32_t mask, float factor, const int add, float *out, const int layout) {
+    const int shift = __builtin_ctzll((uint64_t)t->group);
+    for (const uint8_t *p = t->data + (i >> 3) * width; i <= stop - run; i += run, out += run, p += run / 8 * width) {
+        const float zero = layout >= AS_NIBBLES && t->zero ? (float)t->zero[i >> shift] : 0.0f;
+        decode_run(p, run, width, mask, zero, splat(t->scale[i >> shift]) * factor, add, out, layout);
+    }
+    return i;
+}
+
 static __attribute__((noinline)) void decode_singly(const pg_tensor *t, ptrdiff_t first, ptrdiff_t end, float zero,
                                                     float step, int add, float *out) {
     for (ptrdiff_t i = first; i < end; i++, out++) {
@@ -46,12 +57,10 @@ INLINE void decode_as(const pg_tensor *source, ptrdiff_t first, ptrdiff_t count,
     const int shift = __builtin_ctzll((uint64_t)t.group);
     for (ptrdiff_t i = first, group = first / t.group; i < end; group++) {
         if (t.group == (ptrdiff_t)1 << shift && (t.group | i) % LONG_RUN == 0) { /* none of the care below is needed */
-            const uint8_t *p = t.data + (i >> 3) * width;
-            for (float *to = out + (i - first); i + LONG_RUN <= least(end, readable); i += LONG_RUN, to += LONG_RUN) {
-                const float zero = layout >= AS_NIBBLES && t.zero ? (float)t.zero[i >> shift] : 0.0f;
-                decode_run(p, LONG_RUN, width, mask, zero, splat(t.scale[i >> shift] * factor), add, to, layout);
-                p += LONG_RUN / 8 * width;
-            }
+            const ptrdiff_t stop = least(end, readable);
+            if (layout == AS_BYTES && LONG_RUN < 64 && (t.group | i) % 64 == 0) /* bytes cost less than their scale */
+                i = decode_runs(&t, i, stop, 64, width, mask, factor, add, out + (i - first), layout);
+            i = decode_runs(&t, i, stop, LONG_RUN, width, mask, factor, add, out + (i - first), layout);
             if (i == end) break;
             group = i >> shift;
         }
