@@ -68,3 +68,9 @@ def test_a_budget_changes_no_online_result(seed, tmp_path, monkeypatch):
     model = tiled_model(seed).unfreeze()
     trainers = at_budgets(model, online=True)[:1]
     assert_same_as_whole(model, trainers, tmp_path, monkeypatch, online=True)
+
+
+def test_a_transposed_convolution_keeps_the_order_of_its_sums(tmp_path, monkeypatch):
+    model = pg.Sequential(pg.layers.ConvTranspose1d(8, 5, 5, stride=2), input_shape=(8, 40))
+    model.set_precision(inputs="sym:8", weights="sym:8")
+    assert_same_as_whole(model, at_budgets(model)[:1], tmp_path, monkeypatch)

@@ -9,7 +9,7 @@
 
 /* How deep a panel may be, or 0 if these rows go without. `_panel_bytes` of conv.pyx declares the scratch. */
 PG_INLINE int32_t pg_panel_room(const pg_call *call, int32_t rows) {
-    return call->peep || rows < PG_LANES ? 0 : 8 * pg_least(rows, 8);
+    return !call->work || rows < PG_LANES ? 0 : 8 * pg_least(rows, 8);
 }
 
 /* How many rows from `row` to `end` belong to one group. */
@@ -102,16 +102,16 @@ PG_INLINE void pg_spread_in_panels(const pg_conv *c, const float *dy, const floa
     }
 }
 
+/* Row by row, so that the sums of a transposed convolution do not depend on the block. */
 PG_INLINE void pg_spread_by_taps(const pg_conv *c, const float *dy, const float *weight, int32_t rows, float *out) {
     pg_overlap overlap;
-    for (int32_t tap = 0; tap < pg_conv_taps(c); tap++) {
-        pg_find_overlap(c, tap, &overlap);
-        for (int32_t r = 0; r < rows; r++)
+    for (int32_t r = 0; r < rows; r++, weight += pg_conv_row(c), dy += pg_conv_out_size(c))
+        for (int32_t tap = 0; tap < pg_conv_taps(c); tap++) {
+            pg_find_overlap(c, tap, &overlap);
             for (int32_t channel = 0; channel < c->group_inputs; channel++)
                 pg_add_overlap(&overlap, out + channel * pg_conv_in_size(c), &overlap.in,
-                             weight[r * pg_conv_row(c) + channel * pg_conv_taps(c) + tap], dy + r * pg_conv_out_size(c),
-                             &overlap.out);
-    }
+                               weight[channel * pg_conv_taps(c) + tap], dy, &overlap.out);
+        }
 }
 
 /* (dy, weight[, bias]). Each block of the weight adds its share. Under `Peepholes` a block is some
