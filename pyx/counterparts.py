@@ -42,7 +42,7 @@ class BuiltIn(NamedTuple):
     products: int = 0
     #: How the function may read packed operands piece by piece.
     peepholes: Peepholes | None = None
-    #: The function that takes its place in integer arithmetic, if it has no way for codes itself.
+    #: The function that takes its place in integer arithmetic, and gets two operands as int16.
     on_codes: BuiltIn | None = None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from packgrad.core.counterparts import BuiltIn
 from packgrad.core.op import Blend, Op, requantizes
 from packgrad.core.schedule import Schedule
 from packgrad.core.slot import Slot
@@ -41,6 +42,7 @@ def orders_for(op: Op, schedule: Schedule) -> Fields:
     whole_bytes = (format.group or 0) * format.stored_bits % 8 == 0
     blend = op.blend or Blend(0.0, keep=0.0)
     only_adds = not writes and (op.blend is None or (blend.keep, blend.decay) == (1, 0))
+    function = op.kernel.c_counterpart if op.kernel else None
     return {
         "route": schedule.route,
         "rows": blocks.rows,
@@ -57,6 +59,7 @@ def orders_for(op: Op, schedule: Schedule) -> Fields:
         "summed": 0 if op.summed_operand is None else 1 << op.summed_operand,
         "integer": op.integer,
         "wants_codes": op.integer and op.kernel is not None and op.kernel.integer,
+        "narrows": op.integer and isinstance(function, BuiltIn) and function.on_codes is not None,
         "accumulates": not writes,
         "keeps_scale": op.mode == "fixed",
         "never_zero": op.never_zero,

@@ -2,10 +2,49 @@
 
 from __future__ import annotations
 
-from packgrad.core.counterparts import BuiltIn
+from collections.abc import Callable
+from typing import Any
+
+from packgrad.core.counterparts import BuiltIn, waiting_sums
+
+Scratch = Callable[[int, bool], int]
 
 
 def with_integer_twin(function: BuiltIn) -> BuiltIn:
     """A convolution's or a Linear layer's function, and the one that does its work on codes."""
     name = function.name.replace("pg_", "pg_integer_")
-    return function._replace(on_codes=function._replace(family="integer_products", name=name))
+    work = _SCRATCH[function.family](function.name, **function.parameters)
+    twin = BuiltIn("integer_products", name, function.struct, function.parameters, work)
+    return function._replace(on_codes=twin._replace(products=function.products))
+
+
+def _lines(depth: int, columns: int) -> Scratch:
+    return lambda rows, integer: 2 * depth * min(columns, 2)
+
+
+def _lines_after_sums(terms: int, columns: int, count: int, summed_rows: int) -> Scratch:
+    """For `count` sums over `summed_rows`, of which each row adds so many `terms`."""
+    sums = waiting_sums(count, summed_rows)
+    return lambda rows, integer: (
+        sums(rows, integer) + _lines(min(rows, summed_rows) * terms, columns)(rows, integer)
+    )
+
+
+def _conv(name: str, height: Any, width: Any, group_inputs: int, group_outputs: int) -> Scratch:
+    taps, size, out = (height[key] * width[key] for key in ("kernel", "size", "out"))
+    return {
+        "pg_conv_forward": _lines(group_inputs * taps, out),
+        "pg_conv_weight_grad": _lines(out, group_inputs * taps),
+        "pg_conv_input_grad": _lines_after_sums(taps, size, group_inputs * size, group_outputs),
+    }[name]
+
+
+def _linear(name: str, vectors: int, inputs: int, outputs: int) -> Scratch:
+    return {
+        "pg_linear_forward": _lines(inputs, vectors),
+        "pg_linear_weight_grad": _lines(vectors, inputs),
+        "pg_linear_input_grad": _lines_after_sums(1, inputs, vectors * inputs, outputs),
+    }[name]
+
+
+_SCRATCH: dict[str, Callable[..., Scratch]] = {"conv": _conv, "linear": _linear}

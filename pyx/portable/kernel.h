@@ -59,6 +59,7 @@ typedef struct {
     const double *reals;
     const pg_clock *clock;
     uint32_t stream; /* the same in a layer's forward and backward */
+    uint8_t code_bits[2]; /* of the operands that a built-in product gets as int16 */
     const pg_axis *tile; /* for a built-in kernel that is run on a tile */
     /* Set if a built-in kernel is run as its `Peepholes` say. It moves one to element `at`. */
     void (*peep)(int operand, int32_t at);

@@ -1,4 +1,4 @@
-/* The few steps of int8 arithmetic for which a processor may have instructions of its own.
+/* The few steps of integer arithmetic for which a processor may have instructions of its own.
  *
  * Each is plain C99 as well, with the same result. Define PG_PLAIN_C to get that on any core. */
 #ifndef PACKGRAD_PROCESSOR_H
@@ -29,16 +29,29 @@ typedef struct {
     int32_t a, b, c, d;
 } pg_four_sums;
 
+/* No instruction. It keeps the compiler from loading ahead until it runs out of registers. */
+PG_INLINE pg_four_sums pg_in_registers(pg_four_sums sums) {
+#ifdef __GNUC__
+    __asm__ volatile("" : "+r"(sums.a), "+r"(sums.b), "+r"(sums.c), "+r"(sums.d) : : "memory");
+#endif
+    return sums;
+}
+
 PG_INLINE pg_four_sums pg_add_terms(pg_four_sums sums, const pg_quad *x, int place, int32_t weight) {
     sums.a += x[0].at[place] * weight;
     sums.b += x[1].at[place] * weight;
     sums.c += x[2].at[place] * weight;
     sums.d += x[3].at[place] * weight;
-#ifdef __GNUC__
-    /* No instruction. It keeps the compiler from loading ahead until it runs out of registers. */
-    __asm__ volatile("" : "+r"(sums.a), "+r"(sums.b), "+r"(sums.c), "+r"(sums.d) : : "memory");
-#endif
-    return sums;
+    return pg_in_registers(sums);
+}
+
+/* Adds ax, ay, bx and by. */
+PG_INLINE pg_four_sums pg_add_crossed(pg_four_sums sums, const int16_t *a, const int16_t *b, const int16_t *x, const int16_t *y) {
+    sums.a += (int32_t)*a * *x;
+    sums.b += (int32_t)*a * *y;
+    sums.c += (int32_t)*b * *x;
+    sums.d += (int32_t)*b * *y;
+    return pg_in_registers(sums);
 }
 
 #if defined(__GNUC__) && defined(__ARM_FEATURE_DSP) && defined(__thumb2__) && !defined(PG_PLAIN_C)
@@ -59,6 +72,20 @@ PG_INLINE pg_four_weights pg_load_weights(const int8_t *weights) {
 PG_INLINE int32_t pg_add_pair(int32_t sum, uint32_t a, uint32_t b) {
     __asm__("smlad %0, %1, %2, %0" : "+r"(sum) : "r"(a), "r"(b));
     return sum;
+}
+
+PG_INLINE pg_four_sums pg_add_crossed_pairs(pg_four_sums sums, const int16_t *a, const int16_t *b, const int16_t *x, const int16_t *y) {
+    uint32_t row, left, right;
+    memcpy(&left, x, sizeof left);
+    memcpy(&right, y, sizeof right);
+    memcpy(&row, a, sizeof row);
+    sums.a = pg_add_pair(sums.a, row, left);
+    sums.b = pg_add_pair(sums.b, row, right);
+    sums = pg_in_registers(sums);
+    memcpy(&row, b, sizeof row);
+    sums.c = pg_add_pair(sums.c, row, left);
+    sums.d = pg_add_pair(sums.d, row, right);
+    return pg_in_registers(sums);
 }
 
 /* One statement, or the compiler would load several quads at once and run out of registers. */
@@ -115,6 +142,10 @@ PG_INLINE pg_four_sums pg_add_quads(pg_four_sums sums, const pg_quad *x, const i
     return pg_add_terms(sums, x, 3, w[3]);
 }
 
+PG_INLINE pg_four_sums pg_add_crossed_pairs(pg_four_sums sums, const int16_t *a, const int16_t *b, const int16_t *x, const int16_t *y) {
+    return pg_add_crossed(pg_add_crossed(sums, a, b, x, y), a + 1, b + 1, x + 1, y + 1);
+}
+
 /* Four bytes must be readable. If `count` is 3, the last weight must be 0. */
 PG_INLINE int32_t pg_add_bytes(int32_t sum, const uint8_t *x, pg_four_weights w, int count) {
     return sum + x[0] * w.at[0] + x[1] * w.at[1] + x[2] * w.at[2] + (count > 3 ? x[3] * w.at[3] : 0);
@@ -134,6 +165,10 @@ PG_INLINE int32_t pg_add_high_product(int32_t sum, int32_t a, int32_t b) {
 }
 
 #endif
+
+PG_INLINE pg_four_sums pg_add_crossed_quads(pg_four_sums sums, const int16_t *a, const int16_t *b, const int16_t *x, const int16_t *y) {
+    return pg_add_crossed_pairs(pg_add_crossed_pairs(sums, a, b, x, y), a + 2, b + 2, x + 2, y + 2);
+}
 
 /* For runs too short to be worth a call. */
 PG_INLINE void pg_copy_bytes(uint8_t *to, const uint8_t *from, int32_t count) {

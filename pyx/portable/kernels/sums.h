@@ -80,12 +80,16 @@ static inline void pg_choose_result(pg_call *call, float scale, int all_zero, co
         call->gives_codes = !all_zero && pg_magnitude(bias->values, bias->size) * bias->scale / call->scale < 0x1p62f;
 }
 
+static inline float pg_bias_in_codes(const pg_call *call, const pg_operand *bias, int32_t index) {
+    return roundf(bias->values[index] * bias->scale / call->scale);
+}
+
 /* The raw result of a sum and element `index` of the bias, which may be NULL. */
 static inline float pg_finish(const pg_call *call, float scale, pg_sum sum, const pg_operand *bias, int32_t index) {
     const float offset = bias ? bias->values[index] * bias->scale : 0.0f;
     if (!call->integer) return sum.real + offset;
     if (!call->gives_codes) return (float)((double)(float)sum.whole * (double)scale * (double)call->operands[1].scale) + offset;
-    return (float)(sum.whole + (bias ? (int64_t)roundf(offset / call->scale) : 0));
+    return (float)(sum.whole + (bias ? (int64_t)pg_bias_in_codes(call, bias, index) : 0));
 }
 
 #endif

@@ -5,6 +5,19 @@ static void pg_load(const pg_tensor *t, int as_codes, int32_t first, int32_t cou
     else pg_read_values(t, first, count, 1.0f, 0, staged);
 }
 
+/* Whether the kernel gets this operand as int16, in the first half of its staging. */
+static int pg_is_narrowed(int index) { return pg_now.orders->narrows && index < 2; }
+
+static void pg_read_narrow(const pg_tensor *t, int32_t first, int32_t count, int16_t *out) {
+    int16_t *const end = out + count;
+    if (t->stored_bits == 32)
+        for (const int32_t *code = (const int32_t *)(const void *)t->data + first; out != end;) *out++ = (int16_t)*code++;
+    else if (t->stored_bits == 8)
+        for (const int8_t *code = (const int8_t *)t->data + first; out != end;) *out++ = *code++;
+    else
+        while (out != end) *out++ = (int16_t)pg_read_code(t, first++);
+}
+
 /* Brings an operand that has no symmetric codes of its own to the op's width. */
 static int pg_stage_encoded(int index, const pg_tensor *t, int has_codes, int32_t first, int32_t count,
                             float *staged) {
@@ -26,19 +39,24 @@ static int pg_stage_encoded(int index, const pg_tensor *t, int has_codes, int32_
     }
     const float worth = pg_now.call.integer ? 1.0f : mapping->grid.scale;
     pg_load(t, has_codes, first, count, staged);
-    for (int32_t i = 0; i < count; i++) staged[i] = (float)pg_code_for(&codes, first + i, staged[i], mapping, &how) * worth;
+    for (int32_t i = 0; i < count; i++) {
+        const int32_t code = pg_code_for(&codes, first + i, staged[i], mapping, &how);
+        const int16_t narrow = (int16_t)code;
+        if (pg_is_narrowed(index)) memcpy((int16_t *)(void *)staged + i, &narrow, sizeof narrow);
+        else staged[i] = (float)code * worth;
+    }
     if (pg_now.call.integer) pg_now.call.operands[index].scale = mapping->grid.scale;
     return 1;
 }
 
 static int pg_stage_integer(int index, const pg_tensor *t, int32_t first, int32_t count, float factor, float *staged) {
     const int has_codes = t->scale && !pg_slots[pg_sources[pg_now.op->sources + index].slot].form.grouped;
-    if (!has_codes || t->zero) return pg_stage_encoded(index, t, has_codes, first, count, staged);
-    if (pg_now.call.integer) {
-        pg_read_codes(t, first, count, staged);
-        pg_now.call.operands[index].scale = *t->scale;
-    } else {
-        pg_read_values(t, first, count, factor, 0, staged);
-    }
+    const int is_encoded = !has_codes || t->zero;
+    if (pg_is_narrowed(index)) pg_now.call.code_bits[index] = (uint8_t)(is_encoded ? pg_now.orders->staged_bits : t->bits);
+    if (is_encoded) return pg_stage_encoded(index, t, has_codes, first, count, staged);
+    if (pg_now.call.integer) pg_now.call.operands[index].scale = *t->scale;
+    if (!pg_now.call.integer) pg_read_values(t, first, count, factor, 0, staged);
+    else if (pg_is_narrowed(index)) pg_read_narrow(t, first, count, (int16_t *)(void *)staged);
+    else pg_read_codes(t, first, count, staged);
     return 1;
 }

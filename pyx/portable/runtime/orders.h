@@ -35,6 +35,7 @@ typedef struct {
     uint8_t summed;           /* a bit for each operand that is read times the mean factor */
     unsigned integer : 1;     /* operands are staged as codes */
     unsigned wants_codes : 1; /* and the kernel gets them undecoded */
+    unsigned narrows : 1;     /* on a device, the first two as int16 */
     unsigned accumulates : 1;
     unsigned keeps_scale : 1; /* the `fixed` mode */
     unsigned never_zero : 1;  /* no value may round below one step */

@@ -8,7 +8,7 @@ from packgrad.core.schedule import Route, Schedule
 from packgrad.graph.tiling import TiledSchedule
 
 # Roughly what a Cortex-M4 takes: for each multiply-add,
-_FLOAT_PRODUCT, _INT8_PRODUCT = 2.9, 1.6
+_FLOAT_PRODUCT, _INT8_PRODUCT, _INTEGER_PRODUCT = 2.9, 1.6, 1.3
 # for one in float that has no panel of patches in scratch, for each element put into a panel,
 _LONE_PRODUCT, _GATHER = 10, 9
 # for each element,
@@ -48,6 +48,8 @@ def instructions(op: Op, schedule: Schedule) -> float:
 
 def _product(op: Op, schedule: Schedule) -> float:
     """One multiply-add."""
+    if op.integer:  # each block gathers the other factor again
+        return _INTEGER_PRODUCT + _GATHER / schedule.block
     assert op.kernel is not None
     block = schedule.block
     if not (op.kernel.stored or op.integer):
