@@ -35,7 +35,15 @@ static inline int16_t *pg_room_after(const pg_call *call, int index, int32_t cou
 
 PG_INLINE void pg_copy_codes(int16_t *to, int32_t to_step, const int16_t *from, int32_t from_step, int32_t count) {
     int32_t at = 0, from_at = 0;
-    for (const int32_t end = count * to_step; at != end; at += to_step, from_at += from_step) to[at] = from[from_at];
+    /* Written out, since most runs are too short for a compiler's way into an unrolled loop. */
+    for (; count >= 4; count -= 4, at += 4 * to_step, from_at += 4 * from_step) {
+        const int16_t *four = from + from_at;
+        int16_t *places = to + at;
+        places[0] = four[0], places[to_step] = four[from_step];
+        four += 2 * from_step, places += 2 * to_step;
+        places[0] = four[0], places[to_step] = four[from_step];
+    }
+    for (; count > 0; count--, at += to_step, from_at += from_step) to[at] = from[from_at];
 }
 
 /* ---- The product ---- */
@@ -93,7 +101,7 @@ PG_APART void pg_finish_short_sums(const pg_call *call, const pg_code_product *p
         const float offset = bias && call->gives_codes ? pg_bias_in_codes(call, bias, p->first_bias + row) : 0.0f;
         if (call->gives_codes && fabsf(offset) < 0x1p30f) {
             const int32_t whole = (int32_t)offset;
-            for (int32_t at = 0; at != end; at += step) out[at] = (float)(pg_short_sum(out + at) + whole);
+            PG_UNROLLED for (int32_t i = 0; i < p->columns; i++) out[i * step] = (float)(pg_short_sum(out + i * step) + whole);
         } else {
             for (int32_t at = 0; at != end; at += step) {
                 const pg_sum sum = {0.0f, pg_short_sum(out + at)};

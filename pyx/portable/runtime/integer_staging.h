@@ -8,14 +8,21 @@ static void pg_load(const pg_tensor *t, int as_codes, int32_t first, int32_t cou
 /* Whether the kernel gets this operand as int16, in the first half of its staging. */
 static int pg_is_narrowed(int index) { return pg_now.orders->narrows && index < 2; }
 
-static void pg_read_narrow(const pg_tensor *t, int32_t first, int32_t count, int16_t *out) {
-    int16_t *const end = out + count;
-    if (t->stored_bits == 32)
-        for (const int32_t *code = (const int32_t *)(const void *)t->data + first; out != end;) *out++ = (int16_t)*code++;
-    else if (t->stored_bits == 8)
-        for (const int8_t *code = (const int8_t *)t->data + first; out != end;) *out++ = *code++;
-    else
-        while (out != end) *out++ = (int16_t)pg_read_code(t, first++);
+PG_APART void pg_read_narrow(const pg_tensor *t, int32_t first, int32_t count, int16_t *out) {
+    if (t->stored_bits == 32) {
+        const int32_t *codes = (const int32_t *)(const void *)t->data + first;
+        PG_UNROLLED for (int32_t i = 0; i < count; i++) out[i] = (int16_t)codes[i];
+    } else if (t->stored_bits == 8) {
+        const int8_t *codes = (const int8_t *)t->data + first;
+        PG_UNROLLED for (int32_t i = 0; i < count; i++) out[i] = codes[i];
+    } else {
+        for (int32_t i = 0; i < count; i++) out[i] = (int16_t)pg_read_code(t, first + i);
+    }
+}
+
+PG_APART void pg_read_unpacked(const pg_tensor *t, int32_t first, int32_t count, float *out) {
+    const int32_t *codes = (const int32_t *)(const void *)t->data + first;
+    PG_UNROLLED for (int32_t i = 0; i < count; i++) out[i] = (float)codes[i];
 }
 
 /* Brings an operand that has no symmetric codes of its own to the op's width. */
@@ -54,9 +61,10 @@ static int pg_stage_integer(int index, const pg_tensor *t, int32_t first, int32_
     const int is_encoded = !has_codes || t->zero;
     if (pg_is_narrowed(index)) pg_now.call.code_bits[index] = (uint8_t)(is_encoded ? pg_now.orders->staged_bits : t->bits);
     if (is_encoded) return pg_stage_encoded(index, t, has_codes, first, count, staged);
-    if (pg_now.call.integer) pg_now.call.operands[index].scale = *t->scale;
-    if (!pg_now.call.integer) pg_read_values(t, first, count, factor, 0, staged);
-    else if (pg_is_narrowed(index)) pg_read_narrow(t, first, count, (int16_t *)(void *)staged);
+    if (pg_is_narrowed(index)) pg_read_narrow(t, first, count, (int16_t *)(void *)staged);
+    else if (t->stored_bits == 32) pg_read_unpacked(t, first, count, staged);
     else pg_read_codes(t, first, count, staged);
+    if (pg_now.call.integer) pg_now.call.operands[index].scale = *t->scale;
+    else pg_scale(staged, count, *t->scale * factor, 0, staged);
     return 1;
 }

@@ -1,4 +1,5 @@
 /* Takes an op through the funnel, by the route that its orders name. */
+#include "requantizing.h"
 
 /* Computes every block into `out`. With `tasks`, delivers whole units as they come, and carries a
  * partial one to the next block. */
@@ -96,6 +97,7 @@ static int pg_fill_target(const pg_op *op) {
     status = orders->route == PG_HELD ? pg_sweep(raw, 0, 0) : PG_OK;
     if (PG_ONLINE && orders->blends && status == PG_OK) status = pg_find_clipping(raw);
     if (status != PG_OK) return status;
+    if (PG_INTEGER && orders->route == PG_HELD && !in_groups && pg_requantize(raw)) return PG_OK;
     if (PG_ONLINE && orders->blends && !t->scale) return pg_pass(raw, PG_SETTLE | PG_STORE_FLOATS);
     status = pg_pass(raw, tasks);
     if (status != PG_OK || !(tasks & PG_MEASURE)) return status;
