@@ -56,8 +56,3 @@ def device_work_bytes(kernel: Kernel, rows: int, integer: bool) -> int:
     """The scratch of the kernel's counterpart. A plugin declares one size for both."""
     function = counterpart(kernel, integer)
     return (function if isinstance(function, BuiltIn) else kernel).work_bytes(rows, integer)
-
-
-def waiting_sums(count: int, summed_rows: int) -> Callable[[int, bool], int]:
-    """The scratch for `count` sums of codes, which wait if a block ends within `summed_rows`."""
-    return lambda rows, integer: 8 * count if integer and rows % summed_rows else 0

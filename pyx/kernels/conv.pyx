@@ -26,7 +26,7 @@ from functools import partial
 
 from packgrad.core.blocks import Blocks
 from packgrad.core.checks import checked_shape
-from packgrad.core.counterparts import BuiltIn, waiting_sums
+from packgrad.core.counterparts import BuiltIn
 from packgrad.core.kernels.geometry import absorbing, two_axes
 from packgrad.core.kernels.int8 import Int8Conv
 from packgrad.core.kernels.integer_products import with_integer_twin
@@ -79,10 +79,10 @@ cdef class _Convolution(Kernel):
         self.depthwise = inputs == outputs == groups
         self.planes = input_planes(&self.height, &self.width)
 
-    def _counterpart(self, name, tiles, viewed, blocks, depth, sums=lambda rows, integer: 0):
+    def _counterpart(self, name, tiles, viewed, blocks, depth):
         """Where there are groups, the operands in `viewed` are read one group of x at a time.
 
-        A panel of the function is at most `depth` deep, and `sums` is its scratch on codes.
+        A panel of the function is at most `depth` deep.
         """
         panel = partial(_panel_bytes, self.group_outputs, depth)
         groups = {"group_inputs": self.group_inputs, "group_outputs": self.group_outputs}
@@ -91,9 +91,9 @@ cdef class _Convolution(Kernel):
         widths = dict.fromkeys(viewed, self.group_inputs * self.in_size)
         peepholes = Peepholes(widths, 0, blocks) if self.group_outputs < self.outputs else None
         return with_integer_twin(BuiltIn(
-            "conv", name, "pg_conv", axes | groups, sums, tiles=tiles, products=products,
+            "conv", name, "pg_conv", axes | groups, panel, tiles=tiles, products=products,
             peepholes=peepholes
-        ))._replace(work_bytes=panel)
+        ))
 
     def _padding_itself(self, padding, *more):
         """The same kernel for an input that has not been through the movement `padding`."""
@@ -241,9 +241,8 @@ cdef class ConvInputGrad(_Convolution):
         )
         self.planes = gradient_planes(&self.height, &self.width)
         self.depthwise &= self.height.stride == 1 and self.width.stride == 1
-        sums = waiting_sums(self.group_inputs * self.in_size, self.group_outputs)
         self.c_counterpart = self._counterpart(
-            "pg_conv_input_grad", SPREADING, [], Blocks(groups, (0, 1)), self.row, sums
+            "pg_conv_input_grad", SPREADING, [], Blocks(groups, (0, 1)), self.row
         )
 
     def then_move(self, movement):

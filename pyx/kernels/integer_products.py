@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from packgrad.core.counterparts import BuiltIn, waiting_sums
+from packgrad.core.counterparts import BuiltIn
 
 Scratch = Callable[[int, bool], int]
 
@@ -15,7 +15,7 @@ def with_integer_twin(function: BuiltIn) -> BuiltIn:
     name = function.name.replace("pg_", "pg_integer_")
     work = _SCRATCH[function.family](function.name, **function.parameters)
     twin = BuiltIn("integer_products", name, function.struct, function.parameters, work)
-    return function._replace(on_codes=twin._replace(products=function.products))
+    return function._replace(on_codes=twin)
 
 
 def _lines(depth: int, columns: int) -> Scratch:
@@ -23,10 +23,13 @@ def _lines(depth: int, columns: int) -> Scratch:
 
 
 def _lines_after_sums(terms: int, columns: int, count: int, summed_rows: int) -> Scratch:
-    """For `count` sums over `summed_rows`, of which each row adds so many `terms`."""
-    sums = waiting_sums(count, summed_rows)
+    """For `count` sums over `summed_rows`, which wait if a block ends within these rows.
+
+    Each row adds so many `terms`.
+    """
     return lambda rows, integer: (
-        sums(rows, integer) + _lines(min(rows, summed_rows) * terms, columns)(rows, integer)
+        8 * count * bool(rows % summed_rows)
+        + _lines(min(rows, summed_rows) * terms, columns)(rows, integer)
     )
 
 

@@ -12,7 +12,7 @@ from packgrad.core.kernels.products cimport (
 from packgrad.core.simd cimport PG_ADD, PG_FRESH, PG_RESUME, is_zero, pg_product, pg_tap, vec
 
 from packgrad.core.blocks import Blocks
-from packgrad.core.counterparts import BuiltIn, waiting_sums
+from packgrad.core.counterparts import BuiltIn
 from packgrad.core.kernels.int8 import Int8Linear
 from packgrad.core.kernels.integer_products import with_integer_twin
 from packgrad.core.peepholes import NARROW, narrow
@@ -56,12 +56,10 @@ cdef class _Linear(Kernel):
     def __cinit__(self, vectors, inputs, outputs, *args, **kwargs):
         self.vectors, self.inputs, self.outputs = vectors, inputs, outputs
 
-    def _counterpart(self, name, visits, *work_bytes):
+    def _counterpart(self, name, visits):
         shape = {"vectors": self.vectors, "inputs": self.inputs, "outputs": self.outputs}
         peepholes = narrow(2, visits)
-        return with_integer_twin(
-            BuiltIn("linear", name, "pg_linear", shape, *work_bytes, peepholes=peepholes)
-        )
+        return with_integer_twin(BuiltIn("linear", name, "pg_linear", shape, peepholes=peepholes))
 
 
 cdef class LinearForward(_Linear):
@@ -114,8 +112,7 @@ cdef class LinearInputGrad(_Linear):
             self, [vectors * outputs, outputs * inputs], vectors * inputs,
             blocks=Blocks(outputs, (1,), whole_result=True), integer=True, batched=True
         )
-        sums = waiting_sums(vectors * inputs, outputs)
-        self.c_counterpart = self._counterpart("pg_linear_input_grad", 2 * outputs, sums)
+        self.c_counterpart = self._counterpart("pg_linear_input_grad", 2 * outputs)
 
     cdef Work work(self, void* work, Py_ssize_t rows) noexcept nogil:
         return lay_out(

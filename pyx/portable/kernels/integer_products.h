@@ -182,7 +182,7 @@ static inline void pg_gather_window(const pg_code_product *p, int32_t position, 
 }
 
 /* What one weight meets in each window. */
-static inline void pg_gather_tap(const pg_code_product *p, int32_t weight, int16_t *line) {
+static inline void pg_gather_under_weight(const pg_code_product *p, int32_t weight, int16_t *line) {
     const pg_conv *c = p->shape;
     const int32_t weight_line = weight / c->width.kernel, channel = weight_line / c->height.kernel;
     const pg_reach down = pg_windows_inside(&c->height, weight_line % c->height.kernel);
@@ -194,20 +194,14 @@ static inline void pg_gather_tap(const pg_code_product *p, int32_t weight, int16
     }
 }
 
-/* The window whose tap `tap` lies on `position`, or -1. */
-static inline int32_t pg_window_over(const pg_axis *axis, int32_t position, int32_t tap) {
-    const int32_t origin = position + axis->pad - tap * axis->dilation;
-    return origin < 0 || origin % axis->stride || origin / axis->stride >= axis->out ? -1 : origin / axis->stride;
-}
-
 /* The gradients of the windows that cover one position of the input: for each tap, every channel's. */
 static inline void pg_gather_covering(const pg_code_product *p, int32_t position, int16_t *line) {
     const pg_conv *c = p->shape;
     const int32_t channels = p->depth / (c->height.kernel * c->width.kernel);
     for (int32_t ky = 0; ky < c->height.kernel; ky++) {
-        const int32_t y = pg_window_over(&c->height, position / c->width.size, ky);
+        const int32_t y = pg_window_reaching(&c->height, position / c->width.size, ky);
         for (int32_t kx = 0; kx < c->width.kernel; kx++, line += channels) {
-            const int32_t x = pg_window_over(&c->width, position % c->width.size, kx);
+            const int32_t x = pg_window_reaching(&c->width, position % c->width.size, kx);
             if (y < 0 || x < 0) memset(line, 0, (size_t)channels * sizeof *line);
             else pg_copy_codes(line, 1, p->source + y * c->width.out + x, c->height.out * c->width.out, channels);
         }
@@ -242,7 +236,7 @@ static inline int pg_integer_conv_forward(pg_call *call, const pg_conv *c) {
 /* (dy, x) */
 static inline int pg_integer_conv_weight_grad(pg_call *call, const pg_conv *c) {
     pg_code_product p = pg_begin_codes(call, c, c->height.out * c->width.out, c->group_inputs * c->height.kernel * c->width.kernel);
-    p.gather = pg_gather_tap;
+    p.gather = pg_gather_under_weight;
     return pg_multiply_groups(call, c, &p, 0, 1);
 }
 

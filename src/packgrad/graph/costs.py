@@ -52,10 +52,10 @@ def _product(op: Op, schedule: Schedule) -> float:
         return _INTEGER_PRODUCT + _GATHER / schedule.block
     assert op.kernel is not None
     block = schedule.block
-    if not (op.kernel.stored or op.integer):
+    if not op.kernel.stored:
         return _FLOAT_PRODUCT + _GATHER / block if "work" in schedule.scratch else _LONE_PRODUCT
-    each = _INT8_PRODUCT if op.kernel.stored else _FLOAT_PRODUCT
-    return each * (1 + 1 / block) if block < min(schedule.blocks.rows, _FULL_SPEED_ROWS) else each
+    is_thin = block < min(schedule.blocks.rows, _FULL_SPEED_ROWS)
+    return _INT8_PRODUCT * (1 + is_thin / block)
 
 
 def _moving_tiles(schedule: TiledSchedule) -> float:
