@@ -95,6 +95,7 @@ def test_an_online_head_learns_in_a_small_budget(name):
     (got,) = BENCHMARK["measurements"](trainer, ["m4"])
     assert trainer.memory.ram <= budget
     assert 0 <= got.ram - trainer.memory.ram <= 512
+    assert 100 < got.stack < 1024
     assert got.instructions["predict"] < got.instructions["learn"] <= millions * 1e6
     np.testing.assert_allclose(got.output, expected, rtol=1e-5)
 

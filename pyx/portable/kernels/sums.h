@@ -18,8 +18,13 @@ static inline void pg_add_products(const pg_call *call, pg_sum *sum, const float
 }
 
 static inline void pg_add_values(const pg_call *call, pg_sum *sum, const float *x, int32_t count) {
-    const float one = 1.0f;
-    pg_add_products(call, sum, x, 1, &one, 0, count);
+    float real = sum->real;
+    if (call->integer) {
+        for (int32_t i = 0; i < count; i++) sum->whole += (int32_t)x[i];
+    } else {
+        PG_UNROLLED for (int32_t i = 0; i < count; i++) real += x[i];
+    }
+    sum->real = real;
 }
 
 /* How many of `count` elements, `step` apart from `at` on, the last view of an operand shows. */

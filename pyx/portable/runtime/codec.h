@@ -10,6 +10,17 @@ static void pg_scale(const float *values, int32_t count, float factor, int add, 
     }
 }
 
+/* Tiles bring short runs, for which a compiler's own unrolling takes too long to begin. */
+PG_INLINE void pg_decode_bytes(const int8_t *code, int32_t count, float scale, float *out) {
+    for (const int8_t *end = code + (count & ~7); code != end; code += 8, out += 8) {
+        out[0] = (float)code[0] * scale, out[1] = (float)code[1] * scale;
+        out[2] = (float)code[2] * scale, out[3] = (float)code[3] * scale;
+        out[4] = (float)code[4] * scale, out[5] = (float)code[5] * scale;
+        out[6] = (float)code[6] * scale, out[7] = (float)code[7] * scale;
+    }
+    for (const int8_t *end = code + (count & 7); code != end;) *out++ = (float)*code++ * scale;
+}
+
 /* Writes or adds (code + zero) * scale, for codes of any width. */
 PG_APART void pg_decode_fields(const pg_tensor *t, int32_t first, int32_t count, float zero, float scale, int add, float *out) {
     const int bits = t->bits;
@@ -45,14 +56,14 @@ static void pg_read_values(const pg_tensor *t, int32_t first, int32_t count, flo
     int32_t group = first / (int32_t)t->group, some = (int32_t)t->group - first % (int32_t)t->group;
     for (; count > 0; group++, first += some, out += some, count -= some, some = (int32_t)t->group) {
         const float scale = t->scale[group] * factor;
-        const int8_t *codes = (const int8_t *)t->data;
         some = pg_least(some, count);
         if (t->stored_bits != 8 || t->zero) {
             pg_decode_fields(t, first, some, t->zero ? (float)t->zero[group] : 0.0f, scale, add, out);
         } else if (add) {
-            for (int32_t i = 0; i < some; i++) out[i] += (float)codes[first + i] * scale;
+            const int8_t *codes = (const int8_t *)t->data + first;
+            for (int32_t i = 0; i < some; i++) out[i] += (float)codes[i] * scale;
         } else {
-            PG_UNROLLED for (int32_t i = 0; i < some; i++) out[i] = (float)codes[first + i] * scale;
+            pg_decode_bytes((const int8_t *)t->data + first, some, scale, out);
         }
     }
 }

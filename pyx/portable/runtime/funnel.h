@@ -67,7 +67,7 @@ static void pg_peep(int index, int32_t at) {
 }
 
 /* Points the call at its block of an operand. */
-static int pg_stage(int index) {
+PG_APART int pg_stage(int index) {
     const pg_source *source = &pg_sources[pg_now.op->sources + index];
     const pg_tensor t = pg_tensor_at(source->slot);
     const int32_t first = pg_now.call.first * source->row;
@@ -182,7 +182,7 @@ static int pg_deliver_split_groups(int tasks, const float *values, int32_t first
 }
 
 /* Does `tasks` to a piece of the raw result. */
-static int pg_deliver(int tasks, float *values, int32_t first, int32_t count) {
+PG_APART int pg_deliver(int tasks, float *values, int32_t first, int32_t count) {
     const pg_tensor *t = &pg_now.target;
     if (PG_TILED && tasks & PG_SPLIT_GROUPS) return pg_deliver_split_groups(tasks, values, first, count);
     if (PG_ONLINE && tasks & PG_ADD_SQUARES) pg_add_squares(&pg_blending.squares, values, first, count);

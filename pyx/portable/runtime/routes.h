@@ -3,10 +3,9 @@
 
 /* Computes every block into `out`. With `tasks`, delivers whole units as they come, and carries a
  * partial one to the next block. */
-static int pg_sweep(float *out, int add, int tasks) {
+PG_APART int pg_sweep_blocks(float *out, int add, int tasks) {
     const pg_orders *orders = pg_now.orders;
     const pg_tiling *tiling = pg_tiling_of(pg_now.op);
-    if (tiling && !tiling->sums) return pg_sweep_tiles(out, tasks);
     for (int32_t first = 0, done = 0, held = 0; first < orders->rows; first += pg_now.call.rows) {
         pg_aim(first);
         const int status = tiling ? pg_sum_tiles(first, out + held, add) : pg_compute(out + held, add);
@@ -22,21 +21,32 @@ static int pg_sweep(float *out, int add, int tasks) {
     return PG_OK;
 }
 
+static int pg_sweep(float *out, int add, int tasks) {
+    const pg_tiling *tiling = pg_tiling_of(pg_now.op);
+    return tiling && !tiling->sums ? pg_sweep_tiles(out, tasks) : pg_sweep_blocks(out, add, tasks);
+}
+
+/* What does not call a kernel stands apart, so that its variables are not on the stack below one. */
+PG_APART void pg_choose_split_grids(void) {
+    const pg_tensor *t = &pg_now.target;
+    for (int32_t group = 0; group <= (t->size - 1) / t->group; group++) {
+        pg_map_values(t, group * t->group, pg_kept_span(group), &pg_now.how, &pg_now.mapping);
+        t->scale[group] = pg_now.mapping.grid.scale;
+        if (t->zero) t->zero[group] = pg_now.mapping.grid.zero;
+    }
+}
+
 static int pg_fill_split_groups(void) {
     const pg_tensor *t = &pg_now.target;
     const int32_t groups = (int32_t)((t->size - 1) / t->group + 1);
     for (int32_t group = 0; group < groups; group++) pg_keep_span(group, PG_EMPTY_SPAN);
     const int status = pg_sweep_tiles(NULL, PG_SPLIT_GROUPS | PG_MEASURE);
     if (status != PG_OK) return status;
-    for (int32_t group = 0; group < groups; group++) {
-        pg_map_values(t, group * t->group, pg_kept_span(group), &pg_now.how, &pg_now.mapping);
-        t->scale[group] = pg_now.mapping.grid.scale;
-        if (t->zero) t->zero[group] = pg_now.mapping.grid.zero;
-    }
+    pg_choose_split_grids();
     return pg_sweep_tiles(NULL, PG_SPLIT_GROUPS | PG_STORE);
 }
 
-static void pg_begin(const pg_op *op, const pg_clock *clock) {
+PG_APART void pg_begin(const pg_op *op, const pg_clock *clock) {
     pg_call *call = &pg_now.call;
     const pg_orders *orders = pg_now.orders = &op->orders;
     pg_now.op = op;

@@ -10,7 +10,7 @@ static int32_t pg_within(int32_t line, int32_t lowest, int32_t highest) {
 }
 
 /* The tile of `count` lines from `line`, with the lines on the other side that they depend on. */
-static void pg_find_tile(const pg_tiling *tiling, int32_t line, int32_t count, pg_cutout *tile) {
+PG_APART void pg_find_tile(const pg_tiling *tiling, int32_t line, int32_t count, pg_cutout *tile) {
     const pg_axis *whole = &tiling->axis;
     const int32_t reach = (whole->kernel - 1) * whole->dilation, last = line + count - 1;
     int32_t *first = tile->first;
@@ -37,8 +37,15 @@ static int32_t pg_positions(const pg_cutout *tile, const pg_planes *planes) {
 
 static void pg_copy_elements(const uint8_t *from, int32_t at, uint8_t *to, int32_t place, int32_t count, int bits) {
     if (bits % 8 == 0) memcpy(to + place * (bits / 8), from + at * (bits / 8), (size_t)(count * (bits / 8)));
-    else
-        for (int32_t i = 0; i < count; i++) pg_write_field((int32_t)pg_read_field(from, at + i, bits), place + i, bits, to);
+    else /* up to the end of a byte on either side at a time */
+        for (size_t source = (size_t)at * (size_t)bits, target = (size_t)place * (size_t)bits, left = (size_t)count * (size_t)bits; left;) {
+            const size_t room = 8 - (source % 8 > target % 8 ? source % 8 : target % 8), some = room < left ? room : left;
+            const uint32_t mask = ((1u << some) - 1) << target % 8, field = (uint32_t)from[source / 8] >> source % 8 << target % 8;
+            to[target / 8] = (uint8_t)((to[target / 8] & ~mask) | (field & mask));
+            source += some;
+            target += some;
+            left -= some;
+        }
 }
 
 /* A tile is one run of positions in each plane, or two where it wraps around a line buffer. */
@@ -103,7 +110,7 @@ typedef struct {
 } pg_piece;
 
 /* Does `tasks` to each run of a piece, or without any copies it to `whole`. */
-static int pg_deliver_piece(const pg_piece *piece, int tasks, float *whole) {
+PG_APART int pg_deliver_piece(const pg_piece *piece, int tasks, float *whole) {
     const pg_planes *planes = pg_planes_of(PG_RESULT);
     const pg_run run = piece->run;
     float *values = pg_in_arena(pg_tiling_now()->result);

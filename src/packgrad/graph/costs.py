@@ -12,9 +12,9 @@ _FLOAT_PRODUCT, _INT8_PRODUCT, _INTEGER_PRODUCT = 2.9, 1.6, 1.3
 # for one in float that has no panel of patches in scratch, for each element put into a panel,
 _LONE_PRODUCT, _GATHER = 10, 9
 # for each element,
-_TOUCH, _DECODE, _ENCODE, _MEASURE, _PEEP = 6, 6, 20, 8, 10
+_TOUCH, _DECODE, _ENCODE, _MEASURE, _PEEP = 6, 6, 22, 6, 10
 # for each bit that is copied, each run of a tile, each row that a kernel begins, and each call.
-_BIT, _RUN, _ROW, _CALL = 0.04, 30, 30, 250
+_BIT, _RUN, _ROW, _CALL = 0.04, 50, 30, 250
 # Products are at their fastest from this many rows or positions on.
 _FULL_SPEED_ROWS, _FULL_SPEED_POSITIONS = 4, 16
 
