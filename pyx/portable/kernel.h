@@ -7,11 +7,24 @@
 
 #define PG_MAX_OPERANDS 8
 
-/* Before a loop whose body is so short that counting would be much of its work. */
+/* For loops so short that counting would be much of their work. PG_UNROLLED goes before any such
+ * loop. PG_FOR_EACH is quicker still, and runs one statement for each `i` below `count`, in order. */
 #if defined(__GNUC__) && __GNUC__ >= 8 && !defined(__clang__) && !defined(__OPTIMIZE_SIZE__)
 #define PG_UNROLLED _Pragma("GCC unroll 4")
+#define PG_FOR_EACH(i, count, statement)                                       \
+    do {                                                                       \
+        int32_t pg_done = 0;                                                   \
+        for (; pg_done < ((count) & ~7); pg_done += 8) {                       \
+            _Pragma("GCC unroll 8") for (int32_t pg_k = 0; pg_k < 8; pg_k++) { \
+                const int32_t i = pg_done + pg_k;                              \
+                statement;                                                     \
+            }                                                                  \
+        }                                                                      \
+        for (int32_t i = pg_done; i < (count); i++) statement;                 \
+    } while (0)
 #else
 #define PG_UNROLLED
+#define PG_FOR_EACH(i, count, statement) for (int32_t i = 0; i < (count); i++) statement
 #endif
 
 /* What a kernel returns. */

@@ -50,6 +50,19 @@ def test_an_error_leaves_the_state_as_after_the_last_step(firmware):
     assert firmware.blob() == huge
 
 
+@pytest.mark.parametrize("format", ["float32", "sym:8/16", "asym:4"])
+def test_a_large_gradient_fails_a_step_only_past_the_limit(format, tmp_path):
+    model = pg.Sequential(L.Linear(20, 3), input_shape=20).set_precision(grads=format)
+    model.load_state_dict({"0.weight": np.zeros((3, 20)), "0.bias": np.zeros(3)})
+    firmware = Firmware(pg.Trainer(model, pg.SGD(1, 0.9, state=format)), tmp_path)
+    before = firmware.blob()
+    # The largest gradient is two thirds of the input, and the limit is 1e20.
+    assert (firmware.backward(1.6e20), firmware.step(1)) == (OK, DIVERGED)
+    assert (firmware.backward(1e15), firmware.step(1e6)) == (OK, DIVERGED)
+    assert firmware.blob() == before
+    assert (firmware.backward(1.2e20), firmware.step(1)) == (OK, OK)
+
+
 def test_a_blob_restores_and_a_bad_one_changes_nothing(firmware, tmp_path):
     first = firmware.blob()
     assert (firmware.backward(1), firmware.step(0.1), firmware.backward(2)) == (OK, OK, OK)

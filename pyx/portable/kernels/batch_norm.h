@@ -107,7 +107,7 @@ static inline int pg_running_input_grad(pg_call *call, const pg_batch_norm *norm
             const float *dy = pg_view(call, 0, at);
             float *out = call->out + (at - first);
             some = pg_in_view(call, 0, at, 1, stop - at);
-            PG_UNROLLED for (int32_t i = 0; i < some; i++) out[i] = dy[i] * factor;
+            PG_FOR_EACH(i, some, out[i] = dy[i] * factor);
         }
     }
     return PG_OK;

@@ -9,11 +9,8 @@ static inline int pg_identity(pg_call *call) {
     const float *x = call->operands[0].values;
     const int32_t count = call->rows;
     float *out = call->out;
-    if (call->add) {
-        PG_UNROLLED for (int32_t i = 0; i < count; i++) out[i] += x[i];
-    } else {
-        PG_UNROLLED for (int32_t i = 0; i < count; i++) out[i] = x[i];
-    }
+    if (call->add) PG_FOR_EACH(i, count, out[i] += x[i]);
+    else PG_FOR_EACH(i, count, out[i] = x[i]);
     return PG_OK;
 }
 
@@ -22,7 +19,7 @@ static inline int pg_add(pg_call *call) {
     const float *a = call->operands[0].values, *b = call->operands[1].values;
     const int32_t count = call->rows;
     float *out = call->out;
-    PG_UNROLLED for (int32_t i = 0; i < count; i++) out[i] = a[i] + b[i];
+    PG_FOR_EACH(i, count, out[i] = a[i] + b[i]);
     return PG_OK;
 }
 
@@ -37,7 +34,7 @@ static inline int pg_rectify(pg_call *call, const pg_rectifier *rectifier) {
     const int32_t count = call->rows;
     float *out = call->out;
     if (slope == 0 && ceiling > PG_LARGEST) {
-        PG_UNROLLED for (int32_t i = 0; i < count; i++) out[i] = x[i] < 0 ? 0.0f : x[i];
+        PG_FOR_EACH(i, count, out[i] = x[i] < 0 ? 0.0f : x[i]);
         return PG_OK;
     }
     for (int32_t i = 0; i < count; i++) {

@@ -71,7 +71,7 @@ static inline int pg_norm_forward(pg_call *call, const pg_norm *norm) {
             const float gain = weight ? pg_at(call, 1, feature) : 1.0f, shift = bias ? pg_at(call, 2, feature) : 0.0f;
             const float mean = stats[2 * block], inverse = stats[2 * block + 1], *values = pg_view(call, 0, at);
             some = norm->inner == 1 ? 1 : pg_in_view(call, 0, at, 1, pg_count_sharing(norm, at, end));
-            PG_UNROLLED for (int32_t i = 0; i < some; i++) n[i] = gain * ((values[i] - mean) * inverse) + shift;
+            PG_FOR_EACH(i, some, n[i] = gain * ((values[i] - mean) * inverse) + shift);
         }
         return PG_OK;
     }
@@ -140,7 +140,7 @@ static inline int pg_norm_weight_grad(pg_call *call, const pg_norm *norm) {
                 const float mean = stats[0], inverse = norm->normalized ? 1.0f : stats[1];
                 float sum = call->out[i];
                 some = inner == 1 ? 1 : pg_in_view(call, 0, at, 1, pg_in_view(call, 1, at, 1, pg_count_sharing(norm, at, end)));
-                PG_UNROLLED for (int32_t k = 0; k < some; k++) sum += dy[k] * ((x[k] - mean) * inverse);
+                PG_FOR_EACH(k, some, sum += dy[k] * ((x[k] - mean) * inverse));
                 call->out[i] = sum;
             }
     return PG_OK;

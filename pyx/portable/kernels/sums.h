@@ -22,7 +22,7 @@ static inline void pg_add_values(const pg_call *call, pg_sum *sum, const float *
     if (call->integer) {
         for (int32_t i = 0; i < count; i++) sum->whole += (int32_t)x[i];
     } else {
-        PG_UNROLLED for (int32_t i = 0; i < count; i++) real += x[i];
+        PG_FOR_EACH(i, count, real += x[i]);
     }
     sum->real = real;
 }

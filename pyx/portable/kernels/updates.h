@@ -20,7 +20,7 @@ static inline int pg_sgd_update(pg_call *call, const pg_sgd_settings *sgd) {
     const int32_t count = call->rows;
     float *out = call->out;
     if (v && !p && !sgd->descends) { /* the usual case, without the choices */
-        PG_UNROLLED for (int32_t i = 0; i < count; i++) out[i] = pg_sgd_velocity(&rule, 0.0f, g[i], v[i]);
+        PG_FOR_EACH(i, count, out[i] = pg_sgd_velocity(&rule, 0.0f, g[i], v[i]));
         return PG_OK;
     }
     for (int32_t i = 0; i < count; i++) {
@@ -35,7 +35,7 @@ static inline int pg_descend(pg_call *call) {
     const float *p = call->operands[0].values, *v = call->operands[1].values, lr = call->clock->lr;
     const int32_t count = call->rows;
     float *out = call->out;
-    PG_UNROLLED for (int32_t i = 0; i < count; i++) out[i] = p[i] - lr * v[i];
+    PG_FOR_EACH(i, count, out[i] = p[i] - lr * v[i]);
     return PG_OK;
 }
 

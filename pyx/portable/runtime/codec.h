@@ -3,22 +3,8 @@
 #include "readings.h"
 
 static void pg_scale(const float *values, int32_t count, float factor, int add, float *out) {
-    if (add) {
-        PG_UNROLLED for (int32_t i = 0; i < count; i++) out[i] += values[i] * factor;
-    } else {
-        PG_UNROLLED for (int32_t i = 0; i < count; i++) out[i] = values[i] * factor;
-    }
-}
-
-/* Tiles bring short runs, for which a compiler's own unrolling takes too long to begin. */
-PG_INLINE void pg_decode_bytes(const int8_t *code, int32_t count, float scale, float *out) {
-    for (const int8_t *end = code + (count & ~7); code != end; code += 8, out += 8) {
-        out[0] = (float)code[0] * scale, out[1] = (float)code[1] * scale;
-        out[2] = (float)code[2] * scale, out[3] = (float)code[3] * scale;
-        out[4] = (float)code[4] * scale, out[5] = (float)code[5] * scale;
-        out[6] = (float)code[6] * scale, out[7] = (float)code[7] * scale;
-    }
-    for (const int8_t *end = code + (count & 7); code != end;) *out++ = (float)*code++ * scale;
+    if (add) PG_FOR_EACH(i, count, out[i] += values[i] * factor);
+    else PG_FOR_EACH(i, count, out[i] = values[i] * factor);
 }
 
 /* Writes or adds (code + zero) * scale, for codes of any width. */
@@ -59,12 +45,11 @@ static void pg_read_values(const pg_tensor *t, int32_t first, int32_t count, flo
         some = pg_least(some, count);
         if (t->stored_bits != 8 || t->zero) {
             pg_decode_fields(t, first, some, t->zero ? (float)t->zero[group] : 0.0f, scale, add, out);
-        } else if (add) {
-            const int8_t *codes = (const int8_t *)t->data + first;
-            for (int32_t i = 0; i < some; i++) out[i] += (float)codes[i] * scale;
-        } else {
-            pg_decode_bytes((const int8_t *)t->data + first, some, scale, out);
+            continue;
         }
+        const int8_t *codes = (const int8_t *)t->data + first;
+        if (add) PG_FOR_EACH(i, some, out[i] += (float)codes[i] * scale);
+        else PG_FOR_EACH(i, some, out[i] = (float)codes[i] * scale);
     }
 }
 
@@ -81,21 +66,14 @@ static uint32_t pg_rank(float value) {
 }
 
 PG_APART uint32_t pg_highest_rank(const float *values, int32_t count) {
-    uint32_t highest = 0, bits;
-    PG_UNROLLED for (int32_t i = 0; i < count; i++) {
-        memcpy(&bits, values + i, sizeof bits);
-        if (bits << 1 > highest) highest = bits << 1;
-    }
+    uint32_t highest = 0;
+    PG_FOR_EACH(i, count, highest = pg_rank(values[i]) > highest ? pg_rank(values[i]) : highest);
     return highest;
 }
 
 static int pg_all_within(const float *values, int32_t count, float most) {
     const uint32_t highest = pg_rank(most);
-    uint32_t bits;
-    PG_UNROLLED for (int32_t i = 0; i < count; i++) {
-        memcpy(&bits, values + i, sizeof bits);
-        if (bits << 1 > highest) return 0;
-    }
+    PG_FOR_EACH(i, count, if (pg_rank(values[i]) > highest) return 0);
     return 1;
 }
 
