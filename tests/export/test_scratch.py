@@ -45,6 +45,8 @@ def test_the_declared_scratch_is_enough(tight, tmp_path, monkeypatch):
     job = random_job(model, steps=1)
     in_c = job.in_c(copy.deepcopy(trainer), tmp_path)
     assert state_bytes(in_c.trainer) == state_bytes(job.in_python(trainer).trainer)
-    assert with_scratch == {
-        f"pg_{name}_grad" for name in ("max_pool", "avg_pool", "conv_input", "linear_input")
+    assert with_scratch == {"pg_max_pool_grad", "pg_avg_pool_grad"} | {
+        f"pg_integer_{family}_{direction}"
+        for family in ("conv", "linear")
+        for direction in ("forward", "input_grad", "weight_grad")
     }
