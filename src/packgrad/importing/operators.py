@@ -134,6 +134,75 @@ def mean(chain: Chain, grid: Grid, axes: Sequence[int], keep_axes: bool) -> None
         chain.reshape([size for axis, size in enumerate(shape) if axis not in reduced])
 
 
+def _holding(layer: Layer, **constants: Constant | None) -> Layer:
+    """A parameter that the source lacks keeps the neutral value that it starts with."""
+    for name, constant in constants.items():
+        if constant is not None:
+            parameter = getattr(layer, name)
+            if constant.array.size != math.prod(parameter.shape):
+                raise ShapeError(
+                    f"its {name} has shape {constant.array.shape}, not {parameter.shape}"
+                )
+            parameter.value = constant.array.reshape(parameter.shape)
+    return layer
+
+
+def batch_norm(
+    chain: Chain,
+    grid: Grid,
+    channel_axis: int,
+    mean: Constant,
+    variance: Constant,
+    weight: Constant | None,
+    bias: Constant | None,
+    eps: float,
+    momentum: float = 0.1,
+) -> None:
+    """It keeps to the file's statistics, so that it can train on one sample at a time."""
+    if grid or chain.grid:
+        raise UnsupportedError("on int8 tensors")
+    if not _axis(chain, channel_axis) or len(chain.shape) > 4:
+        raise UnsupportedError("on anything but the channels of a vector, sequence or image")
+    if not (variance.array + eps > 0).all():
+        raise ShapeError("it has a variance that is not positive")
+    kind = L.BatchNorm2d if len(chain.shape) == 4 else L.BatchNorm1d
+    with chain.turned(_channels_first(chain, channel_axis)):
+        layer = kind(chain.shape[1], eps, momentum, bool(weight or bias), statistics="running")
+        statistics = {"running_mean": mean, "running_var": variance}
+        chain.apply(_holding(layer, weight=weight, bias=bias, **statistics), grid)
+
+
+def layer_norm(
+    chain: Chain,
+    grid: Grid,
+    axes: Sequence[int],
+    weight: Constant | None,
+    bias: Constant | None,
+    eps: float,
+) -> None:
+    """`weight` and `bias` span `axes`, in rising order."""
+    if grid or chain.grid:
+        raise UnsupportedError("on int8 tensors")
+    spanned = sorted({_axis(chain, axis) for axis in axes})
+    if not spanned or not spanned[0]:
+        raise UnsupportedError("along the batch axis")
+    shape = tuple(chain.shape[axis] for axis in spanned)
+    layer = L.LayerNorm(shape, eps, bool(weight or bias), bias is not None)
+    with chain.turned(sorted(range(len(chain.shape)), key=spanned.__contains__)):
+        chain.apply(_holding(layer, weight=weight, bias=bias), grid)
+
+
+def dropout(chain: Chain, grid: Grid, p: float, channel_axis: int | None = None) -> None:
+    """With a `channel_axis`, it drops whole channels."""
+    _expect_same_grid(chain, grid)
+    if channel_axis is None:
+        chain.append(L.Dropout(p), grid)
+    else:
+        layer = _for_axes(chain, (L.Dropout1d, L.Dropout2d))(p)
+        with chain.turned(_channels_first(chain, channel_axis)):
+            chain.apply(layer, grid)
+
+
 def pad(
     chain: Chain,
     grid: Grid,
@@ -230,8 +299,11 @@ OPERATORS: dict[str, Callable[..., None]] = {
     **PASSING,
     **JOINS,
     "average_pool": average_pool,
+    "batch_norm": batch_norm,
     "convolution": convolution,
     "dense": dense,
+    "dropout": dropout,
+    "layer_norm": layer_norm,
     "max_pool": max_pool,
     "mean": mean,
     "pad": pad,
