@@ -3,7 +3,17 @@
 from packgrad.layers.adaptive_pool import AdaptiveAvgPool1d, AdaptiveAvgPool2d
 from packgrad.layers.batch_norm import BatchNorm1d, BatchNorm2d
 from packgrad.layers.conv import Conv1d, Conv2d, ConvTranspose1d
-from packgrad.layers.curves import GELU, Sigmoid, Tanh
+from packgrad.layers.curves import (
+    ELU,
+    GELU,
+    Hardsigmoid,
+    Hardswish,
+    Hardtanh,
+    Mish,
+    Sigmoid,
+    SiLU,
+    Tanh,
+)
 from packgrad.layers.dropout import Dropout
 from packgrad.layers.flatten import Flatten
 from packgrad.layers.linear import Linear
@@ -13,9 +23,10 @@ from packgrad.layers.pool import AvgPool1d, AvgPool2d, MaxPool1d, MaxPool2d
 from packgrad.layers.quantization import Quantization
 from packgrad.layers.rectifiers import LeakyReLU, ReLU, ReLU6
 from packgrad.layers.residual import Residual
-from packgrad.layers.softmax import Softmax
+from packgrad.layers.softmax import LogSoftmax, Softmax
 
 __all__ = [
+    "ELU",
     "GELU",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
@@ -29,11 +40,16 @@ __all__ = [
     "Dropout",
     "Flatten",
     "GroupNorm",
+    "Hardsigmoid",
+    "Hardswish",
+    "Hardtanh",
     "LayerNorm",
     "LeakyReLU",
     "Linear",
+    "LogSoftmax",
     "MaxPool1d",
     "MaxPool2d",
+    "Mish",
     "Pad",
     "Permute",
     "Quantization",
@@ -41,6 +57,7 @@ __all__ = [
     "ReLU6",
     "Reshape",
     "Residual",
+    "SiLU",
     "Sigmoid",
     "Softmax",
     "Tanh",

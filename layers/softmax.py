@@ -1,4 +1,7 @@
-"""Probabilities from logits."""
+"""Probabilities from logits, and their logarithms. In any arithmetic they compute in float."""
+
+import math
+from typing import ClassVar
 
 from packgrad.core.checks import MAX_AXES, Shape, whole_number
 from packgrad.core.errors import ShapeError
@@ -7,27 +10,48 @@ from packgrad.layers._common import ALL_ARITHMETICS
 from packgrad.registry import Layer, Tape, Wire
 
 
-class Softmax(Layer):
-    """Softmax along the last axis. In either arithmetic it computes in float, on decoded values."""
+class Shares(Layer):
+    """`dim` counts the samples as axis 0. None is the last axis."""
 
     capabilities = ALL_ARITHMETICS
-    torch_counterpart = "torch.nn.Softmax"
-    gives_probabilities = True
+    _logarithms: ClassVar[bool] = False
 
     def __init__(self, dim: int | None = -1) -> None:
         super().__init__()
         self.dim = -1 if dim is None else whole_number("dim", dim, -MAX_AXES, MAX_AXES)
 
+    def softmax_axis(self, shape: Shape) -> int:
+        if not 0 < abs(self.dim) <= len(shape):
+            raise ShapeError(f"dim={self.dim} is no axis of a sample; axis 0 counts the samples")
+        return self.dim - 1 if self.dim > 0 else self.dim + len(shape)
+
     def output_shape(self, shape: Shape) -> Shape:
-        if not shape or self.dim not in (-1, len(shape)):
-            raise ShapeError(f"it works along the last axis only, but has dim={self.dim}")
+        self.softmax_axis(shape)
         return shape
 
     def forward(self, tape: Tape, x: Wire, y: Wire) -> None:
-        kernel = softmax.Softmax(x.size // x.shape[-1], x.shape[-1])
+        kernel = softmax.Softmax(*self._around_axis(x.shape), self._logarithms)
         tape.write(kernel, [x], y, arithmetic="float32")
 
     def backward(self, tape: Tape, x: Wire, y: Wire, dy: Wire, dx: Wire | None) -> None:
         if dx is not None:
-            kernel = softmax.SoftmaxGrad(x.size // x.shape[-1], x.shape[-1])
+            kernel = softmax.SoftmaxGrad(*self._around_axis(x.shape), self._logarithms)
             tape.write(kernel, [dy, y], dx, arithmetic="float32")
+
+    def _around_axis(self, shape: Shape) -> tuple[int, int, int]:
+        axis = self.softmax_axis(shape)
+        return math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+
+
+class Softmax(Shares):
+    """exp(x) over its sum along the axis `dim`."""
+
+    torch_counterpart = "torch.nn.Softmax"
+    gives_probabilities = True
+
+
+class LogSoftmax(Shares):
+    """The logarithm of `Softmax`. Cross-entropy takes it for logits, which gives the same loss."""
+
+    torch_counterpart = "torch.nn.LogSoftmax"
+    _logarithms = True

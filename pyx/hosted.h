@@ -23,6 +23,8 @@
     F(pg_move_values) F(pg_move_codes) F(pg_move_standardized)                      \
     F(pg_norm_stats) F(pg_norm_forward) F(pg_norm_recentre)                         \
     F(pg_max_pool_grad) F(pg_avg_pool) F(pg_avg_pool_grad)                          \
+    F(pg_softmax_forward) F(pg_softmax_grad)                                        \
+    F(pg_log_softmax_forward) F(pg_log_softmax_grad)                                \
     F(pg_difference)                                                                \
     BARE(pg_cross_entropy) BARE(pg_cross_entropy_grad) BARE(pg_squared_error)
 

@@ -54,6 +54,8 @@ cdef extern from "hosted.h" nogil:
         int channels, adaptive, crowded, winner_bits, rounds_shares
     ctypedef struct pg_scaling:
         float factor
+    ctypedef struct pg_softmax:
+        int size, stride
     ctypedef struct pg_conv:
         pg_axis height, width
         int group_inputs, group_outputs
@@ -91,6 +93,7 @@ ctypedef union Parameters:
     pg_int8_sum pg_int8_sum
     pg_move pg_move
     pg_norm pg_norm
+    pg_softmax pg_softmax
     pg_regrid pg_regrid
     pg_pool pg_pool
     pg_scaling pg_scaling

@@ -138,8 +138,8 @@ cdef extern from "vector/primitives.h" nogil:
         void (*pass_marked)(const float*, const uint8_t*, ptrdiff_t, float, float*) nogil
         void (*drop)(const float*, ptrdiff_t, uint32_t, ptrdiff_t, float, float, float*) nogil
 
-        void (*curve)(int, const float*, ptrdiff_t, float*) nogil
-        void (*curve_grad)(int, const float*, const float*, ptrdiff_t, float*) nogil
+        void (*curve)(int, float, float, const float*, ptrdiff_t, float*) nogil
+        void (*curve_grad)(int, float, float, const float*, const float*, ptrdiff_t, float*) nogil
         void (*softmax)(const float*, ptrdiff_t, ptrdiff_t, float*) nogil
         void (*softmax_grad)(const float*, const float*, ptrdiff_t, ptrdiff_t, float*) nogil
 

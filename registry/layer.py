@@ -61,6 +61,10 @@ class Layer:
         """Records the ops that accumulate gradients and write `dx`, which is None at the cut."""
         raise PluginError(f"{type(self).__name__} defines no backward")
 
+    def softmax_axis(self, shape: Shape) -> int:
+        """The index in `shape` along which a layer that `gives_probabilities` makes them."""
+        return len(shape) - 1
+
     def branches(self) -> Mapping[str, Sequence[Layer]]:
         """The chains of layers that this one contains, by name."""
         return {}

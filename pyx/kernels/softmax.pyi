@@ -3,12 +3,20 @@ from typing_extensions import disjoint_base
 from packgrad.core.kernel import ElementwiseKernel, Kernel
 
 @disjoint_base
-class Softmax(Kernel):
-    def __init__(self, rows: int, length: int) -> None: ...
+class AlongAxis(Kernel):
+    def __init__(
+        self, count: int, direction: str, rows: int, length: int, stride: int, logarithms: bool
+    ) -> None: ...
 
-@disjoint_base
-class SoftmaxGrad(Kernel):
-    def __init__(self, rows: int, length: int) -> None: ...
+class Softmax(AlongAxis):
+    def __init__(
+        self, rows: int, length: int, stride: int = 1, logarithms: bool = False
+    ) -> None: ...
+
+class SoftmaxGrad(AlongAxis):
+    def __init__(
+        self, rows: int, length: int, stride: int = 1, logarithms: bool = False
+    ) -> None: ...
 
 class CrossEntropy(Kernel):
     def __init__(self, classes: int, has_probabilities: bool) -> None: ...

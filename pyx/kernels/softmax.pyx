@@ -9,34 +9,43 @@ from packgrad.core.blocks import Blocks
 from packgrad.core.counterparts import BuiltIn
 
 
-cdef class Softmax(Kernel):
-    """(x), along rows of `length`."""
+cdef class AlongAxis(Kernel):
+    """Its operands have the shape [rows, length, stride], and it works along `length`."""
 
     cdef Py_ssize_t length
+    cdef bint has_vector_code
 
-    def __init__(self, rows, length):
-        self.length = length
-        size, row = rows * length, {"length": length}
-        super().__init__([size], size, blocks=Blocks(rows, (0,)), in_place=[0])
-        self.c_counterpart = BuiltIn("softmax", "pg_softmax_forward", "pg_softmax", row)
+    def __init__(self, count, direction, rows, length, stride, logarithms):
+        self.length, self.has_vector_code = length, stride == 1 and not logarithms
+        size, operands = rows * length * stride, tuple(range(count))
+        super().__init__([size] * count, size, blocks=Blocks(rows, operands), in_place=operands)
+        function = f"pg_log_softmax_{direction}" if logarithms else f"pg_softmax_{direction}"
+        row = {"size": length * stride, "stride": stride}
+        self.c_counterpart = BuiltIn("softmax", function, "pg_softmax", row)
+
+
+cdef class Softmax(AlongAxis):
+    """(x)"""
+
+    def __init__(self, rows, length, stride=1, logarithms=False):
+        super().__init__(1, "forward", rows, length, stride, logarithms)
 
     cdef int run(self, Call* call) noexcept nogil:
+        if not self.has_vector_code:
+            return Kernel.run(self, call)
         vec.softmax(call.operands[0].values, call.rows, self.length, call.out)
         return OK
 
 
-cdef class SoftmaxGrad(Kernel):
+cdef class SoftmaxGrad(AlongAxis):
     """(dy, y)"""
 
-    cdef Py_ssize_t length
-
-    def __init__(self, rows, length):
-        self.length = length
-        size, row = rows * length, {"length": length}
-        super().__init__([size, size], size, blocks=Blocks(rows, (0, 1)), in_place=[0, 1])
-        self.c_counterpart = BuiltIn("softmax", "pg_softmax_grad", "pg_softmax", row)
+    def __init__(self, rows, length, stride=1, logarithms=False):
+        super().__init__(2, "grad", rows, length, stride, logarithms)
 
     cdef int run(self, Call* call) noexcept nogil:
+        if not self.has_vector_code:
+            return Kernel.run(self, call)
         vec.softmax_grad(
             call.operands[0].values, call.operands[1].values, call.rows, self.length, call.out
         )

@@ -1,31 +1,14 @@
-/* The smooth activations of portable/kernels/curves.h, and Softmax. */
-#include "../portable/kernels/curves.h"
+/* The activations of portable/kernels/formulas.h, and Softmax. */
+#include "../portable/kernel.h"
+#include "../portable/kernels/formulas.h"
 
-INLINE floats gelu_tanh_gate(floats x) { return tanh_of(PG_SQRT_2_OVER_PI * (x + PG_GELU_CUBIC * x * x * x)); }
-
-/* pg_curve */
-INLINE floats curve_at(int curve, floats x) {
-    switch (curve) {
-    case PG_SIGMOID: return sigmoid_of(x);
-    case PG_TANH: return tanh_of(x);
-    case PG_GELU: return 0.5f * x * (1.0f + erf_of(x * PG_SQRT_HALF));
-    default: return 0.5f * x * (1.0f + gelu_tanh_gate(x));
-    }
-}
-
-/* pg_curve_slope */
-INLINE floats slope_at(int curve, floats at) {
-    switch (curve) {
-    case PG_SIGMOID: return at * (1.0f - at);
-    case PG_TANH: return 1.0f - at * at;
-    case PG_GELU: return 0.5f * (1.0f + erf_of(at * PG_SQRT_HALF) + at * PG_SQRT_2_OVER_PI * exp_of(-0.5f * at * at));
-    default: {
-        const floats gate = gelu_tanh_gate(at);
-        const floats bend = at * (1.0f - gate * gate) * PG_SQRT_2_OVER_PI * (1.0f + 3.0f * PG_GELU_CUBIC * at * at);
-        return 0.5f * (1.0f + gate + choose(unsigned_of(gate) == 1.0f, splat(0.0f), bend)); /* at * at can overflow */
-    }
-    }
-}
+/* Taking zero away makes a vector of a float, and changes no value. */
+#define PG_PICK(condition, yes, no) choose(condition, (yes) - splat(0.0f), (no) - splat(0.0f))
+#define PG_EXP exp_of
+#define PG_EXPM1 expm1_of
+#define PG_LOGISTIC sigmoid_of
+#define PG_TANH tanh_of
+#define PG_ERF erf_of
 
 /* Runs the statements for each vector of `count` elements, which has `lanes` of them from `i` on. */
 #define EACH_VECTOR(count, ...)                    \
@@ -41,14 +24,26 @@ INLINE floats slope_at(int curve, floats at) {
         }                                          \
     } while (0)
 
-static void curve(int kind, const float *x, ptrdiff_t count, float *out) {
-    EACH_VECTOR(count, store_first(out + i, curve_at(kind, load_first(x + i, lanes)), lanes));
+#define CURVE_KIND(name, ...) CURVE_##name,
+enum { PG_CURVES(CURVE_KIND) };
+
+#define CURVE_CASE(name, gate, result)                            \
+    case CURVE_##name:                                            \
+        EACH_VECTOR(count, {                                      \
+            const floats x = load_first(at + i, lanes), g = gate; \
+            (void)g;                                              \
+            store_first(out + i, result, lanes);                  \
+        });                                                       \
+        break;
+#define CURVE_VALUE(name, gate, value, slope) CURVE_CASE(name, gate, value)
+#define CURVE_SLOPE(name, gate, value, slope) CURVE_CASE(name, gate, load_first(dy + i, lanes) * (slope))
+
+static void curve(int kind, float a, float b, const float *at, ptrdiff_t count, float *out) {
+    switch (kind) { PG_CURVES(CURVE_VALUE) }
 }
 
-static void curve_grad(int kind, const float *dy, const float *at, ptrdiff_t count, float *out) {
-    EACH_VECTOR(count, {
-        store_first(out + i, load_first(dy + i, lanes) * slope_at(kind, load_first(at + i, lanes)), lanes);
-    });
+static void curve_grad(int kind, float a, float b, const float *dy, const float *at, ptrdiff_t count, float *out) {
+    switch (kind) { PG_CURVES(CURVE_SLOPE) }
 }
 
 INLINE floats padded(floats v, ptrdiff_t lanes, float fill) {

@@ -144,8 +144,8 @@ typedef struct {
                  float *out);
 
     /* curves.h */
-    void (*curve)(int kind, const float *x, ptrdiff_t count, float *out);
-    void (*curve_grad)(int kind, const float *dy, const float *at, ptrdiff_t count, float *out);
+    void (*curve)(int kind, float a, float b, const float *x, ptrdiff_t count, float *out);
+    void (*curve_grad)(int kind, float a, float b, const float *dy, const float *at, ptrdiff_t count, float *out);
     void (*softmax)(const float *x, ptrdiff_t rows, ptrdiff_t length, float *out);
     void (*softmax_grad)(const float *dy, const float *y, ptrdiff_t rows, ptrdiff_t length, float *out);
 

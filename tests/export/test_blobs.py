@@ -63,6 +63,7 @@ def fingerprint(layer=None, optimizer=None, loss="mse", change=lambda model: Non
 def test_all_that_gives_the_bytes_their_meaning_changes_the_fingerprint():
     layers = [
         *(L.ReLU(), L.LeakyReLU(), L.LeakyReLU(0.2), L.GELU(), L.GELU("tanh")),
+        *(L.Softmax(), L.Softmax(1), L.ELU(), L.ELU(0.5)),
         *(L.Dropout(), L.Dropout(0.1), L.GroupNorm(1, 2), L.GroupNorm(2, 2)),
         *(L.GroupNorm(1, 2, eps=1e-3), L.BatchNorm1d(2), L.BatchNorm1d(2, statistics="running")),
         *(L.Conv1d(2, 2, 3, padding="same", dilation=dilation) for dilation in (1, 2)),
@@ -95,6 +96,7 @@ def test_all_that_gives_the_bytes_their_meaning_changes_the_fingerprint():
         (L.LayerNorm(9), L.LayerNorm([9], eps=np.float32(1e-5))),
         (L.LeakyReLU(1), L.LeakyReLU(1.0)),
         (L.Softmax(), L.Softmax(dim=2)),
+        (L.LogSoftmax(1), L.LogSoftmax(-2)),
         (L.Residual(L.Tanh()), L.Residual([L.Tanh()], shortcut=[])),
     ],
     ids=repr,

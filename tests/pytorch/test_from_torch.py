@@ -209,7 +209,7 @@ def tied():
         (lambda: nn.Linear(6, 2, device="meta"), "meta"),
         (lambda: nn.Linear(5, 2), r"shape \(2, 6, 6\)"),
         (lambda: nn.LazyLinear(2), "lazy"),
-        (nn.Softmax, "dim=1"),
+        (lambda: nn.Softmax(0), "dim=0"),
         (lambda: nn.utils.parametrizations.weight_norm(nn.Linear(6, 2)), "parametrizations"),
         (lambda: Doubled(2, 2, 1), "Doubled"),
         (hooked, "hooks"),

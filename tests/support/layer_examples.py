@@ -42,12 +42,16 @@ LAYER_EXAMPLES = {
         (lambda: L.ConvTranspose1d(4, 6, 3, 2, padding=1, output_padding=1, groups=2), (4, 5)),
     ],
     "Dropout": [(lambda: L.Dropout(0.3), (3, 13))],
+    "ELU": [(lambda: L.ELU(0.7), (3, 13))],
     "Flatten": [(L.Flatten, (3, 5))],
     "GELU": [(L.GELU, (3, 13))],
     "GroupNorm": [
         (lambda: L.GroupNorm(2, 6), (6, 5)),
         (lambda: L.GroupNorm(1, 3, affine=False), (3, 7)),
     ],
+    "Hardsigmoid": [(L.Hardsigmoid, (3, 13))],
+    "Hardswish": [(L.Hardswish, (3, 13))],
+    "Hardtanh": [(lambda: L.Hardtanh(-0.5, 1.25), (3, 13))],
     "LayerNorm": [
         (lambda: L.LayerNorm(9), (3, 9)),
         (lambda: L.LayerNorm((3, 5), bias=False), (3, 5)),
@@ -57,6 +61,7 @@ LAYER_EXAMPLES = {
         (lambda: L.Linear(13, 5), (13,)),
         (lambda: L.Linear(7, 9, bias=False), (3, 7)),
     ],
+    "LogSoftmax": [(L.LogSoftmax, (7,)), (lambda: L.LogSoftmax(2), (2, 3, 5))],
     "MaxPool1d": [
         (lambda: L.MaxPool1d(2), (3, 9)),
         (lambda: L.MaxPool1d(3, stride=2, padding=1, dilation=2), (2, 14)),
@@ -65,6 +70,7 @@ LAYER_EXAMPLES = {
         (lambda: L.MaxPool2d(2), (3, 4, 5)),
         (lambda: L.MaxPool2d((3, 2), stride=(2, 1), padding=1, dilation=(1, 2)), (2, 5, 6)),
     ],
+    "Mish": [(L.Mish, (3, 13))],
     "Pad": [
         (lambda: L.Pad((0, 1, 2, 0)), (2, 3, 5)),
         (lambda: L.Pad((2, -1, 1, 1), value=-0.5), (3, 7)),
@@ -78,7 +84,8 @@ LAYER_EXAMPLES = {
         (lambda: L.Residual([L.Linear(7, 5), L.Tanh(), L.Linear(5, 7)]), (7,)),
         (lambda: L.Residual(L.Conv1d(2, 3, 3, padding=1), L.Conv1d(2, 3, 1)), (2, 6)),
     ],
+    "SiLU": [(L.SiLU, (3, 13))],
     "Sigmoid": [(L.Sigmoid, (3, 13))],
-    "Softmax": [(L.Softmax, (7,)), (L.Softmax, (3, 5))],
+    "Softmax": [(L.Softmax, (7,)), (L.Softmax, (3, 5)), (lambda: L.Softmax(1), (3, 5))],
     "Tanh": [(L.Tanh, (3, 13))],
 }

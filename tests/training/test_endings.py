@@ -22,7 +22,9 @@ class Relay(Layer):
 
 class Shares(Layer):
     gives_probabilities = True
-    forward = L.Softmax.forward
+
+    def forward(self, tape, x, y):
+        L.Softmax().forward(tape, x, y)
 
 
 def trainer_for(*tail, shape=(6,), loss="cross_entropy"):
@@ -32,6 +34,8 @@ def trainer_for(*tail, shape=(6,), loss="cross_entropy"):
 PASSED_ON = {
     "flatten": ((6,), [L.Softmax(), L.Flatten()]),
     "one row": ((1, 6), [L.Softmax(), L.Flatten()]),
+    "one column": ((1, 6), [L.Permute(0, 2, 1), L.Softmax(1), L.Flatten()]),
+    "logarithms": ((6,), [L.LogSoftmax()]),
     "dropout": ((6,), [L.Softmax(), L.Dropout()]),
     "packed": ((6,), [L.Softmax(), L.Quantization().set_precision(wires="sym:8")]),
     "several": ((6,), [L.Softmax(), L.Dropout(), L.Quantization(), L.Flatten()]),
@@ -58,6 +62,9 @@ REFUSED = {
     r"1 \(Sigmoid\) gives": ((6,), [L.Sigmoid(), L.Dropout(), Relay()]),
     r"1 \(Sigmoid\) gives values": ((2, 6), [L.Sigmoid(), L.AdaptiveAvgPool1d(1), L.Flatten()]),
     r"1 \(Softmax\) normalizes each row": ((2, 6), [L.Softmax(), L.Flatten()]),
+    r"1 \(Softmax\) normalizes each line along dim 1": ((1, 6), [L.Softmax(1), L.Flatten()]),
+    r"1 \(Hardsigmoid": ((6,), [L.Hardsigmoid()]),
+    r"1 \(Softmax.*2 \(Hardtanh": ((6,), [L.Softmax(), L.Hardtanh(0.01, 0.99)]),
     r"1 \(Softmax.*2 \(ReLU": ((6,), [L.Softmax(), L.ReLU()]),
     r"1 \(Softmax.*2 \(Residual": ((6,), [L.Softmax(), L.Residual(L.Dropout())]),
     r"1.body.0 \(Softmax": ((6,), [L.Residual([L.Softmax(), L.Flatten()], L.Softmax())]),

@@ -119,9 +119,9 @@ static void elementwise(ptrdiff_t n) {
         EXACT(mark_between, out, n / 32 + 1, x, n, 0.5f, (uint8_t *)out);
         EXACT(pass_marked, out, n, x, (uint8_t *)y, n, 0.1f * (float)variant, out);
         EXACT(drop, out, n, x, n, 5, 8, 0.3f, 2.0f, out);
-        for (int kind = 2 * variant; kind < 2 * variant + 2; kind++) {
-            EXACT(curve, out, n, kind, x, n, out);
-            EXACT(curve_grad, out, n, kind, y, x, n, out);
+        for (int kind = 5 * variant; kind < 5 * variant + 5; kind++) {
+            EXACT(curve, out, n, kind, -0.5f, 0.7f, x, n, out);
+            EXACT(curve_grad, out, n, kind, -0.5f, 0.7f, y, x, n, out);
         }
         CLOSE(softmax, out, 3 * n, x, 3, n, out);
         CLOSE(softmax_grad, out, 3 * n, y, x, 3, n, out);

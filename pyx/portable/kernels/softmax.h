@@ -2,41 +2,72 @@
 #ifndef PACKGRAD_KERNELS_SOFTMAX_H
 #define PACKGRAD_KERNELS_SOFTMAX_H
 
-#include "sums.h"
+#include "../kernel.h"
 
-static inline float pg_largest_of(const float *x, int32_t count) {
+/* Of x[0], x[stride] and so on, up to x[end]. */
+static inline float pg_largest_of(const float *x, int32_t end, int32_t stride) {
     float largest = x[0];
-    for (int32_t i = 1; i < count; i++) largest = x[i] > largest ? x[i] : largest;
+    for (int32_t i = stride; i < end; i += stride) largest = x[i] > largest ? x[i] : largest;
     return largest;
 }
 
-static inline void pg_probabilities(const float *x, int32_t count, float *out) {
-    const float largest = pg_largest_of(x, count);
+static inline void pg_probabilities(const float *x, int32_t end, int32_t stride, float *out) {
+    const float largest = pg_largest_of(x, end, stride);
     float total = 0.0f;
-    for (int32_t i = 0; i < count; i++) total += out[i] = expf(x[i] - largest);
-    for (int32_t i = 0; i < count; i++) out[i] /= total;
+    for (int32_t i = 0; i < end; i += stride) total += out[i] = expf(x[i] - largest);
+    for (int32_t i = 0; i < end; i += stride) out[i] /= total;
 }
 
 typedef struct {
-    int32_t length; /* of a row */
+    int32_t size, stride; /* a row of `size` elements interleaves `stride` distributions */
 } pg_softmax;
+
+/* Repeats a statement for the `first` element of each distribution. */
+#define PG_EACH_DISTRIBUTION(first)                                \
+    for (int32_t row = 0; row < call->rows * size; row += size) \
+        for (int32_t first = row; first < row + stride; first++)
 
 /* (x) */
 static inline int pg_softmax_forward(pg_call *call, const pg_softmax *softmax) {
-    const int32_t length = softmax->length;
-    for (int32_t row = 0; row < call->rows; row++)
-        pg_probabilities(call->operands[0].values + row * length, length, call->out + row * length);
+    const int32_t size = softmax->size, stride = softmax->stride;
+    PG_EACH_DISTRIBUTION(first) pg_probabilities(call->operands[0].values + first, size, stride, call->out + first);
     return PG_OK;
 }
 
 /* (dy, y) */
 static inline int pg_softmax_grad(pg_call *call, const pg_softmax *softmax) {
-    const int32_t length = softmax->length;
+    const int32_t size = softmax->size, stride = softmax->stride;
     const float *dy = call->operands[0].values, *y = call->operands[1].values;
-    for (int32_t first = 0; first < call->rows * length; first += length) {
-        pg_sum sum = {0.0f, 0};
-        pg_add_products(call, &sum, dy + first, 1, y + first, 1, length);
-        for (int32_t i = first; i < first + length; i++) call->out[i] = y[i] * (dy[i] - sum.real);
+    PG_EACH_DISTRIBUTION(first) {
+        float mean = 0.0f;
+        for (int32_t i = first; i < row + size; i += stride) mean += dy[i] * y[i];
+        for (int32_t i = first; i < row + size; i += stride) call->out[i] = y[i] * (dy[i] - mean);
+    }
+    return PG_OK;
+}
+
+/* (x) */
+static inline int pg_log_softmax_forward(pg_call *call, const pg_softmax *softmax) {
+    const int32_t size = softmax->size, stride = softmax->stride;
+    const float *x = call->operands[0].values;
+    PG_EACH_DISTRIBUTION(first) {
+        const float largest = pg_largest_of(x + first, size, stride);
+        float total = 0.0f;
+        for (int32_t i = first; i < row + size; i += stride) total += expf(x[i] - largest);
+        const float log_total = logf(total);
+        for (int32_t i = first; i < row + size; i += stride) call->out[i] = x[i] - largest - log_total;
+    }
+    return PG_OK;
+}
+
+/* (dy, y) */
+static inline int pg_log_softmax_grad(pg_call *call, const pg_softmax *softmax) {
+    const int32_t size = softmax->size, stride = softmax->stride;
+    const float *dy = call->operands[0].values, *y = call->operands[1].values;
+    PG_EACH_DISTRIBUTION(first) {
+        float total = 0.0f;
+        for (int32_t i = first; i < row + size; i += stride) total += dy[i];
+        for (int32_t i = first; i < row + size; i += stride) call->out[i] = dy[i] - expf(y[i]) * total;
     }
     return PG_OK;
 }
@@ -46,7 +77,7 @@ static inline int pg_cross_entropy(pg_call *call) {
     const int32_t classes = call->operands[0].size;
     const float *logits = call->operands[0].values, *target = call->operands[1].values;
     const pg_operand *y = pg_optional(call, 2);
-    const float largest = pg_largest_of(logits, classes);
+    const float largest = pg_largest_of(logits, classes, 1);
     float total = 0.0f, loss = 0.0f;
     for (int32_t i = 0; i < classes; i++) total += expf(logits[i] - largest);
     const float log_total = logf(total);
@@ -62,7 +93,7 @@ static inline int pg_cross_entropy(pg_call *call) {
 
 /* (logits, target) */
 static inline int pg_cross_entropy_grad(pg_call *call) {
-    pg_probabilities(call->operands[0].values, call->out_size, call->out);
+    pg_probabilities(call->operands[0].values, call->out_size, 1, call->out);
     for (int32_t i = 0; i < call->out_size; i++) call->out[i] -= call->operands[1].values[i];
     return PG_OK;
 }

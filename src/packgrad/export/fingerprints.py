@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from enum import Enum
 from functools import singledispatch
 from numbers import Number
@@ -19,8 +19,10 @@ import numpy as np
 
 from packgrad.core import Format, Tensor
 from packgrad.export.layout import Region
-from packgrad.layers import Flatten, Softmax
+from packgrad.graph.slots import Slot
+from packgrad.layers import Flatten
 from packgrad.layers._windows import Windowed
+from packgrad.layers.softmax import Shares
 from packgrad.registry import Layer, Parameter
 from packgrad.registry.arguments import constructor_of
 from packgrad.registry.layer import walk
@@ -55,9 +57,20 @@ def fingerprints(trainer: Trainer, snapshot: Snapshot) -> dict[int, bytes]:
     layers = walk(with_free_output(model.layers))
     if inputs := {path: str(own) for path, layer in layers if (own := layer.precision.inputs)}:
         meaning["inputs"] = inputs
+    if axes := _inner_softmax_axes(model.layers, probes):
+        meaning["softmax axes"] = axes
     if trainer.online:
         meaning["online"] = True
     return {1: first, 2: _digest(meaning, first)}
+
+
+def _inner_softmax_axes(layers: Sequence[Layer], probes: Mapping[str, Slot]) -> dict[str, int]:
+    """By path, those that are not the last axis."""
+    axes = {}
+    for path, layer in walk(layers):
+        if isinstance(layer, Shares) and (y := probes.get(f"{path}.fwd")):
+            axes[path] = layer.softmax_axis(y.shape) - len(y.shape)
+    return {path: axis for path, axis in axes.items() if axis != -1}
 
 
 def _digest(description: object, content: bytes) -> bytes:
@@ -107,8 +120,8 @@ def _of_windows(layer: Windowed) -> dict[str, Any]:
 
 
 @_arguments.register
-def _of_axes(layer: Flatten | Softmax) -> dict[str, Any]:
-    """An axis can be counted from either end, and the output's shape tells all that matters."""
+def _of_axes(layer: Flatten | Shares) -> dict[str, Any]:
+    """An axis can be counted from either end, so the digest has shapes and softmax axes instead."""
     arguments = _arguments.dispatch(Layer)(layer)
     return {k: v for k, v in arguments.items() if k not in ("dim", "start_dim", "end_dim")}
 

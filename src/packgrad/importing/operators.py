@@ -254,11 +254,23 @@ def curve(kind: Callable[..., Layer], chain: Chain, grid: Grid, **arguments: Any
     chain.append(kind(**arguments), grid, in_float=True)
 
 
-def softmax(chain: Chain, grid: Grid, axis: int) -> None:
-    last = _axis(chain, axis)
-    with chain.turned([*(a for a in range(len(chain.shape)) if a != last), last]):
-        chain.store_as((*(size for size in chain.shape[:-1] if size > 1), chain.shape[-1]))
-        chain.append(L.Softmax(), grid, in_float=True)
+def clamp(chain: Chain, grid: Grid, low: float | None = None, high: float | None = None) -> None:
+    """None is no bound. A rectifier is preferred, since it keeps one bit for backward."""
+    bounds = (-math.inf if low is None else float(low), math.inf if high is None else float(high))
+    if not bounds[0] < bounds[1]:
+        raise UnsupportedError("with a lower bound that is not below the upper one")
+    rectifiers = {(0.0, math.inf): L.ReLU, (0.0, 6.0): L.ReLU6}
+    curve(rectifiers.get(bounds, partial(L.Hardtanh, *bounds)), chain, grid)
+
+
+def softmax(kind: Callable[..., Layer], chain: Chain, grid: Grid, axis: int) -> None:
+    axis = _axis(chain, axis)
+    before, after = (
+        [size for size in sizes if size > 1]
+        for sizes in (chain.shape[:axis], chain.shape[axis + 1 :])
+    )
+    chain.store_as((*before, chain.shape[axis], *after))
+    chain.append(kind(-1 - len(after)) if after else kind(), grid, in_float=True)
 
 
 def add(chain: Chain, grid: Grid, branches: Sequence[Chain]) -> None:
@@ -281,10 +293,17 @@ def add(chain: Chain, grid: Grid, branches: Sequence[Chain]) -> None:
 
 #: These have no integer form here: between grids, they compute in float and then round.
 IN_FLOAT: dict[str, Callable[..., None]] = {
+    "clamp": clamp,
+    "elu": partial(curve, L.ELU),
     "gelu": partial(curve, L.GELU),
+    "hardsigmoid": partial(curve, L.Hardsigmoid),
+    "hardswish": partial(curve, L.Hardswish),
     "leaky_relu": partial(curve, L.LeakyReLU),
+    "log_softmax": partial(softmax, L.LogSoftmax),
+    "mish": partial(curve, L.Mish),
     "sigmoid": partial(curve, L.Sigmoid),
-    "softmax": softmax,
+    "silu": partial(curve, L.SiLU),
+    "softmax": partial(softmax, L.Softmax),
     "tanh": partial(curve, L.Tanh),
 }
 #: These compute nothing.

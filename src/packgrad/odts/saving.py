@@ -18,6 +18,7 @@ from packgrad.registry import Layer
 from packgrad.registry.layer import describe, shapes_through
 from packgrad.support.files import write_atomically
 from packgrad.support.wording import prefixed
+from packgrad.training.endings import gives_one_distribution
 from packgrad.training.model import Sequential
 
 
@@ -74,7 +75,7 @@ def _content(layers: Sequence[Layer], input_shape: Shape, version: int) -> bytes
                 settings = settings_of(layer)
                 for field in record.fields:
                     field.write(writer, layer, settings)
-            _check_output(record, shapes[index + 1])
+            _check_output(record, layer, shapes[index + 1])
             for conflict in firmware.conflicts(record, layers, index):
                 if conflict not in note(layer, firmware.AS_FOUND):
                     raise CapabilityError(conflict)
@@ -92,9 +93,10 @@ def _is_implied(layers: Sequence[Layer], records: Sequence[Record], index: int) 
     )
 
 
-def _check_output(record: Record, shape: Shape) -> None:
+def _check_output(record: Record, layer: Layer, shape: Shape) -> None:
     within("the size of its output", math.prod(shape), encoding.MAX_ACTIVATIONS)
-    if record.whole_sample and firmware.rows(shape) > 1:
+    in_parts = layer.gives_probabilities and not gives_one_distribution(layer, shape)
+    if record.whole_sample and (in_parts or firmware.rows(shape) > 1):
         raise CapabilityError(
             f"firmware runs it over the whole sample, but here it keeps the rows of {shape} "
             "apart; flatten all axes first, with Flatten()"

@@ -9,11 +9,12 @@ from typing import Any
 
 from packgrad.core.checks import Shape
 from packgrad.core.errors import CapabilityError, PluginError
-from packgrad.layers import Dropout, Permute, Reshape, Residual, Softmax
+from packgrad.layers import Dropout, Permute, Reshape, Residual
 from packgrad.layers._common import expect_channels
 from packgrad.layers._windows import Windowed
 from packgrad.layers.adaptive_pool import AdaptiveAvgPool
 from packgrad.layers.batch_norm import BatchNorm
+from packgrad.layers.softmax import Shares
 from packgrad.registry import Layer
 from packgrad.registry.arguments import constructor_of
 from packgrad.registry.counterparts import from_torch, to_torch
@@ -61,7 +62,7 @@ to_torch.register(Layer, lambda layer, shape: _module(layer, **layer.arguments))
 to_torch.register(Residual, lambda layer, shape: _module(layer))
 to_torch.register(Permute, lambda layer, shape: _module(layer, dims=layer.dims))
 to_torch.register(Reshape, lambda layer, shape: _module(layer, shape=layer.shape))
-to_torch.register(Softmax, lambda layer, shape: _module(layer, dim=-1))
+to_torch.register(Shares, lambda layer, shape: _module(layer, dim=layer.dim))
 from_torch.register(Layer, lambda kind, module, shape: kind(**_arguments(kind, module)))
 from_torch.register(Permute, lambda kind, module, shape: kind(*module.dims))
 from_torch.register(Reshape, lambda kind, module, shape: kind(*module.shape))
@@ -69,8 +70,8 @@ from_torch.register(Reshape, lambda kind, module, shape: kind(*module.shape))
 from_torch.register(Dropout, lambda kind, module, shape: kind(module.p if module.training else 0.0))
 
 
-@from_torch.register(Softmax)
-def _softmax_from_torch(kind: type[Softmax], module: Any, shape: Shape) -> Layer:
+@from_torch.register(Shares)
+def _softmax_from_torch(kind: type[Shares], module: Any, shape: Shape) -> Layer:
     implicit = 0 if len(shape) == 2 else 1  # what PyTorch makes of dim=None
     return kind(implicit if module.dim is None else module.dim)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -33,10 +34,12 @@ def ending_of(
     for index, layer in enumerate(layers):
         path, before, after = f"{prefix}{index}", shapes[index], shapes[index + 1]
         name = describe(path, layer)
-        if layer.gives_probabilities and all(size == 1 for size in after[:-1]):
+        if gives_one_distribution(layer, after):
             ending = Ending(name, softmax=index)
         elif layer.gives_probabilities:
-            ending = Ending(name, flaw=f"normalizes each row of shape {after} by itself")
+            axis = layer.softmax_axis(after)
+            part = "row" if axis == len(after) - 1 else f"line along dim {axis + 1}"
+            ending = Ending(name, flaw=f"normalizes each {part} of shape {after} by itself")
         elif layer.gives_fractions:
             ending = Ending(name, flaw="gives values from 0 to 1 that need not add up to 1")
         else:
@@ -51,6 +54,13 @@ def ending_of(
                 flaw = first.flaw or f"gives probabilities that then go through {name}"
                 ending = Ending(first.source, flaw=flaw)
     return ending
+
+
+def gives_one_distribution(layer: Layer, shape: Shape) -> bool:
+    """Whether all of an output of this shape adds up to 1."""
+    if not layer.gives_probabilities:
+        return False
+    return not shape or shape[layer.softmax_axis(shape)] == math.prod(shape)
 
 
 def softmax_of(layers: Sequence[Layer], shape: Shape) -> int | None:
