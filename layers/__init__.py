@@ -22,12 +22,15 @@ from packgrad.layers.norm import GroupNorm, LayerNorm
 from packgrad.layers.pool import AvgPool1d, AvgPool2d, MaxPool1d, MaxPool2d
 from packgrad.layers.quantization import Quantization
 from packgrad.layers.rectifiers import LeakyReLU, ReLU, ReLU6
+from packgrad.layers.recurrent import GRU, LSTM
 from packgrad.layers.residual import Residual
 from packgrad.layers.softmax import LogSoftmax, Softmax
 
 __all__ = [
     "ELU",
     "GELU",
+    "GRU",
+    "LSTM",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
     "AvgPool1d",

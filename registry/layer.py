@@ -14,7 +14,7 @@ from packgrad.registry import counterparts, revisions
 from packgrad.registry.arguments import Call, constructor_of
 from packgrad.registry.capabilities import Capabilities
 from packgrad.registry.parameter import Parameter, reencoded, replace_value
-from packgrad.registry.precision import FIELDS, Precision, parse_fields
+from packgrad.registry.precision import FIELDS, Precision, parse_fields, role_of
 from packgrad.registry.tape import Tape, Wire
 
 _DEFAULT_PRECISION = Precision()
@@ -234,5 +234,6 @@ def set_trainable(layers: Iterable[Layer], names: Sequence[str], trainable: bool
                 "such as '0.weight'"
             )
     for key, parameter in parameters.items():
-        if not names or key in names or key.rpartition(".")[2] in names:
+        name = key.rpartition(".")[2]
+        if not names or key in names or name in names or role_of(name) in names:
             parameter.trainable = trainable

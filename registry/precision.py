@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import re
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -54,6 +55,12 @@ FIELDS = {
 }
 
 
+def role_of(name: str) -> str:
+    """The name itself, but "weight" or "bias" for a recurrent layer's, such as `bias_hh_l0`."""
+    match = re.fullmatch(r"(weight|bias)_[ih]h_l\d+(_reverse)?", name)
+    return match[1] if match else name
+
+
 class ParameterPrecision(NamedTuple):
     """The fields that apply to one parameter."""
 
@@ -103,8 +110,8 @@ class Precision:
         return dict(self._given)
 
     def of_parameter(self, name: str) -> ParameterPrecision:
-        """The bias fields for a parameter named "bias", and the weight fields for any other."""
-        if name == "bias":
+        """The bias fields for a bias, and the weight fields for any other parameter."""
+        if role_of(name) == "bias":
             return ParameterPrecision(
                 self.bias, self.bias_grads, self.bias_grad_mode, self.bias_grad_arithmetic
             )

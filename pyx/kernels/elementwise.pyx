@@ -124,23 +124,27 @@ cdef class PassMarked(Kernel):
 
 
 cdef class Drop(ElementwiseKernel):
-    """Dropout, in either direction: the layer's noise gives the same mask both times."""
+    """Dropout, in either direction: the layer's noise gives the same mask both times.
+
+    A layer that needs several masks gives each another `draw`.
+    """
 
     cdef float p, gain
+    cdef unsigned draw
     repeatable = False
 
-    def __init__(self, p):
+    def __init__(self, p, draw=0):
         super().__init__(1, integer=True, direct=True)
-        self.p = p
+        self.p, self.draw = p, draw
         self.gain = <float>1 / (<float>1 - self.p) if self.p < 1 else 1
         self.c_counterpart = BuiltIn(
-            "elementwise", "pg_drop", "pg_dropout", {"p": self.p, "gain": self.gain}
+            "elementwise", "pg_drop", "pg_dropout", {"p": self.p, "gain": self.gain, "draw": draw}
         )
 
     cdef int run(self, Call* call) noexcept nogil:
         vec.drop(
             call.operands[0].values, call.rows,
-            pg_noise_key(call.clock.seed, call.tick, call.stream), call.first, self.p,
+            pg_noise_key(call.clock.seed, call.tick, call.stream + self.draw), call.first, self.p,
             1 if call.integer else self.gain, call.out
         )
         call.scale *= self.gain

@@ -45,6 +45,10 @@ LAYER_EXAMPLES = {
     "ELU": [(lambda: L.ELU(0.7), (3, 13))],
     "Flatten": [(L.Flatten, (3, 5))],
     "GELU": [(L.GELU, (3, 13))],
+    "GRU": [
+        (lambda: L.GRU(3, 5), (4, 3)),
+        (lambda: L.GRU(2, 3, 2, bias=False, bidirectional=True), (3, 2)),
+    ],
     "GroupNorm": [
         (lambda: L.GroupNorm(2, 6), (6, 5)),
         (lambda: L.GroupNorm(1, 3, affine=False), (3, 7)),
@@ -62,6 +66,10 @@ LAYER_EXAMPLES = {
         (lambda: L.Linear(7, 9, bias=False), (3, 7)),
     ],
     "LogSoftmax": [(L.LogSoftmax, (7,)), (lambda: L.LogSoftmax(2), (2, 3, 5))],
+    "LSTM": [
+        (lambda: L.LSTM(3, 5, bias=False), (4, 3)),
+        (lambda: L.LSTM(2, 3, 2, bidirectional=True), (3, 2)),
+    ],
     "MaxPool1d": [
         (lambda: L.MaxPool1d(2), (3, 9)),
         (lambda: L.MaxPool1d(3, stride=2, padding=1, dilation=2), (2, 14)),

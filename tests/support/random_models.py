@@ -37,6 +37,7 @@ LAYERS = {
     "ELU": (ANY, lambda d, s: {"alpha": d.pick(1.0, 0.4)}),
     "Flatten": (ANY, lambda d, s: {"start_dim": d.number(1, len(s))}),
     "GELU": (ANY, lambda d, s: {}),
+    "GRU": ([2], lambda d, s: d.recurrent(s)),
     "GroupNorm": ([2, 3], lambda d, s: d.group_norm(s)),
     "Hardsigmoid": (ANY, lambda d, s: {}),
     "Hardswish": (ANY, lambda d, s: {}),
@@ -45,6 +46,7 @@ LAYERS = {
     "LeakyReLU": (ANY, lambda d, s: {"negative_slope": d.pick(0.01, 0.3, -0.5)}),
     "Linear": (ANY, lambda d, s: d.linear(s) | {"bias": d.chance(0.7)}),
     "LogSoftmax": (ANY, lambda d, s: {"dim": d.number(1, len(s))}),
+    "LSTM": ([2], lambda d, s: d.recurrent(s)),
     "MaxPool1d": ([2], lambda d, s: d.pool(s) | {"dilation": d.sizes(s, 1, 2)}),
     "MaxPool2d": ([3], lambda d, s: d.pool(s) | {"dilation": d.sizes(s, 1, 2)}),
     # The mean of a channel of -0.5 is exact. A norm would magnify the rounding of another value.
@@ -159,6 +161,11 @@ class Draw:
 
     def linear(self, shape):
         return {"in_features": shape[-1], "out_features": self.number(2, 19)}
+
+    def recurrent(self, shape):
+        sizes = {"input_size": shape[-1], "hidden_size": self.number(1, 9)}
+        stack = {"num_layers": self.pick(1, 1, 2), "bidirectional": self.chance(0.3)}
+        return sizes | stack | {"bias": self.chance(0.7)}
 
     def group_norm(self, shape):
         groups = self.divisor(shape[0]) if math.prod(shape[1:]) > 1 else 1  # as PyTorch demands

@@ -60,9 +60,20 @@ def choices_for(op: Op, samples: int, target: Target) -> list[Choice]:
             tiled = _in_tiles(tiling, _tiles(tiling))
             options += (how for how in tiled if not (shares and how.route is Route.TWO_PASS))
     function = op.kernel.c_counterpart if op.kernel else None
-    if is_packed and not op.integer and isinstance(function, BuiltIn) and function.peepholes:
+    peeps = is_packed or (target.tiles and _stages_whole_weight(op, options[0]))
+    if peeps and not op.integer and isinstance(function, BuiltIn) and function.peepholes:
         options += _in_blocks(op, samples, target, function.peepholes)
     return ranked(op, options, target)
+
+
+def _stages_whole_weight(op: Op, how: Schedule) -> bool:
+    """Whether it is a product with a packed weight that no blocks cut, as a recurrence is."""
+    function = op.kernel.c_counterpart if op.kernel else None
+    if not (isinstance(function, BuiltIn) and function.products) or how.blocks.rows > 1:
+        return False
+    return any(
+        not slot.per_sample and index in how.scratch for index, slot in enumerate(op.operands)
+    )
 
 
 def overwriting_choices(tiling: Tiling, target: Target) -> list[Choice]:

@@ -19,6 +19,7 @@ from packgrad.importing.chain import Chain
 from packgrad.importing.graph import Constant, UnsupportedError
 from packgrad.importing.layout import Layout
 from packgrad.importing.parameters import with_parameters
+from packgrad.importing.recurrent import recurrent
 from packgrad.registry import Layer
 from packgrad.training.checkpoints.limits import check_limit
 
@@ -326,6 +327,7 @@ OPERATORS: dict[str, Callable[..., None]] = {
     "max_pool": max_pool,
     "mean": mean,
     "pad": pad,
+    "recurrent": recurrent,
     "relu": partial(rectifier, L.ReLU),
     "relu6": partial(rectifier, L.ReLU6),
 }

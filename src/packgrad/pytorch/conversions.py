@@ -14,6 +14,7 @@ from packgrad.layers._common import expect_channels
 from packgrad.layers._windows import Windowed
 from packgrad.layers.adaptive_pool import AdaptiveAvgPool
 from packgrad.layers.batch_norm import BatchNorm
+from packgrad.layers.recurrent import Recurrent
 from packgrad.layers.softmax import Shares
 from packgrad.registry import Layer
 from packgrad.registry.arguments import constructor_of
@@ -83,6 +84,11 @@ def _adaptive_pool_from_torch(kind: type[AdaptiveAvgPool], module: Any, shape: S
     given = module.output_size
     sizes = given if isinstance(given, list | tuple) else (given,) * kind.dims
     return kind(tuple(shape[1:][i] if size is None else size for i, size in enumerate(sizes)))
+
+
+@from_torch.register(Recurrent)
+def _recurrent_from_torch(kind: type[Recurrent], module: Any, shape: Shape) -> Layer:
+    return kind(**_arguments(kind, module) | ({} if module.training else {"dropout": 0.0}))
 
 
 @to_torch.register(BatchNorm)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 
@@ -71,3 +72,47 @@ class Pad(torch.nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return torch.nn.functional.pad(x, self.padding, value=self.value)
+
+
+class _Sequence(torch.nn.RNNBase):
+    """Makes a recurrent module take samples first, and give its outputs without its final state."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.batch_first = True
+
+    def forward(self, x: torch.Tensor) -> Any:
+        return super().forward(x)[0]
+
+
+class GRU(_Sequence, torch.nn.GRU):  # type: ignore[misc]
+    """The counterpart of `packgrad.layers.GRU`."""
+
+
+class LSTM(_Sequence, torch.nn.LSTM):  # type: ignore[misc]
+    """The counterpart of `packgrad.layers.LSTM`."""
+
+    def __init__(self, *args: Any, cell_clip: float | None = None, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.cell_clip = cell_clip
+
+    def forward(self, x: torch.Tensor) -> Any:  # type: ignore[override]
+        if self.cell_clip is None:
+            return super().forward(x)
+        weights = iter(self.all_weights)
+        for level in range(self.num_layers):
+            x = torch.nn.functional.dropout(x, self.dropout, self.training and level > 0)
+            outputs = [self._clipped(x, next(weights), self.cell_clip)]
+            if self.bidirectional:
+                outputs.append(self._clipped(x.flip(1), next(weights), self.cell_clip).flip(1))
+            x = torch.cat(outputs, 2)
+        return x
+
+    def _clipped(self, x: torch.Tensor, weights: Sequence[Any], clip: float) -> torch.Tensor:
+        linear, outputs = torch.nn.functional.linear, []
+        output = cell = x.new_zeros(len(x), self.hidden_size)
+        for share in linear(x, *weights[::2]).unbind(1):
+            taken, kept, fresh, shown = (share + linear(output, *weights[1::2])).chunk(4, 1)
+            cell = (kept.sigmoid() * cell + taken.sigmoid() * fresh.tanh()).clamp(-clip, clip)
+            outputs.append(output := shown.sigmoid() * cell.tanh())
+        return torch.stack(outputs, 1)

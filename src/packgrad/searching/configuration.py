@@ -12,7 +12,7 @@ from packgrad.core import Format, checks
 from packgrad.core.errors import ArgumentError
 from packgrad.registry import Layer, Precision
 from packgrad.registry.layer import named_parameters, trained_keys, walk
-from packgrad.registry.precision import FIELDS, parse_fields
+from packgrad.registry.precision import FIELDS, parse_fields, role_of
 from packgrad.training.model import Sequential
 from packgrad.training.optimizers import SGD, LearningRate, Optimizer
 
@@ -141,7 +141,8 @@ class Configuration:
             return Format(self.precision[field]).kind in layer.capabilities.grad_storage
         if field in ("weights", "bias") and self.keep_frozen_weights:
             counts_bias = field == "bias" or self.window is None
-            return any(p.trainable for key, p in parameters.items() if counts_bias or key != "bias")
+            trained = [role_of(name) for name, p in parameters.items() if p.trainable]
+            return any(counts_bias or role != "bias" for role in trained)
         return True
 
 
