@@ -22,7 +22,7 @@ if _TYPE_CHECKING:
     from packgrad import data, odts, schedules, testing
     from packgrad.checkpoints import load
     from packgrad.export import export_c, import_c
-    from packgrad.importing import from_tflite
+    from packgrad.importing import from_keras, from_tflite
     from packgrad.searching import Configuration, search
     from packgrad.training import callbacks
     from packgrad.training.folding import fold_batch_norm
@@ -37,6 +37,7 @@ _LATE_NAMES = {
     "Configuration": "searching",
     "Trainer": "training.trainer",
     "export_c": "export",
+    "from_keras": "importing",
     "from_tflite": "importing",
     "fold_batch_norm": "training.folding",
     "import_c": "export",
@@ -65,6 +66,7 @@ __all__ = [
     "data",
     "export_c",
     "fold_batch_norm",
+    "from_keras",
     "from_tflite",
     "from_torch",
     "import_c",

@@ -1,4 +1,4 @@
-"""The commands take a TensorFlow Lite file, or its C array, as MODEL."""
+"""The commands take the files of other tools as MODEL."""
 
 from pathlib import Path
 
@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import packgrad as pg
+from support.keras_files import small_model, write
 from support.tflite_files import Net
 
 
@@ -30,3 +31,11 @@ def test_a_file_is_planned_tuned_and_exported(name, user):
 def test_a_damaged_file_is_named(user):
     Path("m.tflite").write_bytes(b"\xff\0\0\0TFL3")
     assert "m.tflite: it is damaged" in user.refused("plan m.tflite")
+
+
+@pytest.mark.parametrize("suffix", [".h5", ".keras"])
+def test_a_keras_file_is_tuned(suffix, user):
+    name = write(Path(), small_model(), 3, suffix).name
+    np.savez("data.npz", x=np.random.default_rng(0).normal(size=(40, 6, 2)), y=np.arange(40) % 2)
+    assert user.run(f"train {name} data.npz --epochs 1 --output tuned.safetensors") == 0, user.err
+    assert pg.load("tuned.safetensors").input_shape == (6, 2)

@@ -14,7 +14,7 @@ from packgrad import odts
 from packgrad.cli.datasets.habits import Habits, stored_habits
 from packgrad.cli.descriptions import read_description
 from packgrad.core.errors import ArgumentError, FileFormatError
-from packgrad.importing import tflite
+from packgrad.importing import keras, keras_file, tflite
 from packgrad.odts.encoding import MAGIC
 from packgrad.training.checkpoints import container, loading, saving
 from packgrad.training.model import Sequential
@@ -120,6 +120,10 @@ _C_SOURCE = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".inc", ".ino")
 _KINDS = (
     Kind(MAGIC, 0, (".odts",), _open_odts),
     Kind(b"\0{", 7, (".safetensors",), _open_checkpoint),
+    # A zip file may as well be NumPy's or PyTorch's, so a .keras file is known by its suffix.
+    Kind(
+        keras_file.HDF5_MAGIC, 0, (".h5", ".hdf5", ".keras"), partial(_imported, keras.from_keras)
+    ),
     Kind(
         tflite.MAGIC,
         tflite.MAGIC_OFFSET,
@@ -127,8 +131,10 @@ _KINDS = (
         partial(_imported, tflite.from_tflite),
     ),
 )
-KINDS_IN_WORDS = "a TOML file, a checkpoint, an ODTS file, or a .tflite file or its C array"
-_OTHER_SUFFIXES = (".csv", ".tsv", ".npy", ".npz", ".pt", ".pth", ".onnx", ".h5", ".keras")
+KINDS_IN_WORDS = (
+    "a TOML file, a checkpoint, an ODTS file, a Keras file, or a .tflite file or its C array"
+)
+_OTHER_SUFFIXES = (".csv", ".tsv", ".npy", ".npz", ".pt", ".pth", ".onnx")
 
 
 def model_digest(model: Sequential) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 from packgrad.core.checks import Shape
 from packgrad.core.errors import FileFormatError
@@ -39,6 +40,12 @@ def to_model(graph: Graph) -> Sequential:
             "computes that in float and rounds, so a code there can differ from the source's"
         )
     return Sequential(*chain.layers, input_shape=input_shape)
+
+
+def shape_after(op: str, x: Value, attributes: dict[str, Any]) -> Shape:
+    """What an operator with one input gives, for a file that does not store its shapes."""
+    OPERATORS[op](chain := _chain_from(x), x.grid, **attributes)
+    return chain.shape
 
 
 def _sample_shape(shape: Shape) -> Shape:

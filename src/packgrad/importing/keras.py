@@ -1,0 +1,162 @@
+"""Reads a Keras file into the neutral graph. `keras_layers` has what each kind of layer does."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterator
+from typing import Any
+
+from packgrad.core.checks import checked_shape
+from packgrad.core.errors import ArgumentError, FileFormatError, PackgradError
+from packgrad.importing import keras_file
+from packgrad.importing.building import to_model
+from packgrad.importing.graph import Graph, UnsupportedError, Value, blaming_the_file
+from packgrad.importing.keras_file import Entry, Weights
+from packgrad.importing.keras_layers import READERS, Call, kind_of, lacking_in, left_out_of
+from packgrad.support.extras import require
+from packgrad.support.wording import prefixed
+from packgrad.training.alerts import warn
+from packgrad.training.checkpoints.limits import check_limit
+from packgrad.training.model import Sequential
+
+_MODELS = ("Sequential", "Functional", "Model")
+#: What Python and NumPy raise where a description lacks a field, or has one of the wrong type.
+_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
+
+
+def from_keras(path: str | os.PathLike[str]) -> Sequential:
+    """The model in an `.h5` or `.keras` file of Keras 2 or 3. No code in the file is run.
+
+    It takes and gives values in the file's own layout, and all its parameters can train.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"expected the path of a file, but got {type(path).__name__}")
+    require("h5py", "keras")
+    with prefixed(os.fspath(path)), blaming_the_file():
+        try:
+            reader = _Reader(keras_file.read(path))
+            graph = reader.graph()
+        except PackgradError:
+            raise
+        except _MALFORMED as error:
+            raise FileFormatError(f"it is damaged ({type(error).__name__}: {error})") from None
+        model = to_model(graph)
+    if reader.left_out:
+        warn(
+            f"training will do without {', '.join(sorted(reader.left_out))}; predictions are "
+            "not affected"
+        )
+    return model
+
+
+class _Reader:
+    """After a layer that is lacking, values are None, and layers are judged by their options."""
+
+    def __init__(self, file: keras_file.File) -> None:
+        self.file = file
+        self.result = Graph(Value(()), Value(()), [])
+        self.left_out: set[str] = set()
+        self.layers = 0
+
+    def graph(self) -> Graph:
+        model, start = self.file.model, None
+        if kind_of(model) not in _MODELS:
+            raise UnsupportedError(
+                f"packgrad cannot import {kind_of(model)}, a model that is defined by code"
+            )
+        shape = next(_input_shapes(model), None)
+        if shape is None or None in shape[1:]:
+            self.result.lacking.append("an input without a fixed shape")
+        else:
+            start = self.result.input = Value((1, *checked_shape("its input", shape[1:])))
+            check_limit("activations for one sample", math.prod(start.shape))
+        self.result.output = self.model(model, self.file.weights, start) or Value(())
+        return self.result
+
+    def model(self, entry: Entry, weights: Weights, x: Value | None) -> Value | None:
+        layers = _layers_of(entry)
+        self.layers += len(layers)
+        check_limit("layers", self.layers)
+        paired = zip(layers, weights.of_each(layers), strict=True)
+        if kind_of(entry) == "Sequential":
+            for layer, own in paired:
+                x = self.layer(layer, own, [x])
+            return x
+        inputs, outputs = (
+            list(_sources(entry["config"][key])) for key in ("input_layers", "output_layers")
+        )
+        for word, ends in (("inputs", inputs), ("outputs", outputs)):
+            if len(ends) != 1:
+                self.result.lacking.append(f"a model with {len(ends)} {word}")
+        values = dict.fromkeys(inputs, x if len(inputs) == 1 else None)
+        for layer, own in paired:
+            if layer["name"] in inputs:
+                continue
+            calls = layer["inbound_nodes"]
+            lacking = [f"{kind_of(layer)} {what}" for what in _lacking_in_calls(calls)]
+            # Such calls may read what comes later. A class that is lacking is named by itself.
+            sources = [None] if lacking else [values[name] for name in _sources(calls)]
+            if kind_of(layer) in (*READERS, *_MODELS):
+                self.result.lacking += lacking
+            values[layer["name"]] = self.layer(layer, own, sources)
+        return values[outputs[0]]
+
+    def layer(self, entry: Entry, weights: Weights, inputs: list[Any]) -> Value | None:
+        if kind_of(entry) in _MODELS:
+            return self.model(entry, weights, inputs[0] if len(inputs) == 1 else None)
+        lacking = list(lacking_in(entry))
+        self.result.lacking += lacking
+        if lacking or None in inputs:
+            return None
+        self.left_out.update(left_out_of(entry))
+        call = Call(entry, weights.arrays(), inputs, self.file.version, self.result.nodes)
+        try:
+            return call.output()
+        except UnsupportedError as error:
+            self.result.lacking.append(f"{kind_of(entry)} {error}")
+            return None
+
+
+def _layers_of(model: Entry) -> list[Entry]:
+    config = model["config"]
+    return list(config if isinstance(config, list) else config["layers"])  # a list before 2.2.3
+
+
+def _input_shapes(entry: Entry) -> Iterator[list[Any]]:
+    """Whatever says which shape a model takes, the surest first."""
+    if kind_of(entry) in _MODELS:
+        yield from _input_shapes(_layers_of(entry)[0])
+    config = entry["config"] if isinstance(entry["config"], dict) else {}
+    shapes = [config.get(key) for key in ("batch_shape", "batch_input_shape", "build_input_shape")]
+    yield from filter(None, [*shapes, (entry.get("build_config") or {}).get("input_shape")])
+
+
+def _sources(tree: Any) -> Iterator[str]:
+    """The layers that a nest of references names. A reference is [layer, call, output, ...]."""
+    if isinstance(tree, dict):
+        yield from _sources(list(tree.values()))
+    elif isinstance(tree, list):
+        if [type(item) for item in tree[:3]] == [str, int, int]:
+            yield tree[0]
+        else:
+            for item in tree:
+                yield from _sources(item)
+
+
+def _lacking_in_calls(calls: list[Any]) -> Iterator[str]:
+    if len(calls) != 1:
+        yield "that is called more than once"
+        return
+    if isinstance(calls[0], dict):  # Keras 3
+        keywords = [calls[0].get("kwargs", {})]
+        if not all(any(_sources(argument)) for argument in calls[0]["args"]):
+            yield "with a constant operand"
+    else:
+        keywords = [item[3] for item in calls[0] if isinstance(item, list) and len(item) > 3]
+        if any(isinstance(item, list) and item[0] == "_CONSTANT_VALUE" for item in calls[0]):
+            yield "with a constant operand"
+    for given in keywords:
+        for name, value in given.items():
+            if any(value) if isinstance(value, list) else value:
+                yield f"that is called with {name}"
