@@ -34,7 +34,7 @@ def test_published_files_match_train_and_export(name, tmp_path):
     for part, key in ((model, "y"), (model[:-1], "logits")):
         if key in known:
             assert np.abs(part.predict(known["x"]) - known[key]).max() < 1e-4 * np.ptp(known[key])
-    before, trainer = model.state_dict(), pg.Trainer(model, pg.SGD(0.1))
+    before, trainer = model.state_dict(), pg.Trainer(model, pg.SGD(1e-4))
     assert trainer.backward(known["x"][:1], known["y"][:1].argmin(1)) > 0
     trainer.step()
     assert any((value != before[key]).any() for key, value in model.state_dict().items())

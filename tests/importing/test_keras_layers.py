@@ -310,8 +310,8 @@ def test_one_refusal_names_all_that_is_lacking(tmp_path, style):
     ("shape", "item", "words"),
     [
         ((None, 2), layer("ReLU"), "without a fixed shape"),
-        ((2**20, 2**20), layer("ReLU"), "the limit is"),
-        ((4, 2), layer("UpSampling1D", size=2**30), "the limit is|at most"),
+        ((2**15, 2**15), layer("ReLU"), "the limit is"),
+        ((4, 2), layer("UpSampling1D", size=2**24), "the limit is"),
         ((4,), layer("Dense", drawn(3, 2), units=2), r"needs a weight of shape \(4, 2\)"),
         ((4,), layer("Dense", drawn(4, 2), units=2), "lacks one of its weights"),
         ((4,), layer("ReLU", drawn(4)), "too many"),
