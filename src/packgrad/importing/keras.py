@@ -89,14 +89,14 @@ class _Reader:
         for word, ends in (("inputs", inputs), ("outputs", outputs)):
             if len(ends) != 1:
                 self.result.lacking.append(f"a model with {len(ends)} {word}")
-        values = dict.fromkeys(inputs, x if len(inputs) == 1 else None)
+        values: dict[str, Value | None] = dict.fromkeys(inputs, x if len(inputs) == 1 else None)
         for layer, own in paired:
             if layer["name"] in inputs:
                 continue
             calls = layer["inbound_nodes"]
             lacking = [f"{kind_of(layer)} {what}" for what in _lacking_in_calls(calls)]
             # Such calls may read what comes later. A class that is lacking is named by itself.
-            sources = [None] if lacking else [values[name] for name in _sources(calls)]
+            sources: list[Any] = [None] if lacking else [values[name] for name in _sources(calls)]
             if kind_of(layer) in (*READERS, *_MODELS):
                 self.result.lacking += lacking
             values[layer["name"]] = self.layer(layer, own, sources)
