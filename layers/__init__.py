@@ -1,8 +1,14 @@
 """The built-in layers, with the names, arguments and weight layouts of `torch.nn`."""
 
-from packgrad.layers.adaptive_pool import AdaptiveAvgPool1d, AdaptiveAvgPool2d
+from packgrad.layers.adaptive_pool import (
+    AdaptiveAvgPool1d,
+    AdaptiveAvgPool2d,
+    AdaptiveMaxPool1d,
+    AdaptiveMaxPool2d,
+)
+from packgrad.layers.affine import Affine
 from packgrad.layers.batch_norm import BatchNorm1d, BatchNorm2d
-from packgrad.layers.conv import Conv1d, Conv2d, ConvTranspose1d
+from packgrad.layers.conv import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
 from packgrad.layers.curves import (
     ELU,
     GELU,
@@ -14,16 +20,16 @@ from packgrad.layers.curves import (
     SiLU,
     Tanh,
 )
-from packgrad.layers.dropout import Dropout
+from packgrad.layers.dropout import Dropout, Dropout1d, Dropout2d
 from packgrad.layers.flatten import Flatten
+from packgrad.layers.joins import Concat, Multiply, Residual
 from packgrad.layers.linear import Linear
-from packgrad.layers.moves import Pad, Permute, Reshape
+from packgrad.layers.moves import Pad, Permute, Reshape, Select, Slice, Upsample
 from packgrad.layers.norm import GroupNorm, LayerNorm
 from packgrad.layers.pool import AvgPool1d, AvgPool2d, MaxPool1d, MaxPool2d
 from packgrad.layers.quantization import Quantization
 from packgrad.layers.rectifiers import LeakyReLU, ReLU, ReLU6
 from packgrad.layers.recurrent import GRU, LSTM
-from packgrad.layers.residual import Residual
 from packgrad.layers.softmax import LogSoftmax, Softmax
 
 __all__ = [
@@ -33,14 +39,21 @@ __all__ = [
     "LSTM",
     "AdaptiveAvgPool1d",
     "AdaptiveAvgPool2d",
+    "AdaptiveMaxPool1d",
+    "AdaptiveMaxPool2d",
+    "Affine",
     "AvgPool1d",
     "AvgPool2d",
     "BatchNorm1d",
     "BatchNorm2d",
+    "Concat",
     "Conv1d",
     "Conv2d",
     "ConvTranspose1d",
+    "ConvTranspose2d",
     "Dropout",
+    "Dropout1d",
+    "Dropout2d",
     "Flatten",
     "GroupNorm",
     "Hardsigmoid",
@@ -53,6 +66,7 @@ __all__ = [
     "MaxPool1d",
     "MaxPool2d",
     "Mish",
+    "Multiply",
     "Pad",
     "Permute",
     "Quantization",
@@ -60,8 +74,11 @@ __all__ = [
     "ReLU6",
     "Reshape",
     "Residual",
+    "Select",
     "SiLU",
     "Sigmoid",
+    "Slice",
     "Softmax",
     "Tanh",
+    "Upsample",
 ]

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from packgrad.core.checks import Shape, one_of, whole_number
 from packgrad.core.errors import ArgumentError, CapabilityError, ShapeError
@@ -26,7 +26,7 @@ def _uniform(bound: float, rng: np.random.Generator, shape: Shape) -> NDArray[np
     return values
 
 
-def _constant(value: float, rng: np.random.Generator, shape: Shape) -> NDArray[np.float32]:
+def _constant(value: ArrayLike, rng: np.random.Generator, shape: Shape) -> NDArray[np.float32]:
     return np.full(shape, value, np.float32)
 
 
@@ -35,7 +35,7 @@ def uniform(shape: Sizes, fan_in: int) -> Parameter:
     return Parameter(shape, partial(_uniform, 1 / math.sqrt(fan_in)))
 
 
-def constant(shape: Sizes, value: float, statistic: bool = False) -> Parameter:
+def constant(shape: Sizes, value: ArrayLike, statistic: bool = False) -> Parameter:
     return Parameter(shape, partial(_constant, value), statistic=statistic)
 
 
@@ -68,3 +68,10 @@ def expect_channels(shape: Shape, dims: int, channels: int | None = None) -> Non
     if len(shape) != dims + 1 or channels not in (None, shape[0]):
         extent = "length" if dims == 1 else "height, width"
         raise ShapeError(f"it takes ({channels or 'channels'}, {extent})")
+
+
+def axis_of(dim: int, shape: Shape) -> int:
+    """The axis of one sample that `dim` names, which counts the samples' axis as PyTorch does."""
+    if not 0 < abs(dim) <= len(shape):
+        raise ShapeError(f"dim={dim} is no axis of a sample; axis 0 counts the samples")
+    return dim - 1 if dim > 0 else dim + len(shape)

@@ -1,15 +1,17 @@
-"""Average pooling to a fixed size."""
+"""Pooling to a fixed size."""
 
+import math
 from typing import ClassVar
 
 from packgrad.core.checks import Shape
 from packgrad.core.kernels import pool
 from packgrad.core.kernels.geometry import Axis
-from packgrad.layers._common import ALL_ARITHMETICS, Sizes, expect_channels, per_axis
+from packgrad.layers._common import ALL_ARITHMETICS, Sizes, expect_channels, only, per_axis
+from packgrad.layers.pool import Maximum
 from packgrad.registry import Layer, Tape, Wire
 
 
-class AdaptiveAvgPool(Layer):
+class AdaptivePool(Layer):
     """Of O windows over L positions, window o spans floor(o*L/O) up to ceil((o+1)*L/O)."""
 
     capabilities = ALL_ARITHMETICS
@@ -24,6 +26,8 @@ class AdaptiveAvgPool(Layer):
         expect_channels(shape, self.dims)
         return (shape[0], *self.output_size)
 
+
+class AdaptiveAvgPool(AdaptivePool):
     def forward(self, tape: Tape, x: Wire, y: Wire) -> None:
         tape.write(pool.AvgPool(x.shape[0], self._axes(x), adaptive=True), [x], y)
 
@@ -49,3 +53,30 @@ class AdaptiveAvgPool2d(AdaptiveAvgPool):
 
     dims = 2
     torch_counterpart = "torch.nn.AdaptiveAvgPool2d"
+
+
+class AdaptiveMaxPool(AdaptivePool, Maximum):
+    def __init__(self, output_size: Sizes, return_indices: bool = False) -> None:
+        super().__init__(output_size)
+        only("return_indices", return_indices, False)
+
+    def windows(self, shape: Shape) -> tuple[list[Axis], bool]:
+        sizes = list(zip(shape[1:], self.output_size, strict=True))
+        if not any(size % out for size, out in sizes):  # equal windows have faster kernels
+            return [Axis(size, out, size // out, size // out) for size, out in sizes], False
+        # A window starts at most out - gcd(size, out) parts in `out` past a position.
+        return [Axis(n, out, 1 - (math.gcd(n, out) - n) // out) for n, out in sizes], True
+
+
+class AdaptiveMaxPool1d(AdaptiveMaxPool):
+    """Adaptive max pooling over [channels, length]."""
+
+    dims = 1
+    torch_counterpart = "torch.nn.AdaptiveMaxPool1d"
+
+
+class AdaptiveMaxPool2d(AdaptiveMaxPool):
+    """Adaptive max pooling over [channels, height, width]."""
+
+    dims = 2
+    torch_counterpart = "torch.nn.AdaptiveMaxPool2d"

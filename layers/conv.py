@@ -92,11 +92,8 @@ class Conv2d(Convolution):
     torch_counterpart = "torch.nn.Conv2d"
 
 
-class ConvTranspose1d(Convolution):
-    """The transpose of a Conv1d. The weight is [in_channels, out_channels / groups, size]."""
-
-    dims = 1
-    torch_counterpart = "torch.nn.ConvTranspose1d"
+class TransposedConvolution(Convolution):
+    """The weight is [in_channels, out_channels / groups, *kernel_size]."""
 
     def __init__(
         self,
@@ -115,7 +112,8 @@ class ConvTranspose1d(Convolution):
         window = (kernel_size, stride, padding, dilation)
         super().__init__(in_channels, out_channels, *window, groups, bias, padding_mode)
         self.output_padding = per_axis("output_padding", output_padding, self.dims, least=0)
-        if self.output_padding[0] >= max(*self.stride, *self.dilation):
+        limits = map(max, self.stride, self.dilation)
+        if any(extra >= limit for extra, limit in zip(self.output_padding, limits, strict=True)):
             raise ArgumentError(
                 f"output_padding must be smaller than stride or dilation, but is {output_padding}"
             )
@@ -125,11 +123,14 @@ class ConvTranspose1d(Convolution):
 
     def axes(self, shape: Shape) -> list[Axis]:
         """Those of the convolution that leads from this layer's output to its input."""
-        axis = Axis(0, shape[1], *self.kernel_size, *self.stride, *self.dilation, *self.amounts)
-        size = (axis.out - 1) * axis.stride + axis.span - 2 * axis.pad + self.output_padding[0]
-        if size < 1:
-            raise ShapeError("its padding leaves no output; use less")
-        return [axis._replace(size=size)]
+        axes, window = [], (self.kernel_size, self.stride, self.dilation, self.amounts)
+        for extra, *fields in zip(self.output_padding, shape[1:], *window, strict=True):
+            axis = Axis(0, *fields)
+            size = (axis.out - 1) * axis.stride + axis.span - 2 * axis.pad + extra
+            if size < 1:
+                raise ShapeError("its padding leaves no output; use less")
+            axes.append(axis._replace(size=size))
+        return axes
 
     def output_shape(self, shape: Shape) -> Shape:
         expect_channels(shape, self.dims, self.in_channels)
@@ -149,3 +150,17 @@ class ConvTranspose1d(Convolution):
         self.accumulate_bias(tape, dy)
         if dx is not None:
             tape.write(conv.ConvForward(*geometry), [dy, self.weight], dx)
+
+
+class ConvTranspose1d(TransposedConvolution):
+    """The transpose of a Conv1d. The weight is [in_channels, out_channels / groups, size]."""
+
+    dims = 1
+    torch_counterpart = "torch.nn.ConvTranspose1d"
+
+
+class ConvTranspose2d(TransposedConvolution):
+    """The transpose of a Conv2d. The weight is [in_channels, out_channels / groups, *size]."""
+
+    dims = 2
+    torch_counterpart = "torch.nn.ConvTranspose2d"

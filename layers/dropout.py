@@ -1,8 +1,11 @@
 """Dropout."""
 
-from packgrad.core.checks import real_number
+import math
+from typing import ClassVar
+
+from packgrad.core.checks import Shape, real_number
 from packgrad.core.kernels.elementwise import Drop
-from packgrad.layers._common import ALL_ARITHMETICS
+from packgrad.layers._common import ALL_ARITHMETICS, expect_channels
 from packgrad.registry import Layer, Tape, Wire
 
 
@@ -14,17 +17,42 @@ class Dropout(Layer):
 
     capabilities = ALL_ARITHMETICS
     torch_counterpart = "torch.nn.Dropout"
+    #: So many of the last axes are dropped as one.
+    dims: ClassVar[int] = 0
 
     def __init__(self, p: float = 0.5, inplace: bool = False) -> None:
         super().__init__()
         self.p = real_number("p", p, most=1)
 
+    def output_shape(self, shape: Shape) -> Shape:
+        if self.dims:
+            expect_channels(shape, self.dims)
+        return shape
+
     def forward(self, tape: Tape, x: Wire, y: Wire) -> None:
         if tape.training:
-            tape.write(Drop(real_number("p", self.p, most=1)), [x], y)
+            tape.write(self._kernel(x.shape), [x], y)
         else:
             tape.view(x, y)
 
     def backward(self, tape: Tape, x: Wire, y: Wire, dy: Wire, dx: Wire | None) -> None:
         if dx is not None:
-            tape.write(Drop(self.p), [dy], dx)
+            tape.write(self._kernel(x.shape), [dy], dx)
+
+    def _kernel(self, shape: Shape) -> Drop:
+        length = math.prod(shape[len(shape) - self.dims :])
+        return Drop(real_number("p", self.p, most=1), length=length)
+
+
+class Dropout1d(Dropout):
+    """Dropout of whole channels of [channels, length]."""
+
+    dims = 1
+    torch_counterpart = "torch.nn.Dropout1d"
+
+
+class Dropout2d(Dropout):
+    """Dropout of whole channels of [channels, height, width]."""
+
+    dims = 2
+    torch_counterpart = "torch.nn.Dropout2d"

@@ -1,12 +1,14 @@
-"""Layers that only move values: to other axes, to another shape, or between padding."""
+"""Layers that only move values: to other axes, to another shape, between padding, or apart."""
 
 import math
+import operator
 from collections.abc import Sequence
 
 from packgrad.core.checks import MAX_AXES, MAX_ELEMENTS, Shape, real_number, whole_number
 from packgrad.core.errors import ArgumentError, ShapeError
+from packgrad.core.kernels.joins import SumRepeats
 from packgrad.core.kernels.moves import Move, Movement
-from packgrad.layers._common import ALL_ARITHMETICS
+from packgrad.layers._common import ALL_ARITHMETICS, Sizes, axis_of, only
 from packgrad.registry import Layer, Tape, Wire
 
 
@@ -117,3 +119,105 @@ class Pad(Moving):
         if not all(movement.taken):
             raise ShapeError(f"padding {self.padding} crops a whole axis away")
         return movement
+
+
+class Slice(Moving):
+    """Takes `start:stop:step` along `dim`, as Python does. Axis 0 counts the samples."""
+
+    keeps_scale = True
+    torch_counterpart = "packgrad.pytorch.modules.Slice"
+
+    def __init__(self, dim: int, start: int | None, stop: int | None, step: int = 1) -> None:
+        super().__init__()
+        self.dim = whole_number("dim", dim, -MAX_AXES, MAX_AXES)
+        self.start = None if start is None else whole_number("start", start, -(2**63), 2**63)
+        self.stop = None if stop is None else whole_number("stop", stop, -(2**63), 2**63)
+        self.step = whole_number("step", step, -MAX_ELEMENTS)
+        if not self.step:
+            raise ArgumentError("step must not be 0")
+
+    def movement(self, shape: Shape) -> Movement:
+        axis = axis_of(self.dim, shape)
+        if not (taken := range(shape[axis])[self.start : self.stop : self.step]):
+            raise ShapeError(f"{self.start}:{self.stop}:{self.step} takes none of dim={self.dim}")
+        return Movement.slicing(shape, axis, taken)
+
+
+class Select(Moving):
+    """Takes one position along `dim`, and drops that axis. Axis 0 counts the samples."""
+
+    keeps_scale = True
+    torch_counterpart = "packgrad.pytorch.modules.Select"
+
+    def __init__(self, dim: int, index: int) -> None:
+        super().__init__()
+        self.dim = whole_number("dim", dim, -MAX_AXES, MAX_AXES)
+        self.index = whole_number("index", index, -MAX_ELEMENTS)
+
+    def movement(self, shape: Shape) -> Movement:
+        axis = axis_of(self.dim, shape)
+        if not -shape[axis] <= self.index < shape[axis]:
+            raise ShapeError(f"dim={self.dim} has no index {self.index}")
+        index = self.index % shape[axis]
+        return Movement.slicing(shape, axis, range(index, index + 1))
+
+    def output_shape(self, shape: Shape) -> Shape:
+        result, axis = self.movement(shape).result, axis_of(self.dim, shape)
+        if len(shape) == 1:
+            raise ShapeError("it would leave a sample no axis; use Slice")
+        return (*result[:axis], *result[axis + 1 :])
+
+
+class Upsample(Moving):
+    """Repeats each value a whole number of times along every axis after the channels.
+
+    Give either the `size` that these axes get, or the `scale_factor`.
+    """
+
+    keeps_scale = True
+    torch_counterpart = "torch.nn.Upsample"
+
+    def __init__(
+        self,
+        size: Sizes | None = None,
+        scale_factor: float | Sequence[float] | None = None,
+        mode: str = "nearest",
+        align_corners: None = None,
+        recompute_scale_factor: bool | None = None,
+    ) -> None:
+        super().__init__()
+        # With whole factors, these two modes take the same values.
+        only("mode", "nearest" if mode == "nearest-exact" else mode, "nearest")
+        only("align_corners", align_corners, None)
+        if (size is None) == (scale_factor is None):
+            raise ArgumentError("Upsample takes either a size or a scale_factor")
+        self.size, self.scale_factor = size, scale_factor
+        self._given()
+
+    def _given(self) -> Shape:
+        name = "scale_factor" if self.size is None else "size"
+        given = getattr(self, name)
+        values = given if isinstance(given, list | tuple) else [given]
+        whole = [int(v) if isinstance(v, float) and v.is_integer() else v for v in values]
+        return _integers(name, [whole], 1, MAX_ELEMENTS)
+
+    def movement(self, shape: Shape) -> Movement:
+        given, sizes = self._given(), shape[1:]
+        if not 1 <= len(sizes) <= 3 or len(given) not in (1, len(sizes)):
+            raise ShapeError(f"it takes channels and then 1 to 3 axes, which must match {given}")
+        pairs = list(zip(sizes, given * (len(sizes) // len(given)), strict=True))
+        if self.size is not None:
+            if any(wanted % size for size, wanted in pairs):
+                raise ShapeError(f"size={self.size} is no whole multiple of {sizes}")
+            pairs = [(size, wanted // size) for size, wanted in pairs]
+        source = (shape[0], *(n for size in sizes for n in (size, 1)))
+        return Movement.repeating(source, (shape[0], *(n for pair in pairs for n in pair)))
+
+    def output_shape(self, shape: Shape) -> Shape:
+        channels, *pairs = self.movement(shape).result
+        return (channels, *map(operator.mul, pairs[::2], pairs[1::2]))
+
+    def backward(self, tape: Tape, x: Wire, y: Wire, dy: Wire, dx: Wire | None) -> None:
+        if dx is not None:
+            movement = self.movement(x.shape)
+            tape.write(SumRepeats([movement.result], movement.source), [dy], dx)

@@ -8,7 +8,7 @@ from packgrad.core.kernels import pool
 from packgrad.core.kernels.geometry import Axis
 from packgrad.layers._common import ALL_ARITHMETICS, Sizes, expect_channels, only
 from packgrad.layers._windows import Windowed
-from packgrad.registry import Tape, Wire
+from packgrad.registry import Layer, Tape, Wire
 
 
 class Pool(Windowed):
@@ -35,7 +35,28 @@ class Pool(Windowed):
         return (shape[0], *(axis.out for axis in self.axes(shape)))
 
 
-class MaxPool(Pool):
+class Maximum(Layer):
+    """A layer that takes the largest value of each window, and keeps for backward where it was."""
+
+    def windows(self, shape: Shape) -> tuple[list[Axis], bool]:
+        """Their axes, and whether they are adaptive. A `kernel` is then the longest window."""
+        raise NotImplementedError
+
+    def forward(self, tape: Tape, x: Wire, y: Wire) -> None:
+        geometry = x.shape[0], *self.windows(x.shape)
+        tape.write(pool.MaxPoolWinners(*geometry), [x], self._winners(tape, y, geometry[1]))
+        tape.write(pool.MaxPool(*geometry), [x], y)
+
+    def backward(self, tape: Tape, x: Wire, y: Wire, dy: Wire, dx: Wire | None) -> None:
+        if dx is not None:
+            geometry = x.shape[0], *self.windows(x.shape)
+            tape.write(pool.MaxPoolGrad(*geometry), [dy, self._winners(tape, y, geometry[1])], dx)
+
+    def _winners(self, tape: Tape, y: Wire, axes: list[Axis]) -> Wire:
+        return tape.wire("winners", pool.winner_words(y.size, axes), opaque=True)
+
+
+class MaxPool(Pool, Maximum):
     """The largest value of each window. Padding never wins, and of equal values the first does."""
 
     padding_value = -math.inf
@@ -62,18 +83,8 @@ class MaxPool(Pool):
     def pads_like_torch(self) -> bool:
         return set(self.dilation) == {1}  # PyTorch limits padding to half the undilated window
 
-    def forward(self, tape: Tape, x: Wire, y: Wire) -> None:
-        geometry = x.shape[0], self.axes(x.shape)
-        tape.write(pool.MaxPoolWinners(*geometry), [x], self._winners(tape, y, geometry[1]))
-        tape.write(pool.MaxPool(*geometry), [x], y)
-
-    def backward(self, tape: Tape, x: Wire, y: Wire, dy: Wire, dx: Wire | None) -> None:
-        if dx is not None:
-            axes = self.axes(x.shape)
-            tape.write(pool.MaxPoolGrad(x.shape[0], axes), [dy, self._winners(tape, y, axes)], dx)
-
-    def _winners(self, tape: Tape, y: Wire, axes: list[Axis]) -> Wire:
-        return tape.wire("winners", pool.winner_words(y.size, axes), opaque=True)
+    def windows(self, shape: Shape) -> tuple[list[Axis], bool]:
+        return self.axes(shape), False
 
 
 class AvgPool(Pool):

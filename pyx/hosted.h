@@ -5,6 +5,7 @@
 #include <portable/kernels/elementwise.h>
 #include <portable/kernels/int8.h>
 #include <portable/kernels/int8_products.h>
+#include <portable/kernels/joins.h>
 #include <portable/kernels/linear.h>
 #include <portable/kernels/moves.h>
 #include <portable/kernels/pool.h>
@@ -19,6 +20,8 @@
     F(pg_int8_regrid) F(pg_int8_add) BARE(pg_int8_mark_inside)                      \
     F(pg_int8_max_pool) F(pg_int8_avg_pool)                                         \
     F(pg_int8_conv_forward) F(pg_int8_linear_forward)                               \
+    F(pg_combine) F(pg_sum_repeats) F(pg_concatenate) F(pg_concatenate_codes)       \
+    F(pg_drop)                                                                      \
     F(pg_channel_sums)                                                              \
     F(pg_move_values) F(pg_move_codes) F(pg_move_standardized)                      \
     F(pg_norm_stats) F(pg_norm_forward) F(pg_norm_recentre)                         \

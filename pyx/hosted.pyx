@@ -40,6 +40,18 @@ cdef extern from "hosted.h" nogil:
         int outer, channels, inner
     ctypedef struct pg_clip:
         double most
+    ctypedef struct pg_sweep:
+        int size
+        int strides[3]
+    ctypedef struct pg_broadcast:
+        pg_sweep sweeps[6]
+        int rank, summed, adds
+    ctypedef struct pg_concatenation:
+        int slabs
+    ctypedef struct pg_dropout:
+        float p, gain
+        unsigned draw
+        int length
     ctypedef struct pg_leg:
         int size, first, count, every, stride
     ctypedef struct pg_move:
@@ -85,8 +97,11 @@ cdef extern from "hosted.h" nogil:
 # Each member has its struct's name, so that a `BuiltIn` converts to it.
 ctypedef union Parameters:
     pg_batch_norm pg_batch_norm
+    pg_broadcast pg_broadcast
     pg_channels pg_channels
     pg_clip pg_clip
+    pg_concatenation pg_concatenation
+    pg_dropout pg_dropout
     pg_int8_conv pg_int8_conv
     pg_int8_linear pg_int8_linear
     pg_int8_pool pg_int8_pool

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import inspect
+from collections.abc import Callable
 from enum import Enum
 from numbers import Number
 from typing import Any, NamedTuple
@@ -11,13 +13,36 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from packgrad.core import Format
+from packgrad.core.errors import CapabilityError
 from packgrad.registry.parameter import Parameter
+
+_PLACEMENTS = {"device": "cpu", "dtype": "float32"}
 
 
 def constructor_of(kind: type[Any]) -> inspect.Signature:
     """The signature of a class's `__init__`, without `self`."""
     signature = inspect.signature(kind.__init__)
     return signature.replace(parameters=list(signature.parameters.values())[1:])
+
+
+def without_placement(constructor: Callable[..., None], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """`kwargs` less PyTorch's `device` and `dtype`, unless the constructor has its own."""
+    kept = dict(kwargs)
+    for name, allowed in _PLACEMENTS.items():
+        if name in kept and name not in inspect.signature(constructor).parameters:
+            value = kept.pop(name)
+            text = str(getattr(value, "__name__", value)).removeprefix("torch.")
+            if value is not None and text.removesuffix(":0") != allowed:
+                raise CapabilityError(f"only {name}={allowed!r} is supported, but got {value!r}")
+    return kept
+
+
+def accepting_placement(constructor: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(constructor)
+    def construct(self: object, /, *args: Any, **kwargs: Any) -> None:
+        constructor(self, *args, **without_placement(constructor, kwargs))
+
+    return construct
 
 
 class Call(NamedTuple):

@@ -11,7 +11,7 @@ from packgrad.core import Format
 from packgrad.core.checks import Shape, checked_shape
 from packgrad.core.errors import ArgumentError, CapabilityError, PluginError, ShapeError
 from packgrad.registry import counterparts, revisions
-from packgrad.registry.arguments import Call, constructor_of
+from packgrad.registry.arguments import Call, accepting_placement, constructor_of, without_placement
 from packgrad.registry.capabilities import Capabilities
 from packgrad.registry.parameter import Parameter, reencoded, replace_value
 from packgrad.registry.precision import FIELDS, Precision, parse_fields, role_of
@@ -24,6 +24,7 @@ class Layer:
     """A layer records ops; it never computes. `forward` and `backward` run when a plan is made.
 
     Its `Parameter` attributes are found by themselves, and its constructor's arguments remembered.
+    Every constructor also takes PyTorch's `device` and `dtype`, if they are the CPU and float32.
     """
 
     capabilities: ClassVar[Capabilities] = Capabilities()
@@ -41,11 +42,17 @@ class Layer:
     _precision: Precision = _DEFAULT_PRECISION
     _revision = 0
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "__init__" in vars(cls):
+            cls.__init__ = accepting_placement(cls.__init__)  # type: ignore[method-assign]
+
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         layer = super().__new__(cls)
-        layer._call = Call(cls, args, kwargs)
+        layer._call = Call(cls, args, without_placement(cls.__init__, kwargs))
         return layer
 
+    @accepting_placement
     def __init__(self) -> None:
         pass
 

@@ -114,5 +114,8 @@ class Tape(Protocol):
     def branch(self, name: str, x: Wire) -> Wire:
         """Records the forward pass of the layer's branch of this name, and returns its output."""
 
+    def branch_output(self, name: str) -> Wire:
+        """What that branch gave in the forward pass, for backward to read."""
+
     def branch_backward(self, name: str, dy: Wire) -> Wire | None:
         """Records that branch's backward pass. Returns its input's gradient, if that is needed."""

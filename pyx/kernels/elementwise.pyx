@@ -126,22 +126,25 @@ cdef class PassMarked(Kernel):
 cdef class Drop(ElementwiseKernel):
     """Dropout, in either direction: the layer's noise gives the same mask both times.
 
-    A layer that needs several masks gives each another `draw`.
+    A layer that needs several masks gives each another `draw`. `length` neighbours are
+    dropped as one.
     """
 
     cdef float p, gain
     cdef unsigned draw
+    cdef int length
     repeatable = False
 
-    def __init__(self, p, draw=0):
+    def __init__(self, p, draw=0, length=1):
         super().__init__(1, integer=True, direct=True)
-        self.p, self.draw = p, draw
+        self.p, self.draw, self.length = p, draw, length
         self.gain = <float>1 / (<float>1 - self.p) if self.p < 1 else 1
-        self.c_counterpart = BuiltIn(
-            "elementwise", "pg_drop", "pg_dropout", {"p": self.p, "gain": self.gain, "draw": draw}
-        )
+        fields = {"p": self.p, "gain": self.gain, "draw": draw, "length": length}
+        self.c_counterpart = BuiltIn("elementwise", "pg_drop", "pg_dropout", fields)
 
     cdef int run(self, Call* call) noexcept nogil:
+        if self.length > 1:
+            return Kernel.run(self, call)
         vec.drop(
             call.operands[0].values, call.rows,
             pg_noise_key(call.clock.seed, call.tick, call.stream + self.draw), call.first, self.p,

@@ -1,4 +1,4 @@
-"""The strided copy that permutes, pads and slices, of portable/kernels/moves.h."""
+"""The strided copy that permutes, pads, slices and repeats, of portable/kernels/moves.h."""
 
 from __future__ import annotations
 
@@ -62,10 +62,27 @@ class Movement(NamedTuple):
         order = tuple(range(len(shape)))
         return cls(shape, tuple(result), order, tuple(taken), tuple(placed), fill)
 
+    @classmethod
+    def slicing(cls, shape: Shape, axis: int, run: range) -> Movement:
+        """Only the positions `run` along one axis."""
+        run = run if len(run) > 1 else range(run.start, run.start + 1)
+        taken = tuple(run if own == axis else range(size) for own, size in enumerate(shape))
+        result = tuple(map(len, taken))
+        return cls(shape, result, tuple(range(len(shape))), taken, tuple(map(range, result)))
+
+    @classmethod
+    def repeating(cls, shape: Shape, result: Shape) -> Movement:
+        """Broadcasts axes of size 1. Its gradient is a sum, so it has no `backward`."""
+        order = tuple(range(len(shape)))
+        return cls(shape, result, order, tuple(map(range, shape)), tuple(map(range, result)))
+
     def backward(self) -> Movement:
         """The movement of the gradient."""
         order = tuple(map(self.order.index, range(len(self.order))))
-        return Movement(self.result, self.source, order, self.placed, self.taken)
+        ways = [1 if run.step > 0 else -1 for run in self.taken]
+        taken = tuple(run[:: ways[axis]] for axis, run in zip(self.order, self.placed, strict=True))
+        placed = tuple(run[::way] for run, way in zip(self.taken, ways, strict=True))
+        return Movement(self.result, self.source, order, taken, placed)
 
     @property
     def is_view(self) -> bool:
@@ -83,6 +100,7 @@ class Movement(NamedTuple):
             list(zip(self.result, self.order, self.placed, strict=True))
         ):
             stride = self.taken[axis].step * self._stride(axis)
+            stride *= len(run) == len(self.taken[axis])  # or else one element is repeated
             leg = Leg(size, run.start, len(run), run.step, stride)
             if size == 1:
                 continue

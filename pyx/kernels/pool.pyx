@@ -1,4 +1,4 @@
-"""Max, average and adaptive average pooling, in one or two dimensions.
+"""Max and average pooling, with fixed or adaptive windows, in one or two dimensions.
 
 Sums of codes that floats cannot hold exactly are left to the portable C, which `Kernel.run` runs.
 """
@@ -78,7 +78,8 @@ cdef class _Pool(Kernel):
         sums = 8 * self.x_size * (spreads_codes and self.crowded)
         # Each row of a window moves the peephole, unless one line holds them all.
         jumps = NARROW * self.height.kernel * self.y_size // self.x_size * (self.height.kernel > 1)
-        peepholes = narrow(1, 1 + jumps) if way is GATHERING or self.adaptive else None
+        collects = self.adaptive and "winner_bits" not in more
+        peepholes = narrow(1, 1 + jumps) if way is GATHERING or collects else None
         way = None if self.adaptive else way._replace(note_bits=more.get("winner_bits", 1))
         return BuiltIn(
             "pool", name, "pg_pool", more, lambda rows, integer: sums * integer, way,
@@ -166,12 +167,12 @@ def winner_words(outputs, axes):
 cdef class MaxPool(_Pool):
     """(x)"""
 
-    def __init__(self, channels, axes):
+    def __init__(self, channels, axes, adaptive=False):
         Kernel.__init__(self, [self.x_size], self.y_size, integer=True)
         self.c_counterpart = self._counterpart("pg_max_pool", GATHERING)
 
     def on_grids(self, operands, target):
-        return self._on_grids("pg_int8_max_pool", operands[0], target)
+        return None if self.adaptive else self._on_grids("pg_int8_max_pool", operands[0], target)
 
     cdef int run(self, Call* call) noexcept nogil:
         self.find_maxima(call.operands[0].values, call.out, NULL)
@@ -183,7 +184,7 @@ cdef class MaxPoolWinners(_Pool):
 
     cdef int bits
 
-    def __init__(self, channels, axes):
+    def __init__(self, channels, axes, adaptive=False):
         self.bits = winner_bits(axes)
         Kernel.__init__(self, [self.x_size], winner_words(self.y_size, axes), integer=True)
         self.c_counterpart = self._counterpart(
@@ -204,7 +205,7 @@ cdef class MaxPoolGrad(_Pool):
 
     cdef int bits
 
-    def __init__(self, channels, axes):
+    def __init__(self, channels, axes, adaptive=False):
         self.bits = winner_bits(axes)
         Kernel.__init__(
             self, [self.y_size, winner_words(self.y_size, axes)], self.x_size, integer=True

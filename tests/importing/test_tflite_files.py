@@ -84,7 +84,7 @@ def test_one_refusal_lists_all_that_is_lacking(tmp_path):
         pg.from_tflite(net.save(tmp_path, x, y))
     assert str(refusal.value).partition("cannot import ")[2].split("; ") == [
         "ADD with a constant operand",
-        "ADD with broadcasting",
+        "ADD with broadcasting in int8",
         "AVERAGE_POOL_2D with windows that reach into padding",
         "CONV_2D with the activation RELU_N1_TO_1",
         "CONV_2D with weights that have a zero point",

@@ -71,7 +71,7 @@ def assert_like_torch(case, layer, x, dy):
 
 
 def test_every_layer_without_branches_has_random_geometries():
-    assert {*LAYERS, "Residual"} == set(pg.layers.__all__)
+    assert {*LAYERS, "Concat", "Multiply", "Residual"} == set(pg.layers.__all__)
 
 
 @pytest.mark.parametrize("name", LAYERS)

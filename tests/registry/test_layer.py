@@ -106,3 +106,11 @@ def test_assigning_a_value_encodes_a_copy():
     assert layer.bias.value.numpy().tolist() == [1, 1, 1]
     with pytest.raises(pg.PackgradError, match=r"bias\.value"):
         layer.bias = values
+
+
+def test_constructors_take_the_cpu_and_float32_alone():
+    assert repr(pg.layers.Linear(2, 3, device="cpu", dtype=np.float32)) == "Linear(2, 3)"
+    assert repr(pg.layers.Quantization(device=None)) == "Quantization()"
+    for wrong in ({"device": "cuda"}, {"dtype": float}, {"dtype": np.dtype("float16")}):
+        with pytest.raises(pg.CapabilityError, match=f"only {next(iter(wrong))}="):
+            pg.layers.Conv1d(2, 3, 1, **wrong)

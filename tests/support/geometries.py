@@ -106,13 +106,26 @@ def _conv(draw, dims):
 
 
 @st.composite
-def _conv_transpose(draw):
-    kernel, stride, dilation, length = draw(kernels), draw(strides), draw(dilations), draw(widths)
+def _transposed_axis(draw, *window):
+    kernel, stride, dilation, length = map(draw, window)
     extra = draw(st.integers(0, max(stride, dilation) - 1))
     unpadded = (length - 1) * stride + dilation * (kernel - 1) + 1
-    args = draw(_filters()) | {"kernel_size": kernel, "stride": stride, "dilation": dilation}
-    args |= {"output_padding": extra, "padding": draw(st.integers(0, min(9, (unpadded - 1) // 2)))}
-    return args, (args["in_channels"], length)
+    args = {"kernel_size": kernel, "stride": stride, "dilation": dilation, "output_padding": extra}
+    return args | {"padding": draw(st.integers(0, min(9, (unpadded - 1) // 2)))}, length
+
+
+@st.composite
+def _conv_transpose(draw, dims):
+    filters = draw(_filters())
+    if dims == 1:
+        args, length = draw(_transposed_axis(kernels, strides, dilations, widths))
+        return filters | args, (filters["in_channels"], length)
+    (down, height), (across, width) = (
+        draw(_transposed_axis(plane_kernels, plane_strides, dilations, sizes))
+        for sizes in (heights, plane_widths)
+    )
+    args = {key: (down[key], across[key]) for key in down}
+    return filters | args, (filters["in_channels"], height, width)
 
 
 @st.composite
@@ -174,14 +187,18 @@ _GEOMETRIES = {
         st.fixed_dictionaries({"output_size": st.just((1, 1)) | st.tuples(heights, plane_widths)}),
         st.tuples(channels, heights, plane_widths),
     ),
+    "Affine": _any_shape(scale=-0.5, shift=2.0),
     "AvgPool1d": _avg_pool(1),
     "AvgPool2d": _avg_pool(2),
     "BatchNorm1d": _batch_norm(widths),
     "BatchNorm2d": _batch_norm(heights, plane_widths),
     "Conv1d": _conv(1),
     "Conv2d": _conv(2),
-    "ConvTranspose1d": _conv_transpose(),
+    "ConvTranspose1d": _conv_transpose(1),
+    "ConvTranspose2d": _conv_transpose(2),
     "Dropout": _any_shape(p=0.0),
+    "Dropout1d": st.tuples(st.just({"p": 0.0}), st.tuples(channels, widths)),
+    "Dropout2d": st.tuples(st.just({"p": 0.0}), st.tuples(channels, heights, plane_widths)),
     "Flatten": _any_shape(),
     "GELU": _any_shape() | _any_shape(approximate="tanh"),
     "GroupNorm": _group_norm(),
@@ -202,9 +219,20 @@ _GEOMETRIES = {
     "Sigmoid": _any_shape(),
     "Softmax": _any_shape(dim=-1),
     "Tanh": _any_shape(),
+    "Select": st.tuples(
+        st.fixed_dictionaries({"dim": st.integers(1, 3), "index": st.integers(-1, 0)}),
+        st.tuples(channels, heights, plane_widths),
+    ),
+    "Slice": _any_shape(dim=-1, start=-5, stop=99, step=2)
+    | _any_shape(dim=1, start=3, stop=None, step=-2),
+    "Upsample": st.tuples(
+        st.fixed_dictionaries({"scale_factor": plane_strides}),
+        st.tuples(channels, widths) | st.tuples(channels, heights, plane_widths),
+    ),
 }
+_GEOMETRIES |= {f"AdaptiveMaxPool{n}d": _GEOMETRIES[f"AdaptiveAvgPool{n}d"] for n in (1, 2)}
 LAYERS = list(_GEOMETRIES)
-PRODUCTS = ["Linear", "Conv1d", "Conv2d", "ConvTranspose1d"]
+PRODUCTS = ["Linear", "Conv1d", "Conv2d", "ConvTranspose1d", "ConvTranspose2d"]
 MOVES = ["Pad", "Permute", "Reshape"]
 NORMS = ["LayerNorm", "GroupNorm"]
 POOLS = [name for name in LAYERS if "Pool" in name]

@@ -11,6 +11,12 @@ LAYER_EXAMPLES = {
         (lambda: L.AdaptiveAvgPool2d(1), (3, 4, 5)),
         (lambda: L.AdaptiveAvgPool2d((2, 3)), (2, 5, 7)),
     ],
+    "AdaptiveMaxPool1d": [(lambda: L.AdaptiveMaxPool1d(4), (2, 11))],
+    "AdaptiveMaxPool2d": [
+        (lambda: L.AdaptiveMaxPool2d(1), (3, 4, 5)),
+        (lambda: L.AdaptiveMaxPool2d((2, 3)), (2, 5, 7)),
+    ],
+    "Affine": [(lambda: L.Affine([[2.0], [-0.5], [1.5]], 0.25), (3, 7))],
     "AvgPool1d": [
         (lambda: L.AvgPool1d(2), (3, 9)),
         (lambda: L.AvgPool1d(3, stride=2, padding=1), (2, 10)),
@@ -28,6 +34,10 @@ LAYER_EXAMPLES = {
         (lambda: L.BatchNorm2d(3, statistics="running"), (3, 4, 5)),
         (lambda: L.BatchNorm2d(2, momentum=0.3, affine=False), (2, 3, 5)),
     ],
+    "Concat": [
+        (lambda: L.Concat([], L.Conv1d(2, 3, 1), [L.Conv1d(2, 1, 1), L.Tanh()]), (2, 5)),
+        (lambda: L.Concat(*(L.Linear(3, 1 + i % 2) for i in range(9)), dim=-1), (2, 3)),
+    ],
     "Conv1d": [
         (lambda: L.Conv1d(3, 5, 4, padding="same"), (3, 11)),
         (lambda: L.Conv1d(4, 6, 3, stride=2, dilation=2, groups=2, bias=False), (4, 13)),
@@ -41,7 +51,12 @@ LAYER_EXAMPLES = {
         (lambda: L.ConvTranspose1d(3, 2, 3), (3, 7)),
         (lambda: L.ConvTranspose1d(4, 6, 3, 2, padding=1, output_padding=1, groups=2), (4, 5)),
     ],
+    "ConvTranspose2d": [
+        (lambda: L.ConvTranspose2d(2, 4, (3, 2), 2, (1, 0), (1, 0), groups=2), (2, 3, 4)),
+    ],
     "Dropout": [(lambda: L.Dropout(0.3), (3, 13))],
+    "Dropout1d": [(lambda: L.Dropout1d(0.3), (9, 5))],
+    "Dropout2d": [(lambda: L.Dropout2d(0.3), (9, 2, 3))],
     "ELU": [(lambda: L.ELU(0.7), (3, 13))],
     "Flatten": [(L.Flatten, (3, 5))],
     "GELU": [(L.GELU, (3, 13))],
@@ -79,6 +94,10 @@ LAYER_EXAMPLES = {
         (lambda: L.MaxPool2d((3, 2), stride=(2, 1), padding=1, dilation=(1, 2)), (2, 5, 6)),
     ],
     "Mish": [(L.Mish, (3, 13))],
+    "Multiply": [
+        (lambda: L.Multiply([L.AdaptiveAvgPool2d(1), L.Conv2d(3, 3, 1), L.Sigmoid()]), (3, 2, 5)),
+        (lambda: L.Multiply(L.Linear(7, 5), L.Linear(7, 5)), (7,)),
+    ],
     "Pad": [
         (lambda: L.Pad((0, 1, 2, 0)), (2, 3, 5)),
         (lambda: L.Pad((2, -1, 1, 1), value=-0.5), (3, 7)),
@@ -91,9 +110,13 @@ LAYER_EXAMPLES = {
     "Residual": [
         (lambda: L.Residual([L.Linear(7, 5), L.Tanh(), L.Linear(5, 7)]), (7,)),
         (lambda: L.Residual(L.Conv1d(2, 3, 3, padding=1), L.Conv1d(2, 3, 1)), (2, 6)),
+        (lambda: L.Residual(L.Conv1d(2, 1, 1), L.Linear(6, 1)), (2, 6)),
     ],
+    "Select": [(lambda: L.Select(-1, -1), (3, 7))],
+    "Slice": [(lambda: L.Slice(2, 1, None, 2), (3, 7)), (lambda: L.Slice(1, -2, 0, -2), (7, 3))],
     "SiLU": [(L.SiLU, (3, 13))],
     "Sigmoid": [(L.Sigmoid, (3, 13))],
     "Softmax": [(L.Softmax, (7,)), (L.Softmax, (3, 5)), (lambda: L.Softmax(1), (3, 5))],
     "Tanh": [(L.Tanh, (3, 13))],
+    "Upsample": [(lambda: L.Upsample(scale_factor=(2, 3)), (2, 3, 4))],
 }

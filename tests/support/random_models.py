@@ -1,5 +1,6 @@
 """Seeded random models, with all that training them takes. A new layer needs a line in LAYERS."""
 
+import contextlib
 import math
 from dataclasses import dataclass
 
@@ -23,17 +24,27 @@ ANY = (1, 2, 3)
 LAYERS = {
     "AdaptiveAvgPool1d": ([2], lambda d, s: {"output_size": d.sizes(s, 1, 4)}),
     "AdaptiveAvgPool2d": ([3], lambda d, s: {"output_size": d.sizes(s, 1, 3)}),
+    "AdaptiveMaxPool1d": ([2], lambda d, s: {"output_size": d.sizes(s, 1, 4)}),
+    "AdaptiveMaxPool2d": ([3], lambda d, s: {"output_size": d.sizes(s, 1, 3)}),
+    "Affine": (ANY, lambda d, s: {"scale": d.constants(s), "shift": d.constants(s)}),
     "AvgPool1d": ([2], lambda d, s: d.pool(s)),
     "AvgPool2d": ([3], lambda d, s: d.pool(s)),
     "BatchNorm1d": ([1, 2], lambda d, s: d.batch_norm(s)),
     "BatchNorm2d": ([3], lambda d, s: d.batch_norm(s)),
+    "Concat": (ANY, lambda d, s: d.branches(s, L.Concat) + d.pick([], [[]])),
     "Conv1d": ([2], lambda d, s: d.conv(s) | d.pick({}, {"padding": "same", "stride": 1})),
     "Conv2d": ([3], lambda d, s: d.conv(s) | d.pick({}, {"padding": "same", "stride": 1})),
     "ConvTranspose1d": (
         [2],
         lambda d, s: d.conv(s) | d.pick({}, {"stride": 2, "output_padding": 1}),
     ),
+    "ConvTranspose2d": (
+        [3],
+        lambda d, s: d.conv(s) | d.pick({}, {"stride": 2, "output_padding": (0, 1)}),
+    ),
     "Dropout": (ANY, lambda d, s: {"p": d.pick(0.1, 0.4)}),
+    "Dropout1d": ([2], lambda d, s: {"p": d.pick(0.1, 0.4)}),
+    "Dropout2d": ([3], lambda d, s: {"p": d.pick(0.1, 0.4)}),
     "ELU": (ANY, lambda d, s: {"alpha": d.pick(1.0, 0.4)}),
     "Flatten": (ANY, lambda d, s: {"start_dim": d.number(1, len(s))}),
     "GELU": (ANY, lambda d, s: {}),
@@ -49,6 +60,7 @@ LAYERS = {
     "LSTM": ([2], lambda d, s: d.recurrent(s)),
     "MaxPool1d": ([2], lambda d, s: d.pool(s) | {"dilation": d.sizes(s, 1, 2)}),
     "MaxPool2d": ([3], lambda d, s: d.pool(s) | {"dilation": d.sizes(s, 1, 2)}),
+    "Multiply": (ANY, lambda d, s: d.branches(s, L.Multiply)),
     # The mean of a channel of -0.5 is exact. A norm would magnify the rounding of another value.
     "Mish": (ANY, lambda d, s: {}),
     "Pad": (ANY, lambda d, s: {"padding": d.amounts(s), "value": d.pick(0.0, 0.0, -0.5)}),
@@ -57,11 +69,14 @@ LAYERS = {
     "ReLU": (ANY, lambda d, s: {}),
     "ReLU6": (ANY, lambda d, s: {}),
     "Reshape": (ANY, lambda d, s: [d.divisor(math.prod(s)), -1, *d.pick([], [1])]),
-    "Residual": (ANY, lambda d, s: d.branches(s)),
+    "Residual": (ANY, lambda d, s: d.branches(s, L.Residual)),
+    "Select": ([2, 3], lambda d, s: [d.number(1, len(s)), d.number(-2, 1)]),
+    "Slice": (ANY, lambda d, s: [d.number(1, len(s)), d.number(-3, 2), None, d.pick(1, 2, -1)]),
     "SiLU": (ANY, lambda d, s: {}),
     "Sigmoid": (ANY, lambda d, s: {}),
     "Softmax": (ANY, lambda d, s: {"dim": -d.number(1, len(s))}),
     "Tanh": (ANY, lambda d, s: {}),
+    "Upsample": ([2, 3], lambda d, s: {"scale_factor": d.sizes(s, 1, 3)}),
 }
 
 
@@ -176,14 +191,16 @@ class Draw:
         statistics = self.pick("batch", "running") if several else "running"
         return {"num_features": shape[0], "affine": self.chance(0.8), "statistics": statistics}
 
-    def branches(self, shape):
+    def constants(self, shape):
+        return self.rng.uniform(-2, 2, [self.pick(1, size) for size in shape])
+
+    def branches(self, shape, kind):
+        """Two that a layer of this kind can join."""
         while True:
-            body, shortcut = (
-                self.chain(shape, self.number(1, 2)),
-                self.chain(shape, self.pick(0, 1)),
-            )
-            if shapes_through(body, shape)[-1] == shapes_through(shortcut, shape)[-1]:
-                return {"body": body, "shortcut": shortcut or None}
+            chains = [self.chain(shape, self.number(1, 2)), self.chain(shape, self.pick(0, 1))]
+            with contextlib.suppress(pg.ShapeError):
+                kind(*chains).output_shape(shape)
+                return chains
 
     def layer(self, name, shape):
         """That layer for samples of `shape`, or None if the arguments drawn do not fit them."""

@@ -49,7 +49,7 @@ class Reference:
         return values
 
     def _after(self, part, inputs, output):
-        if isinstance(part, torch.nn.Dropout) and self.rows:
+        if isinstance(self.layers[part][1], pg.layers.Dropout) and self.rows:
             if part not in self.factors:
                 shape = tuple(output.shape[1:])
                 self.factors[part] = _dropout_factors(self.case, *self.layers[part], shape)

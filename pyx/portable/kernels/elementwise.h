@@ -79,6 +79,7 @@ static inline int pg_pass_marked(pg_call *call, const pg_rectifier *rectifier) {
 typedef struct {
     float p, gain; /* the gain of what is kept */
     uint32_t draw; /* which of the layer's masks */
+    int32_t length; /* so many neighbours are dropped as one */
 } pg_dropout;
 
 /* (x) */
@@ -86,7 +87,7 @@ static inline int pg_drop(pg_call *call, const pg_dropout *dropout) {
     const float p = dropout->p, gain = dropout->gain, factor = call->integer ? 1.0f : gain;
     const uint32_t key = pg_noise_key(call->clock->seed, call->clock->tick, call->stream + dropout->draw);
     for (int32_t i = 0; i < call->rows; i++)
-        call->out[i] = pg_noise(key, call->first + i) < p ? 0.0f : call->operands[0].values[i] * factor;
+        call->out[i] = pg_noise(key, dropout->length > 1 ? (call->first + i) / dropout->length : call->first + i) < p ? 0.0f : call->operands[0].values[i] * factor;
     call->scale *= gain;
     return PG_OK;
 }

@@ -73,7 +73,8 @@ class Node(LayerTape):
         probes[f"{self.path}.agrad"] = dy
         self._in_backward = True
         dy = self._where_unclamped(dy, self.y)
-        for wire in (self.x, self.y, *self._wires.values()):
+        outputs = map(self.branch_output, self._branches)
+        for wire in (self.x, self.y, *self._wires.values(), *outputs):
             packs = wire.written and wire.per_sample and not wire.opaque
             if packs and precision.saved is not None and precision.saved != wire.format:
                 name = f"{self.path}: saved {'input' if wire is self.x else wire.name}"
@@ -97,6 +98,10 @@ class Node(LayerTape):
         layers = self.layer.branches()[name]
         nodes = record_forward(self.recording, layers, source, f"{self.path}.{name}.")
         self._branches[name] = source, nodes
+        return self.branch_output(name)
+
+    def branch_output(self, name: str) -> Wire:
+        source, nodes = self._branches[name]
         return nodes[-1].y if nodes else source
 
     def branch_backward(self, name: str, dy: registry.Wire) -> Wire | None:

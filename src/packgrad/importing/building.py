@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import groupby
 from typing import Any
 
 from packgrad.core.checks import Shape
@@ -14,6 +16,9 @@ from packgrad.registry.layer import walk
 from packgrad.training.alerts import warn
 from packgrad.training.checkpoints.limits import check_activations, check_limit
 from packgrad.training.model import Sequential
+
+#: Several branches may each have their own copy of these.
+_REPEATABLE = {*PASSING, "select", "slice"}
 
 
 def to_model(graph: Graph) -> Sequential:
@@ -62,19 +67,24 @@ class _Builder:
         #: For each value, the last one before it that every path from the input goes through.
         self.forks: dict[Value, Value] = {}
         self.built: set[Node] = set()
-        places = {graph.input: -1}
+        self.places = places = {graph.input: -1}
+        self.reads = Counter([graph.output, *(v for node in graph.nodes for v in node.inputs)])
         for place, node in enumerate(graph.nodes):
             if node.output in places or not all(value in places for value in node.inputs):
                 raise FileFormatError(f"{node.label} reads an unwritten tensor, or rewrites one")
-            ends = set(node.inputs)
-            while len(ends) > 1:
-                ends.remove(latest := max(ends, key=places.__getitem__))
-                ends.add(self.forks[latest])
-            self.writers[node.output], self.forks[node.output] = node, ends.pop()
+            self.writers[node.output], self.forks[node.output] = node, self._fork_of(node.inputs)
             places[node.output] = place
         if graph.output not in places:
             raise FileFormatError("no operator writes its output")
         self._leave_ending_in_float(graph)
+
+    def _fork_of(self, values: Sequence[Value]) -> Value:
+        """The last value that every path from the input to any of these goes through."""
+        ends = set(values)
+        while len(ends) > 1:
+            ends.remove(latest := max(ends, key=self.places.__getitem__))
+            ends.add(self.forks[latest])
+        return ends.pop()
 
     def _leave_ending_in_float(self, graph: Graph) -> None:
         """Final probabilities are not rounded to a grid, since a loss needs the small ones."""
@@ -97,14 +107,51 @@ class _Builder:
         check_limit("levels of layers", depth)
         nodes = list(self._backwards(start, end))[::-1]
         for node, following in zip(nodes, [*nodes[1:], None], strict=False):
-            if node in self.built:
+            if node in self.built and node.op not in _REPEATABLE:
                 raise UnsupportedError("branches that cross, where one should lie inside the other")
             self.built.add(node)
             if node.op == "pad" and following:  # a convolution absorbs a Pad right before it
                 node.attributes["channel_axis"] = following.attributes.get("channel_axis")
-            fork, joined = self.forks[node.output], node.inputs if node.op in JOINS else ()
-            _add(chain, node, [self.extend(chain.branch(), fork, v, depth + 1) for v in joined])
+            if node.op in JOINS:
+                self._join(chain, node, self._terms(node), depth)
+            else:
+                _add(chain, node, [])
+            if chain.shape != node.output.shape:
+                raise FileFormatError(
+                    f"{node.label} gives shape {chain.shape}, but its output has "
+                    f"{node.output.shape}"
+                )
         return chain
+
+    def _terms(self, node: Node) -> list[Value]:
+        """The inputs of a join, with those of like joins that only it reads, as in a + b + c."""
+        terms, waiting = [], list(reversed(node.inputs))
+        while waiting:
+            inner = self.writers.get(value := waiting.pop())
+            # A grid rounds, so there the order counts.
+            is_free = self.reads[value] == 1 and not (value.grid or node.output.grid)
+            alike = inner and inner.op == node.op and inner.attributes == node.attributes
+            if inner and alike and is_free and not any(v.grid for v in inner.inputs):
+                waiting += reversed(inner.inputs)
+            else:
+                terms.append(value)
+        check_limit("operands of one operator", len(terms))
+        return terms
+
+    def _join(self, chain: Chain, node: Node, terms: Sequence[Value], depth: int) -> None:
+        """Terms that begin with the same operator are first joined within one branch."""
+        fork, branches = self._fork_of(terms), []
+        starts = [[term, *self._backwards(fork, term)][-1] for term in terms]
+        keys = [object() if start is fork else start for start in starts]
+        pairs = list(zip(keys, terms, strict=True))
+        if node.op != "concatenate":  # the others commute
+            pairs.sort(key=lambda pair: keys.index(pair[0]))
+        for _, group in groupby(pairs, key=lambda pair: pair[0]):
+            some = [term for _, term in group]
+            branches.append(self.extend(chain.branch(), fork, self._fork_of(some), depth + 1))
+            if len(some) > 1:
+                self._join(branches[-1], node, some, depth + 1)
+        _add(chain, node, branches)
 
 
 def _add(chain: Chain, node: Node, branches: list[Chain]) -> None:
@@ -114,10 +161,6 @@ def _add(chain: Chain, node: Node, branches: list[Chain]) -> None:
             OPERATORS[node.op](chain, node.output.grid, *operands, **node.attributes)
     except UnsupportedError as error:
         raise UnsupportedError(f"{node.label} {error}") from None
-    if chain.shape != node.output.shape:
-        raise FileFormatError(
-            f"{node.label} gives shape {chain.shape}, but its output has {node.output.shape}"
-        )
 
 
 def _refusal(graph: Graph, known: list[str]) -> UnsupportedError:
@@ -129,4 +172,7 @@ def _refusal(graph: Graph, known: list[str]) -> UnsupportedError:
             _add(_chain_from(node.inputs[0]), node, branches)
         except UnsupportedError as error:
             lacking.add(str(error))
+        except FileFormatError:
+            if not branches:  # these do not start from one value, so their shapes need not fit
+                raise
     return UnsupportedError(f"packgrad cannot import {'; '.join(sorted(lacking))}")

@@ -41,6 +41,13 @@ class Chain:
         branch.layers, branch.stored_grid = [], self.grid or self.stored_grid
         return branch
 
+    def follow(self, branch: Chain) -> None:
+        """Goes on as a branch does that started where this chain ends."""
+        self.layout, self.grid, self.stored_shape = branch.layout, branch.grid, branch.stored_shape
+        if branch.layers:
+            self.stored_grid = branch.stored_grid
+        self.layers += branch.layers
+
     def append(self, layer: Layer, grid: Format | None, *, in_float: bool = False) -> None:
         """Adds a layer that takes the data as it is stored, and gives its result on `grid`."""
         arithmetic = "int8" if grid and not in_float else None
@@ -77,6 +84,16 @@ class Chain:
         self.transpose(order)
         yield
         self.transpose(np.argsort(order).tolist())
+
+    @contextmanager
+    def as_stored(self) -> Iterator[list[int]]:
+        """For adding layers that take any order of axes. Gives the axes that they will see."""
+        order = self.layout.cheapest_order()
+        with self.turned(order):
+            skipped = self.shape[0] == 1 < len(order)
+            self.store_as(self.shape[skipped:])
+            yield order[skipped:]
+            self.layout = Layout.plain((1,) * skipped + self.stored_shape)
 
     def store_as(self, shape: Shape) -> None:
         """Makes the last layer give the elements in order, in this shape."""

@@ -64,6 +64,10 @@ class Layout:
         axes = self.runs_by_axis() or [[] for _ in self.shape]
         return sorted(range(len(axes)), key=lambda a: -axes[a][0].stride if axes[a] else -math.inf)
 
+    def cheapest_order(self) -> list[int]:
+        """An order of the axes that moves no element if any does, and their own if it can be."""
+        return list(range(len(self.shape))) if self.is_plain else self.stored_order()
+
     def stored_elements(self) -> NDArray[np.intp]:
         """For each place in storage, the number of the element that lies there."""
         numbers = np.arange(math.prod(self.shape)).reshape([run.size for run in self.runs])

@@ -11,12 +11,16 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from packgrad import layers as L
 from packgrad.core import Format
 from packgrad.core.checks import Shape
 from packgrad.core.errors import ShapeError
+from packgrad.core.kernels.joins import broadcast
 from packgrad.importing.chain import Chain
 from packgrad.importing.graph import Constant, UnsupportedError
+from packgrad.importing.joins import add, concatenate, multiply
 from packgrad.importing.layout import Layout
 from packgrad.importing.parameters import with_parameters
 from packgrad.importing.recurrent import recurrent
@@ -119,17 +123,32 @@ def average_pool(chain: Chain, grid: Grid, channel_axis: int, **window: Any) -> 
 
 def mean(chain: Chain, grid: Grid, axes: Sequence[int], keep_axes: bool) -> None:
     _expect_one_type(chain.grid, grid)
+    _reduce((L.AdaptiveAvgPool1d, L.AdaptiveAvgPool2d), chain, grid, axes, keep_axes)
+
+
+def maximum(chain: Chain, grid: Grid, axes: Sequence[int], keep_axes: bool) -> None:
+    _expect_same_grid(chain, grid)
+    _reduce((L.AdaptiveMaxPool1d, L.AdaptiveMaxPool2d), chain, grid, axes, keep_axes)
+
+
+def _reduce(
+    pools: Sequence[Callable[[int], Layer]],
+    chain: Chain,
+    grid: Grid,
+    axes: Sequence[int],
+    keep_axes: bool,
+) -> None:
     shape, reduced = chain.shape, {_axis(chain, axis) for axis in axes}
     order = sorted(chain.layout.stored_order(), key=reduced.__contains__)
     after = [1 if axis in reduced else size for axis, size in enumerate(shape)]
-    means = math.prod(after)
+    results = math.prod(after)
     with chain.turned(order):
-        if chain.stored_shape[0] == means and len(chain.stored_shape) == 3:
+        if chain.stored_shape[0] == results and len(chain.stored_shape) == 3:
             chain.reshape((1, *chain.stored_shape))
-            chain.apply(L.AdaptiveAvgPool2d(1), grid)
+            chain.apply(pools[1](1), grid)
         else:
-            chain.reshape((1, means, math.prod(shape) // means))
-            chain.apply(L.AdaptiveAvgPool1d(1), grid)
+            chain.reshape((1, results, math.prod(shape) // results))
+            chain.apply(pools[0](1), grid)
         chain.reshape([after[axis] for axis in order])
     if not keep_axes:
         chain.reshape([size for axis, size in enumerate(shape) if axis not in reduced])
@@ -274,28 +293,91 @@ def softmax(kind: Callable[..., Layer], chain: Chain, grid: Grid, axis: int) -> 
     chain.append(kind(-1 - len(after)) if after else kind(), grid, in_float=True)
 
 
-def add(chain: Chain, grid: Grid, branches: Sequence[Chain]) -> None:
-    shortcut, body = sorted(branches, key=lambda branch: len(branch.layers))
-    _expect_one_type(body.grid, shortcut.grid, grid)
-    if body.shape != shortcut.shape:
-        raise UnsupportedError("with broadcasting")
-    if body.layout != shortcut.layout:
-        order = body.layout.stored_order()
-        for branch in (body, shortcut):
-            with branch.turned(order):
-                branch.store_as(body.stored_shape)
-    shortcut.view_as(body.stored_shape)
-    for branch in branches:
-        branch.land_on_grid()
-    layer = L.Residual(body.layers, shortcut.layers or None)
-    chain.append(layer, grid)
-    chain.layout = body.layout
+def take_slice(
+    chain: Chain, grid: Grid, axis: int, start: int | None, stop: int | None, step: int = 1
+) -> None:
+    """`start:stop:step` as in Python."""
+    _expect_same_grid(chain, grid)
+    axis = _axis(chain, axis)
+    positions = range(chain.shape[axis])
+    if not step or not positions[start:stop:step]:
+        raise UnsupportedError("with an empty result")
+    if positions[start:stop:step] != positions:
+        with chain.as_stored() as axes:
+            chain.append(L.Slice(1 + axes.index(axis), start, stop, step), grid)
+
+
+def select(chain: Chain, grid: Grid, axis: int, index: int) -> None:
+    axis, shape = _axis(chain, axis), chain.shape
+    if not -shape[axis] <= index < shape[axis]:
+        raise ShapeError(f"axis {axis} of shape {shape} has no index {index}")
+    take_slice(chain, grid, axis, index, index + 1 or None)
+    chain.reshape((*shape[:axis], *shape[axis + 1 :]))
+
+
+def affine(
+    chain: Chain, grid: Grid, scale: Constant | None = None, shift: Constant | None = None
+) -> None:
+    """x * scale + shift."""
+    given = {name: c for name, c in (("scale", scale), ("shift", shift)) if c is not None}
+    if any(constant.scales is not None for constant in given.values()):
+        raise UnsupportedError("with an int8 constant")
+    rank = max(1, len(chain.shape), *(constant.array.ndim for constant in given.values()))
+    shape = (1,) * (rank - len(chain.shape)) + chain.shape
+    arrays = {name: np.array(c.array, ndmin=rank) for name, c in given.items()}
+    if broadcast([shape, *(array.shape for array in arrays.values())]) != shape:
+        raise UnsupportedError("with a constant that does not broadcast to its input")
+    chain.reshape(shape)
+    with chain.as_stored() as axes:
+        order = [*(axis for axis in range(rank) if axis not in axes), *axes]
+        for name, array in arrays.items():
+            arrays[name] = array.transpose(order).reshape([array.shape[axis] for axis in axes])
+        chain.append(L.Affine(**arrays), grid, in_float=True)
+
+
+def upsample(chain: Chain, grid: Grid, channel_axis: int, factors: Sequence[int]) -> None:
+    """`factors` has one for each axis but the batch and the channels."""
+    _expect_same_grid(chain, grid)
+    with chain.turned(_channels_first(chain, channel_axis)):
+        chain.apply(L.Upsample(scale_factor=tuple(factors)), grid)
+
+
+def transposed_convolution(
+    chain: Chain,
+    grid: Grid,
+    weight: Constant,
+    bias: Constant | None,
+    channel_axis: int,
+    padding: Sequence[int] | int | str = 0,
+    groups: int = 1,
+    **window: Any,
+) -> None:
+    """`window` has `stride`, `dilation` and `output_padding`. "same" gives size * stride."""
+    if grid or chain.grid:
+        raise UnsupportedError("in int8")
+    kind = _for_axes(chain, (L.ConvTranspose1d, L.ConvTranspose2d))
+    inputs, per_group, *size = weight.array.shape
+    sizes = (inputs, per_group * groups, tuple(size))
+    make = partial(kind, *sizes, groups=groups, bias=bias is not None, **window)
+    layer, crops = make(padding=0 if isinstance(padding, str) else padding), []
+    if padding == "same":
+        axes = zip(layer.kernel_size, layer.dilation, layer.stride, strict=True)
+        excess = [dilation * (kernel - 1) + 1 - stride for kernel, dilation, stride in axes]
+        crops = [max(0, amount) % 2 for amount in excess]
+        before, extra = [max(0, n) // 2 for n in excess], [max(0, -n) for n in excess]
+        layer = make(padding=tuple(before), output_padding=tuple(extra))
+    with chain.turned(_channels_first(chain, channel_axis)):
+        _slide(chain, with_parameters(layer, weight, bias, None), grid)
+        if any(crops):
+            chain.apply(L.Pad([n for crop in reversed(crops) for n in (0, -crop)]), grid)
 
 
 #: These have no integer form here: between grids, they compute in float and then round.
 IN_FLOAT: dict[str, Callable[..., None]] = {
     "clamp": clamp,
     "elu": partial(curve, L.ELU),
+    "affine": affine,
+    "multiply": multiply,
     "gelu": partial(curve, L.GELU),
     "hardsigmoid": partial(curve, L.Hardsigmoid),
     "hardswish": partial(curve, L.Hardswish),
@@ -313,7 +395,11 @@ PASSING: dict[str, Callable[..., None]] = {
     "reshape": reshape,
     "transpose": transpose,
 }
-JOINS: dict[str, Callable[..., None]] = {"add": add}
+JOINS: dict[str, Callable[..., None]] = {
+    "add": add,
+    "concatenate": concatenate,
+    "multiply": multiply,
+}
 OPERATORS: dict[str, Callable[..., None]] = {
     **IN_FLOAT,
     **PASSING,
@@ -325,7 +411,12 @@ OPERATORS: dict[str, Callable[..., None]] = {
     "dropout": dropout,
     "layer_norm": layer_norm,
     "max_pool": max_pool,
+    "maximum": maximum,
     "mean": mean,
+    "select": select,
+    "slice": take_slice,
+    "transposed_convolution": transposed_convolution,
+    "upsample": upsample,
     "pad": pad,
     "recurrent": recurrent,
     "relu": partial(rectifier, L.ReLU),

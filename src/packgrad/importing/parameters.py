@@ -18,7 +18,6 @@ def with_parameters(
 ) -> Layer:
     """`grid` is that of the layer's input. Integer biases count in its steps times the weight's."""
     values: dict[str, Any] = {"weight": weight.array}
-    rows = len(weight.array)
     if weight.scales is not None:
         format = "sym:8" if weight.scales.size == 1 else "sym:8/row"
         layer.set_precision(weights=format, bias="float32")
@@ -27,6 +26,7 @@ def with_parameters(
     elif grid:
         raise UnsupportedError("with an int8 input and float weights")
     if bias is not None:
+        (rows,) = layer.parameters()["bias"].shape
         if bias.array.size != rows:
             raise ShapeError(f"it has {rows} outputs, but {bias.array.size} biases")
         values["bias"] = bias.array.reshape(rows)

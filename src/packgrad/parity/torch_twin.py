@@ -34,7 +34,7 @@ def torch_trace(
     slots = tracing_graph(model, LOSSES[loss]).probes
 
     def keep(path: str, layer: Layer, part: Any, inputs: Any, output: Any) -> Any:
-        if isinstance(part, torch.nn.Dropout) and part.p:
+        if isinstance(part, torch.nn.modules.dropout._DropoutNd) and part.p:
             kept = torch.from_numpy(_kept(layer, path, tuple(output.shape[1:]), seed))
             output = output * kept / (1 - part.p if part.p < 1 else 1)
         slot = slots[f"{path}.fwd"]

@@ -9,10 +9,10 @@ from typing import Any
 
 from packgrad.core.checks import Shape
 from packgrad.core.errors import CapabilityError, PluginError
-from packgrad.layers import Dropout, Permute, Reshape, Residual
+from packgrad.layers import Affine, Concat, Dropout, Multiply, Permute, Reshape, Residual
 from packgrad.layers._common import expect_channels
 from packgrad.layers._windows import Windowed
-from packgrad.layers.adaptive_pool import AdaptiveAvgPool
+from packgrad.layers.adaptive_pool import AdaptivePool
 from packgrad.layers.batch_norm import BatchNorm
 from packgrad.layers.recurrent import Recurrent
 from packgrad.layers.softmax import Shares
@@ -61,10 +61,13 @@ def _module(layer: Layer, /, **arguments: Any) -> Any:
 
 to_torch.register(Layer, lambda layer, shape: _module(layer, **layer.arguments))
 to_torch.register(Residual, lambda layer, shape: _module(layer))
+to_torch.register(Multiply, lambda layer, shape: _module(layer))
+to_torch.register(Concat, lambda layer, shape: _module(layer, dim=layer.dim))
 to_torch.register(Permute, lambda layer, shape: _module(layer, dims=layer.dims))
 to_torch.register(Reshape, lambda layer, shape: _module(layer, shape=layer.shape))
 to_torch.register(Shares, lambda layer, shape: _module(layer, dim=layer.dim))
 from_torch.register(Layer, lambda kind, module, shape: kind(**_arguments(kind, module)))
+from_torch.register(Affine, lambda kind, module, shape: kind(module.scale, module.shift))
 from_torch.register(Permute, lambda kind, module, shape: kind(*module.dims))
 from_torch.register(Reshape, lambda kind, module, shape: kind(*module.shape))
 # In evaluation mode the module drops nothing, so neither does the layer.
@@ -77,13 +80,15 @@ def _softmax_from_torch(kind: type[Shares], module: Any, shape: Shape) -> Layer:
     return kind(implicit if module.dim is None else module.dim)
 
 
-@from_torch.register(AdaptiveAvgPool)
-def _adaptive_pool_from_torch(kind: type[AdaptiveAvgPool], module: Any, shape: Shape) -> Layer:
+@from_torch.register(AdaptivePool)
+def _adaptive_pool_from_torch(kind: type[AdaptivePool], module: Any, shape: Shape) -> Layer:
     """PyTorch takes None for an axis that keeps its size."""
     expect_channels(shape, kind.dims)
-    given = module.output_size
+    arguments = _arguments(kind, module)
+    given = arguments["output_size"]
     sizes = given if isinstance(given, list | tuple) else (given,) * kind.dims
-    return kind(tuple(shape[1:][i] if size is None else size for i, size in enumerate(sizes)))
+    sizes = tuple(shape[1:][i] if size is None else size for i, size in enumerate(sizes))
+    return kind(**arguments | {"output_size": sizes})
 
 
 @from_torch.register(Recurrent)

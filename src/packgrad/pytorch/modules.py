@@ -116,3 +116,64 @@ class LSTM(_Sequence, torch.nn.LSTM):  # type: ignore[misc]
             cell = (kept.sigmoid() * cell + taken.sigmoid() * fresh.tanh()).clamp(-clip, clip)
             outputs.append(output := shown.sigmoid() * cell.tanh())
         return torch.stack(outputs, 1)
+
+
+class Multiply(torch.nn.Module):
+    """The counterpart of `packgrad.layers.Multiply`."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.body, self.other = torch.nn.Sequential(), torch.nn.Sequential()
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        product: torch.Tensor = self.body(x.clone()) * self.other(x.clone())
+        return product
+
+
+class Concat(torch.nn.Module):
+    """The counterpart of `packgrad.layers.Concat`. Its children are the branches."""
+
+    def __init__(self, dim: int = 1) -> None:
+        super().__init__()
+        self.dim = dim
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.cat([branch(x.clone()) for branch in self.children()], self.dim)
+
+
+class Slice(torch.nn.Module):
+    """The counterpart of `packgrad.layers.Slice`."""
+
+    def __init__(self, dim: int, start: int | None, stop: int | None, step: int = 1) -> None:
+        super().__init__()
+        self.dim, self.start, self.stop, self.step = dim, start, stop, step
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        taken = range(x.shape[self.dim])[self.start : self.stop : self.step]
+        return x.index_select(self.dim, torch.tensor(taken))
+
+
+class Select(torch.nn.Module):
+    """The counterpart of `packgrad.layers.Select`."""
+
+    def __init__(self, dim: int, index: int) -> None:
+        super().__init__()
+        self.dim, self.index = dim, index
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x.select(self.dim, self.index)
+
+
+class Affine(torch.nn.Module):
+    """The counterpart of `packgrad.layers.Affine`."""
+
+    scale: torch.Tensor
+    shift: torch.Tensor
+
+    def __init__(self, scale: object = 1.0, shift: object = 0.0) -> None:
+        super().__init__()
+        for name, values in (("scale", scale), ("shift", shift)):
+            self.register_buffer(name, torch.atleast_1d(torch.tensor(values, dtype=torch.float32)))
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return x * self.scale + self.shift

@@ -1,0 +1,59 @@
+"""A constant scale and shift."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from packgrad.core.checks import Shape
+from packgrad.core.errors import ArgumentError, ShapeError
+from packgrad.core.kernels.joins import Combine, broadcast
+from packgrad.layers._common import ALL_ARITHMETICS, constant
+from packgrad.registry import Layer, Tape, Wire
+
+
+def _floats(name: str, given: ArrayLike) -> NDArray[np.float32]:
+    try:
+        with np.errstate(over="ignore"):
+            values = np.atleast_1d(np.asarray(given).astype(np.float32, casting="same_kind"))
+    except (TypeError, ValueError):
+        raise ArgumentError(f"{name} must be a number or an array, but got {given!r}") from None
+    if not values.size or not np.isfinite(values).all():
+        raise ArgumentError(f"{name} must hold finite numbers, but got {given!r}")
+    return values
+
+
+class Affine(Layer):
+    """y = x * scale + shift. Each is a number, or an array that broadcasts against one sample.
+
+    They never train.
+    """
+
+    capabilities = ALL_ARITHMETICS
+    torch_counterpart = "packgrad.pytorch.modules.Affine"
+
+    def __init__(self, scale: ArrayLike = 1.0, shift: ArrayLike = 0.0) -> None:
+        super().__init__()
+        scales, shifts = _floats("scale", scale), _floats("shift", shift)
+        self.scale = constant(scales.shape, scales, statistic=True)
+        self.shift = constant(shifts.shape, shifts, statistic=True)
+        plain = (v.item() if v.shape == (1,) else v for v in (scales, shifts))
+        self._call = self._call._replace(args=tuple(plain), kwargs={})
+
+    def _shapes(self, shape: Shape) -> list[Shape]:
+        """Those of x, `scale` and `shift`, with equally many axes."""
+        own = (shape, self.scale.shape, self.shift.shape)
+        return [(1,) * (len(shape) - len(sizes)) + sizes for sizes in own]
+
+    def output_shape(self, shape: Shape) -> Shape:
+        if broadcast(self._shapes(shape)) != shape:
+            raise ShapeError(
+                f"its scale of shape {self.scale.shape} and its shift of shape {self.shift.shape} "
+                "must broadcast to that"
+            )
+        return shape
+
+    def forward(self, tape: Tape, x: Wire, y: Wire) -> None:
+        tape.write(Combine(self._shapes(x.shape)), [x, self.scale, self.shift], y)
+
+    def backward(self, tape: Tape, x: Wire, y: Wire, dy: Wire, dx: Wire | None) -> None:
+        if dx is not None:
+            tape.write(Combine(self._shapes(x.shape)[:2]), [dy, self.scale], dx)

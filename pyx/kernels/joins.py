@@ -1,0 +1,105 @@
+"""The kernels of portable/kernels/joins.h, whose operands differ in shape."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+from packgrad.core.blocks import Blocks
+from packgrad.core.checks import Shape
+from packgrad.core.counterparts import BuiltIn
+from packgrad.core.errors import ShapeError
+from packgrad.core.kernel import Kernel
+from packgrad.core.peepholes import NARROW, narrow
+from packgrad.core.slot import Slot
+
+MOST_SWEEPS = 6
+MOST_PARTS = 8
+
+#: A `pg_sweep`: the size of an axis, and each operand's stride along it.
+Sweep = tuple[int, list[int]]
+
+
+def broadcast(shapes: Sequence[Shape]) -> Shape | None:
+    """What shapes with equally many axes give if each axis of size 1 may be repeated."""
+    if len(set(map(len, shapes))) > 1:
+        return None
+    axes = list(zip(*shapes, strict=True))
+    return tuple(map(max, axes)) if all(len({1, *sizes}) <= 2 for sizes in axes) else None
+
+
+def _sweeps(whole: Shape, operands: Sequence[Shape], axes: Sequence[int]) -> list[Sweep]:
+    """As few as go through these axes of `whole`, the innermost first."""
+    sweeps: list[Sweep] = []
+    for axis in reversed([axis for axis in axes if whole[axis] > 1]):
+        strides = [math.prod(shape[axis + 1 :]) * (shape[axis] > 1) for shape in operands]
+        if sweeps and strides == [sweeps[-1][0] * stride for stride in sweeps[-1][1]]:
+            sweeps[-1] = (sweeps[-1][0] * whole[axis], sweeps[-1][1])
+        else:
+            sweeps.append((whole[axis], strides))
+    return sweeps
+
+
+def _in_c(name: str, sweeps: list[Sweep], **more: Any) -> BuiltIn:
+    if len(sweeps) > MOST_SWEEPS:
+        raise ShapeError(f"it can broadcast {MOST_SWEEPS} axes apart, but this takes {len(sweeps)}")
+    padded = sweeps + [(1, [])] * (MOST_SWEEPS - len(sweeps))
+    rows = [{"size": size, "strides": [*strides, 0, 0, 0][:3]} for size, strides in padded]
+    return BuiltIn("joins", name, "pg_broadcast", {"sweeps": rows, "rank": len(sweeps), **more})
+
+
+class Combine(Kernel):
+    """(a, b[, c]) of these shapes, with broadcasting: a * b [+ c], or a + b if it `adds`."""
+
+    def __init__(self, shapes: Sequence[Shape], adds: bool = False) -> None:
+        if (whole := broadcast(shapes)) is None:
+            raise ShapeError(f"the shapes {', '.join(map(str, shapes))} do not broadcast")
+        size, sizes = math.prod(whole), [math.prod(shape) for shape in shapes]
+        full = tuple(index for index, own in enumerate(sizes) if own == size)
+        super().__init__(sizes, size, blocks=Blocks(size, full, step=8), in_place=full)
+        sweeps = _sweeps(whole, shapes, range(len(whole)))
+        self.c_counterpart = _in_c("pg_combine", sweeps, adds=adds)
+
+
+class SumRepeats(Kernel):
+    """(dy[, factor]) of these shapes: the gradient of what was broadcast from `shape` to dy's."""
+
+    def __init__(self, shapes: Sequence[Shape], shape: Shape) -> None:
+        size = math.prod(shape)
+        super().__init__([math.prod(own) for own in shapes], size, blocks=Blocks(size, step=8))
+        repeated = [axis for axis, own in enumerate(shape) if own == 1]
+        summed = _sweeps(shapes[0], shapes, repeated) or [(1, [0])]
+        kept = _sweeps(shapes[0], shapes, [a for a in range(len(shape)) if a not in repeated])
+        function = _in_c("pg_sum_repeats", summed + kept, summed=len(summed))
+        visits = 4 + min(summed[0][1][0], NARROW)
+        self.c_counterpart = function._replace(peepholes=narrow(len(shapes), visits))
+
+
+class Concatenate(Kernel):
+    """(parts...) of these sizes. Each has `slabs` equal pieces, which the result takes in turn."""
+
+    def __init__(self, sizes: Sequence[int], slabs: int) -> None:
+        super().__init__(sizes, sum(sizes), blocks=Blocks(sum(sizes), step=8))
+        self.slabs = slabs
+        self.c_counterpart = BuiltIn(
+            "joins",
+            "pg_concatenate",
+            "pg_concatenation",
+            {"slabs": slabs},
+            peepholes=narrow(len(sizes)),
+        )
+
+    def on_grids(self, operands: Sequence[Slot], target: Slot) -> Kernel | None:
+        if any(part.format != target.format for part in operands):
+            return None
+        return Int8Concatenate([part.size for part in operands], self.slabs)
+
+
+class Int8Concatenate(Kernel):
+    """(parts...), which all lie on the grid of the result."""
+
+    def __init__(self, sizes: Sequence[int], slabs: int) -> None:
+        super().__init__(sizes, sum(sizes), direct=True, stored=range(len(sizes)))
+        fields = {"slabs": slabs}
+        self.c_counterpart = BuiltIn("joins", "pg_concatenate_codes", "pg_concatenation", fields)

@@ -1,0 +1,99 @@
+"""The operators that join branches. Each takes a branch for each of its inputs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from packgrad import layers as L
+from packgrad.core import Format
+from packgrad.core.checks import Shape
+from packgrad.core.errors import ShapeError
+from packgrad.importing.chain import Chain
+from packgrad.importing.graph import UnsupportedError
+from packgrad.importing.layout import Layout
+from packgrad.registry import Layer
+
+Grid = Format | None
+
+
+def add(chain: Chain, grid: Grid, branches: Sequence[Chain]) -> None:
+    grids = [grid, *(branch.grid for branch in branches)]
+    if any(grids) and not all(grids):
+        raise UnsupportedError("between int8 and float")
+    if grid and len({branch.shape for branch in branches}) > 1:
+        raise UnsupportedError("with broadcasting in int8")
+    if grid and len(branches) > 2:
+        raise UnsupportedError("of more than two int8 tensors")
+    _combine(L.Residual, chain, grid, branches, in_float=False)
+
+
+def multiply(chain: Chain, grid: Grid, branches: Sequence[Chain]) -> None:
+    _combine(L.Multiply, chain, grid, branches, in_float=True)
+
+
+def concatenate(chain: Chain, grid: Grid, branches: Sequence[Chain], axis: int) -> None:
+    """On grids it copies codes, so all must be the same."""
+    if any(branch.grid != grid for branch in branches):
+        raise UnsupportedError("with different grids for its inputs and its output")
+    rank = len(branches[0].shape)
+    if not -rank <= axis < rank or any(len(branch.shape) != rank for branch in branches):
+        raise ShapeError(f"it cannot join {[branch.shape for branch in branches]} on axis {axis}")
+    if len(branches) == 1:
+        return chain.follow(branches[0])
+    order, shapes = _largest(branches).layout.cheapest_order(), [b.shape for b in branches]
+    skipped = order[0] != axis % rank and all(shape[order[0]] == 1 for shape in shapes)
+    _store_alike(branches, order, skipped)
+    dim = order.index(axis % rank) + 1 - skipped
+    chain.append(L.Concat(*(branch.layers for branch in branches), dim=dim), grid)
+    chain.layout = _turned_back((1,) * skipped + chain.stored_shape, order)
+
+
+def _combine(
+    kind: Callable[..., Layer], chain: Chain, grid: Grid, branches: Sequence[Chain], in_float: bool
+) -> None:
+    """Two at a time, with broadcasting as NumPy's."""
+    if len(branches) == 1:
+        return chain.follow(branches[0])
+    if len(branches) > 2:
+        middle, halves = (len(branches) + 1) // 2, [chain.branch(), chain.branch()]
+        for half, some in zip(halves, (branches[:middle], branches[middle:]), strict=True):
+            _combine(kind, half, None, some, in_float)
+        branches = halves
+    other, body = sorted(branches, key=lambda branch: len(branch.layers))
+    rank = max(len(body.shape), len(other.shape))
+    for branch in branches:
+        branch.reshape((1,) * (rank - len(branch.shape)) + branch.shape)
+    if body.layout == other.layout:
+        other.view_as(body.stored_shape)
+        layout = body.layout
+        for branch in branches:
+            branch.land_on_grid()
+    else:
+        order = _largest([body, other]).layout.cheapest_order()
+        whole = tuple(max(body.shape[axis], other.shape[axis]) for axis in order)
+        _store_alike(branches, order, whole[0] == 1 < rank)
+        layout = _turned_back(whole, order)
+    chain.append(kind(body.layers, other.layers or None), grid, in_float=in_float)
+    chain.layout = layout
+
+
+def _largest(branches: Sequence[Chain]) -> Chain:
+    return max(branches, key=lambda branch: math.prod(branch.shape))
+
+
+def _store_alike(branches: Sequence[Chain], order: Sequence[int], skipped: bool) -> None:
+    """Makes each give its axes in this order, less the first if that is `skipped`."""
+    for branch in branches:
+        branch.transpose(order)
+        branch.store_as(branch.shape[skipped:])
+        branch.land_on_grid()
+
+
+def _turned_back(shape: Shape, order: Sequence[int]) -> Layout:
+    """The layout of a tensor whose axes are stored in this order, which gives this shape."""
+    layout = Layout.plain(shape).transposed(np.argsort(order).tolist())
+    assert layout is not None
+    return layout
