@@ -23,8 +23,8 @@ class Peepholes(NamedTuple):
     visits: int = 1
     #: How the work is then cut. By default a row is one element of the result.
     blocks: Blocks | None = None
-    #: The bytes that the function then keeps between blocks.
-    work: int = 0
+    #: The bytes that the function then keeps between blocks; None for its usual scratch.
+    work: int | None = 0
 
 
 def narrow(operands: int, visits: int = 1, work: int = 0) -> Peepholes:

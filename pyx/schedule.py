@@ -138,7 +138,7 @@ def schedule(
     if not (direct or in_target):
         fresh = share(result, streams)
         scratch["raw"] = min(4 * result, fresh + (4 * (unit - 1) if fresh // 4 % unit else 0))
-    if own := peepholes.work if peepholes else work(block):
+    if own := work(block) if peepholes is None or peepholes.work is None else peepholes.work:
         scratch["work"] = own
     return Schedule(route, blocks, block, batched, unit, scratch, widths)
 

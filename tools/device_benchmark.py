@@ -17,7 +17,7 @@ import packgrad as pg
 from packgrad.export.cores import CORES
 from packgrad.export.measuring import CALLS, Measurement, measure
 from packgrad.support.console import show, table
-from packgrad.workloads import MODELS, PROFILES, Profile
+from packgrad.workloads import MODELS, PROFILES, Profile, har, packed_throughout
 
 FOUR_BITS = Profile(dict.fromkeys(("weights", "grads", "saved"), "sym:4/64"), "sym:4/64")
 WORKLOADS = {
@@ -32,6 +32,11 @@ def whole_trainer(name: str, online: bool = False, budget: int | str | None = No
     model_name, profile = WORKLOADS[name]
     model = MODELS[model_name]()
     return pg.Trainer(model, profile.apply(model), budget=budget, online=online)
+
+
+def online_har() -> pg.Trainer:
+    model = packed_throughout(har().standardize(np.arange(9) / 9, 2), 8)
+    return pg.Trainer(model, pg.SGD(0.003), budget="24KiB", online=True)
 
 
 def head_trainer(file: Path, online: bool = False, budget: int | str | None = None) -> pg.Trainer:
@@ -62,7 +67,8 @@ def main() -> None:
     rows = []
     options = arguments.online, arguments.budget
     heads = [(file.stem, head_trainer(file, *options)) for file in arguments.models]
-    for name, trainer in heads or ((name, whole_trainer(name, *options)) for name in WORKLOADS):
+    trainers = heads or [(name, whole_trainer(name, *options)) for name in WORKLOADS]
+    for name, trainer in trainers + ([] if heads else [("har, online in 24 KiB", online_har())]):
         results = measurements(trainer, arguments.cores)
         for core, got in zip(arguments.cores, results, strict=True):
             figures = (*map(got.instructions.get, CALLS), got.flash, got.ram, got.stack)

@@ -82,14 +82,17 @@ cdef class _Convolution(Kernel):
     def _counterpart(self, name, tiles, viewed, blocks, depth):
         """Where there are groups, the operands in `viewed` are read one group of x at a time.
 
-        A panel of the function is at most `depth` deep.
+        A device may cut the work into `blocks`. A panel of the function is at most `depth` deep.
         """
         panel = partial(_panel_bytes, self.group_outputs, depth)
         groups = {"group_inputs": self.group_inputs, "group_outputs": self.group_outputs}
         axes = {"height": self.height, "width": self.width}
         products = self.outputs * self.row * self.out_size
         widths = dict.fromkeys(viewed, self.group_inputs * self.in_size)
-        peepholes = Peepholes(widths, 0, blocks) if self.group_outputs < self.outputs else None
+        if self.group_outputs < self.outputs:
+            peepholes = Peepholes(widths, 0, blocks)
+        else:
+            peepholes = None if viewed else Peepholes({}, 0, blocks, work=None)
         return with_integer_twin(BuiltIn(
             "conv", name, "pg_conv", axes | groups, panel, tiles=tiles, products=products,
             peepholes=peepholes
@@ -241,8 +244,9 @@ cdef class ConvInputGrad(_Convolution):
         )
         self.planes = gradient_planes(&self.height, &self.width)
         self.depthwise &= self.height.stride == 1 and self.width.stride == 1
+        with_dy = Blocks(groups if groups > 1 else outputs, (0, 1), whole_result=groups == 1)
         self.c_counterpart = self._counterpart(
-            "pg_conv_input_grad", SPREADING, [], Blocks(groups, (0, 1)), self.row
+            "pg_conv_input_grad", SPREADING, [], with_dy, self.row
         )
 
     def then_move(self, movement):

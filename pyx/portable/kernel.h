@@ -7,10 +7,9 @@
 
 #define PG_MAX_OPERANDS 8
 
-/* For loops so short that counting would be much of their work. PG_UNROLLED goes before any such
- * loop. PG_FOR_EACH is quicker still, and runs one statement for each `i` below `count`, in order. */
+/* For loops so short that counting would be much of their work. It runs one statement for each
+ * `i` below `count`, in order. */
 #if defined(__GNUC__) && __GNUC__ >= 8 && !defined(__clang__) && !defined(__OPTIMIZE_SIZE__)
-#define PG_UNROLLED _Pragma("GCC unroll 4")
 #define PG_FOR_EACH(i, count, statement)                                       \
     do {                                                                       \
         int32_t pg_done = 0;                                                   \
@@ -23,7 +22,6 @@
         for (int32_t i = pg_done; i < (count); i++) statement;                 \
     } while (0)
 #else
-#define PG_UNROLLED
 #define PG_FOR_EACH(i, count, statement) for (int32_t i = 0; i < (count); i++) statement
 #endif
 

@@ -29,14 +29,6 @@ WHOLE = {
     "ds_cnn": {"predict": 10.5, "backward": 30, "step": 0.6},
     "resnet8": {"predict": 42, "backward": 125, "step": 2.0},
 }
-#: Targets that are missed, each held at the figure that it has reached.
-MISSED = {
-    "har": {"step": 0.28},
-    "har, 4 bits": {"step": 2.02},
-    "mlp": {"step": 1.35},
-    "ds_cnn": {"backward": 30.7, "step": 0.68},
-    "resnet8": {"step": 2.1},
-}
 KNOWN_LOOP = """#include "board.h"
 static int loop(void) {
     int left = 500000;
@@ -79,10 +71,20 @@ def test_a_whole_model_trains_within_its_instructions(name):
     trainer = BENCHMARK["whole_trainer"](name)
     expected = trainer.model.predict(BENCHMARK["sample_for"](trainer.model)[None])[0]
     (got,) = BENCHMARK["measurements"](trainer, ["m4"])
-    for call, millions in (WHOLE[name] | MISSED.get(name, {})).items():
+    for call, millions in WHOLE[name].items():
         assert 0 < got.instructions[call] <= millions * 1e6, call
     assert got.stack < 1024
     np.testing.assert_allclose(got.output, expected, atol=1e-6)
+
+
+@pytest.mark.slow
+def test_the_whole_of_har_learns_in_24_kib_within_its_instructions():
+    installed("m4")
+    trainer = BENCHMARK["online_har"]()
+    (got,) = BENCHMARK["measurements"](trainer, ["m4"])
+    assert trainer.memory.ram <= 24_576
+    assert got.instructions["predict"] < got.instructions["learn"] <= 8e6
+    assert got.stack < 1024
 
 
 @pytest.mark.slow

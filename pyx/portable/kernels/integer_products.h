@@ -101,7 +101,7 @@ PG_APART void pg_finish_short_sums(const pg_call *call, const pg_code_product *p
         const float offset = bias && call->gives_codes ? pg_bias_in_codes(call, bias, p->first_bias + row) : 0.0f;
         if (call->gives_codes && fabsf(offset) < 0x1p30f) {
             const int32_t whole = (int32_t)offset;
-            PG_UNROLLED for (int32_t i = 0; i < p->columns; i++) out[i * step] = (float)(pg_short_sum(out + i * step) + whole);
+            PG_FOR_EACH(i, p->columns, out[i * step] = (float)(pg_short_sum(out + i * step) + whole));
         } else {
             for (int32_t at = 0; at != end; at += step) {
                 const pg_sum sum = {0.0f, pg_short_sum(out + at)};

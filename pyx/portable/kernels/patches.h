@@ -30,6 +30,20 @@ PG_APART void pg_find_corners(const pg_conv *c, int32_t window, int32_t first, i
     }
 }
 
+/* Whether the patches are neighbours in one line of the input, clear of the padding. */
+PG_INLINE int pg_lie_abreast(const pg_conv *c, const pg_corners *corners) {
+    const int32_t line = corners->line[0], column = corners->column[0];
+    return c->height.kernel == 1 && c->width.stride == 1 && c->width.dilation == 1 && corners->line[PG_LANES - 1] == line &&
+           (uint32_t)line < (uint32_t)c->height.size && column >= 0 && column + PG_LANES - 1 + c->width.kernel <= c->width.size;
+}
+
+/* An axis of stride 1 as seen from its output: each position is a window over the windows that read it. */
+PG_INLINE pg_axis pg_turned(pg_axis axis) {
+    const int32_t size = axis.size;
+    axis.size = axis.out, axis.out = size, axis.pad = -axis.pad, axis.dilation = -axis.dilation;
+    return axis;
+}
+
 /* One tap of one window, from channel to channel. In the padding it stays on a spare float. */
 typedef struct {
     float *at;
@@ -87,6 +101,32 @@ PG_APART void pg_gather_element(const pg_conv *c, int32_t element, int32_t first
         float *out = panel->values + PG_LANES * (from - first) + lane;
         for (int32_t i = 0; i < count; i++) out[PG_LANES * i] = source[i * stride];
     }
+}
+
+/* Fills the panel with the elements from `element` on, for an input of one line and windows of stride 1. */
+PG_APART void pg_gather_along_line(const pg_conv *c, int32_t element, int32_t first, const pg_panel *panel, const float *x) {
+    const int32_t taps = c->width.kernel, size = c->width.size, depth = panel->depth;
+    for (int32_t lane = 0; lane < panel->lanes; lane++, element++) {
+        const int32_t column = first + element % taps * c->width.dilation - c->width.pad;
+        float *out = panel->values + lane;
+        int32_t from = 0, end = depth;
+        for (; from < end && column + from < 0; from++) out[PG_LANES * from] = 0.0f;
+        for (; from < end && column + end > size; end--) out[PG_LANES * (end - 1)] = 0.0f;
+        if (from == end) continue;
+        const float *source = x + (element / taps * size + column + from);
+        out += PG_LANES * from;
+        PG_FOR_EACH(i, end - from, out[PG_LANES * i] = source[i]);
+    }
+}
+
+/* Fills each lane with one element of the patches of the windows from `first` on. */
+PG_INLINE void pg_gather_elements(const pg_conv *c, int32_t element, int32_t first, const pg_panel *panel, const float *x) {
+    if ((c->height.size | c->height.out | c->height.kernel) == 1 && !c->height.pad && c->width.stride == 1) {
+        pg_gather_along_line(c, element, first, panel, x);
+        return;
+    }
+    pg_fill(panel->values, PG_LANES * panel->depth, 0.0f);
+    for (int32_t lane = 0; lane < panel->lanes; lane++) pg_gather_element(c, element + lane, first, panel, lane, x);
 }
 
 /* The windows in which one tap lies inside the input, as runs along the axis that has more of them. */

@@ -67,26 +67,55 @@ typedef struct {
     int32_t depth, lanes;
 } pg_panel;
 
-/* out[r][lane] += sum of a[r][k] * panel[k][lane], for up to four rows. Missing ones repeat the last. */
-PG_APART void pg_add_tile(const pg_panel *panel, const float *a, int32_t a_row, int32_t rows, float *out, int32_t out_row) {
+/* The depth of a product as `count` runs of `length` terms. Within a run the factors are neighbours,
+ * and the lanes lie `x_step` apart. The gaps lead from the end of one run to the start of the next. */
+typedef struct {
+    int32_t count, length, x_step, x_gap, a_gap;
+} pg_runs;
+
+/* out[r][lane] += sum of a[r][k] * x[k][lane], for up to four rows. Missing ones repeat the last. */
+PG_INLINE void pg_add_runs(pg_runs runs, const float *x, const float *a, int32_t a_row, int32_t rows, float *out,
+                           int32_t out_row) {
     const int32_t second = rows > 1, third = second + (rows > 2), fourth = third + (rows > 3);
     const float *b = a + second * a_row, *c = a + third * a_row, *d = a + fourth * a_row;
-    const float *x = panel->values, *end = x + PG_LANES * panel->depth;
     float *out_b = out + second * out_row, *out_c = out + third * out_row, *out_d = out + fourth * out_row;
     pg_lanes sums_a = pg_load_lanes(out), sums_b = pg_load_lanes(out_b);
     pg_lanes sums_c = pg_load_lanes(out_c), sums_d = pg_load_lanes(out_d);
-    do {
-        const pg_lanes terms = pg_load_lanes(x);
-        sums_a = pg_add_scaled_lanes(sums_a, *a++, terms);
-        sums_b = pg_add_scaled_lanes(sums_b, *b++, terms);
-        sums_c = pg_add_scaled_lanes(sums_c, *c++, terms);
-        sums_d = pg_add_scaled_lanes(sums_d, *d++, terms);
-    } while ((x += PG_LANES) != end);
+    for (;; x += runs.x_gap, a += runs.a_gap, b += runs.a_gap, c += runs.a_gap, d += runs.a_gap) {
+        const float *end = a + runs.length;
+        do {
+            const pg_lanes terms = pg_load_lanes(x);
+            sums_a = pg_add_scaled_lanes(sums_a, *a++, terms);
+            sums_b = pg_add_scaled_lanes(sums_b, *b++, terms);
+            sums_c = pg_add_scaled_lanes(sums_c, *c++, terms);
+            sums_d = pg_add_scaled_lanes(sums_d, *d++, terms);
+            x += runs.x_step;
+        } while (a != end);
+        if (!--runs.count) break;
+    }
     pg_store_lanes(out, sums_a), pg_store_lanes(out_b, sums_b);
     pg_store_lanes(out_c, sums_c), pg_store_lanes(out_d, sums_d);
 }
 
-/* The same for one lane of the panel alone. */
+/* The same for any number of rows. Whole tiles go apart, as they need no choice of rows. */
+PG_INLINE void pg_add_all_runs(pg_runs runs, const float *x, const float *a, int32_t a_row, int32_t rows, float *out,
+                               int32_t out_row) {
+    int32_t r = 0;
+    for (; r + PG_LANES <= rows; r += PG_LANES) pg_add_runs(runs, x, a + r * a_row, a_row, PG_LANES, out + r * out_row, out_row);
+    if (r < rows) pg_add_runs(runs, x, a + r * a_row, a_row, rows - r, out + r * out_row, out_row);
+}
+
+PG_APART void pg_add_product_in_runs(const pg_runs *runs, const float *x, const float *a, int32_t a_row, int32_t rows,
+                                     float *out, int32_t out_row) {
+    pg_add_all_runs(*runs, x, a, a_row, rows, out, out_row);
+}
+
+/* With a panel for x. */
+PG_APART void pg_add_tiles(const pg_panel *panel, const float *a, int32_t a_row, int32_t rows, float *out, int32_t out_row) {
+    pg_add_all_runs((pg_runs){1, panel->depth, PG_LANES, 0, 0}, panel->values, a, a_row, rows, out, out_row);
+}
+
+/* The same for up to four rows, and one lane of the panel alone. */
 PG_APART void pg_add_lane(const pg_panel *panel, int32_t lane, const float *a, int32_t a_row, int32_t rows, float *out,
                           int32_t out_row) {
     const int32_t second = rows > 1, third = second + (rows > 2), fourth = third + (rows > 3);
@@ -100,9 +129,9 @@ PG_APART void pg_add_lane(const pg_panel *panel, int32_t lane, const float *a, i
 /* The same for any number of rows and lanes. */
 PG_INLINE void pg_add_panel_product(const pg_panel *panel, const float *a, int32_t a_row, int32_t rows, float *out,
                                     int32_t out_row) {
-    for (int32_t r = 0; r < rows; r += PG_LANES)
-        if (panel->lanes == PG_LANES) pg_add_tile(panel, a + r * a_row, a_row, rows - r, out + r * out_row, out_row);
-        else
+    if (panel->lanes == PG_LANES) pg_add_tiles(panel, a, a_row, rows, out, out_row);
+    else
+        for (int32_t r = 0; r < rows; r += PG_LANES)
             for (int32_t lane = 0; lane < panel->lanes; lane++)
                 pg_add_lane(panel, lane, a + r * a_row, a_row, rows - r, out + r * out_row + lane, out_row);
 }

@@ -29,6 +29,18 @@ PG_APART void pg_decode_fields(const pg_tensor *t, int32_t first, int32_t count,
     }
 }
 
+PG_INLINE float pg_high_nibble(int byte) { return (float)((int8_t)byte >> 4); }
+PG_INLINE float pg_low_nibble(int byte) { return pg_high_nibble(byte << 4); }
+
+/* Writes code * scale, for at least one symmetric 4-bit code. */
+PG_APART void pg_decode_nibbles(const pg_tensor *t, int32_t first, int32_t count, float scale, float *out) {
+    const uint8_t *bytes = t->data + first / 2;
+    if (first % 2) *out++ = pg_high_nibble(*bytes++) * scale, count--;
+    const int32_t pairs = count / 2;
+    PG_FOR_EACH(i, pairs, (out[2 * i] = pg_low_nibble(bytes[i]) * scale, out[2 * i + 1] = pg_high_nibble(bytes[i]) * scale));
+    if (count % 2) out[count - 1] = pg_low_nibble(bytes[pairs]) * scale;
+}
+
 /* Writes or adds decoded values. `factor` goes into the scale, where there is one. */
 static void pg_read_values(const pg_tensor *t, int32_t first, int32_t count, float factor, int add, float *out) {
     if (pg_is_readings(t)) {
@@ -43,6 +55,10 @@ static void pg_read_values(const pg_tensor *t, int32_t first, int32_t count, flo
     for (; count > 0; group++, first += some, out += some, count -= some, some = (int32_t)t->group) {
         const float scale = t->scale[group] * factor;
         some = pg_least(some, count);
+        if (t->stored_bits == 4 && !t->zero && !add) {
+            pg_decode_nibbles(t, first, some, scale, out);
+            continue;
+        }
         if (t->stored_bits != 8 || t->zero) {
             pg_decode_fields(t, first, some, t->zero ? (float)t->zero[group] : 0.0f, scale, add, out);
             continue;
@@ -127,21 +143,26 @@ static int pg_can_estimate(const pg_tensor *t, const pg_mapping *mapping) {
            (uint32_t)mapping->grid.zero + 256 <= 512;
 }
 
+PG_INLINE int32_t pg_estimate_run(const pg_tensor *t, uint32_t hash, int32_t count, const float *values,
+                                  const pg_mapping *mapping, int stochastic, uint8_t *codes) {
+    const uint32_t one = UINT32_C(1) << PG_POINT, lowest = (uint32_t)pg_lowest_code(t), levels = UINT32_C(1) << t->bits;
+    const uint32_t offset = (stochastic ? one : one / 2) + PG_DOUBT - (lowest + (uint32_t)mapping->grid.zero) * one;
+    const uint32_t mix = stochastic ? PG_MIX_SECOND : 0;
+    const float gain = (float)one / mapping->divisor;
+    PG_FOR_EACH(i, count, {
+        const uint32_t fixed = (uint32_t)(int32_t)(values[i] * gain) + offset - ((hash ^ (hash >> 15)) * mix >> (32 - PG_POINT));
+        if (!(fixed & (one - 2 * PG_DOUBT)) || fixed >> PG_POINT >= levels) return i;
+        codes[i] = (uint8_t)((fixed >> PG_POINT) + lowest);
+        hash += PG_INDEX_STEP;
+    });
+    return count;
+}
+
 /* Writes a byte for each code, up to the first that is in doubt or off the grid. Returns how many. */
 PG_APART int32_t pg_estimate_codes(const pg_tensor *t, int32_t first, int32_t count, const float *values,
                                    const pg_mapping *mapping, const pg_encoding *how, uint8_t *codes) {
-    const uint32_t one = UINT32_C(1) << PG_POINT, lowest = (uint32_t)pg_lowest_code(t), levels = UINT32_C(1) << t->bits;
-    const uint32_t offset = (how->stochastic ? one : one / 2) + PG_DOUBT - (lowest + (uint32_t)mapping->grid.zero) * one;
-    const uint32_t mix = how->stochastic ? PG_MIX_SECOND : 0;
-    const float gain = (float)one / mapping->divisor;
-    uint32_t hash = how->key + (uint32_t)first * PG_INDEX_STEP; /* as in pg_noise */
-    uint8_t *code = codes;
-    for (const uint8_t *end = codes + count; code < end; hash += PG_INDEX_STEP) {
-        const uint32_t fixed = (uint32_t)(int32_t)(*values++ * gain) + offset - ((hash ^ (hash >> 15)) * mix >> (32 - PG_POINT));
-        if (!(fixed & (one - 2 * PG_DOUBT)) || fixed >> PG_POINT >= levels) break;
-        *code++ = (uint8_t)((fixed >> PG_POINT) + lowest);
-    }
-    return (int32_t)(code - codes);
+    if (!how->stochastic) return pg_estimate_run(t, 0, count, values, mapping, 0, codes); /* a loop without the noise */
+    return pg_estimate_run(t, how->key + (uint32_t)first * PG_INDEX_STEP /* as in pg_noise */, count, values, mapping, 1, codes);
 }
 
 /* Packs codes of under 8 bits, and keeps their neighbours: rows can share a byte. */
@@ -149,6 +170,10 @@ static void pg_pack_codes(const pg_tensor *t, int32_t first, int32_t count, cons
     const int bits = t->bits;
     const size_t position = (size_t)first * (size_t)bits;
     uint8_t *byte = t->data + position / 8;
+    if (bits == 4 && (first | count) % 2 == 0) {
+        PG_FOR_EACH(i, count / 2, byte[i] = (uint8_t)((codes[2 * i] & 15) | codes[2 * i + 1] << 4));
+        return;
+    }
     int have = (int)(position % 8);
     uint32_t pending = *byte & ((1u << have) - 1);
     for (const uint8_t *code = codes; code < codes + count; code++) {
@@ -167,10 +192,10 @@ static void pg_write_estimated(const pg_tensor *t, int32_t at, int32_t end, cons
     for (int32_t some; at < end; at += some, values += some) {
         const int32_t most = t->bits == 8 ? end - at : pg_least((int32_t)sizeof unpacked, end - at);
         uint8_t *codes = t->bits == 8 ? t->data + at : unpacked;
-        some = pg_estimate_codes(t, at, most, values, mapping, how, codes);
-        if (some < most) {
+        for (some = 0; some < most; some++) {
+            some += pg_estimate_codes(t, at + some, most - some, values + some, mapping, how, codes + some);
+            if (some == most) break;
             codes[some] = (uint8_t)pg_code_for(t, at + some, values[some], mapping, how);
-            some++;
         }
         if (t->bits < 8) pg_pack_codes(t, at, some, codes);
     }

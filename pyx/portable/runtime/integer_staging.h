@@ -11,10 +11,10 @@ static int pg_is_narrowed(int index) { return pg_now.orders->narrows && index < 
 PG_APART void pg_read_narrow(const pg_tensor *t, int32_t first, int32_t count, int16_t *out) {
     if (t->stored_bits == 32) {
         const int32_t *codes = (const int32_t *)(const void *)t->data + first;
-        PG_UNROLLED for (int32_t i = 0; i < count; i++) out[i] = (int16_t)codes[i];
+        PG_FOR_EACH(i, count, out[i] = (int16_t)codes[i]);
     } else if (t->stored_bits == 8) {
         const int8_t *codes = (const int8_t *)t->data + first;
-        PG_UNROLLED for (int32_t i = 0; i < count; i++) out[i] = codes[i];
+        PG_FOR_EACH(i, count, out[i] = codes[i]);
     } else {
         for (int32_t i = 0; i < count; i++) out[i] = (int16_t)pg_read_code(t, first + i);
     }
@@ -22,7 +22,7 @@ PG_APART void pg_read_narrow(const pg_tensor *t, int32_t first, int32_t count, i
 
 PG_APART void pg_read_unpacked(const pg_tensor *t, int32_t first, int32_t count, float *out) {
     const int32_t *codes = (const int32_t *)(const void *)t->data + first;
-    PG_UNROLLED for (int32_t i = 0; i < count; i++) out[i] = (float)codes[i];
+    PG_FOR_EACH(i, count, out[i] = (float)codes[i]);
 }
 
 /* Brings an operand that has no symmetric codes of its own to the op's width. */

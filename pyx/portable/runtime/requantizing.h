@@ -3,12 +3,15 @@
 /* Twice a code fits the 24 bits of a float. */
 #define PG_WIDEST_REQUANTIZED 23
 
-/* Rounds half of each product away from zero, as pg_round_half_away would. `out` may be `codes`. */
+/* Rounds half of the product away from zero, as pg_round_half_away would. */
+static inline void pg_rescale_code(float value, float twice_factor, uint8_t *out) {
+    const int32_t twice = (int32_t)(value * twice_factor), code = (twice + (twice >> 31) + 1) >> 1;
+    memcpy(out, &code, sizeof code);
+}
+
+/* `out` may be `codes`. */
 PG_APART void pg_rescale_codes(const float *codes, int32_t count, float twice_factor, uint8_t *out) {
-    PG_UNROLLED for (int32_t i = 0; i < count; i++) {
-        const int32_t twice = (int32_t)(codes[i] * twice_factor), code = (twice + (twice >> 31) + 1) >> 1;
-        memcpy(out + 4 * i, &code, sizeof code);
-    }
+    PG_FOR_EACH(i, count, pg_rescale_code(codes[i], twice_factor, out + 4 * i));
 }
 
 /* Stores what the general way would, with no division and no clamp. Returns 0, and has changed

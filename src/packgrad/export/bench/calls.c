@@ -12,6 +12,7 @@ static int step(void) { return MODEL(step)(0.001f); }
 static int learn(void) { return MODEL(learn)(x, target, 0.001f, NULL); }
 
 int main(void) {
+    MODEL(reset)(); /* or the first call would also fill the state */
     int status = board_time("predict", predict);
     for (size_t i = 0; i < sizeof out / sizeof *out; i++) {
         uint32_t bits;
