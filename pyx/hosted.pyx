@@ -40,11 +40,11 @@ cdef extern from "hosted.h" nogil:
         int outer, channels, inner
     ctypedef struct pg_clip:
         double most
-    ctypedef struct pg_sweep:
+    ctypedef struct pg_broadcast_axis:
         int size
         int strides[3]
     ctypedef struct pg_broadcast:
-        pg_sweep sweeps[6]
+        pg_broadcast_axis sweeps[6]
         int rank, summed, adds
     ctypedef struct pg_concatenation:
         int slabs

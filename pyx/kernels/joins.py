@@ -17,7 +17,7 @@ from packgrad.core.slot import Slot
 MOST_SWEEPS = 6
 MOST_PARTS = 8
 
-#: A `pg_sweep`: the size of an axis, and each operand's stride along it.
+#: A `pg_broadcast_axis`: the size of an axis, and each operand's stride along it.
 Sweep = tuple[int, list[int]]
 
 

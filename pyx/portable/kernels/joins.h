@@ -10,10 +10,10 @@
 /* An axis, and how far a step along it moves each operand. 0 repeats the operand. */
 typedef struct {
     int32_t size, strides[3];
-} pg_sweep;
+} pg_broadcast_axis;
 
 typedef struct {
-    pg_sweep sweeps[PG_BROADCAST_AXES]; /* the innermost first */
+    pg_broadcast_axis sweeps[PG_BROADCAST_AXES]; /* the innermost first */
     int32_t rank;
     int32_t summed; /* so many of the first sweeps are summed over */
     int32_t adds;   /* a + b, in place of a * b */
@@ -35,7 +35,7 @@ static inline const float *pg_repeated(const pg_call *call, const pg_broadcast *
 
 /* (a, b[, c]): a + b, a * b, or a * b + c. */
 static inline int pg_combine(pg_call *call, const pg_broadcast *shape) {
-    const pg_sweep line = shape->sweeps[0];
+    const pg_broadcast_axis line = shape->sweeps[0];
     float *out = call->out;
     for (int32_t at = call->first, end = at + call->rows, length; at < end; at += length, out += length) {
         const float *a = pg_repeated(call, shape, 0, at), *b = pg_repeated(call, shape, 1, at);
@@ -54,7 +54,7 @@ static inline int pg_combine(pg_call *call, const pg_broadcast *shape) {
 
 /* (dy[, factor]): the sums of dy, or of dy * factor, over the places where an element was repeated. */
 static inline int pg_sum_repeats(pg_call *call, const pg_broadcast *shape) {
-    const pg_sweep line = shape->sweeps[0];
+    const pg_broadcast_axis line = shape->sweeps[0];
     const int32_t lines = call->operands[0].size / call->out_size / line.size;
     for (int32_t i = 0; i < call->rows; i++) {
         float total = 0.0f;
@@ -83,20 +83,20 @@ typedef struct {
 typedef struct {
     int operand;
     int32_t from, count;
-} pg_piece;
+} pg_part_run;
 
-static inline pg_piece pg_piece_at(const pg_call *call, int32_t slabs, int32_t at) {
+static inline pg_part_run pg_part_run_at(const pg_call *call, int32_t slabs, int32_t at) {
     const int32_t slab = at / (call->out_size / slabs);
     int32_t past = at % (call->out_size / slabs), length;
     int operand = 0;
     for (; past >= (length = call->operands[operand].size / slabs); operand++) past -= length;
-    return (pg_piece){operand, slab * length + past, length - past};
+    return (pg_part_run){operand, slab * length + past, length - past};
 }
 
 /* (parts...) */
 static inline int pg_concatenate(pg_call *call, const pg_concatenation *shape) {
     for (int32_t done = 0, count; done < call->rows; done += count) {
-        const pg_piece piece = pg_piece_at(call, shape->slabs, call->first + done);
+        const pg_part_run piece = pg_part_run_at(call, shape->slabs, call->first + done);
         const pg_operand *part = &call->operands[piece.operand];
         count = pg_least(piece.count, call->rows - done);
         if (!part->width) memcpy(call->out + done, part->values + piece.from, (size_t)count * sizeof(float));
@@ -109,7 +109,7 @@ static inline int pg_concatenate(pg_call *call, const pg_concatenation *shape) {
 /* (parts...), as they are stored. */
 static inline int pg_concatenate_codes(pg_call *call, const pg_concatenation *shape) {
     for (int32_t at = 0; at < call->out_size;) {
-        const pg_piece piece = pg_piece_at(call, shape->slabs, at);
+        const pg_part_run piece = pg_part_run_at(call, shape->slabs, at);
         memcpy((uint8_t *)call->out + at, (const uint8_t *)call->operands[piece.operand].values + piece.from, (size_t)piece.count);
         at += piece.count;
     }
