@@ -223,7 +223,7 @@ _GEOMETRIES = {
         st.fixed_dictionaries({"dim": st.integers(1, 3), "index": st.integers(-1, 0)}),
         st.tuples(channels, heights, plane_widths),
     ),
-    "Slice": _any_shape(dim=-1, start=-5, stop=99, step=2)
+    "Slice": _any_shape(dim=-1, start=-5, stop=999, step=2)
     | _any_shape(dim=1, start=3, stop=None, step=-2),
     "Upsample": st.tuples(
         st.fixed_dictionaries({"scale_factor": plane_strides}),
