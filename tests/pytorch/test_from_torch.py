@@ -54,7 +54,34 @@ def without_gradients(m, x):
         return m.a(x)
 
 
+def checking_its_shape(m, x):
+    y = m.a(x)
+    assert y.shape[1:] == IMAGE and len(x.shape) == 4 and y.size(0) == x.size(0)
+    return y.unsqueeze(1) if x.dim() == 3 else y
+
+
+def scaled_under_another_name(m, x):
+    y = alias = m.a(x)
+    y *= 3
+    y /= 2
+    y -= x
+    return alias
+
+
 FORWARDS = {
+    "assertions": checking_its_shape,
+    "*=, /= and -=": scaled_under_another_name,
+    "constants": lambda m, x: 1 - (x.float() - torch.arange(6)) / torch.full((2, 1, 1), 3.0) * 2,
+    "gate": lambda m, x: torch.mul(*m.a(x).chunk(2, 1)) + x.mean(1, keepdim=True),
+    "slices": lambda m, x: x[:, -1, None, 1::2][..., :-2],
+    "split and joined": lambda m, x: torch.cat([p.tanh() for p in x.split([2, 4], 3)][::-1], -1),
+    "stack": lambda m, x: torch.stack([x.amax((2, 3)), x.sum((2, 3))], 2),
+    "pad": lambda m, x: m.a(F.pad(x, (2, 0, 0, -1), value=0.5)),
+    "padding module": lambda m, x: nn.ZeroPad2d(1)(x),
+    "axes": lambda m, x: x.permute(0, 3, 1, 2).reshape(-1, 8, 9).transpose(1, 2).unsqueeze(-1),
+    "clamp": lambda m, x: x.clamp(-1, 2).clamp(min=-0.5),
+    "interpolate": lambda m, x: F.interpolate(F.interpolate(x, scale_factor=2), (12, 36)),
+    "curves": lambda m, x: F.log_softmax(F.mish(F.hardsigmoid(F.hardtanh(x, -2, 2))), 1),
     "functions": lambda m, x: F.gelu(F.leaky_relu(F.relu6(m.a(x)) + x, 0.2), approximate="tanh"),
     "torch functions": lambda m, x: torch.tanh(torch.sigmoid(torch.relu(input=x))),
     "methods": lambda m, x: x.tanh().relu().sigmoid().softmax(-1),
@@ -146,24 +173,29 @@ def test_dropout_in_evaluation_mode_changes_nothing_in_training():
     ("forward", "cause"),
     [
         (lambda m, x: torch.sin(x), "`sin`"),
-        (lambda m, x: x * 2, "`mul`"),
-        (lambda m, x: (x.mul_(2), x)[1], "`mul_`"),
+        (lambda m, x: x / m.a(x), "`truediv`"),
+        (lambda m, x: (x.sin_(), x)[1], "`sin_`"),
         (lambda m, x: x.detach(), "`detach`"),
         (lambda m, x: x.data, r"\.data"),
-        (lambda m, x: x[:, 0], "`getitem`"),
-        (lambda m, x: x + 1, "constant"),
-        (lambda m, x: x + torch.ones(6), "`add` uses the tensor"),
+        (lambda m, x: x[0], "`getitem`"),
+        (lambda m, x: x[:, [1, 0]], "only integers"),
+        (lambda m, x: x + torch.ones(3, 1, 1, 1), "does not fit"),
+        (lambda m, x: x * m.a.bias[0], "uses the tensor 'a.bias'"),
+        (lambda m, x: x / x.size(0), "`truediv`"),
+        (lambda m, x: x if x.size(0) == 32 else m.a(x), "batch size"),
+        (lambda m, x: F.pad(x, (1, 1, 1, 1), "reflect"), "reflect"),
+        (lambda m, x: F.interpolate(x, scale_factor=1.5), "whole factors"),
+        (lambda m, x: F.interpolate(x, scale_factor=2, mode="bilinear"), "bilinear"),
+        (lambda m, x: x.to(torch.float16), "float16"),
         (lambda m, x: torch.add(x, m.a(x), alpha=2), "alpha"),
-        (lambda m, x: x + x.mean(3, keepdim=True), "broadcasts"),
+        (lambda m, x: x + x.mean(3), "mix the samples"),
         (lambda m, x: F.max_pool2d(x, 4, 4, 0, 1, True), "ceil_mode"),
         (lambda m, x: F.avg_pool2d(x, 2, divisor_override=3), "divisor_override"),
         (lambda m, x: F.conv2d(x, m.a.weight), "a.weight"),
-        (lambda m, x: x.mean(1), "mean over"),
         (lambda m, x: x.mean(), "axis 0"),
         (lambda m, x: x.flatten(), "axis 0"),
         (lambda m, x: x.view(-1, 36), "apart"),
         (lambda m, x: x.view(1, -1), "apart"),
-        (lambda m, x: x.view(-1, 8, 9), "merge"),
         (lambda m, x: F.dropout(x), "training=self.training"),
         (lambda m, x: m.a(m.a(x)), "'a'.*shared weight"),
         (lambda m, x: x if x.sum() > 0 else m.a(x), "control flow"),
@@ -176,6 +208,19 @@ def test_what_cannot_be_expressed_is_refused_by_name_and_line(forward, cause):
     with pytest.raises(pg.CapabilityError, match=cause) as caught:
         pg.from_torch(net(forward).eval(), IMAGE)
     assert "test_from_torch.py:" in str(caught.value)
+
+
+def test_one_refusal_names_all_that_is_lacking():
+    module = net(lambda m, x: F.max_pool2d(m.a(x.sin()).cos(), 4, ceil_mode=True).mean().exp())
+    with pytest.raises(pg.CapabilityError, match=r"(?s)`sin`.*`cos`.*`exp`.*ceil_mode.*`mean`"):
+        pg.from_torch(module, IMAGE)
+
+
+def test_sums_nest_as_they_are_written_and_deeper_than_a_file_may():
+    keys = pg.from_torch(net(lambda m, x: m.a(x) + m.b(x).relu() + m.c(x)), IMAGE).state_dict()
+    places = {"0.body.0.body.0", "0.body.0.shortcut.0", "0.shortcut.0"}
+    assert {key.rpartition(".")[0] for key in keys} == places
+    assert_imports(Net(lambda m, x: sum((x.tanh() for _ in range(20)), x)), (3,))
 
 
 class Doubled(nn.Conv2d):
@@ -198,7 +243,7 @@ def tied():
 @pytest.mark.parametrize(
     ("make", "cause"),
     [
-        (nn.Mish, "Mish"),
+        (nn.Softsign, "Softsign"),
         (lambda: nn.MaxPool2d(2, ceil_mode=True), "ceil_mode"),
         (lambda: nn.AvgPool2d(2, divisor_override=3), "divisor_override"),
         (lambda: nn.AvgPool2d(3, padding=1, count_include_pad=False), "count_include_pad"),
@@ -210,7 +255,7 @@ def tied():
         (lambda: nn.Linear(5, 2), r"shape \(2, 6, 6\)"),
         (lambda: nn.LazyLinear(2), "lazy"),
         (lambda: nn.Softmax(0), "dim=0"),
-        (lambda: nn.utils.parametrizations.weight_norm(nn.Linear(6, 2)), "parametrizations"),
+        (lambda: nn.utils.parametrizations.orthogonal(nn.Linear(6, 2)), "parametrizations"),
         (lambda: Doubled(2, 2, 1), "Doubled"),
         (hooked, "hooks"),
         (tied, "shared weight"),

@@ -108,7 +108,10 @@ class _Builder:
         nodes = list(self._backwards(start, end))[::-1]
         for node, following in zip(nodes, [*nodes[1:], None], strict=False):
             if node in self.built and node.op not in _REPEATABLE:
-                raise UnsupportedError("branches that cross, where one should lie inside the other")
+                raise UnsupportedError(
+                    f"{node.label} in branches that cross; two branches cross unless one lies "
+                    "wholly inside or outside the other"
+                )
             self.built.add(node)
             if node.op == "pad" and following:  # a convolution absorbs a Pad right before it
                 node.attributes["channel_axis"] = following.attributes.get("channel_axis")
@@ -125,6 +128,8 @@ class _Builder:
 
     def _terms(self, node: Node) -> list[Value]:
         """The inputs of a join, with those of like joins that only it reads, as in a + b + c."""
+        if node.attributes.get("in_order"):
+            return list(node.inputs)
         terms, waiting = [], list(reversed(node.inputs))
         while waiting:
             inner = self.writers.get(value := waiting.pop())

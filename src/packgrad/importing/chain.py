@@ -52,7 +52,7 @@ class Chain:
         """Adds a layer that takes the data as it is stored, and gives its result on `grid`."""
         arithmetic = "int8" if grid and not in_float else None
         fields = {"inputs": self.grid, "wires": grid, "arithmetic": arithmetic}
-        layer.precision = Precision(**layer.precision.given, **fields)
+        layer.precision = Precision(**fields | layer.precision.given)
         self.stored_shape = tuple(layer.output_shape(self.stored_shape))
         check_limit("activations for one sample", math.prod(self.stored_shape))
         self.grid = self.stored_grid = grid

@@ -19,7 +19,8 @@ from packgrad.registry import Layer
 Grid = Format | None
 
 
-def add(chain: Chain, grid: Grid, branches: Sequence[Chain]) -> None:
+def add(chain: Chain, grid: Grid, branches: Sequence[Chain], in_order: bool = False) -> None:
+    """`in_order` makes the first of two branches the body. Otherwise that is the longer one."""
     grids = [grid, *(branch.grid for branch in branches)]
     if any(grids) and not all(grids):
         raise UnsupportedError("between int8 and float")
@@ -27,11 +28,11 @@ def add(chain: Chain, grid: Grid, branches: Sequence[Chain]) -> None:
         raise UnsupportedError("with broadcasting in int8")
     if grid and len(branches) > 2:
         raise UnsupportedError("of more than two int8 tensors")
-    _combine(L.Residual, chain, grid, branches, in_float=False)
+    _combine(L.Residual, chain, grid, branches, in_float=False, in_order=in_order)
 
 
-def multiply(chain: Chain, grid: Grid, branches: Sequence[Chain]) -> None:
-    _combine(L.Multiply, chain, grid, branches, in_float=True)
+def multiply(chain: Chain, grid: Grid, branches: Sequence[Chain], in_order: bool = False) -> None:
+    _combine(L.Multiply, chain, grid, branches, in_float=True, in_order=in_order)
 
 
 def concatenate(chain: Chain, grid: Grid, branches: Sequence[Chain], axis: int) -> None:
@@ -52,7 +53,12 @@ def concatenate(chain: Chain, grid: Grid, branches: Sequence[Chain], axis: int) 
 
 
 def _combine(
-    kind: Callable[..., Layer], chain: Chain, grid: Grid, branches: Sequence[Chain], in_float: bool
+    kind: Callable[..., Layer],
+    chain: Chain,
+    grid: Grid,
+    branches: Sequence[Chain],
+    in_float: bool,
+    in_order: bool = False,
 ) -> None:
     """Two at a time, with broadcasting as NumPy's."""
     if len(branches) == 1:
@@ -62,7 +68,7 @@ def _combine(
         for half, some in zip(halves, (branches[:middle], branches[middle:]), strict=True):
             _combine(kind, half, None, some, in_float)
         branches = halves
-    other, body = sorted(branches, key=lambda branch: len(branch.layers))
+    other, body = branches[::-1] if in_order else sorted(branches, key=lambda b: len(b.layers))
     rank = max(len(body.shape), len(other.shape))
     for branch in branches:
         branch.reshape((1,) * (rank - len(branch.shape)) + branch.shape)

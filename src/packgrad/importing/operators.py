@@ -245,6 +245,11 @@ def pad(
             chain.apply(L.Pad(tuple(padding), value), grid)
 
 
+def ready_layer(chain: Chain, grid: Grid, layer: Layer) -> None:
+    """A layer that the reader has made, which sees the tensor as the graph has it."""
+    chain.apply(layer, grid)
+
+
 def reshape(chain: Chain, grid: Grid, shape: Shape) -> None:
     _expect_same_grid(chain, grid)
     chain.reshape(shape)
@@ -409,6 +414,7 @@ OPERATORS: dict[str, Callable[..., None]] = {
     "convolution": convolution,
     "dense": dense,
     "dropout": dropout,
+    "layer": ready_layer,
     "layer_norm": layer_norm,
     "max_pool": max_pool,
     "maximum": maximum,

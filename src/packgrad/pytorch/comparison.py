@@ -19,6 +19,7 @@ from packgrad.core.checks import Shape
 from packgrad.core.errors import CapabilityError
 from packgrad.pytorch import generators
 from packgrad.pytorch.modules import Standardized
+from packgrad.pytorch.nodes import run_node
 from packgrad.pytorch.tracing import copy_of, refuse_hidden_behaviour, refusing
 from packgrad.pytorch.writes import no_writes
 from packgrad.training.model import Sequential
@@ -39,7 +40,7 @@ class _Result(NamedTuple):
 
 def compare(module: nn.Module, graph: fx.Graph, model: Sequential) -> None:
     """Raises a `CapabilityError` unless all three agree. It runs the modules in `graph`."""
-    replay, duplicate = _Replay(graph), copy_of(module)
+    replay, duplicate, fresh = _Replay(graph), copy_of(module), copy_of(module)
     with (
         refusing(module),
         generators.no_draws(duplicate),
@@ -51,7 +52,7 @@ def compare(module: nn.Module, graph: fx.Graph, model: Sequential) -> None:
         _compare_model(model, replay)
         used = {name: part for name, part in duplicate.named_modules() if name in replay.leaves}
         with no_writes(used, statistics=False):
-            _compare_module(duplicate, module, replay, model.input_shape)
+            _compare_module(duplicate, fresh, replay, model.input_shape)
     refuse_hidden_behaviour(duplicate)
 
 
@@ -71,31 +72,17 @@ class _Replay:
         values: dict[fx.Node, Any] = {}
         for node in self._nodes:
             args, kwargs = fx.node.map_arg((node.args, node.kwargs), values.__getitem__)
-            result = x if node.op == "placeholder" else _run(node, args, kwargs, bool(after))
-            if after and isinstance(result, Tensor):
+            result = x if node.op == "placeholder" else run_node(node, args, kwargs, bool(after))
+            if after and _is_computed(node, result):
                 after(result)
             values[node] = result
         return result
 
 
-def _run(node: fx.Node, args: Any, kwargs: Any, predicting: bool) -> Any:
-    target: Any = node.target
-    if node.op == "output":
-        return args[0]
-    if node.op == "call_method":
-        return getattr(args[0], target)(*args[1:], **kwargs)
-    if node.op == "call_function":
-        if predicting and target.__name__.removesuffix("_") == "dropout":
-            return args[0] if args else kwargs["input"]
-        return target(*args, **kwargs)
-    module = node.meta["module"]
-    modes = {part: part.training for part in module.modules()}
-    for part in modes if predicting else ():
-        part.training = False
-    result = module(*args, **kwargs)
-    for part, mode in modes.items():
-        part.training = mode
-    return result
+def _is_computed(node: fx.Node, result: Any) -> bool:
+    """Whether rounding can touch it. The elements of an expanded tensor share their memory."""
+    floats = isinstance(result, Tensor) and result.is_floating_point()
+    return floats and node.op != "get_attr" and 0 not in result.stride()
 
 
 def _normal(shape: Any) -> Tensor:

@@ -40,8 +40,7 @@ class Counterparts:
             own |= set(vars(cls))
         return None
 
-    def layer_for(self, module: torch.nn.Module, shape: Shape) -> Layer:
-        """A layer with the arguments and tensors of `module`."""
+    def layer_class(self, module: torch.nn.Module) -> type[Layer]:
         counterpart = self.match(module)
         if counterpart is None:
             broken = f" ({', '.join(self._broken)} failed to load)" if self._broken else ""
@@ -55,12 +54,16 @@ class Counterparts:
         if rivals:
             names = " and ".join(layer.__name__ for layer in (chosen, *rivals))
             raise CapabilityError(f"it is the counterpart of {names}; keep only one installed")
-        layer = chosen.from_torch(module, shape)
-        _copy_tensors(module, layer)
+        return chosen
+
+    def layer_for(self, module: torch.nn.Module, shape: Shape) -> Layer:
+        """A layer with the arguments and tensors of `module`."""
+        layer = self.layer_class(module).from_torch(module, shape)
+        copy_tensors(module, layer)
         return layer
 
 
-def _copy_tensors(module: torch.nn.Module, layer: Layer) -> None:
+def copy_tensors(module: torch.nn.Module, layer: Layer) -> None:
     parameters = layer.parameters()
     for name, _ in module.named_parameters():
         if name not in parameters:

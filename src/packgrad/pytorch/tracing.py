@@ -16,6 +16,7 @@ import torch
 from torch import fx, nn
 
 from packgrad.core.errors import CapabilityError
+from packgrad.pytorch import weight_norm
 from packgrad.pytorch.conversions import is_padding_hook
 from packgrad.pytorch.generators import no_draws
 from packgrad.pytorch.matching import Counterparts
@@ -23,14 +24,19 @@ from packgrad.pytorch.modules import Standardized
 from packgrad.pytorch.writes import no_writes
 
 _LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parent)
+#: These only call a function, so they are traced through unless a layer claims them.
+_WRAPPERS = (nn.modules.padding._ConstantPadNd, nn.Unflatten)
+_Known = Callable[[fx.Node], Any]
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 
 
-def trace(module: nn.Module, counterparts: Counterparts) -> fx.Graph:
-    """The graph of a copy. A node's `meta` has its "place", and the "module" that it runs in."""
-    refuse_hidden_behaviour(module)
+def trace(module: nn.Module, counterparts: Counterparts, known: _Known) -> fx.Graph:
+    """The graph of a copy. A node's `meta` has its "place", and the "module" that it runs in.
+
+    `known` gives the value of a node that the forward branches on or loops over.
+    """
     duplicate = copy_of(module)
-    tracer = _Tracer(duplicate, counterparts)
+    tracer = _Tracer(duplicate, counterparts, known)
     held = {name: part for name, part in duplicate.named_modules() if counterparts.match(part)}
     # A closure in the copy still refers to the original.
     with (
@@ -52,9 +58,13 @@ def trace(module: nn.Module, counterparts: Counterparts) -> fx.Graph:
 
 
 def copy_of(module: nn.Module) -> nn.Module:
-    """A deep copy on the CPU."""
+    """A deep copy on the CPU, with plain weights in place of normalized ones."""
+    # A weight that a hook has computed cannot be copied, and is replaced anyway.
+    computed = [
+        getattr(part, n) for part in module.modules() for n in weight_norm.hooked_names(part)
+    ]
     try:
-        duplicate = copy.deepcopy(module)
+        duplicate = copy.deepcopy(module, {id(weight): weight.detach() for weight in computed})
     except Exception as error:
         raise CapabilityError(
             f"cannot import {_place('', module)}: it is traced on a copy, and copy.deepcopy "
@@ -63,6 +73,9 @@ def copy_of(module: nn.Module) -> nn.Module:
     for tensor in (*duplicate.parameters(), *duplicate.buffers()):
         if not (tensor.is_cpu or tensor.is_meta):
             tensor.data = tensor.data.cpu()
+    with refusing(module):
+        for part in list(duplicate.modules()):
+            weight_norm.fold(part)
     return duplicate
 
 
@@ -106,7 +119,9 @@ def refuse_hidden_behaviour(root: nn.Module) -> None:
         refusal = f"cannot import {_place(name, module)}"
         if isinstance(module, torch.jit.ScriptModule):
             raise CapabilityError(f"{refusal}: it is TorchScript; pass the original module")
-        if nn.utils.parametrize.is_parametrized(module):
+        if nn.utils.parametrize.is_parametrized(module) and not weight_norm.parametrized_names(
+            module
+        ):
             raise CapabilityError(f"{refusal}: it has parametrizations; remove them first")
         hooks = [hook for kind in _HOOKS for hook in getattr(module, kind).values()]
         for own_name, tensor in module.named_parameters(recurse=False, remove_duplicate=False):
@@ -121,7 +136,7 @@ def refuse_hidden_behaviour(root: nn.Module) -> None:
                 raise CapabilityError(
                     f"{refusal}: {key} and {first} are a shared weight; give each its own"
                 )
-        if not all(map(is_padding_hook, hooks)):
+        if len(hooks) > sum(map(is_padding_hook, hooks)) + len(weight_norm.hooked_names(module)):
             raise CapabilityError(f"{refusal}: it has hooks, which no layer runs; remove them")
 
 
@@ -138,15 +153,28 @@ class _Caller(nn.Module):
         return self.module(x)
 
 
+def _in_place(function: Callable[[Any, Any], Any]) -> Callable[[fx.Proxy, Any], fx.Proxy]:
+    """fx would record a plain result, and lose that other names for this tensor see the change."""
+    return lambda x, other: x.tracer.create_proxy("call_function", function, (x, other), {})
+
+
 class _Proxy(fx.Proxy):
-    def __iadd__(self, other: Any) -> fx.Proxy:
-        # fx would record a plain sum, and lose that other names for this tensor see the change.
-        return self.tracer.create_proxy("call_function", operator.iadd, (self, other), {})
+    tracer: _Tracer
+    __iadd__, __isub__ = _in_place(operator.iadd), _in_place(operator.isub)
+    __imul__, __itruediv__ = _in_place(operator.imul), _in_place(operator.itruediv)
+
+    @property
+    def shape(self) -> fx.Proxy:
+        return self.tracer.create_proxy("call_function", getattr, (self, "shape"), {})
+
+    def __len__(self) -> int:
+        return len(self.tracer.value_of(self))
 
 
 class _Tracer(fx.Tracer):
-    def __init__(self, root: nn.Module, counterparts: Counterparts) -> None:
+    def __init__(self, root: nn.Module, counterparts: Counterparts, known: _Known) -> None:
         super().__init__()
+        self._known, self._paused = known, False
         self._counterparts = counterparts
         self._names = {module: name for name, module in root.named_modules()}
         self._running = [root]
@@ -167,7 +195,20 @@ class _Tracer(fx.Tracer):
         return _Proxy(node, self)
 
     def to_bool(self, obj: fx.Proxy) -> bool:
-        raise CapabilityError("its control flow depends on its input")
+        return bool(self.value_of(obj))
+
+    def iter(self, obj: fx.Proxy) -> Iterator[Any]:
+        return (obj[index] for index in range(len(self.value_of(obj))))
+
+    def value_of(self, obj: fx.Proxy) -> Any:
+        node, self._paused = obj.node, True  # modules and parameters act as themselves meanwhile
+        try:
+            return self._known(node)
+        finally:
+            self._paused = False
+
+    def getattr(self, attr: str, attr_val: Any, parameter_proxy_cache: dict[str, Any]) -> Any:
+        return attr_val if self._paused else super().getattr(attr, attr_val, parameter_proxy_cache)
 
     def create_node(self, kind: str, *args: Any, **kwargs: Any) -> fx.Node:
         if not torch.is_grad_enabled():
@@ -175,16 +216,22 @@ class _Tracer(fx.Tracer):
         node = super().create_node(kind, *args, **kwargs)
         frames = () if kind in ("placeholder", "output") else traceback.walk_stack(None)
         node.meta.update(place=self.place(frames), module=self._running[-1])
+        if kind == "get_attr":
+            self._paused = True
+            tensor = operator.attrgetter(str(node.target))(self.root)
+            node.meta["tensor"], self._paused = tensor.clone(), False
         return node
 
     def call_module(
         self, m: nn.Module, forward: Callable[..., Any], args: Any, kwargs: dict[str, Any]
     ) -> Any:
+        if self._paused:
+            return forward(*args, **kwargs)
         self._running.append(m)  # stays there if this fails, to say where
         if m not in self._names and m.state_dict():
             raise CapabilityError("it has weights but is no submodule; make it an attribute")
-        is_leaf = self._counterparts.match(m) or self.is_leaf_module(m, "")
-        if is_leaf:
+        is_leaf = self.is_leaf_module(m, "") and not isinstance(m, _WRAPPERS)
+        if is_leaf or self._counterparts.match(m):
             result = self.create_proxy("call_module", type(m).__name__, args, kwargs)
         else:
             result = forward(*args, **kwargs)

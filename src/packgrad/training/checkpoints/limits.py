@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 
 from packgrad.core.checks import Shape
 from packgrad.core.errors import FileFormatError, ShapeError
@@ -26,8 +27,21 @@ LIMITS = {
 }
 
 
+_enforced = ContextVar("enforced", default=True)
+
+
+@contextlib.contextmanager
+def unlimited() -> Iterator[None]:
+    """For a model that comes from the user's own program, and not from a file."""
+    token = _enforced.set(False)
+    try:
+        yield
+    finally:
+        _enforced.reset(token)
+
+
 def check_limit(what: str, amount: int) -> None:
-    if amount > LIMITS[what]:
+    if amount > LIMITS[what] and _enforced.get():
         raise FileFormatError(f"it needs {amount:,} {what}, but the limit is {LIMITS[what]:,}")
 
 
