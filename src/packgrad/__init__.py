@@ -22,7 +22,7 @@ if _TYPE_CHECKING:
     from packgrad import data, odts, schedules, testing
     from packgrad.checkpoints import load
     from packgrad.export import export_c, import_c
-    from packgrad.importing import from_keras, from_tflite
+    from packgrad.importing import from_keras, from_onnx, from_tflite
     from packgrad.searching import Configuration, search
     from packgrad.training import callbacks
     from packgrad.training.folding import fold_batch_norm
@@ -38,6 +38,7 @@ _LATE_NAMES = {
     "Trainer": "training.trainer",
     "export_c": "export",
     "from_keras": "importing",
+    "from_onnx": "importing",
     "from_tflite": "importing",
     "fold_batch_norm": "training.folding",
     "import_c": "export",
@@ -67,6 +68,7 @@ __all__ = [
     "export_c",
     "fold_batch_norm",
     "from_keras",
+    "from_onnx",
     "from_tflite",
     "from_torch",
     "import_c",

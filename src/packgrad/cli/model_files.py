@@ -14,7 +14,7 @@ from packgrad import odts
 from packgrad.cli.datasets.habits import Habits, stored_habits
 from packgrad.cli.descriptions import read_description
 from packgrad.core.errors import ArgumentError, FileFormatError
-from packgrad.importing import keras, keras_file, tflite
+from packgrad.importing import keras, keras_file, onnx, tflite
 from packgrad.odts.encoding import MAGIC
 from packgrad.training.checkpoints import container, loading, saving
 from packgrad.training.model import Sequential
@@ -130,11 +130,10 @@ _KINDS = (
         (".tflite", ".lite", *_C_SOURCE),
         partial(_imported, tflite.from_tflite),
     ),
+    Kind(onnx.MAGIC, 0, (".onnx",), partial(_imported, onnx.from_onnx)),
 )
-KINDS_IN_WORDS = (
-    "a TOML file, a checkpoint, an ODTS file, a Keras file, or a .tflite file or its C array"
-)
-_OTHER_SUFFIXES = (".csv", ".tsv", ".npy", ".npz", ".pt", ".pth", ".onnx")
+KINDS_IN_WORDS = "a TOML file, a checkpoint, an ODTS file, a Keras or ONNX file, or a .tflite file or its C array"
+_OTHER_SUFFIXES = (".csv", ".tsv", ".npy", ".npz", ".pt", ".pth")
 
 
 def model_digest(model: Sequential) -> str:

@@ -22,6 +22,7 @@ LIMITS = {
     "bytes in the arena": 2**30,
     "bytes of C source": 2**26,
     "values in constants": 2**27,
+    "nodes in a graph": 2**14,
     "operands of one operator": 256,
     "positions in a window or a stride": 2**20,
 }

@@ -1,0 +1,192 @@
+"""Reads an ONNX file into the neutral graph."""
+
+from __future__ import annotations
+
+import inspect
+import math
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from packgrad.core.errors import ArgumentError, FileFormatError, PackgradError
+from packgrad.importing.building import to_model
+from packgrad.importing.graph import Graph, UnsupportedError, Value, blaming_the_file
+from packgrad.importing.onnx_file import File, declared_shape, dtype_of, name_of
+from packgrad.importing.onnx_folding import FOLDS, RESHAPES
+from packgrad.importing.onnx_int8 import in_int8
+from packgrad.importing.onnx_operators import HARMLESS, MODES, READERS
+from packgrad.importing.onnx_tensors import Integers, Nodes, array, computed, is_constant
+from packgrad.support.wording import prefixed
+from packgrad.training.alerts import warn
+from packgrad.training.checkpoints.limits import check_limit
+from packgrad.training.model import Sequential
+
+#: The format has no signature, but its first field is the version.
+MAGIC = b"\x08"
+#: Stands for the result of a node that was refused.
+_UNKNOWN = object()
+
+
+def from_onnx(path: str | os.PathLike[str]) -> Sequential:
+    """The model in a `.onnx` file.
+
+    It takes and gives real values in the file's own layout, and all its parameters can train.
+    """
+    if not isinstance(path, str | os.PathLike):
+        raise ArgumentError(f"expected the path of a file, but got {type(path).__name__}")
+    with prefixed(os.fspath(path)), blaming_the_file(), _as_damage():
+        file = File(path)
+        scores = _before_argmax(file)
+        model = to_model(_Reader(file, [scores] if scores else file.outputs).graph())
+    if scores:
+        warn("this model's final ArgMax is left out, so it gives the scores, which can be trained")
+    return model
+
+
+@contextmanager
+def _as_damage() -> Iterator[None]:
+    """Nothing in the format ties a node's settings to its tensors. NumPy finds where they clash."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except PackgradError:
+        raise
+    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+        raise FileFormatError(f"it is damaged ({str(error)[:200]})") from None
+
+
+def _before_argmax(file: File) -> str | None:
+    """The tensor that the file takes a final ArgMax of."""
+    names = file.outputs
+    for node in reversed(file.nodes):
+        if list(node.output) == names:
+            names = node.input[:1]
+            if name_of(node) == "ArgMax":
+                return str(names[0])
+            if name_of(node) not in ("Cast", "Identity", *RESHAPES):
+                break
+    return None
+
+
+class _Reader:
+    def __init__(self, file: File, outputs: list[str]) -> None:
+        self.file, self.outputs, self.nodes = file, outputs, Nodes(file.opset)
+        self.tensors: dict[str, Any] = {"": None}
+        self.lacking: list[str] = []
+        self.needed: list[Any] = []
+        self.reads = Counter(outputs)
+        for node in reversed(file.nodes):
+            if any(self.reads[name] for name in node.output):
+                self.needed.append(node)
+                self.reads.update(name for name in node.input if name)
+        self.needed.reverse()
+        #: How often each computed value is read, under all its names.
+        self.uses: Counter[Value] = Counter()
+        self.constants_used = 0
+
+    def graph(self) -> Graph:
+        start, end = Value(()), Value(())
+        for entry in self.file.inputs:
+            self.tensors[entry.name] = _UNKNOWN
+            with self._noting("an input"):
+                start, dtype = (
+                    Value(declared_shape(entry)),
+                    dtype_of(entry.type.tensor_type.elem_type),
+                )
+                if dtype.kind == "f" and dtype != np.float32:
+                    raise UnsupportedError(f"of {dtype}")
+                self.tensors[entry.name] = start if dtype.kind == "f" else Integers(start, dtype)
+        for node in self.needed:
+            self._read(node)
+        for side, count in (("input", len(self.file.inputs)), ("output", len(self.outputs))):
+            if count != 1:
+                self.lacking.append(f"an {side} of {count} tensors")
+        with self._noting("an output"):
+            if (result := self._tensor(self.outputs[0])) is not _UNKNOWN:
+                end = computed(result)
+        nodes = [*self.nodes.writers.values()] if self.lacking else self.nodes.leading_to(end)
+        return Graph(start, end, in_int8(nodes), self.lacking)
+
+    @contextmanager
+    def _noting(self, label: str) -> Iterator[None]:
+        try:
+            with blaming_the_file(label), _as_damage():
+                yield
+        except UnsupportedError as error:
+            self.lacking.append(f"{label} {error}".strip())
+
+    def _tensor(self, name: str) -> Any:
+        if name in self.file.sparse:
+            raise UnsupportedError("with sparse constants")
+        if name not in self.tensors:
+            if name not in self.file.initializers:
+                raise FileFormatError(f"it reads {name[:60]!r}, which nothing writes")
+            self.tensors[name] = self.file.array(self.file.initializers[name])
+        return self.tensors[name]
+
+    def _read(self, node: Any) -> None:
+        results: list[Any] = []
+        with self._noting(name_of(node)):
+            results = self._results(node)
+            if results and any(self.reads[name] for name in node.output[len(results) :]):
+                raise UnsupportedError(f"with output {len(results) + 1} or a later one in use")
+        for place, name in enumerate(node.output):
+            if not name:
+                continue
+            if name in self.tensors:
+                raise FileFormatError(f"{name_of(node)} rewrites {name[:60]!r}")
+            result = self.tensors[name] = results[place] if place < len(results) else _UNKNOWN
+            if isinstance(result, Value):
+                self.uses[result] += self.reads[name]
+
+    def _results(self, node: Any) -> list[Any]:
+        """There are none after a node that was refused."""
+        if (name := name_of(node)) not in READERS and name not in FOLDS:
+            raise UnsupportedError
+        attributes, inputs = self.file.attributes(node), [*map(self._tensor, node.input)]
+        folds = name in FOLDS and all(t is None or is_constant(t) for t in inputs)
+        function = FOLDS[name] if folds else READERS.get(name)
+        known = all(tensor is not _UNKNOWN for tensor in inputs)
+        if function is None:
+            if known:
+                raise UnsupportedError("on computed tensors")
+            return []
+        attributes = _taken(name, FOLDS[name] if name in RESHAPES else function, attributes)
+        if not known:
+            return []
+        if inputs and inputs[0] is None:
+            raise FileFormatError("it lacks its first input")
+        self.constants_used += sum(math.prod(t.shape) for t in inputs if is_constant(t))
+        check_limit("values in constants", self.constants_used)
+        if folds:
+            return [
+                np.asarray(function(*(t if t is None else array(t) for t in inputs), **attributes))
+            ]
+        values = [tensor for tensor in inputs if isinstance(tensor, Value)]
+        self.nodes.label, self.nodes.wanted = name, [self.reads[o] > 0 for o in node.output]
+        self.nodes.private = [value for value in values if self.uses[value] == 1]
+        result = function(self.nodes, *inputs, **attributes)
+        results = result if isinstance(result, list) else [result]
+        # A node that only passes a value on, or looks at its shape, is no use of it.
+        self.uses.subtract(v for v in values if name == "Shape" or any(v is r for r in results))
+        return results
+
+
+def _taken(name: str, function: Callable[..., Any], attributes: dict[str, Any]) -> dict[str, Any]:
+    """Those that `function` has parameters for. The others must change nothing."""
+    parameters, harmless = (
+        inspect.signature(function).parameters,
+        HARMLESS | {"mode": MODES.get(name, "")},
+    )
+    refused = [
+        f"{key}={value}" if isinstance(value, int | str) else key
+        for key, value in attributes.items()
+        if key not in parameters and not np.array_equal(value, harmless.get(key, ()))
+    ]
+    if refused:
+        raise UnsupportedError(f"with {' and '.join(refused)}")
+    return {key: value for key, value in attributes.items() if key in parameters}
