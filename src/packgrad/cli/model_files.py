@@ -132,7 +132,10 @@ _KINDS = (
     ),
     Kind(onnx.MAGIC, 0, (".onnx",), partial(_imported, onnx.from_onnx)),
 )
-KINDS_IN_WORDS = "a TOML file, a checkpoint, an ODTS file, a Keras or ONNX file, or a .tflite file or its C array"
+KINDS_IN_WORDS = (
+    "a TOML file, a checkpoint, an ODTS file, a Keras file, an ONNX file, "
+    "or a .tflite file or its C array"
+)
 _OTHER_SUFFIXES = (".csv", ".tsv", ".npy", ".npz", ".pt", ".pth")
 
 
