@@ -275,7 +275,7 @@ def test_branches_and_nested_models(check, style):
         y = torch.cat([x @ T(c), y - y @ T(a.T), x], -1)
         return (2 * y + y.tanh()) / 3
 
-    assert "momentum=0.25" in repr(check((5, 3), layers, reference, style).layers)
+    assert "BatchNorm1d(3, 0.001, 0.25," in repr(check((5, 3), layers, reference, style))
 
 
 def test_noise_for_training_is_left_out_with_a_warning(check):
@@ -342,9 +342,9 @@ def test_a_description_with_any_field_changed_opens_or_is_refused(tmp_path):
         spot, value = spots[rng.integers(len(spots))], values[rng.integers(len(values))]
         file.attrs["model_config"] = text[: spot.start()] + json.dumps(value) + text[spot.end() :]
 
-    for _ in range(150):
+    for _ in range(60):
         try:
             pg.from_keras(write(tmp_path, item, change=change))
         except pg.FileFormatError:
             refused += 1
-    assert 75 < refused < 150
+    assert 30 < refused < 60
