@@ -45,6 +45,11 @@ def accepting_placement(constructor: Callable[..., None]) -> Callable[..., None]
     return construct
 
 
+def definition_of(kind: type) -> str:
+    """Where a class is defined, which stays the same when that code runs again."""
+    return f"{kind.__module__}.{kind.__qualname__}"
+
+
 class Call(NamedTuple):
     """A call of a layer's constructor."""
 
@@ -94,7 +99,7 @@ def _outline(value: Any) -> object:
     if isinstance(value, Parameter):
         return Parameter, value.shape, value.statistic
     if isinstance(getattr(value, "_call", None), Call):  # a layer
-        return type(value), _attributes(value)
+        return definition_of(type(value)), _attributes(value)
     if isinstance(value, list | tuple):
         return [_outline(item) for item in value]
     if isinstance(value, dict):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 
 from packgrad import registry
@@ -54,6 +55,9 @@ class Node(LayerTape):
         super().__init__(recording, path, layer)
         self.x, self.y = x, y
         self._arrived = x
+        # What `forward` keeps on `self`, such as a wire, belongs to this place in this plan. On the
+        # layer itself it would count as a change, and so make every plan stale.
+        self._stand_in = copy.copy(layer)
         self._writable.add(y)
         self._branches: dict[str, tuple[Wire, list[Node]]] = {}
 
@@ -130,6 +134,6 @@ class Node(LayerTape):
     def _call(self, method: str, name: str, *wires: Wire | None) -> None:
         """Calls the layer, which must write the last of `wires`."""
         with blaming(self.owner, method):
-            getattr(self.layer, method)(self, *wires)
+            getattr(self._stand_in, method)(self, *wires)
             if wires[-1] is not None and not wires[-1].written:
                 raise PluginError(f"{method} recorded no op that writes {name}")

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
+from numpy.typing import NDArray
 
 from packgrad.core import checks, identity
 from packgrad.core.errors import ArgumentError, PackgradError
@@ -16,6 +18,7 @@ from packgrad.graph.targets import HOST
 from packgrad.registry import Layer, Parameter, Tape, Wire
 from packgrad.testing.differences import expect_true_gradients
 from packgrad.testing.grids import expect_int8_to_match_float
+from packgrad.testing.in_c import expect_c_to_match
 from packgrad.testing.offsets import expect_offset_to_cost_nothing
 from packgrad.testing.specimen import MismatchError, Results, Specimen, expect_near
 from packgrad.training.model import Sequential
@@ -114,14 +117,25 @@ def _uses_batch_statistics(specimen: Specimen) -> bool:
     return specimen.has_statistics or any(not op.target.per_sample for op in recording.ops)
 
 
+def _tapped_trainer(specimen: Specimen, micro_batch: int) -> Trainer:
+    shape = specimen.model.input_shape
+    tapped = Sequential(_Tap(shape), specimen.layer, input_shape=shape)
+    return Trainer(tapped, SGD(lr=0.1), loss="mse", micro_batch=micro_batch)
+
+
+def _samples(specimen: Specimen) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
+    model = specimen.model
+    return specimen.draw(_SAMPLES, model.input_shape), specimen.draw(_SAMPLES, model.output_shape)
+
+
+def _exported_c(specimen: Specimen) -> None:
+    expect_c_to_match(_tapped_trainer(specimen, _MICRO_BATCH), *_samples(specimen), _REORDERED)
+
+
 def _micro_batch(specimen: Specimen) -> None:
     """Samples that are in memory together do not affect one another."""
-    model, shape = specimen.model, specimen.model.input_shape
-    x, targets = specimen.draw(_SAMPLES, shape), specimen.draw(_SAMPLES, model.output_shape)
-
-    def trainer_for(micro_batch: int) -> Trainer:
-        tapped = Sequential(_Tap(shape), specimen.layer, input_shape=shape)
-        return Trainer(tapped, SGD(lr=0.1), loss="mse", micro_batch=micro_batch)
+    x, targets = _samples(specimen)
+    trainer_for = partial(_tapped_trainer, specimen)
 
     def evaluate(micro_batch: int) -> Results:
         return {"the loss of evaluate": trainer_for(micro_batch).evaluate(x, targets).loss}
@@ -155,6 +169,7 @@ _CHECKS: dict[str, tuple[Callable[[Specimen], None], int]] = {
     "int8": (expect_int8_to_match_float, 4),
     "gradient storage": (_gradient_storage, 1),
     "packed saved": (expect_offset_to_cost_nothing, 4),
+    "exported C": (_exported_c, 1),
 }
 
 
@@ -162,8 +177,8 @@ def check_layer(layer: Layer, input_shape: int | Iterable[int]) -> None:
     """Raises `ConformanceError` at the first check that `layer` fails on samples of this shape.
 
     It checks shapes, gradients against finite differences, `dx=None`, freezing, micro-batches,
-    packed operands, packed `saved` and every declared capability. It works on copies, so `layer`
-    stays as it is.
+    packed operands, packed `saved`, every declared capability, and any C of the layer's own. It
+    works on copies, so `layer` stays as it is.
     """
     if not isinstance(layer, Layer):
         raise ArgumentError(f"check_layer takes an instance of a Layer, but got {layer!r}")

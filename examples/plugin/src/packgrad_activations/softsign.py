@@ -1,7 +1,16 @@
-"""A layer whose kernels are compiled."""
+"""A layer whose kernels are compiled, and have counterparts in C for firmware."""
 
+from pathlib import Path
+
+from packgrad.core import CFunction
 from packgrad.registry import Capabilities, Layer
 from packgrad_activations._kernels import SoftsignForward, SoftsignGrad
+
+SOURCE = Path(__file__).with_name("softsign.c")
+
+softsign, softsign_grad = SoftsignForward(), SoftsignGrad()
+softsign.c_counterpart = CFunction("softsign_forward", SOURCE)
+softsign_grad.c_counterpart = CFunction("softsign_grad", SOURCE)
 
 
 class Softsign(Layer):
@@ -11,8 +20,8 @@ class Softsign(Layer):
     torch_counterpart = "torch.nn.Softsign"
 
     def forward(self, tape, x, y):
-        tape.write(SoftsignForward(), [x], y)
+        tape.write(softsign, [x], y)
 
     def backward(self, tape, x, y, dy, dx):
         if dx is not None:
-            tape.write(SoftsignGrad(), [dy, x], dx)
+            tape.write(softsign_grad, [dy, x], dx)

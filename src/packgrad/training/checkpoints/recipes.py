@@ -16,7 +16,7 @@ from packgrad import schedules
 from packgrad.core import Format
 from packgrad.core.errors import ArgumentError, FileFormatError, PluginError, UnknownLayerError
 from packgrad.registry import Layer, discovery
-from packgrad.registry.arguments import Call, differences
+from packgrad.registry.arguments import Call, definition_of, differences
 from packgrad.training.checkpoints.container import Document, field
 from packgrad.training.checkpoints.limits import check_limit
 from packgrad.training.optimizers import SGD, AdamW
@@ -110,7 +110,8 @@ class Decoder:
         except UnknownLayerError as error:
             raise FileFormatError(
                 f"it needs the layer {name!r}, which is not installed; install the plugin that "
-                f"it came from, {field(recipe, 'from', str)!r}"
+                f"it came from, {field(recipe, 'from', str)!r}, or give its class to "
+                "pg.registry.register"
             ) from error
         args = self.decode(field(recipe, "args", list), depth + 1)
         kwargs = self._named(field(recipe, "kwargs", dict), depth + 1)
@@ -156,9 +157,11 @@ def _registered_name(kind: type[Layer]) -> str:
 
     for name in candidates():
         with contextlib.suppress(UnknownLayerError, PluginError):
-            if discovery.get(name) is kind:
+            # A layer that was made before its class was defined again is saved as the new one.
+            if definition_of(discovery.get(name)) == definition_of(kind):
                 return name
     raise UnknownLayerError(
-        f"the layer class {kind.__module__}.{kind.__qualname__} is not registered, so no file can "
-        f"name it; list it in the entry-point group {discovery.GROUP} of an installed package"
+        f"the layer class {definition_of(kind)} is not registered, so no file can name it; give it "
+        f"to pg.registry.register, or list it in the entry-point group {discovery.GROUP} of an "
+        "installed package"
     )
