@@ -19,7 +19,7 @@ from packgrad.training.model import Sequential
 from packgrad.training.optimizers import SGD, AdamW
 
 if _TYPE_CHECKING:
-    from packgrad import data, odts, schedules, testing
+    from packgrad import data, kernels, odts, schedules, testing
     from packgrad.checkpoints import load
     from packgrad.export import export_c, import_c
     from packgrad.importing import from_keras, from_onnx, from_tflite
@@ -30,7 +30,7 @@ if _TYPE_CHECKING:
     from packgrad.training.trainer import Trainer
 
 # What building and running a model does not need is imported on first use, to keep imports quick.
-_LATE_MODULES = {name: name for name in ("data", "odts", "schedules", "testing")} | {
+_LATE_MODULES = {name: name for name in ("data", "kernels", "odts", "schedules", "testing")} | {
     "callbacks": "training.callbacks"
 }
 _LATE_NAMES = {
@@ -72,6 +72,7 @@ __all__ = [
     "from_tflite",
     "from_torch",
     "import_c",
+    "kernels",
     "layers",
     "load",
     "odts",

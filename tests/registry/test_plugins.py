@@ -151,3 +151,30 @@ def test_an_exception_in_a_kernel_reaches_the_caller_with_the_layers_name(micro_
         trainer_of(model, micro_batch).fit(X, TARGETS)
     assert isinstance(caught.value.__cause__, KeyError)
     assert_array_equal(model[0].weight.value, before)
+
+
+def test_a_wire_kept_on_self_belongs_to_its_place_and_makes_no_plan_stale():
+    recorded = []
+
+    class Keeper(pg.registry.Layer):
+        def forward(self, tape, x, y):
+            recorded.append(tape)
+            self.kept = x
+            pg.kernels.multiply(tape, x, x, y)
+
+        def backward(self, tape, x, y, dy, dx):
+            half = pg.kernels.multiply(tape, dy, self.kept, "half")
+            pg.kernels.add(tape, half, half, dx)
+
+    keeper = Keeper()
+    model = pg.Sequential(L.Linear(64, 64), keeper, keeper, input_shape=64)
+    trainer = trainer_of(model)
+    trainer.backward(X, TARGETS)
+    model.predict(X)
+    recorded.clear()
+    trainer.backward(X, TARGETS)
+    y = model.predict(X)
+    assert recorded == []
+    assert not hasattr(keeper, "kept")
+    expected = 2 * (2 * (y - TARGETS) * 4 * model[:1].predict(X) ** 3).sum(axis=0)
+    assert_allclose(trainer.grads()["0.bias"].numpy(), expected, rtol=1e-4, atol=1e-4)

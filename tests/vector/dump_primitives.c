@@ -119,7 +119,7 @@ static void elementwise(ptrdiff_t n) {
         EXACT(mark_between, out, n / 32 + 1, x, n, 0.5f, (uint8_t *)out);
         EXACT(pass_marked, out, n, x, (uint8_t *)y, n, 0.1f * (float)variant, out);
         EXACT(drop, out, n, x, n, 5, 8, 0.3f, 2.0f, out);
-        for (int kind = 5 * variant; kind < 5 * variant + 5; kind++) {
+        for (int kind = variant; kind < 11; kind += 2) {
             EXACT(curve, out, n, kind, -0.5f, 0.7f, x, n, out);
             EXACT(curve_grad, out, n, kind, -0.5f, 0.7f, y, x, n, out);
         }

@@ -29,6 +29,7 @@
     ROW(mish, PG_EXP(PG_PICK(x > 20.0f, 20.0f, x)), x * PG_MISH_GATE(g),                             \
         PG_MISH_GATE(g) + x * (g / (1.0f + g)) * (1.0f - PG_MISH_GATE(g) * PG_MISH_GATE(g)))         \
     ROW(elu, x, PG_PICK(x > 0.0f, x, a * PG_EXPM1(x)), PG_PICK(x > 0.0f, 1.0f, a * PG_EXP(x)))       \
+    ROW(line, x, a * x + b, a)                                                                       \
     ROW(hardtanh, x, PG_CLAMPED(x, a, b), PG_INSIDE(x, a, b, 1.0f))                                  \
     ROW(hardsigmoid, x + 3.0f, PG_CLAMPED(g, 0.0f, 6.0f) / 6.0f,                                     \
         PG_INSIDE(x, -3.0f, 3.0f, 1.0f / 6.0f))                                                      \
