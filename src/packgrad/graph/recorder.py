@@ -99,6 +99,8 @@ class Node(LayerTape):
         source = self._slot(x)
         if not isinstance(source, Wire) or name in self._branches or self._in_backward:
             raise PluginError(f"branch {name!r} must run once, in forward, on a wire")
+        if source in self._wires.values():  # its gradient is dropped if nothing reads that
+            source.needs_grad = self.y.needs_grad
         layers = self.layer.branches()[name]
         nodes = record_forward(self.recording, layers, source, f"{self.path}.{name}.")
         self._branches[name] = source, nodes
