@@ -24,7 +24,7 @@ WORKLOADS = {
     "har": ("har", PROFILES["float"]),
     "har, 8 bits": ("har", PROFILES["packed"]),
     "har, 4 bits": ("har", FOUR_BITS),
-    **{name: (name, PROFILES["float"]) for name in ("mlp", "ds_cnn", "resnet8")},
+    **{name: (name, PROFILES["float"]) for name in ("mlp", "ds_cnn", "resnet8", "gru", "lstm")},
 }
 
 

@@ -59,6 +59,20 @@ def odd(seed: int = 0) -> Sequential:
     )
 
 
+def _last_step(layer: Layer, seed: int) -> Sequential:
+    return Sequential(layer, L.Select(1, -1), L.Linear(32, 6), input_shape=(128, 9), seed=seed)
+
+
+def gru(seed: int = 0) -> Sequential:
+    """Activity recognition by 32 recurrent units, from 128 steps of 9 inertial channels."""
+    return _last_step(L.GRU(9, 32), seed)
+
+
+def lstm(seed: int = 0) -> Sequential:
+    """As `gru`, with an LSTM."""
+    return _last_step(L.LSTM(9, 32), seed)
+
+
 def _normalized(convolution: L.Conv2d) -> list[Layer]:
     # Running statistics are what fine-tuning one sample at a time uses.
     return [convolution, L.BatchNorm2d(convolution.out_channels, statistics="running")]
@@ -114,7 +128,7 @@ def train_middle(model: Sequential) -> Sequential:
 
 
 MODELS: dict[str, Callable[..., Sequential]] = {
-    model.__name__: model for model in (har, mlp, kws, odd, ds_cnn, resnet8)
+    model.__name__: model for model in (har, mlp, kws, odd, ds_cnn, resnet8, gru, lstm)
 }
 
 

@@ -24,6 +24,13 @@ from support.poison import GUARD, GUARD_BYTE, POISON, PoisonedBinding
 FOUR_BITS = Profile(dict.fromkeys(("weights", "grads", "saved"), "sym:4/64"), "sym:4/64")
 ONE_SCALE = Profile({"weights": "asym:5", "grads": "sym:7", "wires": "asym:9/16"}, "sym:6")
 ALL_PROFILES = PROFILES | {"4 bits": FOUR_BITS, "one scale": ONE_SCALE}
+# Recurrent layers have no integer arithmetic.
+WORKLOADS = [
+    (name, profile)
+    for name in MODELS
+    for profile in ALL_PROFILES
+    if profile != "integer" or name not in ("gru", "lstm")
+]
 
 
 def trained(model, profile, micro_batch):
@@ -34,8 +41,7 @@ def trained(model, profile, micro_batch):
 
 
 @pytest.mark.parametrize("micro_batch", [1, 2])
-@pytest.mark.parametrize("profile", ALL_PROFILES)
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(("name", "profile"), WORKLOADS)
 def test_training_needs_only_the_live_bytes_of_the_reported_arena(
     name, profile, micro_batch, monkeypatch
 ):
@@ -86,8 +92,7 @@ def test_no_two_live_buffers_overlap(drawn, tries):
     assert_no_overlap(buffers, sum(size + 7 for _, _, size in drawn))
 
 
-@pytest.mark.parametrize("profile", ALL_PROFILES)
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize(("name", "profile"), WORKLOADS)
 def test_the_least_arena_is_close_to_the_most_that_is_alive(name, profile):
     model = MODELS[name]()
     graph = training_graph(model, LOSSES["cross_entropy"], ALL_PROFILES[profile].apply(model), 1)

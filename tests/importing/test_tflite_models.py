@@ -12,6 +12,7 @@ MLPERF = ["mlperf_kws", "mlperf_resnet", "mlperf_vww"]
 INT8 = [*MLPERF, "mlperf_anomaly", "arm_ds_cnn", "arm_micronet", "ei_fomo", "ei_voice"]
 INT8 += ["hello_world", "magic_wand", "mcunet_vww", "micro_speech", "person_detect"]
 FLOAT = [*MLPERF[1:], "mlperf_anomaly", "arduino_gesture", "hand_sign", "hello_world"]
+FLOAT += ["mnist_lstm"]
 
 
 def with_fresh_logits(name, samples):
@@ -68,3 +69,12 @@ def test_exported_c_gives_them_too(name, runner, tmp_path):
     trainer = pg.Trainer(model.freeze(), pg.SGD(0.1), "mse")
     outcome = Job(x, expected, [0], x).in_c(trainer, tmp_path, runner)
     assert np.array_equal(outcome.predictions, expected)
+
+
+@pytest.mark.slow
+def test_the_lstm_gives_its_outputs_in_exported_c(tmp_path):
+    model = pg.from_tflite(shared("models/mnist_lstm_float.tflite"))
+    known = np.load(shared("models/mnist_lstm_float.npz"))
+    job = Job(known["x"][:1], known["y"][:1], [0], known["x"])
+    outcome = job.in_c(pg.Trainer(model, pg.SGD(0.1), "mse"), tmp_path)
+    assert np.abs(outcome.predictions - known["y"]).max() < 1e-4 * np.ptp(known["y"])

@@ -7,7 +7,7 @@ import packgrad as pg
 from packgrad import layers as L
 from packgrad.registry.layer import walk
 from support.firmware import Job, run_on_cortex_m4, run_on_host
-from support.tflite_files import Net, run_micro
+from support.tflite_files import PADDINGS, Net, run_micro
 
 IMAGE = (9, 8, 4)
 
@@ -36,7 +36,69 @@ def everything(n, x):
     return n.dense(n.dense(n.mean(x, (1,)), 9, activation="relu", per_tensor=True), 5)
 
 
+def joined(n, x, axis):
+    parts = [x, n.pool(x, "MAX", (2, 2), (1, 1), "same"), n.conv(x, 4)]
+    parts[2].scales, parts[2].zero = x.scales, x.zero
+    y = n.like(x, np.concatenate([np.zeros(x.shape)] * 3, axis).shape)
+    return n.op("CONCATENATION", parts, y, "ConcatenationOptions", Axis=axis)
+
+
+def strided(n, x, shape, *ranges, **masks):
+    inputs = [x, *map(n.constant, ranges)]
+    return n.op("STRIDED_SLICE", inputs, n.like(x, shape), "StridedSliceOptions", **masks)
+
+
+def resized(n, x, size, **fields):
+    y, kind = n.like(x, (1, *size, x.shape[3])), "ResizeNearestNeighborOptions"
+    return n.op("RESIZE_NEAREST_NEIGHBOR", [x, n.constant(size)], y, kind, **fields)
+
+
+def widened(n, x, kernel, size, padding):
+    y = n.wire((1, *size, 3), x.dtype)
+    inputs = [n.constant(y.shape), *n.parameters(x, (3, *kernel, x.shape[3]))]
+    inputs.insert(2, x)
+    fields = {"StrideH": 2, "StrideW": 3, "Padding": PADDINGS[padding]}
+    return n.op("TRANSPOSE_CONV", inputs, y, "TransposeConvOptions", **fields)
+
+
+def binary(n, name, *operands):
+    """A shape stands for a constant."""
+    first = next(one for one in operands if not isinstance(one, tuple))
+    grid = {"scales": (0.01,)} if first.dtype == "int8" else {}
+    inputs = [
+        n.constant(n.rng.uniform(-1, 1, one) * (100 if grid else 1), first.dtype, **grid)
+        if isinstance(one, tuple)
+        else one
+        for one in operands
+    ]
+    y = n.wire(np.broadcast_shapes(*(one.shape for one in inputs)), first.dtype)
+    return n.op(name.upper(), inputs, y, f"{name}Options")
+
+
 CASES = {
+    "channels joined": lambda n, x: joined(n, x, -1),
+    "rows joined": lambda n, x: joined(n, x, 1),
+    "maximum": lambda n, x: n.op(
+        "REDUCE_MAX",
+        [y := n.conv(x, 5), n.constant((1, 2))],
+        n.like(y, (1, 5)),
+        "ReducerOptions",
+    ),
+    "slice": lambda n, x: n.op(
+        "SLICE", [x, n.constant((0, 2, 1, 0)), n.constant((1, -1, 3, 2))], n.like(x, (1, 7, 3, 2))
+    ),
+    "strided slice": lambda n, x: strided(
+        n,
+        n.conv(x, 4),
+        (1, 4, 4),
+        (0, 1, -1, 0),
+        (1, 0, 0, 0),
+        (1, 2, 1, -1),
+        BeginMask=0b1000,
+        EndMask=0b1010,
+        ShrinkAxisMask=0b0100,
+    ),
+    "resize": lambda n, x: resized(n, n.conv(x, 2), (18, 24), HalfPixelCenters=True),
     "conv": lambda n, x: n.conv(x, 5),
     "conv, strided": lambda n, x: n.conv(x, 5, (3, 2), (2, 3), activation="relu"),
     "conv, padded on one side": lambda n, x: n.conv(x, 3, (2, 3), (1, 2), activation="relu6"),
@@ -165,6 +227,68 @@ def test_a_curve_between_int8_operators_is_within_a_code_and_says_so(tmp_path):
         model = pg.from_tflite(net.save(tmp_path))
     x, expected = run_micro(net.file(), 8)
     assert np.abs(model.predict(x) - expected).max() < 1.01 * net.tensors[-1].scales[0]
+
+
+#: These compute in float, whatever the file does.
+ROUNDED = {
+    "gate": lambda n, x: binary(n, "Mul", y := n.conv(x, 3), n.mean(y, (1, 2), keep=True)),
+    "scale": lambda n, x: binary(n, "Mul", (4,), x),
+    "shift": lambda n, x: binary(n, "Add", n.conv(x, 3), (8, 1)),
+    "less a constant": lambda n, x: binary(n, "Sub", x, (1,)),
+    "from a constant": lambda n, x: binary(n, "Sub", (4,), x),
+    "hard swish": lambda n, x: n.op("HARD_SWISH", [x], n.wire(x.shape, x.dtype)),
+    "ELU": lambda n, x: n.op("ELU", [x], n.wire(x.shape, x.dtype)),
+    "clamp": lambda n, x: n.conv(x, 3, activation="relu_n1_to_1"),
+}
+FLOAT_ONLY = {
+    "difference": lambda n, x: binary(n, "Sub", n.conv(x, 4), x),
+    "broadcast sum": lambda n, x: binary(n, "Add", n.conv(x, 1), x),
+    "log softmax": lambda n, x: n.op("LOG_SOFTMAX", [x], n.like(x, x.shape)),
+    "transposed, same": lambda n, x: widened(n, x, (3, 2), (18, 24), "same"),
+    "transposed, valid": lambda n, x: widened(n, x, (3, 4), (20, 25), "valid"),
+    "LSTM": lambda n, x: n.lstm(n.reshape(x, 1, 36, 8), 5),
+    "LSTM, clipped": lambda n, x: n.lstm(n.reshape(x, 1, 36, 8), 5, 1.0, CellClip=1.5),
+    "LSTM, time first": lambda n, x: n.reshape(
+        n.lstm(n.reshape(x, 36, 1, 8), 5, TimeMajor=True), 1, 180
+    ),
+}
+
+
+@pytest.mark.parametrize("case", ROUNDED | FLOAT_ONLY)
+def test_each_float_operator(case, tmp_path):
+    assert_as_micro(built((ROUNDED | FLOAT_ONLY)[case], "float32"), tmp_path, exact=False)
+
+
+@pytest.mark.parametrize("case", ROUNDED)
+def test_between_int8_operators_each_is_within_a_code_and_says_so(case, tmp_path):
+    net = built(lambda n, x: n.pad(ROUNDED[case](n, x), *[(0, 0)] * 3, (1, 0)), "int8")
+    with pytest.warns(UserWarning, match="between int8"):
+        model = pg.from_tflite(net.save(tmp_path))
+    x, expected = run_micro(net.file(), 4)
+    assert np.abs(model.predict(x) - expected).max() < 1.01 * net.operators[-1][2].scales[0]
+
+
+@pytest.mark.parametrize(
+    ("case", "dtype", "reason"),
+    [
+        (FLOAT_ONLY["difference"], "int8", "SUB of two int8"),
+        (FLOAT_ONLY["broadcast sum"], "int8", "ADD with broadcasting in int8"),
+        (FLOAT_ONLY["transposed, same"], "int8", "TRANSPOSE_CONV in int8"),
+        (lambda n, x: widened(n, x, (3, 3), (17, 24), "same"), "float32", "an output size"),
+        (lambda n, x: resized(n, x, (12, 8)), "float32", "equally often"),
+        (lambda n, x: n.lstm(x, 2, FusedActivationFunction=1), "float32", "activation RELU"),
+    ],
+)
+def test_what_would_differ_is_refused(case, dtype, reason, tmp_path):
+    with pytest.raises(pg.CapabilityError, match=reason):
+        pg.from_tflite(built(case, dtype).save(tmp_path))
+
+
+def test_a_clamp_of_its_own(tmp_path):
+    """TensorFlow Lite Micro has it only fused."""
+    net, x = Net((9,), "float32"), np.linspace(-3, 3, 9)[None]
+    net.op("RELU_N1_TO_1", [net.input], net.like(net.input, (1, 9)))
+    assert np.array_equal(pg.from_tflite(net.save(tmp_path)).predict(x), x.clip(-1, 1))
 
 
 @pytest.mark.parametrize("form", ["none", "tanh"])

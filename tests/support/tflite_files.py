@@ -9,7 +9,7 @@ import pytest
 flatbuffers = pytest.importorskip("flatbuffers")
 tflite = pytest.importorskip("tflite")
 
-ACTIVATIONS = {None: 0, "relu": 1, "relu_n1_to_1": 2, "relu6": 3}
+ACTIVATIONS = {None: 0, "relu": 1, "relu_n1_to_1": 2, "relu6": 3, "tanh": 4}
 PADDINGS = {"same": 0, "valid": 1}
 
 
@@ -21,6 +21,7 @@ class Tensor:
     zero: int = 0
     data: np.ndarray | None = None
     axis: int = 0
+    variable: bool = False
 
 
 def _table(builder, kind, **fields):
@@ -131,6 +132,17 @@ class Net:
         y, code = self.wire(a.shape, a.dtype, 0.05), ACTIVATIONS[activation]
         return self.op("ADD", [a, b], y, "AddOptions", FusedActivationFunction=code)
 
+    def lstm(self, x, hidden, bias=0.0, **fields):
+        def gates(*shape, mean=0.0):
+            return [self.constant(self.rng.normal(mean, 0.4, shape), "float32") for _ in range(4)]
+
+        weights = [*gates(hidden, x.shape[2]), *gates(hidden, hidden), None, None, None]
+        states = [self.tensor((1, hidden), "float32", variable=True) for _ in range(2)]
+        inputs = [x, *weights, *gates(hidden, mean=bias), None, None, *states, *[None] * 4]
+        y, kind = self.like(x, (*x.shape[:2], hidden)), "UnidirectionalSequenceLSTMOptions"
+        fields = {"FusedActivationFunction": ACTIVATIONS["tanh"]} | fields
+        return self.op("UNIDIRECTIONAL_SEQUENCE_LSTM", inputs, y, kind, **fields)
+
     def mean(self, x, axes, keep=False):
         y = self.wire(np.zeros(x.shape).mean(axes, keepdims=keep).shape, x.dtype, 0.015)
         return self.op("MEAN", [x, self.constant(axes)], y, "ReducerOptions", KeepDims=keep)
@@ -171,7 +183,7 @@ class Net:
         buffers, tensors, operators = [_table(builder, "Buffer")], [], []
         for tensor in self.tensors:
             kind = getattr(tflite.TensorType, tensor.dtype.upper())
-            fields = {"Shape": vector(tensor.shape), "Type": kind}
+            fields = {"Shape": vector(tensor.shape), "Type": kind, "IsVariable": tensor.variable}
             if tensor.data is not None:
                 builder.Prep(16, tensor.data.nbytes)
                 data = builder.CreateByteVector(tensor.data.tobytes())
@@ -248,6 +260,7 @@ def run_micro(data, samples, seed=0):
         x = rng.integers(0, 256, shape).astype(dtype)
     outputs = []
     for sample in x:
+        interpreter.reset()  # or an LSTM would start from the state that the last sample left
         interpreter.set_input(sample[None], 0)
         interpreter.invoke()
         output = interpreter.get_output(0).copy()

@@ -10,6 +10,7 @@ import numpy as np
 import packgrad as pg
 from bench import contenders
 from bench.contenders import BATCH, Array, Contender
+from packgrad.registry.precision import role_of
 from packgrad.workloads import MODELS
 
 # Who trains, and how many samples it holds at once. Ours go by the name of their profile.
@@ -39,9 +40,11 @@ RACES = [
     Race("odd", ("float", 64), ("PyTorch", 64), 2),
     Race("ds_cnn", ("float", 1), ("PyTorch", 64), 1.5),
     Race("resnet8", ("float", 1), ("PyTorch", 64), 1.5),
+    Race("gru", ("float", 1), ("PyTorch", 64), 1),
+    Race("lstm", ("float", 1), ("PyTorch", 64), 1),
 ]
 # Samples and epochs in one timed run, which must be long beside the cost of starting it.
-RUNS = {"har": (512, 2), "mlp": (512, 6), "odd": (512, 1)}
+RUNS = {"har": (512, 2), "mlp": (512, 6), "odd": (512, 1), "gru": (512, 1), "lstm": (512, 1)}
 # How far one step may end from the first peer's, relative to the step. Stochastic rounding to 8
 # bits is noise larger than one step, so those profiles are compared by their gradient.
 FLOAT_TOLERANCE, QUANTIZED_TOLERANCE = 2e-3, 0.25
@@ -95,7 +98,7 @@ def microseconds(name: str, entrants: list[Entrant], rounds: int) -> dict[Entran
 
 
 def multiply_adds(model: pg.Sequential) -> int:
-    """In one sample's three passes through every Linear and convolution."""
+    """In one sample's three passes through every Linear, convolution and recurrence."""
     total, passes = 0, 2  # the first has no input gradient
     x = np.zeros((1, *model.input_shape), np.float32)
     probes = pg.Trainer(model, pg.SGD(0)).trace(x, [0])
@@ -103,5 +106,8 @@ def multiply_adds(model: pg.Sequential) -> int:
         output = probes[key.rpartition(".")[0] + ".fwd"]
         if key.endswith(".weight") and weight.ndim > 1 and weight.shape != output.shape[1:]:
             total += passes * output.size * weight[0].size
+            passes = 3
+        elif role_of(key.rpartition(".")[2]) == "weight" and not key.endswith(".weight"):
+            total += passes * output.shape[1] * weight.size
             passes = 3
     return total

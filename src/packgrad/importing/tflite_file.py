@@ -83,6 +83,15 @@ class File:
         check_limit("values in constants", self._constants_read)
         return np.frombuffer(data, _DTYPES[kind]).reshape(shape)
 
+    def reals(self, index: int) -> NDArray[np.float32]:
+        """The values of a constant, also of one that is stored as codes on a grid."""
+        array = self.array(index, "FLOAT32", "FLOAT16", "INT8").astype(np.float32)
+        if self.type_of(index) == "INT8" and (format := self._grid(index)) and format.grid:
+            array += 128 - format.grid.code_of_zero
+            with np.errstate(over="ignore"):  # a layer refuses an infinity
+                array *= format.grid.scale
+        return array
+
     def weight(self, index: int, order: tuple[int, ...]) -> Constant:
         """With its axes in this order, which puts the outputs first."""
         array = self.array(index, "FLOAT32", "FLOAT16", "INT8")
@@ -153,7 +162,14 @@ class Operator:
         check_limit("operands of one operator", array.size)
         return array
 
-    def bias(self) -> Constant | None:
-        if len(self.inputs) < 3 or self.inputs[2] == -1:
+    def has(self, place: int) -> bool:
+        """Whether this optional input is given."""
+        return place < len(self.inputs) and self.inputs[place] != -1
+
+    def shape(self, place: int) -> Shape:
+        return self.file.value(self.inputs[place]).shape
+
+    def bias(self, place: int = 2) -> Constant | None:
+        if not self.has(place):
             return None
-        return Constant(self.file.array(self.inputs[2], "FLOAT32", "FLOAT16", "INT32"))
+        return Constant(self.file.array(self.inputs[place], "FLOAT32", "FLOAT16", "INT32"))

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from packgrad.core.checks import Shape
+from packgrad.core.errors import CapabilityError
 from packgrad.layers import Quantization
 from packgrad.pytorch import to_torch
 from packgrad.registry import Layer, Tape, Wire
@@ -34,6 +35,8 @@ def torch_trace(
     slots = tracing_graph(model, LOSSES[loss]).probes
 
     def keep(path: str, layer: Layer, part: Any, inputs: Any, output: Any) -> Any:
+        if isinstance(part, torch.nn.RNNBase) and part.dropout and part.num_layers > 1:
+            raise CapabilityError(f"PyTorch cannot take the masks of layer {path}; set dropout=0")
         if isinstance(part, torch.nn.modules.dropout._DropoutNd) and part.p:
             kept = torch.from_numpy(_kept(layer, path, tuple(output.shape[1:]), seed))
             output = output * kept / (1 - part.p if part.p < 1 else 1)
