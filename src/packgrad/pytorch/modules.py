@@ -173,7 +173,8 @@ class Affine(torch.nn.Module):
     def __init__(self, scale: object = 1.0, shift: object = 0.0) -> None:
         super().__init__()
         for name, values in (("scale", scale), ("shift", shift)):
-            self.register_buffer(name, torch.atleast_1d(torch.tensor(values, dtype=torch.float32)))
+            tensor = torch.tensor(values, dtype=torch.float32)
+            self.register_buffer(name, tensor.reshape(tensor.shape or (1,)))
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return x * self.scale + self.shift
