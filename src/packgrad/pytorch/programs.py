@@ -43,7 +43,10 @@ def as_module(exported: Any, shape: Shape) -> nn.Module:
                 raise CapabilityError(
                     f"it fails on inputs of shape {(*x.shape,)}: {error}"
                 ) from error
-    if not torch.allclose(*results, 0, 1e-4 * float(results[0].nan_to_num().abs().max()), True):
+    expected, found = results
+    if not torch.allclose(
+        found, expected, 0, 1e-4 * float(expected.nan_to_num().abs().max()), True
+    ):
         raise CapabilityError("it computes more than its graph shows; remove its hooks")
     return module
 
@@ -195,7 +198,8 @@ class Program(nn.Module):
             self.add_module(node.name, self._module(node, makers[name]))
             self._steps.append((node.name, None, _by_name(node.args[:1]), {}))
         else:
-            self._steps.append((node.name, _Operator(target), *_by_name((node.args, node.kwargs))))
+            args, kwargs = _by_name((node.args, node.kwargs))
+            self._steps.append((node.name, _Operator(target), args, kwargs))
 
     def _module(self, node: Any, make: Callable[..., nn.Module]) -> nn.Module:
         def fixed(source: fx.Node) -> Any:
@@ -257,4 +261,8 @@ class _Operator:
 
 
 def _by_name(arguments: Any) -> Any:
-    return fx.node.map_arg(arguments, _Name)
+    return fx.node.map_aggregate(arguments, _named)
+
+
+def _named(argument: Any) -> Any:
+    return _Name(argument) if isinstance(argument, fx.Node) else argument

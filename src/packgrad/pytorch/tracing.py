@@ -197,7 +197,7 @@ class _Tracer(fx.Tracer):
     def to_bool(self, obj: fx.Proxy) -> bool:
         return bool(self.value_of(obj))
 
-    def iter(self, obj: fx.Proxy) -> Iterator[Any]:
+    def iter(self, obj: Any) -> Iterator[Any]:
         return (obj[index] for index in range(len(self.value_of(obj))))
 
     def value_of(self, obj: fx.Proxy) -> Any:
