@@ -7,7 +7,7 @@ import pytest
 
 import packgrad as pg
 from packgrad import layers as L
-from support.firmware import STEP, Job, assert_close
+from support.firmware import assert_close, random_job
 from support.needs import shared
 from support.onnx_files import model_of, run_runtime, samples, saved
 
@@ -99,10 +99,7 @@ def test_exported_c_takes_that_update_too(name, tmp_path):
     torch.manual_seed(0)
     module, shape = MODELS[name][0](), MODELS[name][1]
     ours, theirs = (pg.Trainer(exported(module, shape, tmp_path), pg.SGD(0.1)) for _ in range(2))
-    job, start = (
-        Job(samples(shape), np.arange(3), [0, 1, STEP, 2], samples(shape)),
-        ours.model.state_dict(),
-    )
+    job, start = random_job(ours.model, classes=True, steps=1), ours.model.state_dict()
     assert_close(job.in_c(theirs, tmp_path / "c"), job.in_python(ours), start, quantized=False)
 
 

@@ -55,7 +55,7 @@ def _as_damage() -> Iterator[None]:
             yield
     except PackgradError:
         raise
-    except (ArithmeticError, LookupError, TypeError, ValueError) as error:
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
         raise FileFormatError(f"it is damaged ({str(error)[:200]})") from None
 
 
@@ -158,8 +158,6 @@ class _Reader:
         attributes = _taken(name, FOLDS[name] if name in RESHAPES else function, attributes)
         if not known:
             return []
-        if inputs and inputs[0] is None:
-            raise FileFormatError("it lacks its first input")
         self.constants_used += sum(math.prod(t.shape) for t in inputs if is_constant(t))
         check_limit("values in constants", self.constants_used)
         if folds:

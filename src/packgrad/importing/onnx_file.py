@@ -100,6 +100,9 @@ class File:
         check_limit("operands of one operator", max(len(node.input), len(node.output)))
         if not schema.min_input <= len(node.input) <= schema.max_input or not node.output:
             raise FileFormatError("it has the wrong number of inputs or outputs")
+        for name, formal in zip(node.input, schema.inputs, strict=False):
+            if not name and formal.option.name != "Optional":
+                raise FileFormatError(f"it lacks its input {formal.name}")
         known, found = schema.attributes, {}
         for entry in node.attribute:
             if entry.name not in known or entry.type != int(known[entry.name].type):
