@@ -7,12 +7,13 @@
 #include <stdint.h>
 #include <string.h>
 
-/* An inner loop needs every register, so it stays apart from its callers and swallows its callees. */
-#ifdef __GNUC__
+/* An inner loop needs every register, so it stays apart from its callers and swallows its callees.
+ * An unoptimized build inlines nothing, and would keep the unused functions that are not `inline`. */
+#if defined(__GNUC__) && defined(__OPTIMIZE__)
 #define PG_APART static __attribute__((noinline, unused))
 #define PG_INLINE static inline __attribute__((always_inline))
 #else
-#define PG_APART static
+#define PG_APART static inline
 #define PG_INLINE static inline
 #endif
 

@@ -27,4 +27,4 @@ def test_recomputing_changes_no_result(name, online, tmp_path, monkeypatch):
         assert again.predictions.tobytes() == kept.predictions.tobytes()
         assert state_bytes(again.trainer) == state_bytes(kept.trainer)
     else:
-        assert_close(again, kept, start, quantized=True)
+        assert_close(again, kept, start, quantized=name in ("packed", "int8"))

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.slow
 FAULTS = [
     ("kernels/updates.h", "call->clock->lr", "0"),
     ("kernels/updates.h", "call->clock->lr", "-call->clock->lr"),
-    ("rules.h", "0.49999997f", "0.0f"),
+    ("codec.h", "one : one / 2", "one : 0"),
 ]
 
 
@@ -32,6 +32,7 @@ def test_four_bit_wires(seed, wires, tmp_path):
     for name, right, wrong in FAULTS:
         path = tmp_path / "packgrad_runtime" / name
         text = path.read_text()
+        assert right in text
         path.write_text(text.replace(right, wrong))
         assert not passes(tmp_path), wrong
         path.write_text(text)

@@ -78,6 +78,9 @@ def test_every_kernel_has_a_counterpart_that_these_tests_run():
     ]
     trainers += [pg.Trainer(make()[0].freeze(), pg.SGD(1), "mse") for make in INT8_CASES.values()]
     trainers.append(pg.Trainer(int8_model(), pg.SGD(1)))
+    turned = pg.Sequential(L.Permute(0, 2, 1), L.Linear(3, 3), L.Pad((1, 0)), input_shape=(3, 4))
+    trainers.append(pg.Trainer(pg.to_int8(turned, np.eye(12).reshape(-1, 3, 4)), pg.SGD(1), "mse"))
+    trainers.append(pg.Trainer(turned.standardize(0.5, 2), pg.SGD(1), "mse"))
     ops = [op for trainer in trainers for op, _, _ in trainer.plan.tasks if op.kernel]
     assert {type(op.kernel) for op in ops if op.kernel.c_counterpart} == built_in
 

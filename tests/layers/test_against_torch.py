@@ -71,7 +71,8 @@ def assert_like_torch(case, layer, x, dy):
 
 
 def test_every_layer_without_branches_has_random_geometries():
-    assert {*LAYERS, "Concat", "Multiply", "Residual"} == set(pg.layers.__all__)
+    # test_recurrent.py draws those of GRU and LSTM.
+    assert {*LAYERS, "Concat", "Multiply", "Residual", "GRU", "LSTM"} == set(pg.layers.__all__)
 
 
 @pytest.mark.parametrize("name", LAYERS)

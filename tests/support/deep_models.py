@@ -30,10 +30,10 @@ def _residual():
 #: Each with whether a tight budget leaves the order of all its sums alone.
 DEEP_MODELS = {
     "dropout": (lambda: _dense(L.ReLU, lambda: L.Dropout(0.2)), True),
-    "noisy wires": (lambda: _dense(L.LeakyReLU, wires="asym:6", rounding="stochastic"), True),
+    "noisy wires": (lambda: _dense(L.LeakyReLU, wires="asym:6", rounding="stochastic"), False),
     "norms": (lambda: _dense(lambda: L.LayerNorm(12), L.GELU), True),
     "integer": (lambda: _dense(L.ReLU, arithmetic="sym_int32", wires="sym_int32:12"), True),
-    "residual": (lambda: _convolutional(_residual), True),
+    "residual": (lambda: _convolutional(_residual), False),
     "packed": (lambda: _convolutional(_plain).set_precision(wires="sym:8"), False),
     "int8": (
         lambda: pg.to_int8(

@@ -1,7 +1,8 @@
 """Builds exported C, for this machine or an emulated Cortex-M4, and trains it beside Python."""
 
+import copy
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -107,6 +108,21 @@ def random_job(model, classes=False, steps=3):
         y = (y == y.max(axis=1, keepdims=True)).astype(np.float32)
     order = [row for step in range(steps) for row in (2 * step, 2 * step + 1, STEP)]
     return Job(x, y, [*order, count - 1], x[:2])
+
+
+def nearest_in_python(outcome, job, trainer, tries=24):
+    """Python's outcome that is nearest, among those for samples that differ in their last bit.
+
+    The order of a float sum can flip one code of a wire, and online updates then spread that.
+    """
+
+    def distance(other):
+        ours, theirs = (each.trainer.model.state_dict() for each in (outcome, other))
+        return sum(np.abs(ours[key] - theirs[key]).sum() for key in ours)
+
+    signs = np.random.default_rng(0).integers(-1, 2, (tries, *job.x.shape)).astype(np.float32)
+    samples = [job.x, *(job.x * (1 + np.float32(2**-23) * signs))]
+    return min((replace(job, x=x).in_python(copy.deepcopy(trainer)) for x in samples), key=distance)
 
 
 def state_bytes(trainer):

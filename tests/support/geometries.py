@@ -231,6 +231,12 @@ _GEOMETRIES = {
     ),
 }
 _GEOMETRIES |= {f"AdaptiveMaxPool{n}d": _GEOMETRIES[f"AdaptiveAvgPool{n}d"] for n in (1, 2)}
+_GEOMETRIES |= {name: _any_shape() for name in ("Hardsigmoid", "Hardswish", "Mish", "SiLU")}
+_GEOMETRIES |= {
+    "ELU": _any_shape() | _any_shape(alpha=0.3),
+    "Hardtanh": _any_shape() | _any_shape(min_val=-0.2, max_val=1.5),
+    "LogSoftmax": _any_shape(dim=-1) | _any_shape(dim=1),
+}
 LAYERS = list(_GEOMETRIES)
 PRODUCTS = ["Linear", "Conv1d", "Conv2d", "ConvTranspose1d", "ConvTranspose2d"]
 MOVES = ["Pad", "Permute", "Reshape"]

@@ -68,11 +68,11 @@ def _taps(args, length, windows=None):
     return np.where((at >= 0) & (at < length), at, length)
 
 
-def _flat_taps(args, sizes):
+def _flat_taps(args, sizes, windows=None):
     """`_taps` over any number of axes, with windows, taps and positions in row-major order."""
     at, inside = np.zeros((1, 1), int), np.ones((1, 1), bool)
     for axis, size in enumerate(sizes):
-        taps = _taps(along(args, axis), size)
+        taps = _taps(along(args, axis), size, windows and windows[axis])
         at = np.kron(at * size, np.ones_like(taps)) + np.tile(taps, at.shape)
         inside = np.kron(inside, taps < size)
     return np.where(inside, at, np.prod(sizes))
@@ -97,6 +97,11 @@ def _convolution(x, w, d, taps, groups):
     return y.reshape(d.shape), _scatter(dx, taps, length), dw.reshape(w.shape)
 
 
+def _transposed_sizes(case):
+    layer = getattr(pg.layers, case.name)(**case.args)
+    return layer.output_shape(case.shape)[1:]
+
+
 def _seed(bias, scale):
     return 0 if bias is None else nearest(bias.decoded() / scale)
 
@@ -107,11 +112,11 @@ def _product(case, x, d, weight, bias=None):
         rows, d_rows = (codes.q.reshape(-1, codes.q.shape[-1]) for codes in (x, d))
         y, dx, dw, db = x.q @ weight.q.T + seed, d.q @ weight.q, d_rows.T @ rows, d_rows.sum(0)
     else:
-        if case.name != "ConvTranspose1d":
+        if "Transpose" not in case.name:
             taps = _flat_taps(case.args, case.shape[1:])
             y, dx, dw = _convolution(x.q, weight.q, d.q, taps, groups)
         else:
-            taps = _taps(case.args, d.q.shape[1], windows=x.q.shape[1])
+            taps = _flat_taps(case.args, _transposed_sizes(case), windows=case.shape[1:])
             dx, y, dw = _convolution(d.q, weight.q, x.q, taps, groups)
         y, db = y + np.reshape(seed, (-1, 1)), d.q.sum(1)
     return {
@@ -137,13 +142,25 @@ def _avg_pool(case, x, d):
     return {"y": Codes(_gather(x.q, taps).sum(2), x.s / size), "dx": Codes(dx, d.s / size)}
 
 
-def _adaptive_pool(case, x, d):
+def _adaptive_windows(case):
+    """[window, position] -> whether it lies inside."""
     members = np.ones((1, 1), bool)
     for axis, length in enumerate(case.shape[1:]):
         count = along(case.args, axis)["output_size"]
         window, at = np.arange(count)[:, None], np.arange(length)
         inside = (at >= window * length // count) & (at < -(-(window + 1) * length // count))
         members = np.kron(members, inside)
+    return members
+
+
+def _adaptive_max_pool(case, x, d):
+    windows = np.where(_adaptive_windows(case), x.q[:, None], -(2**40))
+    wins = windows.argmax(2)[..., None] == np.arange(x.q.shape[1])
+    return {"y": Codes(windows.max(2), x.s), "dx": Codes((d.q[..., None] * wins).sum(1), d.s)}
+
+
+def _adaptive_pool(case, x, d):
+    members = _adaptive_windows(case)
     sizes = members.sum(1)
 
     def shares(totals):
@@ -185,6 +202,7 @@ def _norm(case, x, d, weight=None, bias=None):
 def raw_results(case, layer, x, dy):
     """The output and gradients of a product, pool or norm, before they are delivered."""
     pools = {"MaxPool": _max_pool, "AvgPool": _avg_pool, "AdaptiveAvgPool": _adaptive_pool}
+    pools["AdaptiveMaxPool"] = _adaptive_max_pool
     rule = _norm if case.name in NORMS else pools.get(case.name[:-2], _product)
     x, d = (Codes(codes.q[0], codes.s) for codes in map(staged, (x, dy)))
     if case.name.endswith("2d"):

@@ -16,8 +16,8 @@ from packgrad.graph.passes.in_place import overwritable
 from packgrad.graph.targets import Target
 from packgrad.graph.tiling import TiledSchedule, Tiling, tiled_map, tiled_sum, tiling_of
 
-# Without a budget, an op gets the least scratch with which it is nearly as fast as with plenty.
-_PLENTY, _NEARLY = 16 * 1024, 1.12
+# Without a budget, an op gets the least scratch with which it is not much slower than with plenty.
+_PLENTY, _NEARLY = 16 * 1024, 1.6
 
 
 class Choice(NamedTuple):

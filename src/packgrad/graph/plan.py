@@ -18,7 +18,9 @@ from packgrad.graph.slots import Slot, Wire
 from packgrad.graph.squeezing import Squeezer
 from packgrad.graph.targets import HOST, Target
 
-_MOST_SQUEEZES = 4
+# What the arena may take beyond the usual choices. The first bytes buy the most speed.
+_LEEWAY = 1792
+_MOST_SQUEEZES = 3
 _MOST_TRIES = 40
 
 
@@ -119,18 +121,22 @@ class Plan:
         return self._ways.alone(op) if is_plain else self._ways.overwriting(op)
 
     def _squeeze(self, room: int) -> None:
-        """The arena has gaps, so the graph may have to fit less than `room`, or all that it can."""
-        squeezer, aim = Squeezer(self.graph, self._target, self._borrowed, self._ways), room
-        tried = [(self.arena_bytes, self.graph)]
-        for left in reversed(range(_MOST_SQUEEZES)):
-            for graph in squeezer.within(max(aim, 0)):
-                self._place(graph)
-                tried.append((self.arena_bytes, graph))
-            if min(nbytes for nbytes, _ in tried) <= room or aim <= 0:
-                break
-            aim = aim - max(self.arena_bytes - room, room // 64) if left > 1 else 0
-        if (best := min(tried, key=lambda entry: entry[0])[1]) is not self.graph:
-            self._place(best)
+        """Takes the smallest graph, unless `room` has space for a cheaper one."""
+        squeezer = Squeezer(self.graph, self._target, self._borrowed, self._ways)
+        sizes = [(self.arena_bytes, self.graph)]
+        for graph in squeezer.within(0):
+            self._place(graph)
+            sizes.append((self.arena_bytes, graph))
+        least, smallest = min(sizes, key=lambda entry: entry[0])
+        aim = room
+        for _ in range(_MOST_SQUEEZES if least < room else 0):
+            self._place(squeezer.within(max(aim, 0))[-1])
+            if least <= self.arena_bytes <= room:
+                return
+            # The arena has gaps, so the graph may have to fit less than the room.
+            aim -= max(self.arena_bytes - room, room // 64)
+        if smallest is not self.graph:
+            self._place(smallest)
 
     def _use_room(self, room: int | None) -> None:
         """Gives each op its fastest schedule that fits between the wires alive with it."""
@@ -138,7 +144,7 @@ class Plan:
         for time, choices in enumerate(self._choices):
             if (choice := usual(choices)) is not choices[0]:
                 ceiling = max(ceiling, self._beside_wires(time, choice).end)
-        ceiling = ceiling if room is None else min(ceiling, room)
+        ceiling = ceiling + _LEEWAY if room is None else min(ceiling + _LEEWAY, room)
         for time, choices in enumerate(self._choices):
             tasks = (self._beside_wires(time, c) for c in choices[:0:-1] if c.nbytes <= ceiling)
             self.tasks[time] = next((t for t in tasks if t.end <= ceiling), self.tasks[time])

@@ -77,7 +77,8 @@ from_torch.register(Dropout, lambda kind, module, shape: kind(module.p if module
 @from_torch.register(Shares)
 def _softmax_from_torch(kind: type[Shares], module: Any, shape: Shape) -> Layer:
     implicit = 0 if len(shape) == 2 else 1  # what PyTorch makes of dim=None
-    return kind(implicit if module.dim is None else module.dim)
+    dim = implicit if module.dim is None else module.dim
+    return kind(-1 if dim == len(shape) else dim)
 
 
 @from_torch.register(AdaptivePool)
