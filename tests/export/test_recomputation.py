@@ -1,5 +1,6 @@
 """Exported C that makes wires again, against C that keeps them."""
 
+import numpy as np
 import pytest
 
 from support.deep_models import DEEP_MODELS
@@ -26,5 +27,10 @@ def test_recomputing_changes_no_result(name, online, tmp_path, monkeypatch):
         assert again.losses.tobytes() == kept.losses.tobytes()
         assert again.predictions.tobytes() == kept.predictions.tobytes()
         assert state_bytes(again.trainer) == state_bytes(kept.trainer)
+    elif name in ("packed", "int8"):
+        assert_close(again, kept, start, quantized=True)
     else:
-        assert_close(again, kept, start, quantized=name in ("packed", "int8"))
+        np.testing.assert_allclose(again.losses, kept.losses, rtol=1e-6)
+        ours, theirs = (outcome.trainer.snapshot().tensors for outcome in (again, kept))
+        for key, tensor in theirs.items():
+            assert np.linalg.norm(ours[key].numpy() - tensor) <= 1e-6 * np.linalg.norm(tensor), key

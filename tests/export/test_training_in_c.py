@@ -13,7 +13,7 @@ from packgrad import layers as L
 from packgrad.core import ElementwiseKernel, Kernel, kernels
 from packgrad.workloads import MODELS, PROFILES
 from support.firmware import assert_close, random_job, state_bytes
-from support.int8_cases import INT8_CASES, int8_model
+from support.int8_cases import INT8_CASES, X, in_int8, int8_model
 from support.layer_examples import LAYER_EXAMPLES
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*batch statistics")
@@ -78,11 +78,33 @@ def test_every_kernel_has_a_counterpart_that_these_tests_run():
     ]
     trainers += [pg.Trainer(make()[0].freeze(), pg.SGD(1), "mse") for make in INT8_CASES.values()]
     trainers.append(pg.Trainer(int8_model(), pg.SGD(1)))
-    turned = pg.Sequential(L.Permute(0, 2, 1), L.Linear(3, 3), L.Pad((1, 0)), input_shape=(3, 4))
-    trainers.append(pg.Trainer(pg.to_int8(turned, np.eye(12).reshape(-1, 3, 4)), pg.SGD(1), "mse"))
-    trainers.append(pg.Trainer(turned.standardize(0.5, 2), pg.SGD(1), "mse"))
+    trainers += map(moving, MOVING_MODELS.values())
     ops = [op for trainer in trainers for op, _, _ in trainer.plan.tasks if op.kernel]
     assert {type(op.kernel) for op in ops if op.kernel.c_counterpart} == built_in
+
+
+MOVING_MODELS = {
+    "a turned, standardized sample": lambda: pg.Sequential(
+        L.Permute(0, 2, 1), L.Linear(3, 3), input_shape=(3, 4)
+    ).standardize([0.5, 0, -1], 2),
+    "bytes that are padded and joined": lambda: pg.Sequential(
+        L.Linear(4, 4),
+        in_int8(L.Pad((1, 0)), X, X),
+        in_int8(L.Concat([], []), X, X),
+        L.Linear(5, 2),
+        input_shape=(3, 4),
+    ),
+}
+
+
+def moving(make):
+    return pg.Trainer(make(), pg.SGD(0.1), "mse")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", MOVING_MODELS)
+def test_moves_that_other_ops_take_over_or_that_work_on_bytes(name, tmp_path):
+    assert_close(*both(moving(MOVING_MODELS[name]), tmp_path), quantized="bytes" in name)
 
 
 def classifier(final_softmax, optimizer):

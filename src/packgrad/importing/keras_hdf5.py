@@ -88,7 +88,7 @@ def _text(value: object) -> str:
     return value.decode() if isinstance(value, bytes) else str(value)
 
 
-if __name__ == "__main__":
+def _serve() -> None:
     file_bytes = sys.stdin.buffer.read()
     with contextlib.suppress(ImportError, ValueError, OSError):  # not every system has limits
         import resource
@@ -96,3 +96,7 @@ if __name__ == "__main__":
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_DATA, (2**29 + 8 * len(file_bytes),) * 2)
     sys.stdout.buffer.write(unpacked(file_bytes, int(sys.argv[1])))
+
+
+if __name__ == "__main__":
+    _serve()

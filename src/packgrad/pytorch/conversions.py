@@ -94,7 +94,10 @@ def _adaptive_pool_from_torch(kind: type[AdaptivePool], module: Any, shape: Shap
 
 @from_torch.register(Recurrent)
 def _recurrent_from_torch(kind: type[Recurrent], module: Any, shape: Shape) -> Layer:
-    return kind(**_arguments(kind, module) | ({} if module.training else {"dropout": 0.0}))
+    arguments = _arguments(kind, module)
+    if not module.training:
+        arguments["dropout"] = 0.0
+    return kind(**arguments)
 
 
 @to_torch.register(BatchNorm)

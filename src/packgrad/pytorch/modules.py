@@ -89,7 +89,7 @@ class GRU(_Sequence, torch.nn.GRU):  # type: ignore[misc]
     """The counterpart of `packgrad.layers.GRU`."""
 
 
-class LSTM(_Sequence, torch.nn.LSTM):  # type: ignore[misc]
+class LSTM(_Sequence, torch.nn.LSTM):
     """The counterpart of `packgrad.layers.LSTM`."""
 
     def __init__(self, *args: Any, cell_clip: float | None = None, **kwargs: Any) -> None:
