@@ -47,11 +47,11 @@ def test_float_files_give_their_outputs(name):
     assert_takes_a_step(model, known["x"])
 
 
-def test_a_hybrid_file_differs_only_by_the_rounding_of_activations_in_its_source():
+def test_a_hybrid_file_rounds_its_inputs_as_its_source_does():
     model = pg.from_tflite(shared("models/mlperf_kws_hybrid.tflite"))[:-1]
     known = np.load(shared("models/mlperf_kws_hybrid.npz"))
     error = np.abs(model.predict(known["x"]) - known["logits"]).max()
-    assert error < 0.02 * np.ptp(known["logits"])
+    assert error < 1e-4 * np.ptp(known["logits"])
     assert_takes_a_step(model, known["x"])
 
 

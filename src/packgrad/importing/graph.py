@@ -45,6 +45,8 @@ class Constant:
 
     array: NDArray[Any]
     scales: NDArray[np.float32] | None = None
+    #: What the source rounds a float input to before it meets this weight.
+    input_format: str | None = None
 
     def with_array(self, array: NDArray[Any]) -> Constant:
         return replace(self, array=array)

@@ -21,6 +21,8 @@ def with_parameters(
     if weight.scales is not None:
         format = "sym:8" if weight.scales.size == 1 else "sym:8/row"
         layer.set_precision(weights=format, bias="float32")
+        if weight.input_format and not grid:
+            layer.set_precision(inputs=weight.input_format)
         codes = weight.array.tobytes()
         values["weight"] = Tensor.from_buffer(codes, weight.array.shape, format, weight.scales)
     elif grid:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -43,8 +44,16 @@ def _window(operator: Operator, options: Any) -> dict[str, Any]:
 
 def _convolution(kind: str, order: tuple[int, ...], operator: Operator) -> Iterator[Step]:
     options = operator.options(kind)
+    weight = operator.file.weight(operator.inputs[1], order)
+    has_one_scale = weight.scales is not None and weight.scales.size == 1
+    if (
+        has_one_scale
+        and kind == "Conv2DOptions"
+        and operator.inputs[1] not in operator.file.aliases
+    ):
+        weight = replace(weight, input_format="sym:8")
     attributes = {
-        "weight": operator.file.weight(operator.inputs[1], order),
+        "weight": weight,
         "bias": operator.bias(),
         "dilation": (options.DilationHFactor(), options.DilationWFactor()),
     }
