@@ -51,7 +51,9 @@ def test_every_built_in_layer_trains_in_c_as_in_python(name, tmp_path):
         number, (trainer, quantized) = numbered
         assert_close(*both(trainer, tmp_path / str(number)), quantized)
 
-    cases = [(t, bool(fields)) for fields in ({}, INTEGER) for t in trainers_for(name, fields)]
+    has_integers = "sym_int32" in getattr(L, name).capabilities.arithmetic
+    precisions = [{}, INTEGER if has_integers else {"weights": "sym:12"}]
+    cases = [(t, bool(fields)) for fields in precisions for t in trainers_for(name, fields)]
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(compare, enumerate(cases)))
 
