@@ -4,6 +4,7 @@ from importlib import import_module as _import_module
 from typing import TYPE_CHECKING as _TYPE_CHECKING
 
 from packgrad import core, layers, registry
+from packgrad import pytorch as pytorch  # which serves the layers' own hooks
 from packgrad.core import Format, Tensor, quantize
 from packgrad.core.errors import (
     BudgetError,
@@ -13,38 +14,43 @@ from packgrad.core.errors import (
     PackgradError,
     ShapeError,
 )
-from packgrad.pytorch import from_torch, to_torch  # which also serves the layers' own hooks
 from packgrad.support.version import __version__
-from packgrad.training.model import Sequential
-from packgrad.training.optimizers import SGD, AdamW
 
 if _TYPE_CHECKING:
     from packgrad import data, kernels, odts, schedules, testing
     from packgrad.checkpoints import load
     from packgrad.export import export_c, import_c
     from packgrad.importing import from_keras, from_onnx, from_tflite
+    from packgrad.pytorch import from_torch, to_torch
     from packgrad.searching import Configuration, search
     from packgrad.training import callbacks
     from packgrad.training.folding import fold_batch_norm
     from packgrad.training.int8 import to_int8
+    from packgrad.training.model import Sequential
+    from packgrad.training.optimizers import SGD, AdamW
     from packgrad.training.trainer import Trainer
 
-# What building and running a model does not need is imported on first use, to keep imports quick.
+# All but tensors and layers is imported on first use, to keep imports quick.
 _LATE_MODULES = {name: name for name in ("data", "kernels", "odts", "schedules", "testing")} | {
     "callbacks": "training.callbacks"
 }
 _LATE_NAMES = {
+    "AdamW": "training.optimizers",
     "Configuration": "searching",
+    "SGD": "training.optimizers",
+    "Sequential": "training.model",
     "Trainer": "training.trainer",
     "export_c": "export",
     "from_keras": "importing",
     "from_onnx": "importing",
     "from_tflite": "importing",
+    "from_torch": "pytorch",
     "fold_batch_norm": "training.folding",
     "import_c": "export",
     "load": "checkpoints",
     "search": "searching",
     "to_int8": "training.int8",
+    "to_torch": "pytorch",
 }
 
 __all__ = [

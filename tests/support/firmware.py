@@ -12,7 +12,7 @@ from packgrad.export import c_text
 from support.needs import ROOT, program
 
 STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wvla", "-Werror", "-ffp-contract=off"]
-# Undefined behaviour ends in SIGILL and not in a report, which takes a quarter less time to compile.
+# Undefined behaviour ends in SIGILL and not in a report, which compiles a quarter faster.
 SANITIZED = [
     "-fsanitize=address,undefined,float-cast-overflow",
     "-fsanitize-undefined-trap-on-error",
