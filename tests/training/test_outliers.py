@@ -58,7 +58,8 @@ def test_the_norm_of_a_huge_gradient_does_not_overflow(reading):
 
 def test_no_float_copy_of_a_packed_gradient_is_made():
     model = workloads.mlp().set_precision(grads="sym:4/64")
-    plain, clipped = (pg.Trainer(model, pg.SGD(0.1, clip=clip)).memory for clip in (None, 1))
+    plain = pg.Trainer(model, pg.SGD(0.1)).memory
+    clipped = pg.Trainer(model, pg.SGD(0.1, clip=1), budget=plain.ram + 16).memory
     assert clipped.ram - plain.ram <= 16
     assert clipped.host - plain.host <= 128
 
