@@ -2,7 +2,6 @@
 
 import zipfile
 
-import h5py
 import numpy as np
 import pytest
 
@@ -11,6 +10,8 @@ from packgrad.importing import keras_file, keras_hdf5
 from support.firmware import Job, run_on_host
 from support.keras_files import small_model, write
 from support.needs import shared
+
+h5py = pytest.importorskip("h5py")
 
 PUBLISHED = ["asl_keras2.keras", "hand_sign_keras3.keras", "mlperf_resnet_keras.h5"]
 PUBLISHED += ["mlperf_wakeword_keras.h5", "st_har_keras.h5"]

@@ -6,12 +6,13 @@ import re
 
 import numpy as np
 import pytest
-import torch
-import torch.nn.functional as F
 
 import packgrad as pg
 from packgrad.importing import keras_file, keras_hdf5
 from support.keras_files import STYLES, Layer, layer, model, write
+
+torch = pytest.importorskip("torch")
+F = torch.nn.functional
 
 RNG = np.random.default_rng(0)
 T = torch.from_numpy

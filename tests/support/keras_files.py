@@ -6,8 +6,10 @@ import zipfile
 from collections import Counter
 from dataclasses import dataclass, field
 
-import h5py
 import numpy as np
+import pytest
+
+h5py = pytest.importorskip("h5py")
 
 STYLES = [(2, ".h5"), (3, ".h5"), (2, ".keras"), (3, ".keras")]
 GROUPS = {
