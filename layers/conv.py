@@ -25,6 +25,7 @@ class Convolution(Windowed):
     """The weight is [out_channels, in_channels / groups, *kernel_size]."""
 
     capabilities = PACKED_GRADIENTS
+    _outputs_argument = "out_channels"
 
     def __init__(
         self,

@@ -50,7 +50,7 @@ class Sigmoid(Saturating):
 
     torch_counterpart = "torch.nn.Sigmoid"
     curve = "sigmoid"
-    gives_fractions = True
+    gives_fractions = _is_sigmoid = True
 
 
 class Tanh(Saturating):

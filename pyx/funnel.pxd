@@ -23,7 +23,7 @@ cdef extern from "portable/runtime/orders.h" nogil:
     ctypedef struct pg_orders:
         int32_t rows, block, result_row, unit
         uint32_t stream, layer_stream
-        float limit, grid_scale, gain, keep, decay, clip
+        float limit, grid_scale, gain, keep, decay, clip, lr_factor
         uint8_t code_of_zero, route, operand_count, staged_bits, summed
         bint integer, wants_codes, accumulates, keeps_scale, never_zero, opaque, takes_codes
         bint keeps_codes, stochastic, stages_stochastically, skips_zeros, steady, blends, descends

@@ -7,6 +7,7 @@
 #include <portable/kernels/int8_products.h>
 #include <portable/kernels/joins.h>
 #include <portable/kernels/linear.h>
+#include <portable/kernels/losses.h>
 #include <portable/kernels/moves.h>
 #include <portable/kernels/pool.h>
 #include <portable/kernels/softmax.h>
@@ -28,7 +29,10 @@
     F(pg_max_pool_grad) F(pg_avg_pool) F(pg_avg_pool_grad)                          \
     F(pg_softmax_forward) F(pg_softmax_grad)                                        \
     F(pg_log_softmax_forward) F(pg_log_softmax_grad)                                \
-    F(pg_difference)                                                                \
+    F(pg_difference) BARE(pg_huber) BARE(pg_huber_grad)                             \
+    F(pg_class_shares) BARE(pg_shared_cross_entropy_grad) BARE(pg_sample_weight)    \
+    F(pg_binary_cross_entropy) F(pg_binary_cross_entropy_grad)                      \
+    BARE(pg_hide_untaught) BARE(pg_unstandardize)                                   \
     BARE(pg_cross_entropy) BARE(pg_cross_entropy_grad) BARE(pg_squared_error)
 
 typedef int (*pg_hosted)(pg_call *call, const void *parameters);

@@ -66,6 +66,9 @@ cdef extern from "hosted.h" nogil:
         int channels, adaptive, crowded, winner_bits, rounds_shares
     ctypedef struct pg_scaling:
         float factor
+    ctypedef struct pg_smoothing:
+        float share
+        int weighted
     ctypedef struct pg_softmax:
         int size, stride
     ctypedef struct pg_conv:
@@ -108,6 +111,7 @@ ctypedef union Parameters:
     pg_int8_sum pg_int8_sum
     pg_move pg_move
     pg_norm pg_norm
+    pg_smoothing pg_smoothing
     pg_softmax pg_softmax
     pg_regrid pg_regrid
     pg_pool pg_pool

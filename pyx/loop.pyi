@@ -9,6 +9,7 @@ from packgrad.core.program import Program
 from packgrad.core.tensor import Tensor
 
 def first_non_finite(rows: NDArray[np.float32]) -> int: ...
+def draw(seed: int, counter: int, stream: int, count: int) -> int: ...
 def first_outside(labels: NDArray[np.int64], classes: int) -> int: ...
 
 @disjoint_base
@@ -19,6 +20,7 @@ class Counters:
     pending: int
     due: int
     loss: float
+    weight: float
 
 @disjoint_base
 class Backup:
@@ -42,6 +44,7 @@ class Loop:
         mean_size: int,
         clipping: tuple[Program, NDArray[np.float32]] | None,
         backup: Backup,
+        weighting: tuple[NDArray[np.float32], NDArray[np.float32] | None] | None = None,
     ) -> Self: ...
     def feed(
         self,

@@ -2,12 +2,13 @@
 
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.float cimport FLT_MAX, FLT_MIN
-from libc.stdint cimport int64_t, uint64_t
+from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 from packgrad.core.kernel cimport OK, Clock
 from packgrad.core.program cimport Program, address
+from packgrad.core.rules cimport pg_draw
 from packgrad.core.simd cimport PG_FLUSH_SUBNORMALS, pg_float_mode, pg_set_float_mode, vec
 
 from packgrad.core.tensor import location_of
@@ -49,6 +50,11 @@ def first_outside(labels, int64_t classes):
     return -1
 
 
+def draw(uint64_t seed, uint64_t counter, uint32_t stream, uint32_t count):
+    """A whole number below `count`, from the rounding's hash. A device draws the same."""
+    return pg_draw(seed, counter, stream, count)
+
+
 cdef class Counters:
     """Where a trainer stands. The loop keeps them, so they are true whenever it returns."""
 
@@ -58,6 +64,7 @@ cdef class Counters:
     cdef public uint64_t pending   # samples whose gradients wait for a step
     cdef public Py_ssize_t due     # samples to go until the loop takes a step
     cdef public double loss        # summed over the samples since it was last set to 0
+    cdef public double weight      # likewise, what they count in a mean
 
 
 ctypedef struct Copy:
@@ -123,7 +130,8 @@ cdef class Loop:
     micro-batch, through which `passes` reads and writes. All but `x` may be None.
 
     `clipping` is None, or a program to run before `update` and the array in which it leaves the
-    mean factor for that.
+    mean factor for that. `weighting` is None, or the arrays in which `passes` leaves what each
+    sample counts in a mean and, in training, the batch's sum of those.
     """
 
     cdef Program passes, clipping, update
@@ -136,14 +144,17 @@ cdef class Loop:
     cdef float* targets
     cdef const float* outputs
     cdef const float* losses
+    cdef const float* weights
+    cdef const float* batch_weight
     cdef Py_ssize_t micro_batch, x_size, output_size, mean_size
 
     def __cinit__(
         self, Program passes not None, Program update not None, Counters counters not None, x,
-        targets, outputs, losses, Py_ssize_t mean_size, clipping, Backup backup not None
+        targets, outputs, losses, Py_ssize_t mean_size, clipping, Backup backup not None,
+        weighting=None
     ):
         self.passes, self.update, self.counters = passes, update, counters
-        self.arrays, self.backup = (x, targets, outputs, losses, clipping), backup
+        self.arrays, self.backup = (x, targets, outputs, losses, clipping, weighting), backup
         if clipping is not None:
             self.clipping, factor = clipping
             self.clipped_factor = <const float*>address(factor, 4)
@@ -153,7 +164,12 @@ cdef class Loop:
         if targets is not None:
             self.output_size = targets.shape[1]
             self.targets = <float*>address(targets, 4 * self.micro_batch * self.output_size)
+        if losses is not None:
             self.losses = <const float*>address(losses, 4 * self.micro_batch)
+        if weighting is not None:
+            self.weights = <const float*>address(weighting[0], 4 * self.micro_batch)
+            if weighting[1] is not None:
+                self.batch_weight = <const float*>address(weighting[1], 4)
         if outputs is not None:
             self.output_size = outputs.shape[1]
             self.outputs = <const float*>address(outputs, 4 * self.micro_batch * self.output_size)
@@ -192,7 +208,7 @@ cdef class Loop:
         cdef int status
         with nogil:
             pg_set_float_mode(mode | PG_FLUSH_SUBNORMALS)
-            status = self.take_step(lr)
+            status = self.take_step(lr, False)
             pg_set_float_mode(mode)
         if status != OK:
             raise self.step_failure(status)
@@ -224,7 +240,7 @@ cdef class Loop:
                 self.counters.due -= samples
                 if self.counters.due == 0:
                     self.counters.due = batch_size
-                    status = self.take_step(lr)
+                    status = self.take_step(lr, batch_size == 1)
                     updating[0] = status != OK
             if now() > deadline:
                 break
@@ -262,12 +278,16 @@ cdef class Loop:
         if self.losses != NULL:
             for s in range(samples):
                 self.counters.loss += self.losses[s]
+                self.counters.weight += self.weights[s] if self.weights != NULL else 1
         if rows.outputs != NULL:
             memcpy(rows.outputs + position * size, self.outputs, 4 * samples * size)
         return OK
 
-    cdef int take_step(self, double lr) noexcept nogil:
+    cdef int take_step(self, double lr, bint single) noexcept nogil:
         cdef float mean_factor = <float>1 / <float>(self.counters.pending * self.mean_size)
+        # In steps on single samples, dividing by the weight would cancel it.
+        if self.batch_weight != NULL and self.batch_weight[0] > 0 and not single:
+            mean_factor = <float>1 / self.batch_weight[0]
         cdef Clock clock = Clock(self.counters.seed, self.counters.steps, 1, lr, mean_factor)
         cdef uint64_t mode
         cdef int status

@@ -73,6 +73,7 @@ def orders_for(op: Op, schedule: Schedule) -> Fields:
         "skips_zeros": symmetric_groups and whole_bytes and stochastic and only_adds,
         "blends": op.blend is not None,
         "descends": blend.descends,
+        "lr_factor": 0 if op.lr_factor == 1 else float(op.lr_factor),
         "gain": float(blend.gain),
         "keep": float(blend.keep),
         "decay": float(blend.decay),

@@ -87,6 +87,8 @@ class Op:
     #: The float kernel that was recorded, if `kernel` is its twin on bytes.
     twin_of: Kernel | None = None
     blend: Blend | None = None
+    #: It sees the clock's learning rate times this.
+    lr_factor: float = 1.0
 
     def __post_init__(self) -> None:
         one_of("arithmetic", self.arithmetic, ARITHMETICS)

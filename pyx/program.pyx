@@ -115,8 +115,12 @@ cdef class Program:
     cdef int execute(self, const Clock* clock) noexcept nogil:
         cdef Py_ssize_t index
         cdef int status
+        cdef Clock own = clock[0]
+        cdef float factor
         for index in range(self.count):
-            status = run_op(&self.ops[index], clock)
+            factor = self.ops[index].orders.lr_factor
+            own.lr = <float>clock.lr * factor if factor else clock.lr
+            status = run_op(&self.ops[index], &own)
             if status != OK:
                 self.failed_op = index
                 return status

@@ -7,13 +7,13 @@ from typing import Any, ClassVar, Self, cast
 
 import numpy as np
 
-from packgrad.core import Format
+from packgrad.core import Format, Tensor
 from packgrad.core.checks import Shape, checked_shape
 from packgrad.core.errors import ArgumentError, CapabilityError, PluginError, ShapeError
 from packgrad.registry import counterparts, revisions
 from packgrad.registry.arguments import Call, accepting_placement, constructor_of, without_placement
 from packgrad.registry.capabilities import Capabilities
-from packgrad.registry.parameter import Parameter, reencoded, replace_value
+from packgrad.registry.parameter import Parameter, checked_lr_factor, reencoded, replace_value
 from packgrad.registry.precision import FIELDS, Precision, parse_fields, role_of
 from packgrad.registry.tape import Tape, Wire
 
@@ -34,6 +34,10 @@ class Layer:
     gives_fractions: ClassVar[bool] = False
     #: It only picks, averages or adds values, so it cannot make logits of probabilities.
     keeps_scale: ClassVar[bool] = False
+    #: Its output is the sigmoid of its input, so binary cross-entropy can skip its backward pass.
+    _is_sigmoid: ClassVar[bool] = False
+    #: The argument that counts the rows of all its parameters, if it can be a head that grows.
+    _outputs_argument: ClassVar[str | None] = None
 
     #: The dotted path of a PyTorch module class with the same arguments and parameter names.
     torch_counterpart: ClassVar[str | None] = None
@@ -41,6 +45,11 @@ class Layer:
     _call: Call
     _precision: Precision = _DEFAULT_PRECISION
     _revision = 0
+    # These two stay with the layer, so that they follow it into a slice or a new model.
+    #: Of a head that was given more classes: how much training has shown it of each.
+    _taught: Tensor | None = None
+    #: Of a model's last layer: the mean and std of the targets.
+    _target_scaling: tuple[Tensor, ...] = ()
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -125,6 +134,11 @@ class Layer:
     def unfreeze(self, *names: str) -> Self:
         """Trains all parameters again, or those named."""
         set_trainable([self], names, True)
+        return self
+
+    def set_lr_factor(self, factor: float) -> Self:
+        """Multiplies the learning rate by `factor` for its parameters and its branches'."""
+        set_lr_factor([self], factor)
         return self
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -227,6 +241,12 @@ def _apply_precisions(changes: Sequence[tuple[Layer, Precision]]) -> None:
         replace_value(parameter, value, format)
     for layer, precision in changes:
         layer._precision = precision
+
+
+def set_lr_factor(layers: Iterable[Layer], factor: float) -> None:
+    factor = checked_lr_factor(factor)
+    for parameter in named_parameters(layers).values():
+        parameter.lr_factor = factor
 
 
 def set_trainable(layers: Iterable[Layer], names: Sequence[str], trainable: bool) -> None:

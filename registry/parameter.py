@@ -24,6 +24,8 @@ class Parameter:
     mean, stays float32, has no gradient, and may be written by the layer's forward pass.
     """
 
+    _lr_factor = 1.0
+
     def __init__(
         self, shape: int | Sequence[int], init: Initializer, *, statistic: bool = False
     ) -> None:
@@ -58,6 +60,16 @@ class Parameter:
         self._revision = revisions.advance()
 
     @property
+    def lr_factor(self) -> float:
+        """What the optimizer's learning rate is multiplied by for this parameter."""
+        return self._lr_factor
+
+    @lr_factor.setter
+    def lr_factor(self, factor: float) -> None:
+        self._lr_factor = checked_lr_factor(factor)
+        self._revision = revisions.advance()
+
+    @property
     def value(self) -> Tensor:
         """The stored tensor, which training changes in place. Assigning encodes a copy."""
         if self._value is None:
@@ -80,6 +92,12 @@ class Parameter:
 
     def __repr__(self) -> str:
         return f"Parameter({self._shape}, format='{self._format}', trainable={self.trainable})"
+
+
+def checked_lr_factor(factor: float) -> float:
+    if factor == 0:
+        raise ArgumentError("a learning-rate factor of 0 would train nothing; call freeze()")
+    return checks.real_number("a learning-rate factor", factor, least=1e-12, most=1e12)
 
 
 def encode_value(parameter: Parameter, value: Tensor | ArrayLike, name: str) -> Tensor:

@@ -1,6 +1,6 @@
 from typing_extensions import disjoint_base
 
-from packgrad.core.kernel import ElementwiseKernel, Kernel
+from packgrad.core.kernel import Kernel
 
 @disjoint_base
 class AlongAxis(Kernel):
@@ -17,15 +17,3 @@ class SoftmaxGrad(AlongAxis):
     def __init__(
         self, rows: int, length: int, stride: int = 1, logarithms: bool = False
     ) -> None: ...
-
-class CrossEntropy(Kernel):
-    def __init__(self, classes: int, has_probabilities: bool) -> None: ...
-
-class CrossEntropyGrad(Kernel):
-    def __init__(self, classes: int) -> None: ...
-
-class SquaredError(Kernel):
-    def __init__(self, size: int) -> None: ...
-
-class Difference(ElementwiseKernel):
-    def __init__(self, factor: float) -> None: ...

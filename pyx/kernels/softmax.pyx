@@ -1,9 +1,7 @@
-"""Softmax, and the losses with their gradients, of portable/kernels/softmax.h. All are in float."""
+"""Softmax and its logarithm, of portable/kernels/softmax.h. Both are in float."""
 
-from packgrad.core.kernel cimport OK, Call, ElementwiseKernel, Kernel
+from packgrad.core.kernel cimport OK, Call, Kernel
 from packgrad.core.simd cimport vec
-
-import numpy as np
 
 from packgrad.core.blocks import Blocks
 from packgrad.core.counterparts import BuiltIn
@@ -50,36 +48,3 @@ cdef class SoftmaxGrad(AlongAxis):
             call.operands[0].values, call.operands[1].values, call.rows, self.length, call.out
         )
         return OK
-
-
-class CrossEntropy(Kernel):
-    """(logits, target[, probabilities]): the loss of one sample."""
-
-    def __init__(self, classes, has_probabilities):
-        super().__init__([classes] * (2 + has_probabilities), 1)
-        self.c_counterpart = BuiltIn("softmax", "pg_cross_entropy")
-
-
-class CrossEntropyGrad(Kernel):
-    """(logits, target): softmax(logits) - target."""
-
-    def __init__(self, classes):
-        super().__init__([classes, classes], classes, in_place=[0])
-        self.c_counterpart = BuiltIn("softmax", "pg_cross_entropy_grad")
-
-
-class SquaredError(Kernel):
-    """(y, target): the mean squared error of one sample."""
-
-    def __init__(self, size):
-        super().__init__([size, size], 1)
-        self.c_counterpart = BuiltIn("softmax", "pg_squared_error")
-
-
-class Difference(ElementwiseKernel):
-    """(y, target): factor * (y - target)."""
-
-    def __init__(self, factor):
-        super().__init__(2)
-        scaling = {"factor": float(np.float32(factor))}
-        self.c_counterpart = BuiltIn("softmax", "pg_difference", "pg_scaling", scaling)

@@ -110,6 +110,11 @@ static inline float pg_noise(uint32_t key, intptr_t index) {
     return (float)((h ^ (h >> 15)) * PG_MIX_SECOND >> 9) * PG_NOISE_UNIT + PG_LEAST_NOISE;
 }
 
+/* A whole number below `count`. */
+static inline uint32_t pg_draw(uint64_t seed, uint64_t counter, uint32_t stream, uint32_t count) {
+    return (uint32_t)((uint64_t)pg_noise_key(seed, counter, stream) * count >> 32);
+}
+
 /* ---- Rounding, for |x| < 2^31 ---- */
 
 /* Adding a full half would carry 0.49999997 up to 1. */

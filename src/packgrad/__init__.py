@@ -28,6 +28,7 @@ if _TYPE_CHECKING:
     from packgrad.training.int8 import to_int8
     from packgrad.training.model import Sequential
     from packgrad.training.optimizers import SGD, AdamW
+    from packgrad.training.replay import Replay
     from packgrad.training.trainer import Trainer
 
 # All but tensors and layers is imported on first use, to keep imports quick.
@@ -37,6 +38,7 @@ _LATE_MODULES = {name: name for name in ("data", "kernels", "odts", "schedules",
 _LATE_NAMES = {
     "AdamW": "training.optimizers",
     "Configuration": "searching",
+    "Replay": "training.replay",
     "SGD": "training.optimizers",
     "Sequential": "training.model",
     "Trainer": "training.trainer",
@@ -63,6 +65,7 @@ __all__ = [
     "Format",
     "NonFiniteError",
     "PackgradError",
+    "Replay",
     "Sequential",
     "ShapeError",
     "Tensor",

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from packgrad.core.checks import real_number, whole_number
 
-__all__ = ["Cosine", "Exponential", "Step"]
+__all__ = ["Cosine", "Exponential", "Step", "Warmup"]
 
 
 class _Schedule:
@@ -66,3 +67,19 @@ class Cosine(_Schedule):
             return self.min_lr
         remaining = (1 + math.cos(math.pi * epoch / self.epochs)) / 2
         return self.min_lr + (self.lr - self.min_lr) * remaining
+
+
+@dataclass(frozen=True)
+class Warmup:
+    """Rises in equal steps for `epochs`, and then begins `lr`: a number, or another schedule."""
+
+    lr: float | Callable[[int], float]
+    epochs: int
+
+    def __post_init__(self) -> None:
+        lr = self.lr if callable(self.lr) else real_number("lr", self.lr)
+        vars(self).update(lr=lr, epochs=whole_number("epochs", self.epochs))
+
+    def __call__(self, epoch: int) -> float:
+        lr = self.lr(max(epoch - self.epochs, 0)) if callable(self.lr) else self.lr
+        return lr * min((epoch + 1) / (self.epochs + 1), 1)

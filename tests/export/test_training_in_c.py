@@ -11,7 +11,9 @@ import pytest
 import packgrad as pg
 from packgrad import layers as L
 from packgrad.core import ElementwiseKernel, Kernel, kernels
+from packgrad.training.graphs import inference_graph
 from packgrad.workloads import MODELS, PROFILES
+from support.field import FIELD_TRAINERS
 from support.firmware import assert_close, random_job, state_bytes
 from support.int8_cases import INT8_CASES, X, in_int8, int8_model
 from support.layer_examples import LAYER_EXAMPLES
@@ -81,7 +83,10 @@ def test_every_kernel_has_a_counterpart_that_these_tests_run():
     trainers += [pg.Trainer(make()[0].freeze(), pg.SGD(1), "mse") for make in INT8_CASES.values()]
     trainers.append(pg.Trainer(int8_model(), pg.SGD(1)))
     trainers += map(moving, MOVING_MODELS.values())
-    ops = [op for trainer in trainers for op, _, _ in trainer.plan.tasks if op.kernel]
+    trainers += [make() for make in FIELD_TRAINERS.values()]
+    graphs = [trainer.plan.graph for trainer in trainers]
+    graphs.append(inference_graph(FIELD_TRAINERS["huber"]().model, None, 1))
+    ops = [op for graph in graphs for op in (*graph.ops, *graph.update) if op.kernel]
     assert {type(op.kernel) for op in ops if op.kernel.c_counterpart} == built_in
 
 

@@ -73,8 +73,10 @@ def trainer_for(model, **options):
 
 @pytest.fixture
 def front_runs(monkeypatch):
-    runs, outputs = [], front_cache._outputs
-    monkeypatch.setattr(front_cache, "_outputs", lambda *args: runs.append(1) or outputs(*args))
+    runs, outputs = [], front_cache.stored_outputs
+    monkeypatch.setattr(
+        front_cache, "stored_outputs", lambda *args: runs.append(1) or outputs(*args)
+    )
     return runs
 
 

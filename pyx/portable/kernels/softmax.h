@@ -1,4 +1,4 @@
-/* Softmax and the losses. */
+/* Softmax and its logarithm. */
 #ifndef PACKGRAD_KERNELS_SOFTMAX_H
 #define PACKGRAD_KERNELS_SOFTMAX_H
 
@@ -69,54 +69,6 @@ static inline int pg_log_softmax_grad(pg_call *call, const pg_softmax *softmax) 
         for (int32_t i = first; i < row + size; i += stride) total += dy[i];
         for (int32_t i = first; i < row + size; i += stride) call->out[i] = dy[i] - expf(y[i]) * total;
     }
-    return PG_OK;
-}
-
-/* (logits, target[, probabilities]). A probability too small to trust gives way to the logits. */
-static inline int pg_cross_entropy(pg_call *call) {
-    const int32_t classes = call->operands[0].size;
-    const float *logits = call->operands[0].values, *target = call->operands[1].values;
-    const pg_operand *y = pg_optional(call, 2);
-    const float largest = pg_largest_of(logits, classes, 1);
-    float total = 0.0f, loss = 0.0f;
-    for (int32_t i = 0; i < classes; i++) total += expf(logits[i] - largest);
-    const float log_total = logf(total);
-    for (int32_t i = 0; i < classes; i++) {
-        const int trusted = y && target[i] != 0 && y->values[i] >= 1e-7f;
-        const float surprise = trusted ? -logf(y->values[i]) : -(logits[i] - largest - log_total);
-        /* A branch on the label alone would be mispredicted. */
-        if (surprise <= PG_LARGEST || target[i] != 0) loss += target[i] * surprise;
-    }
-    *call->out = loss;
-    return pg_is_finite(loss) ? PG_OK : PG_NON_FINITE;
-}
-
-/* (logits, target) */
-static inline int pg_cross_entropy_grad(pg_call *call) {
-    pg_probabilities(call->operands[0].values, call->out_size, 1, call->out);
-    for (int32_t i = 0; i < call->out_size; i++) call->out[i] -= call->operands[1].values[i];
-    return PG_OK;
-}
-
-/* (y, target): the mean squared error. */
-static inline int pg_squared_error(pg_call *call) {
-    const float *y = call->operands[0].values, *target = call->operands[1].values;
-    double total = 0;
-    for (int32_t i = 0; i < call->operands[0].size; i++)
-        total += (double)((y[i] - target[i]) * (y[i] - target[i]));
-    *call->out = (float)(total / call->operands[0].size);
-    return pg_is_finite(*call->out) ? PG_OK : PG_NON_FINITE;
-}
-
-typedef struct {
-    float factor;
-} pg_scaling;
-
-/* (y, target) */
-static inline int pg_difference(pg_call *call, const pg_scaling *scaling) {
-    const float *y = call->operands[0].values, *target = call->operands[1].values, factor = scaling->factor;
-    float *out = call->out;
-    for (int32_t i = 0, count = call->rows; i < count; i++) out[i] = factor * (y[i] - target[i]);
     return PG_OK;
 }
 

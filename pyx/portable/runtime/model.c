@@ -35,6 +35,13 @@
 #include "packgrad_runtime/blob.h"
 #include "packgrad_runtime/training.h"
 
+#if PACKGRAD_REPLAY_PER_CLASS
+#include "packgrad_runtime/replay.h"
+#endif
+#if PACKGRAD_SCORES
+#include "packgrad_runtime/threshold.h"
+#endif
+
 /* A file that includes this one goes on with its own settings. */
 #if defined(__clang__)
 #pragma STDC FP_CONTRACT DEFAULT

@@ -18,9 +18,9 @@ extern "C" {
 /* What the calls return. After an error the weights are unchanged, except as noted. */
 enum {
     PACKGRAD_OK = 0,
-    PACKGRAD_BAD_ARGUMENT,  /* NULL, NaN, infinity, a negative lr, or classes that do not add up to 1 */
+    PACKGRAD_BAD_ARGUMENT,  /* NULL, NaN, infinity, a negative lr, or a target that the loss cannot take */
     PACKGRAD_DIVERGED,      /* a result was not finite; in training, gradients since the last step are dropped */
-    PACKGRAD_NO_SAMPLES,    /* a step without a backward before it */
+    PACKGRAD_NO_SAMPLES,    /* a step without a backward before it, an empty store, or no noted score */
     PACKGRAD_KERNEL_FAILED, /* in a plugin's kernel; those gradients are dropped too */
     PACKGRAD_IO_FAILED,     /* the reader or writer returned something other than 0 */
     PACKGRAD_WRONG_BLOB,    /* it is damaged, or belongs to another model */
@@ -42,9 +42,30 @@ void packgrad_drop_gradients(void);
 /* Goes back to the weights, optimizer state and counters that were exported. */
 void packgrad_reset(void);
 
+#if PACKGRAD_REPLAY_PER_CLASS
+/* Offers an example to the store, which keeps a fair sample of each class. It trains nothing. */
+int packgrad_remember(const float *x, const float *target);
+/* One step on one stored example of every class, without running the frozen front.
+ * It is refused between a backward and its step. */
+int packgrad_rehearse(float lr, float *loss);
+/* How many examples of that class the store holds. */
+int32_t packgrad_remembered(int32_t label);
+#endif
+
+#if PACKGRAD_SCORES
+/* The sample's reconstruction loss. Training ignores `target`, which may be NULL. */
+int packgrad_score(const float *x, float *score);
+/* A score above it is an anomaly. It is FLT_MAX until one is set. */
+float packgrad_threshold(void);
+/* Counts the score of a sample that is known to be normal. */
+int packgrad_note_normal(float score);
+/* Sets the threshold to that quantile, such as 0.99f, of the scores noted since the last renewal. */
+int packgrad_renew_threshold(float quantile);
+#endif
+
 #if PACKGRAD_INPUT_IN_ARENA
 /* Room for one sample in the arena, always at the same address. Fill it, and pass it as `x`.
- * Every learn, backward, step and predict overwrites it. */
+ * Every call that trains, predicts, remembers or scores overwrites it. */
 packgrad_reading *packgrad_input(void);
 #endif
 

@@ -30,6 +30,7 @@ typedef struct {
     float limit; /* 0, or the bound to check in place of writing */
     float grid_scale; /* 0, or that of the target's fixed grid */
     float gain, keep, decay, clip; /* of a blend, as op.py defines it; a `clip` of 0 is none */
+    float lr_factor; /* 0, or what the learning rate is multiplied by for this op */
     uint8_t code_of_zero;
     uint8_t route, operand_count, staged_bits;
     uint8_t summed;           /* a bit for each operand that is read times the mean factor */

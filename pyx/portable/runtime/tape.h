@@ -59,6 +59,7 @@ typedef struct {
 typedef struct {
     int32_t first, end;
     int32_t x, target, result;
+    int32_t weight; /* what the sample counts in a mean, or PG_NONE if all count 1 */
 } pg_tape;
 
 typedef struct {

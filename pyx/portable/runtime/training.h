@@ -25,10 +25,12 @@ static void pg_report_probes(int32_t after) {
 static void pg_report_probes(int32_t after) { (void)after; }
 #endif
 
-static int pg_run_tape(const pg_tape *tape, const pg_clock *clock) {
+static int pg_run_tape(const pg_tape *tape, pg_clock clock) {
+    const float lr = clock.lr;
     if (tape == &pg_training) pg_report_probes(PG_NONE);
     for (int32_t index = tape->first, count; index < tape->end;) {
-        const int status = pg_run_ops(&pg_ops[index], clock, &count);
+        clock.lr = pg_ops[index].orders.lr_factor != 0 ? lr * pg_ops[index].orders.lr_factor : lr;
+        const int status = pg_run_ops(&pg_ops[index], &clock, &count);
         if (status != PG_OK) return status == PG_NON_FINITE ? PACKGRAD_DIVERGED : PACKGRAD_KERNEL_FAILED;
         while (count--) pg_report_probes(index++);
     }
@@ -69,6 +71,22 @@ static int pg_is_one_hot(const float *target) {
     return fabsf(total - 1.0f) <= 1e-3f; /* probabilities will do too */
 }
 
+static int pg_take_target(const float *target) {
+    if (!PG_NEEDS_TARGETS) return 1;
+    if (!pg_take_floats(pg_training.target, target)) return 0;
+    for (int32_t i = 0; PG_BINARY && i < PACKGRAD_OUTPUT_SIZE; i++)
+        if (target[i] < 0 || target[i] > 1) return 0;
+    return !PG_NEEDS_CLASSES || pg_is_one_hot(target);
+}
+
+static float pg_float_at(int32_t slot) {
+    float value;
+    memcpy(&value, pg_tensor_at(slot).data, sizeof value);
+    return value;
+}
+
+static float pg_weight_in(const pg_tape *tape) { return tape->weight == PG_NONE ? 1.0f : pg_float_at(tape->weight); }
+
 /* Copies the statistics to their backup before a batch, or back from it if the batch has failed. */
 static void pg_copy_statistics(int to_backup) {
     uint8_t *kept = pg_backup;
@@ -100,27 +118,34 @@ void packgrad_drop_gradients(void) {
 static int pg_is_rate(float lr) { return lr >= 0 && pg_is_finite(lr); }
 
 /* In an online export this updates the weights too, and leaves a step only its counting. */
-static int pg_take_sample(const packgrad_reading *x, const float *target, float lr, float *loss) {
-    pg_start();
+static int pg_run_sample(const pg_tape *tape, float lr) {
     const pg_clock clock = {PG_SEED, pg_counters.samples + pg_counters.pending, lr, 1.0f, 1};
-    if (!pg_take_input(pg_training.x, x) || !pg_take_floats(pg_training.target, target)) return PACKGRAD_BAD_ARGUMENT;
-    if (PG_NEEDS_CLASSES && !pg_is_one_hot(target)) return PACKGRAD_BAD_ARGUMENT;
     if (!pg_backup_taken) pg_copy_statistics(1);
-    const int status = pg_run_tape(&pg_training, &clock);
+    const int status = pg_run_tape(tape, clock);
     if (status != PACKGRAD_OK) return pg_drop_batch(status);
     pg_counters.pending++;
-    if (loss) memcpy(loss, pg_tensor_at(pg_training.result).data, sizeof *loss);
     return PACKGRAD_OK;
 }
 
-static int pg_take_step(float lr) {
+/* A class's weight would cancel in the mean of a `single` sample, so that is not divided by it. */
+static int pg_take_sample(const packgrad_reading *x, const float *target, float lr, float *loss, int single) {
+    pg_start();
+    if (!pg_take_input(pg_training.x, x) || !pg_take_target(target)) return PACKGRAD_BAD_ARGUMENT;
+    const int status = pg_run_sample(&pg_training, lr);
+    if (status != PACKGRAD_OK || !loss) return status;
+    const float weight = pg_weight_in(&pg_training);
+    *loss = pg_float_at(pg_training.result) / (single || weight == 0 ? 1.0f : weight);
+    return PACKGRAD_OK;
+}
+
+static int pg_take_step(float lr, int single) {
     pg_clock clock = {PG_SEED, pg_counters.steps, lr, 1.0f / (float)(pg_counters.pending * PG_MEAN_SIZE), 1};
-    int status = pg_run_tape(&pg_clipping, &clock);
+    if (!single && pg_update.weight != PG_NONE && pg_weight_in(&pg_update) > 0) clock.mean_factor = 1 / pg_weight_in(&pg_update);
+    int status = pg_run_tape(&pg_clipping, clock);
     if (status != PACKGRAD_OK) return pg_drop_batch(status);
-    if (pg_clipping.end > pg_clipping.first)
-        memcpy(&clock.mean_factor, pg_tensor_at(pg_clipping.result).data, sizeof clock.mean_factor);
+    if (pg_clipping.end > pg_clipping.first) clock.mean_factor = pg_float_at(pg_clipping.result);
     /* The tape checks every parameter before it writes the first. */
-    status = pg_run_tape(&pg_update, &clock);
+    status = pg_run_tape(&pg_update, clock);
     if (status != PACKGRAD_OK) return pg_drop_batch(status);
     pg_backup_taken = 0;
     pg_counters.steps++;
@@ -131,32 +156,38 @@ static int pg_take_step(float lr) {
 
 int packgrad_learn(const packgrad_reading *x, const float *target, float lr, float *loss) {
     if (!pg_is_rate(lr)) return PACKGRAD_BAD_ARGUMENT;
-    const int status = pg_take_sample(x, target, lr, loss);
-    return status == PACKGRAD_OK ? pg_take_step(lr) : status;
+    const int status = pg_take_sample(x, target, lr, loss, 1);
+    return status == PACKGRAD_OK ? pg_take_step(lr, 1) : status;
 }
 
 int packgrad_backward(const packgrad_reading *x, const float *target, float *loss) {
-    return PG_ONLINE ? PACKGRAD_ONLY_LEARNS : pg_take_sample(x, target, 0.0f, loss);
+    return PG_ONLINE ? PACKGRAD_ONLY_LEARNS : pg_take_sample(x, target, 0.0f, loss, 0);
 }
 
 int packgrad_step(float lr) {
     if (PG_ONLINE) return PACKGRAD_ONLY_LEARNS;
     if (!pg_is_rate(lr)) return PACKGRAD_BAD_ARGUMENT;
     pg_start();
-    return pg_counters.pending ? pg_take_step(lr) : PACKGRAD_NO_SAMPLES;
+    return pg_counters.pending ? pg_take_step(lr, 0) : PACKGRAD_NO_SAMPLES;
 }
 
-int packgrad_predict(const packgrad_reading *x, float *out) {
+static int pg_has_learned(void) {
     pg_start();
+    return pg_counters.samples + pg_counters.pending != PG_EXPORTED_SAMPLES;
+}
+
+static int pg_infer(const pg_tape *tape, const packgrad_reading *x, float *out, int32_t count) {
     const pg_clock clock = {0, 0, 0.0f, 1.0f, 1};
-    const int has_learned = pg_counters.samples + pg_counters.pending != PG_EXPORTED_SAMPLES;
-    const pg_tape *tape = has_learned ? &pg_inference : &pg_first_inference;
     if (!out || !pg_take_input(tape->x, x)) return PACKGRAD_BAD_ARGUMENT;
-    const int status = pg_run_tape(tape, &clock);
+    const int status = pg_run_tape(tape, clock);
     if (status != PACKGRAD_OK) return status;
     const float *result = (const float *)(const void *)pg_tensor_at(tape->result).data;
     pg_span span = PG_EMPTY_SPAN;
-    if (!pg_widen(&span, result, PACKGRAD_OUTPUT_SIZE)) return PACKGRAD_DIVERGED;
-    memcpy(out, result, PACKGRAD_OUTPUT_SIZE * sizeof *out);
+    if (!pg_widen(&span, result, count)) return PACKGRAD_DIVERGED;
+    memcpy(out, result, (size_t)count * sizeof *out);
     return PACKGRAD_OK;
+}
+
+int packgrad_predict(const packgrad_reading *x, float *out) {
+    return pg_infer(pg_has_learned() ? &pg_inference : &pg_first_inference, x, out, PACKGRAD_OUTPUT_SIZE);
 }

@@ -59,6 +59,8 @@ def fingerprints(trainer: Trainer, snapshot: Snapshot) -> dict[int, bytes]:
         meaning["inputs"] = inputs
     if axes := _inner_softmax_axes(model.layers, probes):
         meaning["softmax axes"] = axes
+    if trainer.replay is not None:
+        meaning["replay"] = trainer.replay.per_class
     if trainer.online:
         meaning["online"] = True
     return {1: first, 2: _digest(meaning, first)}

@@ -41,7 +41,7 @@ def export_c(
     folder: str | os.PathLike[str],
     *,
     prefix: str = "packgrad",
-    samples: tuple[ArrayLike, ArrayLike] | None = None,
+    samples: tuple[ArrayLike, ArrayLike | None] | None = None,
     input: str = "float32",
     interleaved: bool = False,
 ) -> None:
@@ -62,7 +62,7 @@ def export_c(
 def exported_files(
     trainer: Trainer,
     prefix: str,
-    samples: tuple[ArrayLike, ArrayLike] | None = None,
+    samples: tuple[ArrayLike, ArrayLike | None] | None = None,
     input: str = "float32",
     interleaved: bool = False,
 ) -> dict[str, str]:
@@ -73,21 +73,26 @@ def exported_files(
             f"'pg', which the runtime uses; got {prefix!r}"
         )
     twin, snapshot, layout = _on_device(trainer)
+    twin._check_balanced()
+    if twin.replay is not None:
+        twin._fresh_store()
+    loss = LOSSES[twin.loss]
     readings = Readings(twin.model, input, interleaved)
     plan = device_plan(twin.plan.recorded, twin.budget)
     if max(plan.graph.stored_bytes + plan.arena_bytes, layout.blob_bytes) > _MOST_BYTES:
         raise ArgumentError(f"an exported model can take at most {_MOST_BYTES:,} bytes")
-    models = [twin.model]
-    if freed_precisions(twin.model.layers):
-        models.append(twin.model.copy())
-        free_output(models[-1].layers)
-    graphs = [_folding_as(plan.graph, inference_graph(model, None, 1)) for model in models]
-    room = plan.arena_bytes
+    graphs, room = _graphs_for_samples(twin, plan.graph), plan.arena_bytes
+    distinct = list({id(graph): graph for graph in graphs.values()}.values())
     if readings.staged:
-        plan, *inference = readings.plans([plan.recorded, *graphs], room)
+        plan, *planned = readings.plans([plan.recorded, *distinct], room)
     else:
-        inference = [Plan(graph, DEVICE, room) for graph in graphs]
-    tables = Tables(plan, inference, layout)
+        planned = [Plan(graph, DEVICE, room) for graph in distinct]
+    others = {name: p for name, graph in graphs.items() for p in planned if p.recorded is graph}
+    if rehearsal := plan.graph.companions.get("rehearsal"):
+        # It shares the training's update.
+        rehearsal = replace(rehearsal, update=(), mean_factor=None)
+        others["rehearsal"] = Plan(_folding_as(plan.graph, rehearsal), DEVICE, room)
+    tables = Tables(plan, others, layout)
     ram = ram_of(plan)
     if twin.budget is not None and ram > twin.budget:
         raise ArgumentError(
@@ -96,11 +101,13 @@ def exported_files(
     constants = {
         "PG_SEED": twin.seed,
         "PG_EXPORTED_SAMPLES": snapshot.samples + snapshot.pending,
-        "PG_MEAN_SIZE": LOSSES[twin.loss].mean_size(twin.model.output_shape),
+        "PG_MEAN_SIZE": loss.mean_size(twin.model.output_shape),
         "PG_STAGES_SAMPLE": int(readings.staged),
         "PG_WHOLE_READINGS": int(readings.whole),
         "PG_ONLINE": int(twin.online),
-        "PG_NEEDS_CLASSES": int(LOSSES[twin.loss].needs_classes),
+        "PG_NEEDS_CLASSES": int(loss.needs_classes),
+        "PG_NEEDS_TARGETS": int(loss.needs_targets),
+        "PG_BINARY": int(loss.is_binary),
     }
 
     def renamed(text: str) -> str:
@@ -155,6 +162,27 @@ def _on_device(trainer: Trainer) -> tuple[Trainer, Snapshot, Layout]:
     return twin, snapshot, Layout(twin.plan.graph, fingerprints(twin, snapshot))
 
 
+def _graphs_for_samples(trainer: Trainer, training: Graph) -> dict[str, Graph]:
+    """By tape, all but training that takes a sample. A "first" serves until the firmware learns."""
+    model, loss = trainer.model, LOSSES[trainer.loss]
+    freed = model
+    if freed_precisions(model.layers):
+        free_output((freed := model.copy()).layers)
+    graphs = {}
+    for name, with_loss in {
+        "inference": None,
+        **({} if loss.needs_targets else {"scoring": loss}),
+    }.items():
+        graphs[name] = graphs[f"first_{name}"] = _folding_as(
+            training, inference_graph(freed, with_loss, 1)
+        )
+        if freed is not model:
+            graphs[f"first_{name}"] = _folding_as(training, inference_graph(model, with_loss, 1))
+    if front := training.companions.get("remembering"):
+        graphs["remembering"] = _folding_as(training, front)
+    return graphs
+
+
 def _folding_as(training: Graph, inference: Graph) -> Graph:
     """`inference` with only the folds of `training`, so that both read the same flash."""
     names = {each.fold.y.name for each in training.folded}
@@ -169,6 +197,8 @@ def _sizes(trainer: Trainer, plan: Plan, readings: Readings, layout: Layout, pre
         "INPUT_IN_ARENA": int(bool(plan.staged and plan.staged.in_arena)),
         "OUTPUT_SIZE": f"{math.prod(model.output_shape)} {c_text.comment('and of a target')}",
         "ONLINE": int(trainer.online),
+        "REPLAY_PER_CLASS": trainer.replay.per_class if trainer.replay else 0,
+        "SCORES": int(not LOSSES[trainer.loss].needs_targets),
         "RAM_BYTES": max(trainer.memory.ram, ram_of(plan)),
         "BLOB_BYTES": layout.blob_bytes,
     }

@@ -48,7 +48,8 @@ def _one_step(trainer: Trainer, x: NDArray[Any], y: NDArray[Any], lr: float) -> 
     copy = trainer.copy_with(1, None)
     before = copy.model.predict(x[:1])
     take = partial(copy.learn, lr=lr) if copy.online else copy.backward
-    losses = np.array([take(x[i : i + 1], y[i : i + 1]) for i in range(len(x))])
+    targets = y[:, None] if LOSSES[copy.loss].needs_targets else [None] * len(x)
+    losses = np.array([take(*sample) for sample in zip(x[:, None], targets, strict=True)])
     if not copy.online:
         copy.step(lr)
     after = copy.model.predict(x[:1])
@@ -117,7 +118,7 @@ def _steadiest_trial(trainer: Trainer, x: NDArray[Any], y: NDArray[Any], lr: flo
 
 
 def self_check(
-    trainer: Trainer, samples: tuple[ArrayLike, ArrayLike] | None, readings: Readings
+    trainer: Trainer, samples: tuple[ArrayLike, ArrayLike | None] | None, readings: Readings
 ) -> str:
     """The text of self_check.h, for a trainer that holds one sample at a time."""
     if samples is not None and (not isinstance(samples, tuple | list) or len(samples) != 2):
@@ -127,7 +128,8 @@ def self_check(
     count = _CANDIDATES if chooses else SAMPLES
     checked = Samples.labelled(model, loss, *(samples or random_samples(model, loss, count, 0)))
     x, y, _, _ = checked.piece(range(min(count, len(checked))))
-    assert y is not None
+    if y is None:  # The example passes targets on, even where the library ignores them.
+        y = np.zeros((len(x), *model.output_shape), np.float32)
     if samples is not None:
         readings.check(x)
     x = readings.nearest(x)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from packgrad.core import Tensor
 from packgrad.core.lowering import Fields, form_of, operand_rows, orders_for
@@ -30,15 +30,13 @@ def _fields(fields: Fields) -> str:
 
 
 class Tables:
-    """The tapes of a training plan and of inference, which share one arena.
+    """The tapes of a training plan and of `others`, by name, which all share one arena."""
 
-    The first inference plan serves until the firmware has learned, and the last from then on.
-    """
-
-    def __init__(self, training: Plan, inference: Sequence[Plan], layout: Layout) -> None:
+    def __init__(self, training: Plan, others: Mapping[str, Plan], layout: Layout) -> None:
         self.layout = layout
-        self.arena_bytes = max(plan.arena_bytes for plan in (training, *inference))
-        ops = (task.op for plan in (training, *inference) for task in plan.tasks)
+        plans = (training, *others.values())
+        self.arena_bytes = max(plan.arena_bytes for plan in plans)
+        ops = (task.op for plan in plans for task in plan.tasks)
         self._integer_operands = max((len(op.operands) for op in ops if op.integer), default=0)
         self.kernels = Kernels()
         self._slots: dict[str, int] = {}
@@ -50,22 +48,37 @@ class Tables:
         if graph.mean_factor is not None:
             cut += 1 + [op.target for op in graph.update].index(graph.mean_factor)
         self._tapes = {
-            "training": self._tape(training, training.tasks[:count], loss),
+            "training": self._tape(
+                training, training.tasks[:count], loss, graph.outputs.get("weight")
+            ),
             "clipping": self._tape(training, training.tasks[count:cut], graph.mean_factor or loss),
-            "update": self._tape(training, training.tasks[cut:], loss),
+            "update": self._tape(training, training.tasks[cut:], loss, graph.batch_weight),
         }
-        rows = [self._tape(plan, plan.tasks, plan.graph.outputs["y"]) for plan in inference]
-        self._tapes |= {"first_inference": rows[0], "inference": rows[-1]}
+        rows = {plan: self._whole_tape(plan) for plan in dict.fromkeys(others.values())}
+        self._tapes |= {name: rows[plan] for name, plan in others.items()}
+        #: The tensors that the runtime's own calls change.
+        self._named = {
+            f"PG_SLOT_{name.rpartition('.')[2].upper()}": self._slot(training, slot)
+            for name, slot in graph.stored.items()
+            if slot.changes
+        }
         self._statistics = [self._slot(training, slot) for slot in graph.statistics()]
         self._backup_bytes = sum(slot.nbytes for slot in graph.statistics())
         self._probes = self._probe_rows(training)
 
-    def _tape(self, plan: Plan, tasks: list[Task], result: Wire) -> str:
+    def _whole_tape(self, plan: Plan) -> str:
+        outputs = plan.graph.outputs
+        result = outputs["y" if "y" in outputs else "loss"]
+        return self._tape(plan, plan.tasks, result, outputs.get("weight"))
+
+    def _tape(self, plan: Plan, tasks: list[Task], result: Wire, weight: Slot | None = None) -> str:
         first = len(self._ops)
         self._ops += [self._op(plan, task) for task in tasks]
         inputs = plan.graph.inputs
         ends = (inputs["x"], inputs.get("target", inputs["x"]), result)
-        return c_text.row(first, len(self._ops), *(self._slot(plan, end) for end in ends))[:-1]
+        slots: list[object] = [self._slot(plan, end) for end in ends]
+        slots.append(NONE if weight is None else self._slot(plan, weight))
+        return c_text.row(first, len(self._ops), *slots)[:-1]
 
     def _slot(self, plan: Plan, slot: object) -> int:
         assert isinstance(slot, Slot)
@@ -136,6 +149,7 @@ class Tables:
         stretches, copied = self.layout.state.stretches(state)
         macros = {
             **constants,
+            **self._named,
             "PG_STATE_BYTES": len(state),
             "PG_INTEGER": int(self._integer_operands > 0),
             "PG_INTEGER_OPERANDS": max(self._integer_operands, 1),

@@ -108,4 +108,8 @@ def loop_for(
     passes, update = Program(binding.ops), Program(binding.update[cut:])
     clipping = None if factor is None else (Program(binding.update[:cut]), binding.rows(factor))
     arrays = (x, targets, outputs, losses)
-    return Loop(passes, update, counters, *arrays, mean_size, clipping, backup or Backup([]))
+    weighting, total = None, binding.plan.graph.batch_weight
+    if "weight" in wires:
+        weighting = binding.rows(wires["weight"]), binding.tensor(total).data if total else None
+    backup = backup or Backup([])
+    return Loop(passes, update, counters, *arrays, mean_size, clipping, backup, weighting)

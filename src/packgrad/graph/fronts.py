@@ -42,7 +42,7 @@ def cut_at_front(graph: Graph) -> Halves | None:
     front = _part(graph, graph.ops[:length], (), {"x": sample}, {"y": border})
     inputs, outputs = {**graph.inputs, "x": border}, dict(graph.outputs)
     head = _part(graph, graph.ops[length:], graph.update, inputs, outputs)
-    return Halves(replace(front, mean_factor=None), head)
+    return Halves(replace(front, mean_factor=None, batch_weight=None), head)
 
 
 def _is_repeatable(op: Op) -> bool:

@@ -36,6 +36,10 @@ class Graph:
     #: What the layers allow to be folded, and what has been.
     folds: Sequence[Fold] = ()
     folded: Sequence[Folded] = ()
+    #: The sum of the output "weight" over a batch. Its mean divides by this, and not by a count.
+    batch_weight: Stored | None = None
+    #: By name, other graphs that a device runs in the same arena, on the same stored tensors.
+    companions: Mapping[str, Graph] = field(default_factory=dict)
 
     def held(self) -> dict[str, Stored]:
         """The tensors that a device holds: folded ones take the place of their sources."""
@@ -68,7 +72,8 @@ class Graph:
 
     def written(self) -> set[Stored]:
         """A stored tensor that is not among these can stay in flash."""
-        return {op.target for op in (*self.ops, *self.update) if isinstance(op.target, Stored)}
+        targets = {op.target for op in (*self.ops, *self.update) if isinstance(op.target, Stored)}
+        return targets | {slot for slot in self.stored.values() if slot.changes}
 
     def line_buffers(self) -> dict[Wire, Wire]:
         return {wire: held for s in self.streams for wire, held in s.line_buffers.items()}

@@ -14,7 +14,7 @@ from packgrad.graph.plan import Buffer, Plan
 from packgrad.graph.plot import plot_arena
 from packgrad.graph.targets import DEVICE
 from packgrad.graph.tiling import TiledSchedule
-from packgrad.support.console import plain_text, table
+from packgrad.support.console import html_of, plain_text, table
 
 if TYPE_CHECKING:
     from rich.table import Table
@@ -53,10 +53,13 @@ class Memory:
     levers: Mapping[str, int] = field(compare=False)
     layers: tuple[LayerMemory, ...] = field(compare=False, repr=False)
     _buffers: tuple[Buffer, ...] = field(compare=False, repr=False)
+    #: The store of examples, if the trainer has one.
+    replay: int = 0
 
     @property
     def total(self) -> int:
-        return self.weights + self.grads + self.optimizer + self.activations + self.scratch
+        stored = self.weights + self.grads + self.optimizer + self.replay
+        return stored + self.activations + self.scratch
 
     @property
     def ram(self) -> int:
@@ -77,7 +80,8 @@ class Memory:
             caption=(
                 f"total {self.total:,} = RAM {self.ram:,} + flash {self.flash:,}\n"
                 f"arena {arena:,} = activations {self.activations:,} + scratch {self.scratch:,}\n"
-                f"peak at {self.peak}\n"
+                + (f"replay store {self.replay:,}\n" if self.replay else "")
+                + f"peak at {self.peak}\n"
                 + (f"ops that save bytes: {levers}\n" if levers else "")
                 + f"on the workstation {self.host:,}"
             ),
@@ -86,14 +90,23 @@ class Memory:
     def __str__(self) -> str:
         return plain_text(self)
 
+    def _repr_html_(self) -> str:
+        return html_of(self.__rich__())
+
 
 def state_bytes(graph: Graph) -> int:
     """The stored tensors that a device keeps in RAM, and the backups of the statistics."""
     return sum(slot.nbytes for slot in (*graph.written(), *graph.statistics()))
 
 
+def arena_of(plan: Plan) -> int:
+    """The device's arena, which has to hold the graph's companions too."""
+    companions = (Plan(graph, DEVICE, plan.arena_bytes) for graph in plan.graph.companions.values())
+    return max(each.arena_bytes for each in (plan, *companions))
+
+
 def ram_of(plan: Plan) -> int:
-    return state_bytes(plan.graph) + plan.arena_bytes
+    return state_bytes(plan.graph) + arena_of(plan)
 
 
 def device_plan(graph: Graph, budget: int | None) -> Plan:
@@ -132,11 +145,12 @@ def account(host: Plan, budget: int | None) -> Memory:
         grads=sum(layer.grads for layer in layers),
         optimizer=sum(layer.optimizer for layer in layers),
         activations=activations,
-        scratch=device.arena_bytes - activations,
+        scratch=arena_of(device) - activations,
         flash=graph.stored_bytes - state_bytes(graph),
         host=host.graph.host_bytes + host.arena_bytes,
         peak=f"op {peak} of {count}, {op.kernel.name if op.kernel else ''} in {op.owner}",
         levers=_levers(device),
         layers=layers,
         _buffers=tuple(device.buffers),
+        replay=by_layer["input", "replay"],
     )

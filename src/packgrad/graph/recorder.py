@@ -23,13 +23,13 @@ INSPECTION_SAMPLES = 2
 
 
 def record_forward(
-    recording: Recording, layers: Sequence[Layer], x: Wire, prefix: str = ""
+    recording: Recording, layers: Sequence[Layer], x: Wire, prefix: str = "", first: int = 0
 ) -> list[Node]:
-    """Records a chain of layers. Its output is that of the last node, or `x` without any."""
+    """Records a chain of layers, numbered from `first`. Its output is the last node's, or `x`."""
     nodes = []
     shapes = shapes_through(layers, x.shape, prefix)
     for index, layer in enumerate(layers):
-        path = f"{prefix}{index}"
+        path = f"{prefix}{first + index}"
         y = Wire(f"{path}.fwd", shapes[index + 1], layer.precision.wires, path)
         y.needs_grad = recording.training and (x.needs_grad or bool(trained_keys([layer])))
         nodes.append(Node(recording, path, layer, x, y))
@@ -65,7 +65,9 @@ class Node(LayerTape):
         check_capabilities(self.layer, self.training, self.x.needs_grad, self.owner)
         for name, parameter in self.layer.parameters().items():
             key = f"{self.path}.{name}"
-            self.recording.stored[key] = Stored(key, parameter.shape, parameter._format, self.path)
+            self.recording.stored[key] = Stored(
+                key, parameter.shape, parameter._format, self.path, lr_factor=parameter.lr_factor
+            )
         if (format := self.layer.precision.inputs) and format != self.x.format:
             self.x = self._own(f"{self.path}.input", self.x, format)
             self.view(self._arrived, self.x)

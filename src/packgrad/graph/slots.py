@@ -34,7 +34,10 @@ class Slot:
 class Stored(Slot):
     """A tensor that outlasts a step, and is found by its name when the plan is bound."""
 
-    role: Literal["weights", "grads", "optimizer"] = "weights"
+    role: Literal["weights", "grads", "optimizer", "replay"] = "weights"
+    lr_factor: float = 1.0
+    #: Whether calls change it without an op, as those that fill a replay store do.
+    changes: bool = False
 
     @property
     def nbytes(self) -> int:

@@ -40,6 +40,9 @@ def save(model: Sequential, path: str | os.PathLike[str], version: int = 2) -> N
             "ODTS has no place for the model's standardization; apply it to the inputs in "
             "firmware, and save model.copy().standardize(None, None)"
         )
+    if model.target_standardization is not None or model.untaught:
+        what = "classes that were never taught" if model.untaught else "standardized targets"
+        raise CapabilityError(f"ODTS has no place for {what}; export the model as C instead")
     layers = model.layers
     content = _content(layers, model.input_shape, int(version))
     shapes = shapes_through(layers, model.input_shape)

@@ -48,7 +48,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--twin", choices=TWINS, help="default: torch")
     add("--profile", choices=PROFILES, help="a precision for every layer")
     add("--freeze", type=int, metavar="N", help="freeze the first N layers")
-    add("--loss", choices=LOSSES, help="default: cross_entropy for a row of scores, or else mse")
+    add(
+        "--loss",
+        choices=("cross_entropy", "mse"),
+        help="default: cross_entropy for a row of scores, or else mse",
+    )
     add("--seed", type=int, help="of the random sample, dropout and rounding; default: 0")
     return parser
 

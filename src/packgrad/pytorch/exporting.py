@@ -19,15 +19,20 @@ def to_torch(model: Sequential) -> Any:
     """A `torch.nn.Sequential` with the same keys and the decoded weights, in evaluation mode.
 
     It computes in float, applies the model's standardization, and keeps frozen parameters frozen.
+    A last module takes standardized targets back to their own units.
     Where the model has a fixed grid, a hook clamps to that grid's range but does not round.
     """
     if not isinstance(model, Sequential):
         raise ArgumentError(f"to_torch takes a pg.Sequential, but got {type(model).__name__}")
     torch = require("torch", "torch")
-    from packgrad.pytorch.modules import Standardized
+    from packgrad.pytorch.modules import Affine, Standardized
 
     with torch.random.fork_rng(devices=[]):  # constructors draw weights, which are replaced
         modules = _chain(model.layers, model.input_shape, "")
+    if model.target_standardization is not None:
+        axes = (-1,) + (1,) * (len(model.output_shape) - 1)
+        shift, scale = (values.reshape(axes) for values in model.target_standardization)
+        modules.append(Affine(scale, shift))
     if model.standardization is None:
         return torch.nn.Sequential(*modules).eval()
     shape = (-1,) + (1,) * (len(model.input_shape) - 1)

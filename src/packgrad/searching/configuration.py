@@ -169,6 +169,8 @@ class _ScaledSchedule:
 def _scaled(lr: LearningRate, factor: float) -> LearningRate:
     """A schedule of packgrad's own stays one, so that a checkpoint can hold it."""
     kind: type = type(lr)
+    if isinstance(lr, schedules.Warmup):
+        return schedules.Warmup(_scaled(lr.lr, factor), lr.epochs)
     if kind in (schedules.Step, schedules.Exponential, schedules.Cosine):
         rates = {k: factor * v for k, v in vars(lr).items() if k in ("lr", "min_lr")}
         return kind(**vars(lr) | rates)

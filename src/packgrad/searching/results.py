@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from packgrad.core.errors import NonFiniteError
 from packgrad.searching.configuration import Configuration
-from packgrad.support.console import plain_text, printable, table
+from packgrad.support.console import html_of, plain_text, printable, table
 from packgrad.support.extras import require
 from packgrad.training.trainer import Trainer
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
+    from rich.table import Table
 
 _FRONT_COLOUR, _OTHER_COLOUR = "#e45756", "#4c78a8"
 
@@ -130,13 +131,19 @@ class SearchResult:
         from rich.console import Group
         from rich.text import Text
 
+        body, notes = self._report()
+        return Group(body, *map(Text, notes))
+
+    def _repr_html_(self) -> str:
+        return html_of(*self._report())
+
+    def _report(self) -> tuple[Table, list[str]]:
         columns = ("row", "formats", "frozen", "RAM", "total", self.metric or "score", "spread")
         cells = [self._cells(number, row) for number, row in enumerate(self)]
         notes = [f"* is on the Pareto front. Validation: {self.validation}."]
         notes += [f"Row {number}: {row.failure}" for number, row in enumerate(self) if row.failure]
         notes += self.caveats
-        body = table((*columns, "epochs", "time"), cells)
-        return Group(body, *(Text(printable(note)) for note in notes))
+        return table((*columns, "epochs", "time"), cells), list(map(printable, notes))
 
     def __repr__(self) -> str:
         return plain_text(self.__rich__())

@@ -74,6 +74,11 @@ def search(
     epochs, seeds = checks.whole_number("epochs", epochs), _checked_seeds(seeds)
     batch_size, budget = checks.whole_number("batch_size", batch_size), parse_budget(budget)
     criterion = LOSSES[checks.one_of("loss", loss, LOSSES)]
+    if not criterion.needs_targets:
+        raise ArgumentError(
+            "search needs targets; for an autoencoder, pass loss='mse' and the standardized "
+            "inputs as y"
+        )
     training, held_out, origin = split(model, criterion, x, y, validation)
     planner = Planner(model, optimizer, criterion, budget, batch_size)
     sweep = configurations is not None

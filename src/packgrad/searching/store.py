@@ -89,3 +89,4 @@ def _settings(problem: Problem) -> Iterator[object]:
         yield path, type(layer), layer, layer.precision
         yield {k: v for k, v in vars(layer).items() if k[0] != "_" and isinstance(v, _PLAIN)}
         yield {name: (p, p.frozen) for name, p in layer.parameters().items()}
+        yield from ((k, p.lr_factor) for k, p in layer.parameters().items() if p.lr_factor != 1)

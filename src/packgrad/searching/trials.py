@@ -34,6 +34,7 @@ class Problem(Callback):
     budget: int | None
     #: Setting it ends the trials that run in this process.
     abandoned: bool = False
+    _judges = True
 
     def on_samples(self, fit: Fit, count: int) -> None:
         # Only the main thread sees Ctrl-C, so a trainer in another one has to be told.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import html
 import io
 import re
 from collections.abc import Iterable, Sequence
@@ -76,6 +77,28 @@ def plain_text(renderable: RenderableType) -> str:
     file = io.StringIO()
     Console(file=file, width=120, color_system=None, force_jupyter=False).print(renderable)
     return "\n".join(line.rstrip() for line in file.getvalue().splitlines())
+
+
+def html_of(table: Table, notes: Sequence[str] = ()) -> str:
+    """What `table` made, and lines to go below it, for a notebook. Every cell stays text."""
+
+    def text(cell: object) -> str:
+        return html.escape(str(cell)).replace("\n", "<br>")
+
+    def row(tag: str, cells: Iterable[object]) -> str:
+        pairs = zip(table.columns, cells, strict=True)
+        parts = (f'<{tag} style="text-align:{c.justify}">{text(v)}</{tag}>' for c, v in pairs)
+        return f"<tr>{''.join(parts)}</tr>"
+
+    rows = [row("td", cells) for cells in zip(*(c.cells for c in table.columns), strict=True)]
+    rows += [row("th", (column.footer for column in table.columns))] * table.show_footer
+    head = row("th", (column.header for column in table.columns))
+    lines = "".join(f"<p>{text(line)}</p>" for line in (table.caption, *notes) if line)
+    # Without these classes, a notebook takes what stands between dollar signs for mathematics.
+    return (
+        '<div class="tex2jax_ignore mathjax_ignore">'
+        f"<table><thead>{head}</thead><tbody>{''.join(rows)}</tbody></table>{lines}</div>"
+    )
 
 
 def _console() -> Console:

@@ -20,10 +20,11 @@ from packgrad.registry.layer import named_parameters, trained_keys, walk
 from packgrad.registry.parameter import held_value
 from packgrad.support.wording import worded
 from packgrad.training.fitting import check_one_at_a_time
-from packgrad.training.graphs import training_graph
+from packgrad.training.graphs import inference_graph, training_graph
 from packgrad.training.losses import Loss
 from packgrad.training.model import Sequential
 from packgrad.training.optimizers import Optimizer
+from packgrad.training.replay import Replay
 
 _UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9}
 _UNITS |= {"kib": 2**10, "mib": 2**20, "gib": 2**30}
@@ -61,13 +62,24 @@ class Setup:
     loss: Loss
     micro_batch: int
     online: bool = False
+    replay: Replay | None = None
 
-    def graph(self) -> Graph:
+    def graph(self, first_step: Callable[[str], int] = lambda key: 0) -> Graph:
+        """That of training, with the companions "scoring", or "remembering" and "rehearsal"."""
         if self.online:
             check_one_at_a_time("micro_batch", self.micro_batch)
-        return training_graph(
-            self.model, self.loss, self.optimizer, self.micro_batch, online=self.online
-        )
+        model, loss = self.model, self.loss
+        settings = (model, loss, self.optimizer, self.micro_batch, first_step, self.online)
+        graph = training_graph(*settings)
+        if not loss.needs_targets:
+            scoring = inference_graph(model, loss, 1)
+            return replace(graph, companions={"scoring": scoring})
+        if self.replay is None:
+            return graph
+        front, entry = self.replay._front(model)
+        store = self.replay._slots(model.output_shape[0], entry.stored.size)
+        companions = {"remembering": front, "rehearsal": training_graph(*settings, entry)}
+        return replace(graph, stored={**graph.stored, **store}, companions=companions)
 
     def least_ram(self) -> int:
         return ram_of(device_plan(self.graph(), 0))

@@ -24,6 +24,8 @@ class Ending(NamedTuple):
     softmax: int | None = None
     #: If not, why not.
     flaw: str = ""
+    #: Its place in the chain, if each output is the sigmoid of a logit.
+    sigmoid: int | None = None
 
 
 def ending_of(
@@ -41,7 +43,8 @@ def ending_of(
             part = "row" if axis == len(after) - 1 else f"line along dim {axis + 1}"
             ending = Ending(name, flaw=f"normalizes each {part} of shape {after} by itself")
         elif layer.gives_fractions:
-            ending = Ending(name, flaw="gives values from 0 to 1 that need not add up to 1")
+            flaw = "gives values from 0 to 1 that need not add up to 1"
+            ending = Ending(name, flaw=flaw, sigmoid=index if layer._is_sigmoid else None)
         else:
             branches = layer.branches().items()
             inputs = [ending_of(b, before, f"{path}.{key}.", ending) for key, b in branches]

@@ -8,7 +8,8 @@ from typing import Any
 
 from packgrad.core.errors import ArgumentError
 from packgrad.support.progress import progress_bar
-from packgrad.training.metrics import SCORES, Evaluation, History
+from packgrad.training.alerts import warn
+from packgrad.training.metrics import SCORES, Evaluation, GuessingWarning, History
 
 METRICS = ("loss", *(f"validation_{name}" for name in SCORES))
 
@@ -40,6 +41,9 @@ class Fit:
 class Callback:
     """Watches or steers a fit. Override the methods that you need."""
 
+    #: Whether its owner says itself when a run is no better than guessing, so `fit` need not.
+    _judges = False
+
     def on_fit_begin(self, fit: Fit) -> None:
         """Before the first epoch, once the data has been checked."""
 
@@ -61,12 +65,16 @@ def run_epochs(
     validate: Callable[[], Evaluation] | None,
     callbacks: Sequence[Callback],
     progress: bool | None,
+    by_batches: bool = False,
 ) -> History:
-    """`train(lr, report)` runs one epoch, reports its samples as it goes, and returns the loss."""
+    """`train(lr, report)` runs one epoch, reports its samples as it goes, and returns the loss.
+
+    An epoch has that many `samples` or, `by_batches`, that many reports.
+    """
     fit, last = Fit(trainer, validate is not None), trainer.epoch + epochs
 
     def report(count: int) -> None:
-        advance(count)
+        advance(1 if by_batches else count)
         for callback in callbacks:
             callback.on_samples(fit, count)
 
@@ -91,3 +99,19 @@ def run_epochs(
     for callback in callbacks:
         callback.on_fit_end(fit)
     return fit.history
+
+
+def warn_of_guessing(
+    history: History, last: int, guessing_loss: Callable[[], float | None]
+) -> None:
+    """Judges epoch `last` by the validation data if there is any, or else by its loss."""
+    if history.validation:
+        if caveat := history.validation[last].caveat:
+            warn(f"on the validation data, {caveat}", GuessingWarning)
+    elif (guess := guessing_loss()) is not None and history.loss[last] >= guess:
+        warn(
+            f"the model does no better than always guessing the mean or the commonest class: its "
+            f"loss is {history.loss[last]:.4g}, and that guess's is {guess:.4g}; try another "
+            "learning rate, or standardize the inputs and the targets",
+            GuessingWarning,
+        )

@@ -25,7 +25,9 @@ def fold_batch_norm(model: Sequential) -> Sequential:
     folds = {fold.y.name: fold for fold in inference_graph(model, None, 1).folds}
     layers = _folded_chain(model.layers, "", folds, weights_of(model))
     result = Sequential(*layers, input_shape=model.input_shape)
-    result.classes = model.classes
+    result.classes, result._threshold = model.classes, model._threshold
+    if model.target_standardization:
+        result.standardize_targets(*model.target_standardization)
     return result.standardize(*model.standardization or (None, None))
 
 

@@ -7,17 +7,15 @@ import zlib
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
 from packgrad.core import Tensor
 from packgrad.core.errors import NonFiniteError
-from packgrad.core.loop import Counters, Loop
+from packgrad.core.loop import Loop
 from packgrad.core.tensor import location_of
-from packgrad.graph.binding import Binding, loop_for
+from packgrad.graph.binding import Binding
 from packgrad.graph.fronts import Halves, cut_at_front
 from packgrad.graph.graph import Graph
 from packgrad.graph.plan import Plan
+from packgrad.training.inference import stored_outputs
 from packgrad.training.samples import Samples
 
 #: The most that one fit keeps. With more to keep, it runs the front in every epoch.
@@ -78,7 +76,7 @@ class FrontCache:
         """None if that fails: the whole graph then fails in its turn, after the steps before."""
         reached = copy.copy(self._samples)
         try:
-            reached.x = _outputs(_bound(front, tensors), self._samples)
+            reached.x = stored_outputs(_bound(front, tensors), self._samples)
         except (NonFiniteError, MemoryError):
             return None
         return reached
@@ -87,15 +85,3 @@ class FrontCache:
 def _bound(half: Graph, tensors: Mapping[str, Tensor]) -> Binding:
     # The passes have seen the whole. On a half they could find more, and change its rounding.
     return Binding(Plan(half, rewrite=lambda graph: graph), tensors)
-
-
-def _outputs(front: Binding, samples: Samples) -> NDArray[np.float32]:
-    """A row for each sample, with the bytes of its output as they are stored."""
-    loop, words = loop_for(front, Counters()), front.plan.graph.outputs["y"].sample_bytes // 4
-    outputs, done = np.empty((len(samples), words), np.float32), 0
-    for piece in samples.pieces(front.plan.samples):
-        position = 0
-        while position < len(piece.x):
-            position = loop.feed(piece, position, outputs=outputs[done:])
-        done += position
-    return outputs

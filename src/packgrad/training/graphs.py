@@ -4,25 +4,33 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-from packgrad.core import Tensor
+from packgrad.core import Format, Tensor, identity
 from packgrad.core.checks import Shape
 from packgrad.core.errors import ShapeError
+from packgrad.core.formats import FLOAT32
 from packgrad.core.kernels.elementwise import Standardize
+from packgrad.core.kernels.losses import Unstandardize
 from packgrad.core.op import Op, conversion
 from packgrad.graph.graph import Graph
 from packgrad.graph.passes.updating import update_in_backward
-from packgrad.graph.recorder import INSPECTION_SAMPLES, record_backward, record_forward
+from packgrad.graph.recorder import INSPECTION_SAMPLES, Node, record_backward, record_forward
 from packgrad.graph.slots import Stored, Wire
 from packgrad.graph.tape import Recording
 from packgrad.registry import Layer
-from packgrad.registry.layer import check_unshared, named_parameters, walk
-from packgrad.training.heads import with_free_output
-from packgrad.training.losses import Loss
+from packgrad.registry.layer import check_unshared, named_parameters, trained_keys, walk
+from packgrad.training.heads import GATE, TAUGHT, Gate, head_of, taught_of, with_free_output
+from packgrad.training.losses import Ledger, Loss
 from packgrad.training.optimizers import Optimizer
 
 STANDARDIZATION = ("input.mean", "input.std")
+TARGET_STANDARDIZATION = ("target.mean", "target.std")
+THRESHOLD = "threshold"
+#: Where a device counts normal scores, as portable/runtime/threshold.h lays them out.
+_SCORE_COUNTS = Stored(
+    "threshold.counts", (68,), Format("sym_int32:31"), "input", role="optimizer", changes=True
+)
 
 
 class Network(Protocol):
@@ -36,60 +44,84 @@ class Network(Protocol):
     def output_shape(self) -> Shape: ...
     @property
     def _scaling(self) -> tuple[Tensor, ...]: ...
+    @property
+    def _threshold(self) -> Tensor | None: ...
+
+
+class Entry(NamedTuple):
+    """Where stored examples enter a model: as `stored`, to become `features` for layer `first`."""
+
+    first: int
+    stored: Wire
+    features: Wire
+
+
+def target_scaling(model: Network) -> tuple[Tensor, ...]:
+    return model.layers[-1]._target_scaling if model.layers else ()
 
 
 def weights_of(model: Network) -> dict[str, Tensor]:
     """The model's own tensors, under the names of their slots."""
-    values = {key: parameter.value for key, parameter in named_parameters(model.layers).items()}
-    return values | dict(zip(STANDARDIZATION, model._scaling, strict=False))
+    layers = model.layers
+    values = {key: parameter.value for key, parameter in named_parameters(layers).items()}
+    values |= zip(STANDARDIZATION, model._scaling, strict=False)
+    values |= zip(TARGET_STANDARDIZATION, target_scaling(model), strict=False)
+    optional = {TAUGHT: taught_of(layers), THRESHOLD: model._threshold}
+    return values | {name: tensor for name, tensor in optional.items() if tensor is not None}
 
 
-class _Draft:
-    """The forward pass of a model and, if it has a loss, that loss."""
+class Draft:
+    """A graph while it is recorded: some layers' forward pass, and then perhaps a loss."""
 
-    def __init__(
-        self,
-        model: Network,
-        loss: Loss | None,
-        training: bool,
-        samples: int,
-        clipped: bool = False,
-        online: bool = False,
-    ) -> None:
+    def __init__(self, model: Network, recording: Recording) -> None:
         check_unshared(model.layers)
-        self.recording = Recording(training, samples, clipped, online)
-        self.inputs = {"x": Wire("input", model.input_shape, layer="input", written=True)}
+        self.model, self.recording = model, recording
+        self.inputs: dict[str, Wire] = {}
         self.outputs: dict[str, Wire] = {}
         self.names = {"input": "input and loss"}
         self.names |= {path: f"{path} {type(layer).__name__}" for path, layer in walk(model.layers)}
-        x = self._standardized(self.inputs["x"]) if model._scaling else self.inputs["x"]
-        layers = with_free_output(model.layers) if training else model.layers
-        self.nodes = record_forward(self.recording, layers, x)
-        self.y = self.nodes[-1].y if self.nodes else x
-        if self.y.shape != model.output_shape:
-            raise ShapeError(
-                f"a change to a layer makes the output {self.y.shape}, but the model was made with "
-                f"{model.output_shape}; make a new pg.Sequential of the layers"
-            )
-        if loss is None:
-            return
-        self.inputs["target"] = Wire("target", self.y.shape, layer="input", written=True)
-        self.outputs["loss"] = Wire("loss", (1,), layer="input", opaque=True)
-        below, dy = loss.record(
-            self.recording, self.nodes, self.y, self.inputs["target"], self.outputs["loss"]
-        )
-        if dy is not None:
-            self.recording.probes["lossgrad"] = dy
-            record_backward(below, dy)
+        self._layers = with_free_output(model.layers) if recording.training else model.layers
+        self._nodes: list[Node] = []
+        self._batch_weight: Stored | None = None
 
-    def _standardized(self, x: Wire) -> Wire:
-        channels = x.shape[0]
-        constants = [Stored(name, (channels,), layer="input") for name in STANDARDIZATION]
-        self.recording.stored.update({slot.name: slot for slot in constants})
-        result = Wire("standardized input", x.shape, layer="input", written=True)
-        kernel = Standardize(channels, x.size // channels)
-        self.recording.ops.append(Op(kernel, (x, *constants), result, owner="the input"))
-        return result
+    def front(self, stop: int) -> Wire:
+        """Records the way from a sample through the layers before `stop`."""
+        x = self.inputs["x"] = Wire("input", self.model.input_shape, layer="input", written=True)
+        self._seen = self._standardized(x, STANDARDIZATION) if self.model._scaling else x
+        return self._chain(self._seen, 0, stop)
+
+    def whole(self, loss: Loss | None, entry: Entry | None = None) -> Wire:
+        """Records all layers, or those from `entry` on, and the loss with its backward pass."""
+        x, first = (self._enter(entry), entry.first) if entry else (self.front(0), 0)
+        if loss is not None and loss.needs_targets:
+            shape = self.model.output_shape
+            self.inputs["target"] = Wire("target", shape, layer="input", written=True)
+        head, taught = head_of(self._layers), taught_of(self._layers)
+        if head is not None and taught is not None:
+            # After a convolution, a pool may come before there is one score for each class.
+            while first < len(self._layers) and (first <= head or x.size != taught.size):
+                x, first = self._chain(x, first, first + 1), first + 1
+            x = self._gate(x, head, taught.size) if x.size == taught.size else x
+        y = self._chain(x, first, len(self._layers))
+        if y.shape != self.model.output_shape:
+            raise ShapeError(
+                f"a change to a layer makes the output {y.shape}, but the model was made with "
+                f"{self.model.output_shape}; make a new pg.Sequential of the layers"
+            )
+        if loss is not None:
+            self._loss(loss, y)
+        return y
+
+    def give(self, y: Wire) -> None:
+        """Makes `y` the output "y", in float32 and in the targets' own units."""
+        op, result = None, Wire("output", y.shape, layer="input")
+        if target_scaling(self.model):
+            constants = self._constants(TARGET_STANDARDIZATION, y.shape[0])
+            op = Op(Unstandardize(y.shape[0], y.size), (y, *constants), result)
+        elif y.format.quantized:
+            op = conversion(y, result)
+        self.outputs["y"] = y if op is None else result
+        self.recording.ops += [] if op is None else [replace(op, owner="the output")]
 
     def graph(self, late_ops: Sequence[Op] = (), update: Sequence[Op] = ()) -> Graph:
         recording = self.recording
@@ -103,17 +135,75 @@ class _Draft:
             recording.samples,
             recording.probes,
             folds=recording.folds,
+            batch_weight=self._batch_weight,
         )
+
+    def sum_weights(self) -> list[Op]:
+        """Adds up what the samples of a batch count, if they differ. Returns the ops of a step."""
+        if "weight" not in self.outputs:
+            return []
+        total = self._batch_weight = Stored("loss.batch", (1,), layer="input", role="optimizer")
+        self.recording.stored[total.name] = total
+        adding = Op(identity, (self.outputs["weight"],), total, mode="dynamic", owner="the loss")
+        self.recording.ops.append(adding)
+        return [Op(None, (), total, owner="zeroing the batch's weight")]
+
+    def _chain(self, x: Wire, first: int, stop: int) -> Wire:
+        nodes = record_forward(self.recording, self._layers[first:stop], x, first=first)
+        self._nodes += nodes
+        return nodes[-1].y if nodes else x
+
+    def _enter(self, entry: Entry) -> Wire:
+        stored = self.inputs["x"] = replace(entry.stored, written=True)
+        features = replace(entry.features, base=None, written=True)
+        if stored.format == features.format:
+            return stored
+        self.recording.ops.append(replace(conversion(stored, features), owner="the replay store"))
+        return features
+
+    def _gate(self, x: Wire, head: int, classes: int) -> Wire:
+        y = Wire(f"{GATE}.fwd", x.shape, layer=GATE, needs_grad=x.needs_grad)
+        self.names[GATE] = "taught classes"
+        self._nodes.append(Node(self.recording, GATE, Gate(classes), x, y))
+        start = len(self.recording.ops)
+        self._nodes[-1].forward()
+        target = self.inputs.get("target")
+        teaches = self.recording.training and trained_keys([self._layers[head]])
+        if teaches and target and target.size == classes:
+            taught = self.recording.stored[TAUGHT]
+            teaching = Op(identity, (target,), taught, mode="dynamic", owner="teaching a class")
+            self.recording.ops.insert(start, teaching)
+        return y
+
+    def _loss(self, loss: Loss, y: Wire) -> None:
+        target = self.inputs["target"] if loss.needs_targets else self._seen
+        if target_scaling(self.model):
+            target = self._standardized(target, TARGET_STANDARDIZATION)
+        below, dy = loss.record(Ledger(self.recording, self.outputs), self._nodes, y, target)
+        if dy is not None:
+            self.recording.probes["lossgrad"] = dy
+            record_backward(below, dy)
+
+    def _constants(self, names: Sequence[str], channels: int) -> list[Stored]:
+        stored = self.recording.stored
+        return [stored.setdefault(n, Stored(n, (channels,), layer="input")) for n in names]
+
+    def _standardized(self, x: Wire, names: Sequence[str]) -> Wire:
+        channels = x.shape[0]
+        result = Wire(f"standardized {x.name}", x.shape, layer="input", written=True)
+        kernel, constants = (
+            Standardize(channels, x.size // channels),
+            self._constants(names, channels),
+        )
+        self.recording.ops.append(Op(kernel, (x, *constants), result, owner=f"the {x.name}"))
+        return result
 
 
 def inference_graph(model: Network, loss: Loss | None, samples: int) -> Graph:
-    """Gives the float32 output "y" and, with a loss, "loss"."""
-    draft = _Draft(model, loss, False, samples)
-    draft.outputs["y"] = draft.y
-    if draft.y.format.quantized:
-        draft.outputs["y"] = Wire("output", draft.y.shape, layer="input")
-        op = conversion(draft.y, draft.outputs["y"])
-        draft.recording.ops.append(replace(op, owner="the output"))
+    """Gives the float32 output "y" and, with a loss, "loss". Without targets, "y" is the loss."""
+    draft = Draft(model, Recording(False, samples))
+    y = draft.whole(loss)
+    draft.give(y if loss is None or loss.needs_targets else draft.outputs["loss"])
     return draft.graph()
 
 
@@ -124,9 +214,15 @@ def training_graph(
     samples: int,
     first_step: Callable[[str], int] = lambda key: 0,
     online: bool = False,
+    entry: Entry | None = None,
 ) -> Graph:
     """`first_step` gives the steps that were taken before a parameter began to train."""
-    draft = _Draft(model, loss, True, samples, optimizer.clip is not None, online)
+    draft = Draft(model, Recording(True, samples, optimizer.clip is not None, online))
+    draft.whole(loss, entry)
+    stored = draft.recording.stored
+    if not loss.needs_targets:
+        stored[THRESHOLD] = replace(_SCORE_COUNTS, name=THRESHOLD, shape=(1,), format=FLOAT32)
+        stored[_SCORE_COUNTS.name] = _SCORE_COUNTS
     if online:
         mean_factor = 1 / loss.mean_size(model.output_shape)
         return update_in_backward(
@@ -135,9 +231,8 @@ def training_graph(
                 p, gradient, mean_factor, first_step(p.name)
             ),
         )
-    stored = draft.recording.stored
     checks: list[Op] = []
-    writes: list[Op] = []
+    writes = draft.sum_weights()
     gradients = [slot for slot in stored.values() if slot.role == "grads"]
     clipping, clipped_factor = optimizer.record_clipping(gradients)
     for gradient in gradients:
@@ -153,7 +248,8 @@ def training_graph(
 
 def tracing_graph(model: Network, loss: Loss, online: bool = False) -> Graph:
     """One training sample with every probe kept."""
-    draft = _Draft(model, loss, True, INSPECTION_SAMPLES, online=online)
+    draft = Draft(model, Recording(True, INSPECTION_SAMPLES, online=online))
+    draft.whole(loss)
     probes = draft.recording.probes
     draft.outputs |= {name: slot for name, slot in probes.items() if isinstance(slot, Wire)}
     return replace(draft.graph(), samples=1)

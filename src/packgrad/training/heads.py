@@ -1,19 +1,107 @@
-"""Takes a model's output off its fixed grid, which fits only the weights that it was made for."""
+"""A model's head, its last layer with parameters: new classes, and the grid of its output."""
 
 from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
 
-from packgrad.registry import Layer, Precision
-from packgrad.registry.layer import named_parameters
+import numpy as np
+
+from packgrad.core import Tensor, quantize
+from packgrad.core.errors import CapabilityError
+from packgrad.core.kernels.losses import HideUntaught
+from packgrad.core.tensor import location_of
+from packgrad.registry import Capabilities, Layer, Parameter, Precision, Tape, Wire
+from packgrad.registry.layer import describe, named_parameters
+from packgrad.registry.parameter import replace_value
+
+#: The path of the `Gate`, and the name of its tensor.
+GATE, TAUGHT = "classes", "classes.taught"
+
+
+class Gate(Layer):
+    """Follows a head that was given more classes, and hides those that were never taught."""
+
+    capabilities = Capabilities()
+
+    def __init__(self, classes: int) -> None:
+        super().__init__()
+        self.taught = Parameter(classes, lambda _, shape: np.zeros(shape), statistic=True)
+
+    def forward(self, tape: Tape, x: Wire, y: Wire) -> None:
+        tape.write(HideUntaught(x.size), [x, self.taught], y)
+
+    def backward(self, tape: Tape, x: Wire, y: Wire, dy: Wire, dx: Wire | None) -> None:
+        # A hidden class has no share of the probability, and so no gradient to hold back.
+        if dx is not None:
+            tape.view(dy, dx)
+
+
+def head_of(layers: Sequence[Layer]) -> int | None:
+    places = (index for index, layer in enumerate(layers) if named_parameters([layer]))
+    return max(places, default=None)
+
+
+def taught_of(layers: Sequence[Layer]) -> Tensor | None:
+    """Positive for each class that has been taught. None if the head never grew."""
+    return None if (head := head_of(layers)) is None else layers[head]._taught
+
+
+def untaught(layers: Sequence[Layer]) -> list[int]:
+    taught = taught_of(layers)
+    return [] if taught is None else np.flatnonzero(taught.data <= 0).tolist()
+
+
+def resized(layers: Sequence[Layer], outputs: int) -> tuple[int, Layer]:
+    """The head's place, and a layer like it with so many outputs, whose parameters are empty."""
+    if (head := head_of(layers)) is None:
+        raise CapabilityError("the model has no layer with parameters, so no head")
+    old = layers[head]
+    if old._outputs_argument is None or old.arguments.get("groups", 1) != 1:
+        raise CapabilityError(
+            f"the last layer with parameters is {describe(str(head), old)}, but only a Linear or "
+            "a convolution without groups can take another number of classes"
+        )
+    kind, args, kwargs = old._call.updated_from(old).replacing(**{old._outputs_argument: outputs})
+    new: Layer = kind(*args, **kwargs)
+    new.precision = old.precision
+    for name, parameter in new.parameters().items():
+        parameter.lr_factor = old.parameters()[name].lr_factor
+    return head, new
+
+
+def take_over(new: Layer, old: Layer, classes: int) -> None:
+    """Gives a wider head the rows of the `old` one. Its further classes are untaught."""
+    for name, parameter in new.parameters().items():
+        source = old.parameters()[name]
+        replace_value(parameter, _with_rows(source.value, parameter.shape[0]), parameter._format)
+        parameter.trainable = source.trainable
+        taught = np.zeros(parameter.shape[0], np.float32)
+    taught[:classes] = 1 if old._taught is None else old._taught.data
+    new._taught = quantize(taught, "float32")
+
+
+def _with_rows(old: Tensor, rows: int) -> Tensor:
+    """New rows start as the mean of the old ones, which keep their codes and their scales."""
+    values = old.numpy()
+    mean = values.mean(axis=0, keepdims=True)
+    new = quantize(np.concatenate([values, mean.repeat(rows - len(values), 0)]), str(old.format))
+    shared, used = divmod(old.size * old.format.stored_bits, 8)
+    new_bits = location_of(new).data[shared] & (0xFF << used & 0xFF) if used else 0
+    for part, kept in zip(location_of(new)[:3], location_of(old)[:3], strict=True):
+        part[: len(kept)] = kept
+    location_of(new).data[shared] |= new_bits
+    return new
 
 
 def freed_precisions(layers: Sequence[Layer]) -> dict[int, Precision]:
-    """If anything trains: the new precision, by index, from the last layer with parameters on."""
-    if not any(parameter.trainable for parameter in named_parameters(layers).values()):
+    """If anything trains: the new precision, by index, from the head on.
+
+    A fixed grid there fits only the weights that it was made for.
+    """
+    trains = any(parameter.trainable for parameter in named_parameters(layers).values())
+    if not trains or (head := head_of(layers)) is None:
         return {}
-    head = max(index for index, layer in enumerate(layers) if named_parameters([layer]))
     changes = {}
     for index, layer in enumerate(layers[head:], head):
         precision, fields = layer.precision, ["wires", *["inputs"] * (index > head)]

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from packgrad.core import Tensor
 from packgrad.core.loop import Counters, Loop, first_non_finite
 from packgrad.graph.binding import Binding, loop_for
 from packgrad.graph.plan import Plan
@@ -20,21 +21,33 @@ from packgrad.training.losses import Loss
 from packgrad.training.samples import Piece, Samples
 
 
-class Watch:
-    """Tells whether a model has changed since `note` was last called."""
+class Result(NamedTuple):
+    piece: Piece
+    #: A row for each sample.
+    outputs: NDArray[np.float32]
+    #: The sum of their losses, and what its mean divides by.
+    loss: float
+    weight: float
 
-    def __init__(self) -> None:
-        self._latest = -1
+
+class Watch:
+    """Tells whether a model, or what `also` gives, has changed since `note` was last called."""
+
+    def __init__(self, also: Callable[[], object] = tuple) -> None:
+        self._latest, self._also = -1, also
         self._seen: object = None
 
     def note(self, model: Network) -> None:
-        self._latest, self._seen = revisions.latest, (revision_of(model.layers), model._scaling)
+        self._latest, self._seen = revisions.latest, self._state(model)
 
     def changed(self, model: Network) -> bool:
         latest = revisions.latest
-        if latest != self._latest and self._seen == (revision_of(model.layers), model._scaling):
+        if latest != self._latest and self._seen == self._state(model):
             self._latest = latest
         return latest != self._latest
+
+    def _state(self, model: Network) -> object:
+        return revision_of(model.layers), model._scaling, self._also()
 
 
 class Inference:
@@ -48,16 +61,16 @@ class Inference:
         return Inference, (self._loss, self._micro_batch)
 
     def run(
-        self, model: Network, samples: Samples
-    ) -> Iterator[tuple[Piece, NDArray[np.float32], float]]:
-        """Each piece of `samples`, with a row of output for each and the sum of their losses."""
-        loop, counters, size = self._current(model)
+        self, model: Network, samples: Samples, constants: Mapping[str, Tensor] | None = None
+    ) -> Iterator[Result]:
+        """Each piece of `samples` in turn. `constants` are the loss's tensors."""
+        loop, counters, size = self._current(model, constants or {})
         rows = samples.rows_at_once(self._micro_batch, size)
         warned = False
         for start in range(0, len(samples), rows):
             piece = samples.piece(range(start, min(start + rows, len(samples))))
             outputs = np.empty((len(piece.x), size), np.float32)
-            counters.loss = position = 0
+            counters.loss = counters.weight = position = 0
             while position < len(outputs):
                 position = loop.feed(piece, position, outputs=outputs)
             if not warned and (row := first_non_finite(outputs)) >= 0:
@@ -66,17 +79,31 @@ class Inference:
                     f"the prediction for sample {start + row} holds a NaN or an infinity, and "
                     "later ones may too; look for huge inputs or weights"
                 )
-            yield piece, outputs, counters.loss
+            yield Result(piece, outputs, counters.loss, counters.weight)
 
-    def _current(self, model: Network) -> tuple[Loop, Counters, int]:
+    def _current(
+        self, model: Network, constants: Mapping[str, Tensor]
+    ) -> tuple[Loop, Counters, int]:
         local = self._local
         if not hasattr(local, "watch") or local.watch.changed(model):
             plan = Plan(inference_graph(model, self._loss, self._micro_batch))
             counters = Counters()
-            binding = Binding(plan, weights_of(model))
+            binding = Binding(plan, {**weights_of(model), **constants})
             loop, local.folded = loop_for(binding, counters), binding.folded
             local.ready, local.watch = (loop, counters, plan.graph.outputs["y"].size), Watch()
             local.watch.note(model)
         local.folded.refresh()
         ready: tuple[Loop, Counters, int] = local.ready
         return ready
+
+
+def stored_outputs(binding: Binding, samples: Samples) -> NDArray[np.float32]:
+    """A row for each sample, with the bytes of the output "y" as they are stored."""
+    loop, words = loop_for(binding, Counters()), binding.plan.graph.outputs["y"].sample_bytes // 4
+    outputs, done = np.empty((len(samples), words), np.float32), 0
+    for piece in samples.pieces(binding.plan.samples):
+        position = 0
+        while position < len(piece.x):
+            position = loop.feed(piece, position, outputs=outputs[done:])
+        done += position
+    return outputs

@@ -7,29 +7,41 @@ import math
 import os
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, Self, overload
+from typing import Any, NamedTuple, Self, overload
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from packgrad.core import Format, Tensor, checks, quantize
 from packgrad.core.checks import Shape
-from packgrad.core.errors import ArgumentError, NonFiniteError, ShapeError
+from packgrad.core.errors import ArgumentError, CapabilityError, NonFiniteError, ShapeError
 from packgrad.registry import Layer, revisions
 from packgrad.registry.layer import (
     check_unshared,
+    describe,
     named_parameters,
+    set_lr_factor,
     set_precision,
     set_trainable,
     shapes_through,
     walk,
 )
 from packgrad.registry.parameter import encode_value, initialize, replace_value
-from packgrad.training import origins
+from packgrad.support.console import html_of, one_line, table
+from packgrad.training import heads, origins
 from packgrad.training.alerts import warn
+from packgrad.training.graphs import target_scaling
 from packgrad.training.inference import Inference
 from packgrad.training.losses import Loss
 from packgrad.training.samples import Samples
+
+#: What stands for no threshold, in a tensor and in firmware: no score lies above it.
+_NO_THRESHOLD = float(np.finfo(np.float32).max)
+
+
+class IncompatibleKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
 
 
 class Sequential:
@@ -43,6 +55,8 @@ class Sequential:
     #: layers, and a layer that came without its own.
     _inherits = False
     _left_behind: str | None = None
+    #: A tensor, since a trainer's state and a device's blob hold it.
+    _threshold: Tensor | None = None
 
     def __init__(self, *layers: Layer, input_shape: int | Iterable[int], seed: int = 0) -> None:
         shape = checks.checked_shape("input_shape", input_shape)
@@ -60,8 +74,13 @@ class Sequential:
         self._classes: list[Any] | None = None
         self._inference = Inference()
         check_unshared(layers)
-        for key, parameter in named_parameters(layers).items():
-            initialize(parameter, key, [zlib.crc32(key.encode()), seed])
+        _initialize(layers, seed)
+        for index, layer in enumerate(layers[:-1]):
+            if layer._target_scaling and not target_scaling(self):
+                warn(
+                    f"{describe(str(index), layer)} ended a model with standardized targets, but "
+                    "this model goes on with its scaled values; call standardize_targets if need be"
+                )
 
     @property
     def layers(self) -> tuple[Layer, ...]:
@@ -119,16 +138,91 @@ class Sequential:
         set_trainable(self._layers, names, True)
         return self
 
+    def set_lr_factor(self, factor: float) -> Self:
+        """Multiplies the learning rate by `factor` for the parameters of these layers."""
+        set_lr_factor(self._layers, factor)
+        return self
+
+    def add_classes(self, *names: Any) -> Self:
+        """Gives the head an output for each name. None is predicted until training has shown it."""
+        old = self.output_shape[0]
+        if not names:
+            raise ArgumentError("add_classes needs a name for each new class")
+        classes = _checked_names([*(self._classes or range(old)), *names])
+        place, head = heads.resized(self._layers, len(classes))
+        layers, shapes = self._with_head(place, head, len(classes))
+        heads.take_over(head, self._layers[place], old)
+        self._layers, self._shapes, self._classes = layers, shapes, classes
+        revisions.advance()
+        return self
+
+    def replace_head(self, classes: int | Iterable[Any], seed: int = 0) -> Self:
+        """Puts a fresh, trainable head in place, for that many classes or for those names."""
+        names = None
+        if isinstance(classes, Iterable):
+            names = _checked_names(classes)
+            classes = len(names)
+        count = checks.whole_number("classes", classes)
+        place, head = heads.resized(self._layers, count)
+        layers, shapes = self._with_head(place, head, count)
+        _initialize(layers, checks.seed_number(seed))
+        heads.free_output(layers)
+        self._layers, self._shapes, self._classes = layers, shapes, names
+        revisions.advance()
+        return self
+
+    def _with_head(
+        self, place: int, head: Layer, classes: int
+    ) -> tuple[tuple[Layer, ...], list[Shape]]:
+        """Those after the head are copies, so a model that shares the old ones is unchanged."""
+        if target_scaling(self):
+            raise CapabilityError(
+                "the model's targets are standardized, so its outputs are not classes; call "
+                "standardize_targets(None, None) first"
+            )
+        layers = (*self._layers[:place], head, *copy.deepcopy(self._layers[place + 1 :]))
+        shapes = shapes_through(layers, self.input_shape)
+        if shapes[-1] != (classes,):
+            raise ShapeError(
+                f"with {classes} outputs in {describe(str(place), head)}, the model would give "
+                f"shape {shapes[-1]}, and not one score for each class"
+            )
+        return layers, shapes
+
+    @property
+    def untaught(self) -> list[int]:
+        """The indices of the added classes that training has not shown yet."""
+        return heads.untaught(self._layers)
+
+    def standardize_targets(self, mean: ArrayLike | None, std: ArrayLike | None) -> Self:
+        """Trains on `(y - mean) / std`, per output. Predictions are in the units of `y`."""
+        if not self._layers:
+            raise ShapeError("a model without layers has no targets")
+        self._layers[-1]._target_scaling = _scaling_of(mean, std, self.output_shape[0])
+        return self
+
+    @property
+    def target_standardization(self) -> tuple[NDArray[np.float32], NDArray[np.float32]] | None:
+        """The mean and std of each output, if `standardize_targets` has set them."""
+        scaling = target_scaling(self)
+        return (scaling[0].numpy(), scaling[1].numpy()) if scaling else None
+
+    @property
+    def threshold(self) -> float | None:
+        """The score above which a sample is an anomaly, if one has been set."""
+        value = _NO_THRESHOLD if self._threshold is None else float(self._threshold.data[0])
+        return None if value == _NO_THRESHOLD else value
+
+    @threshold.setter
+    def threshold(self, value: float | None) -> None:
+        value = _NO_THRESHOLD if value is None else checks.real_number("threshold", value)
+        if self._threshold is None:
+            self._threshold = Tensor.zeros(1)
+        self._threshold.data[0] = value
+
     def standardize(self, mean: ArrayLike | None, std: ArrayLike | None) -> Self:
         """Makes every input `(x - mean) / std`, per channel. `standardize(None, None)` ends it."""
-        scaling: tuple[Tensor, ...] = ()
-        if mean is not None or std is not None:
-            scaling = (self._per_channel("mean", mean), self._per_channel("std", std))
-            if (flat := scaling[1].data < np.finfo(np.float32).tiny).any():
-                raise ArgumentError(
-                    f"std must be positive, but channel {flat.argmax()} has "
-                    f"{scaling[1].data[flat.argmax()]}; use 1 for a constant channel"
-                )
+        scaling = _scaling_of(mean, std, self.input_shape[0])
         self._scaling, self._inherits, self._left_behind = scaling, False, None
         self._origins = origins.origins_in(self._layers, self.input_shape, scaling)
         origins.mark(self._layers, self._origins)
@@ -153,18 +247,6 @@ class Sequential:
                     "standardize(None, None)"
                 )
 
-    def _per_channel(self, name: str, values: ArrayLike | None) -> Tensor:
-        array, channels = checks.real_array(name, values), self.input_shape[0]
-        if array.size != 1 and np.squeeze(array).shape != (channels,):
-            raise ShapeError(
-                f"{name} needs one value for each of {channels} channels, but has shape "
-                f"{array.shape}"
-            )
-        tensor = quantize(np.broadcast_to(array.reshape(-1), channels), "float32")
-        if not np.isfinite(tensor.data).all():
-            raise NonFiniteError(f"{name} must be finite, but got a NaN or an infinity")
-        return tensor
-
     @property
     def standardization(self) -> tuple[NDArray[np.float32], NDArray[np.float32]] | None:
         """The mean and std of each channel, if `standardize` has set them."""
@@ -177,28 +259,24 @@ class Sequential:
 
     @classes.setter
     def classes(self, names: Iterable[Any] | None) -> None:
-        if names is None:
-            self._classes = None
-            return
-        if isinstance(names, str) or not isinstance(names, Iterable):
-            raise ArgumentError(f"classes must be a list of names, but got {names!r}")
-        classes = [name.item() if isinstance(name, np.generic) else name for name in names]
-        if not all(isinstance(name, str | int | float) for name in classes):
-            raise ArgumentError(f"class names must be text or numbers, but got {classes!r}")
-        if (len(classes),) != self.output_shape:
+        classes = None if names is None else _checked_names(names)
+        if classes is not None and (len(classes),) != self.output_shape:
             raise ShapeError(
                 f"the model's output has shape {self.output_shape}, but got {len(classes)} classes"
             )
-        if len(set(classes)) < len(classes):
-            raise ArgumentError(f"class names must all differ, but got {classes!r}")
         self._classes = classes
 
     def state_dict(self) -> dict[str, NDArray[np.float32]]:
         """Decoded copies of all parameters, under PyTorch's keys."""
         return {key: p.value.numpy() for key, p in named_parameters(self._layers).items()}
 
-    def load_state_dict(self, state: Mapping[str, ArrayLike | Tensor]) -> None:
-        """Encodes every parameter from `state`, or none if that fails."""
+    def load_state_dict(
+        self, state: Mapping[str, ArrayLike | Tensor], strict: bool = True
+    ) -> IncompatibleKeys:
+        """Encodes every parameter from `state`, or none if that fails.
+
+        Unless `strict`, it passes over the keys that only one side has, and returns them.
+        """
         if not isinstance(state, Mapping):
             raise ArgumentError(f"expected a mapping from keys to arrays, but got {type(state)}")
         parameters = named_parameters(self._layers)
@@ -209,14 +287,20 @@ class Sequential:
             for key in state
             if key not in parameters and not str(key).endswith(".num_batches_tracked")
         ]
-        if missing or unexpected:
+        if checks.flag("strict", strict) and (missing or unexpected):
             raise ShapeError(
                 f"the state does not fit the model: missing keys {missing}, "
                 f"unexpected keys {unexpected}"
             )
-        values = {key: encode_value(p, state[key], key) for key, p in parameters.items()}
+        values = {
+            key: encode_value(p, state[key], key) for key, p in parameters.items() if key in state
+        }
         for key, value in values.items():
             replace_value(parameters[key], value, value.format)
+        head, taught = heads.head_of(self._layers), heads.taught_of(self._layers)
+        if taught is not None and f"{head}.weight" in values:
+            taught.data[:] = np.maximum(taught.data, 1)  # The new rows are the caller's own.
+        return IncompatibleKeys(missing, unexpected)
 
     def predict(self, x: ArrayLike) -> NDArray[np.float32]:
         """The last layer's output for each sample. It warns if one is not finite."""
@@ -225,7 +309,7 @@ class Sequential:
         shape = (len(samples), *self.output_shape)
         memory = checks.allocate(4 * math.prod(shape), f"{len(samples):,} predictions")
         result = memory.view(np.float32).reshape(shape)
-        for piece, outputs, _ in self._inference.run(self, samples):
+        for piece, outputs, *_ in self._inference.run(self, samples):
             start = piece.numbers[0]
             result.reshape(len(result), -1)[start : start + len(outputs)] = outputs
         return result
@@ -250,6 +334,60 @@ class Sequential:
         layers = "".join(f"    {layer!r},\n" for layer in self._layers)
         return f"Sequential(\n{layers}    input_shape={self.input_shape},\n)"
 
+    def _repr_html_(self) -> str:
+        rows = []
+        for index, layer in enumerate(self._layers):
+            parameters = named_parameters([layer]).values()
+            sizes = [(math.prod(p.shape), p.trainable) for p in parameters]
+            counts = sum(size for size, _ in sizes), sum(size * trains for size, trains in sizes)
+            precision = ", ".join(f"{k}={v}" for k, v in layer.precision.given.items())
+            rows.append((f"{index} {layer!r}", self._shapes[index + 1], *counts, precision))
+        notes = [f"input {self.input_shape}" + ", standardized" * bool(self._scaling)]
+        notes += [f"classes: {', '.join(map(one_line, self._classes))}"] if self._classes else []
+        return html_of(
+            table(["layer", "output", "parameters", "trainable", "precision"], rows), notes
+        )
+
+
+def _initialize(layers: Iterable[Layer], seed: int) -> None:
+    for key, parameter in named_parameters(layers).items():
+        initialize(parameter, key, [zlib.crc32(key.encode()), seed])
+
+
+def _checked_names(names: Iterable[Any]) -> list[Any]:
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        raise ArgumentError(f"classes must be a list of names, but got {names!r}")
+    classes = [name.item() if isinstance(name, np.generic) else name for name in names]
+    if not all(isinstance(name, str | int | float) for name in classes):
+        raise ArgumentError(f"class names must be text or numbers, but got {classes!r}")
+    if len(set(classes)) < len(classes):
+        raise ArgumentError(f"class names must all differ, but got {classes!r}")
+    return classes
+
+
+def _scaling_of(mean: ArrayLike | None, std: ArrayLike | None, channels: int) -> origins.Scaling:
+    if mean is None and std is None:
+        return ()
+    scaling = _per_channel("mean", mean, channels), _per_channel("std", std, channels)
+    if (flat := scaling[1].data < np.finfo(np.float32).tiny).any():
+        raise ArgumentError(
+            f"std must be positive, but channel {flat.argmax()} has "
+            f"{scaling[1].data[flat.argmax()]}; use 1 for a constant channel"
+        )
+    return scaling
+
+
+def _per_channel(name: str, values: ArrayLike | None, channels: int) -> Tensor:
+    array = checks.real_array(name, values)
+    if array.size != 1 and np.squeeze(array).shape != (channels,):
+        raise ShapeError(
+            f"{name} needs one value for each of {channels} channels, but has shape {array.shape}"
+        )
+    tensor = quantize(np.broadcast_to(array.reshape(-1), channels), "float32")
+    if not np.isfinite(tensor.data).all():
+        raise NonFiniteError(f"{name} must be finite, but got a NaN or an infinity")
+    return tensor
+
 
 def random_samples(model: Sequential, loss: Loss, count: int, seed: int) -> tuple[Any, Any]:
     """Inputs that are standard normal once standardized, and targets that `loss` takes."""
@@ -260,4 +398,11 @@ def random_samples(model: Sequential, loss: Loss, count: int, seed: int) -> tupl
         x = (x.swapaxes(1, -1) * std + mean).swapaxes(1, -1)
     if loss.needs_classes:
         return x, rng.integers(model.output_shape[0], size=count)
-    return x, rng.standard_normal((count, *model.output_shape))
+    shape = (count, *model.output_shape)
+    if loss.is_binary:
+        return x, rng.integers(2, size=shape).astype(np.float32)
+    y = rng.standard_normal(shape)
+    if model.target_standardization is not None:
+        mean, std = model.target_standardization
+        y = (y.swapaxes(1, -1) * std + mean).swapaxes(1, -1)
+    return x, y if loss.needs_targets else None

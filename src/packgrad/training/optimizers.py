@@ -125,6 +125,7 @@ class Optimizer:
             stream=stream_of(target.name),
             steady=target.role != "optimizer",
             summed_operand=0 if summed else None,
+            lr_factor=target.lr_factor,
         )
 
 
@@ -183,6 +184,7 @@ class SGD(Optimizer):
                 stream=stream_of(target.name + noise),
                 steady=target is parameter,
                 blend=blend,
+                lr_factor=target.lr_factor,
             )
 
         momentum, decay = float(np.float32(self.momentum)), self.weight_decay

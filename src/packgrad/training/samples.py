@@ -99,6 +99,33 @@ def _check_probabilities(y: NDArray[Any]) -> None:
             )
 
 
+def _check_fractions(y: NDArray[Any], meaning: str) -> None:
+    if (wrong := ((y < 0) | (y > 1)).reshape(len(y), -1).any(axis=1)).any():
+        raise ArgumentError(f"sample {wrong.argmax()} of y is not from 0 to 1, but {meaning}")
+
+
+def checked_targets(
+    y: ArrayLike, count: int, shape: Shape, loss: Loss
+) -> tuple[NDArray[Any], bool]:
+    """`y` for `count` outputs of this shape, and whether it holds labels in place of rows."""
+    array = _unmasked("y", y)
+    if array.shape[:1] != (count,):
+        raise ShapeError(
+            f"x has {count} samples, but y has {len(array) if array.ndim else 'no axis of'} samples"
+        )
+    if array.ndim == len(shape) == 1 and (loss.needs_classes or shape[0] > 1):
+        return _checked_labels(array, shape[0]), True
+    if array.shape[1:] != shape and (array.ndim, math.prod(shape)) != (1, 1):
+        labels = f", or ({count},) for class labels" if len(shape) == 1 else ""
+        raise ShapeError(f"y must have shape {(count, *shape)}{labels}, but has {array.shape}")
+    _check_finite("y", array)
+    if loss.needs_classes:
+        _check_probabilities(array)
+    if loss.is_binary:
+        _check_fractions(array, "binary cross-entropy takes 0 for no and 1 for yes")
+    return array, False
+
+
 class Samples:
     """Inputs, and for a loss their labels or targets. The arrays are never copied whole."""
 
@@ -108,38 +135,44 @@ class Samples:
         self.has_labels = False
 
     @classmethod
-    def labelled(cls, model: Network, loss: Loss, x: ArrayLike, y: ArrayLike) -> Samples:
-        return cls(x, model.input_shape)._with_targets(y, model.output_shape, loss.needs_classes)
+    def labelled(cls, model: Network, loss: Loss, x: ArrayLike, y: ArrayLike | None) -> Samples:
+        samples = cls(x, model.input_shape)
+        if not loss.needs_targets:
+            if y is not None:
+                raise ArgumentError(f"loss={loss.name!r} takes no y: its target is the input")
+            return samples
+        if y is None:
+            raise ArgumentError(f"y must hold the labels or targets for loss={loss.name!r}")
+        samples.y, samples.has_labels = checked_targets(y, len(samples), model.output_shape, loss)
+        return samples
 
     @classmethod
-    def for_validation(cls, model: Network, loss: Loss, pair: object) -> Samples:
+    def for_evaluation(
+        cls, model: Network, loss: Loss, x: ArrayLike, y: ArrayLike | None
+    ) -> Samples:
+        """For a loss without targets, `y` may say which samples are anomalies."""
+        if loss.needs_targets or y is None:
+            return cls.labelled(model, loss, x, y)
+        samples, marks = cls(x, model.input_shape), _unmasked("y", y)
+        if marks.shape != (len(samples),) or not np.isin(marks, (0, 1)).all():
+            raise ArgumentError(
+                f"with loss={loss.name!r}, y holds a 0 for each normal sample and a 1 for each "
+                f"anomaly, {len(samples)} in all"
+            )
+        samples.y, samples.has_labels = marks.astype(np.int64), True
+        return samples
+
+    @classmethod
+    def for_validation(cls, model: Network, loss: Loss, pair: Any) -> Samples:
+        if not loss.needs_targets:
+            pair = (*pair, None)[:2] if isinstance(pair, tuple) else (pair, None)
         if not isinstance(pair, tuple | list) or len(pair) != 2:
             raise ArgumentError("validation must be a pair (x, y)")
         try:
-            return cls.labelled(model, loss, *pair)
+            return cls.for_evaluation(model, loss, *pair)
         except ValueError as error:
             error.args = (f"in the validation data, {error}",)
             raise
-
-    def _with_targets(self, y: ArrayLike, shape: Shape, needs_classes: bool) -> Samples:
-        array = _unmasked("y", y)
-        if array.shape[:1] != self.x.shape[:1]:
-            count = len(array) if array.ndim else "no axis of"
-            raise ShapeError(f"x has {len(self.x)} samples, but y has {count} samples")
-        self.has_labels = array.ndim == len(shape) == 1 and (needs_classes or shape[0] > 1)
-        if self.has_labels:
-            self.y = _checked_labels(array, shape[0])
-            return self
-        if array.shape[1:] != shape and (array.ndim, math.prod(shape)) != (1, 1):
-            labels = f", or ({len(array)},) for class labels" if len(shape) == 1 else ""
-            raise ShapeError(
-                f"y must have shape {(len(array), *shape)}{labels}, but has {array.shape}"
-            )
-        _check_finite("y", array)
-        if needs_classes:
-            _check_probabilities(array)
-        self.y = array
-        return self
 
     def __len__(self) -> int:
         return len(self.x)

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 from packgrad.core import Tensor
 from packgrad.core.checks import seed_number, whole_number
-from packgrad.core.errors import ShapeError
+from packgrad.core.errors import ArgumentError, ShapeError
+from packgrad.training.replay import OFFERED, Source
 
 
 @dataclass(frozen=True)
@@ -23,12 +24,16 @@ class Snapshot:
     #: The samples in all whole steps, and those whose gradients wait for a step.
     samples: int
     pending: int
+    #: What gives the examples in a replay store their meaning.
+    source: Source | None = None
 
     def __post_init__(self) -> None:
         whole_number("epoch", self.epoch, least=0)
         whole_number("pending", self.pending, least=0)
         seed_number(self.steps, "steps")
         seed_number(self.samples, "samples")
+        if OFFERED in self.tensors and (self.tensors[OFFERED].data < 0).any():
+            raise ArgumentError("the replay store counts fewer than no examples of a class")
         for key, step in self.first_steps.items():
             whole_number(f"the first step of {key}", step, 0, self.steps)
 

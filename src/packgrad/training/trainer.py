@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -20,25 +21,38 @@ from packgrad.graph.binding import Binding, backup_for, fresh_tensors, loop_for
 from packgrad.graph.folds import FoldedTensors
 from packgrad.graph.memory import Memory, account
 from packgrad.graph.plan import Plan
+from packgrad.registry import Parameter
 from packgrad.registry.layer import named_parameters, walk
+from packgrad.training.batches import Batches, are_batches
 from packgrad.training.budget import Setup, check_budget, parse_budget
-from packgrad.training.fitting import Callback, UsualBatch, check_one_at_a_time, run_epochs
+from packgrad.training.class_weights import ClassWeight, ClassWeights
+from packgrad.training.fitting import (
+    Callback,
+    UsualBatch,
+    check_one_at_a_time,
+    run_epochs,
+    warn_of_guessing,
+)
 from packgrad.training.front_cache import FrontCache
-from packgrad.training.graphs import tracing_graph, training_graph, weights_of
+from packgrad.training.graphs import tracing_graph, weights_of
 from packgrad.training.guard import alone
-from packgrad.training.heads import free_output, freed_precisions
+from packgrad.training.heads import TAUGHT, free_output, freed_precisions
 from packgrad.training.inference import Inference, Watch
-from packgrad.training.losses import LOSSES
-from packgrad.training.metrics import Evaluation, History, evaluation
+from packgrad.training.losses import WEIGHTS, loss_named
+from packgrad.training.metrics import Evaluation, History, evaluation, guessing_loss
 from packgrad.training.model import Sequential
 from packgrad.training.optimizers import Optimizer
-from packgrad.training.samples import Samples
+from packgrad.training.rehearsal import rehearsals, remember
+from packgrad.training.replay import Replay, source_of
+from packgrad.training.samples import Piece, Samples, checked_targets
 from packgrad.training.state import Snapshot
 from packgrad.training.stuck_schedule import ScheduleWatch
 
 _Result = TypeVar("_Result")
 
 _USUAL_BATCH = UsualBatch(32)
+#: A shorter fit is a trial, or a part of a longer run, so how it ends tells nothing.
+_STEPS_TO_JUDGE = 30
 
 
 class _Bound(NamedTuple):
@@ -57,7 +71,8 @@ class _Bound(NamedTuple):
 
 
 class Trainer:
-    """Trains `model` in place. `loss` is "cross_entropy" or "mse".
+    """Trains `model` in place. `loss` is "cross_entropy", "binary_cross_entropy", "mse", "huber"
+    or "reconstruction", which takes no `y`.
 
     `micro_batch` samples are in memory at once; 1 is what a device does. `seed` decides shuffling,
     dropout and stochastic rounding. `budget` bounds `memory.ram`, in bytes or as text such as
@@ -65,6 +80,9 @@ class Trainer:
 
     If `online`, each sample updates the weights during its own backward pass, and no gradient is
     stored. Such a trainer has `learn` and `fit`, and refuses `backward` and `step`.
+
+    `class_weight` is a number for each class, or "balanced"; it and `label_smoothing` are as in
+    PyTorch. `replay` is a store of examples for `remember` and `rehearse`.
     """
 
     #: Set on a trainer from a file, which must open even if its loss refuses its model.
@@ -79,6 +97,9 @@ class Trainer:
         seed: int = 0,
         budget: int | str | None = None,
         online: bool = False,
+        class_weight: ClassWeight | None = None,
+        replay: Replay | None = None,
+        label_smoothing: float = 0.0,
     ) -> None:
         if not isinstance(model, Sequential) or not isinstance(optimizer, Optimizer):
             raise ArgumentError(
@@ -86,8 +107,19 @@ class Trainer:
                 f"{type(model).__name__} and {type(optimizer).__name__}"
             )
         self._model, self._optimizer = model, optimizer
-        self._loss_name = checks.one_of("loss", loss, LOSSES)
-        self._loss = LOSSES[loss]
+        self._loss = loss_named(loss, class_weight is not None, label_smoothing)
+        self._class_weights = None
+        if class_weight is not None:
+            outputs = model.output_shape, model.classes
+            self._class_weights = ClassWeights(class_weight, self._loss, *outputs)
+        if replay is not None and not (isinstance(replay, Replay) and self._loss.needs_classes):
+            raise ArgumentError(
+                "replay takes a pg.Replay, and needs loss='cross_entropy'; got "
+                f"{type(replay).__name__} and {loss!r}"
+            )
+        self._replay = replay
+        if not self._loss.needs_targets:
+            model.threshold = model.threshold  # A device keeps one, even if it is not set yet.
         self._micro_batch = checks.whole_number("micro_batch", micro_batch)
         self._online = checks.flag("online", online)
         if self._online:
@@ -100,12 +132,14 @@ class Trainer:
         self._tensors: dict[str, Tensor] = {}
         #: For each parameter that trains, the steps taken before it began to.
         self._first_steps: dict[str, int] = {}
+        #: The parameters that those belong to. One that takes another's place starts afresh.
+        self._parameters: dict[str, Parameter] = {}
         self._backup = Backup([])
         self._inference = Inference(self._loss, self._micro_batch)
         #: What makes the state whole again, for as long as a change to it is unfinished.
         self._repair: Callable[[], None] | None = None
         self._schedule_watch = ScheduleWatch()
-        self._watch = Watch()
+        self._watch = Watch(lambda: replay and replay._revision)
         self._bind()
         if not self._loss_unchecked:
             self._check_loss()
@@ -121,7 +155,7 @@ class Trainer:
 
     @property
     def loss(self) -> str:
-        return self._loss_name
+        return self._loss.name
 
     @property
     def micro_batch(self) -> int:
@@ -140,6 +174,19 @@ class Trainer:
         return self._online
 
     @property
+    def class_weight(self) -> str | list[float] | None:
+        weights = self._class_weights
+        return None if weights is None else weights.argument(self._model.output_shape)
+
+    @property
+    def label_smoothing(self) -> float:
+        return self._loss.smoothing
+
+    @property
+    def replay(self) -> Replay | None:
+        return self._replay
+
+    @property
     def epoch(self) -> int:
         """How many whole epochs `fit` has run and `end_epoch` has ended."""
         return self._epoch
@@ -156,23 +203,25 @@ class Trainer:
 
     def fit(
         self,
-        x: ArrayLike,
-        y: ArrayLike,
+        x: ArrayLike | Iterable[Any],
+        y: ArrayLike | None = None,
         epochs: int = 1,
         batch_size: int = _USUAL_BATCH,
-        validation: tuple[ArrayLike, ArrayLike] | None = None,
+        validation: tuple[ArrayLike, ArrayLike] | ArrayLike | None = None,
         shuffle: bool = True,
         progress: bool | None = None,
         callbacks: Sequence[Callback] | None = None,
     ) -> History:
         """Trains for that many more epochs. Ctrl-C leaves the model as after the last whole step.
 
+        In place of `x` and `y` it takes an iterable of batches `(x, y)`, each of which is a step.
         For an online trainer `batch_size` is 1, and can be nothing else.
         `validation` is a pair `(x, y)` to evaluate after each epoch. By default a progress bar
         shows on a terminal. `callbacks` is a list of those in `pg.callbacks`, or of your own.
         """
         epochs = checks.whole_number("epochs", epochs, least=0)
-        if self._online and isinstance(batch_size, UsualBatch):
+        is_chosen = not isinstance(batch_size, UsualBatch)
+        if self._online and not is_chosen:
             batch_size = 1
         batch_size = checks.whole_number("batch_size", batch_size)
         if self._online:
@@ -186,27 +235,76 @@ class Trainer:
             raise ArgumentError(
                 f"callbacks must be a list of pg.callbacks.Callback objects, but got {callbacks!r}"
             )
-        samples, validate = self._samples(x, y), None
+        validate = None
+        if y is None and are_batches(x, self._model, self._loss):
+            if is_chosen and not self._online:
+                raise ArgumentError("batches have their own size, so leave batch_size out")
+            batches = Batches(cast(Any, x), self._model, self._loss, epochs)
+            train, count = partial(self._run_batches, batches), batches.expected()
+            samples = None
+        else:
+            samples = self._samples(cast(ArrayLike, x), y)
+            cache = FrontCache(samples, watchful=bool(callbacks)) if epochs > 1 else None
+            train = partial(self._guarded, self._run_epoch, samples, cache, shuffle, batch_size)
+            count = len(samples)
         if validation is not None:
             held_out = Samples.for_validation(self._model, self._loss, validation)
             validate = partial(self._evaluate, held_out)
-        cache = FrontCache(samples, watchful=bool(callbacks)) if epochs > 1 else None
-        train = partial(self._guarded, self._run_epoch, samples, cache, shuffle, batch_size)
-        return run_epochs(self, epochs, len(samples), train, validate, callbacks, progress)
+        if samples is not None and self.class_weight == "balanced":
+            self.balance(cast(ArrayLike, y))
+        first_epoch, first_step = self._epoch, self._counters.steps
+        history = run_epochs(self, epochs, count, train, validate, callbacks, progress, not samples)
+        is_a_run = epochs > 1 and self._counters.steps - first_step >= _STEPS_TO_JUDGE
+        if is_a_run and not any(callback._judges for callback in callbacks):
+            # Early stopping may have gone back to an earlier epoch.
+            last = min(self._epoch - first_epoch, len(history.loss)) - 1
+            guess = partial(guessing_loss, self._model, self._loss, samples)
+            warn_of_guessing(history, last, guess)
+        return history
 
-    def learn(self, x: ArrayLike, y: ArrayLike, lr: float | None = None) -> float:
+    def balance(self, y: ArrayLike) -> None:
+        """Counts the weights of `class_weight="balanced"` from `y`, as `fit` does from arrays."""
+        if self._class_weights is None or not self._class_weights.balanced:
+            raise StateError("balance needs a trainer with class_weight='balanced'")
+        shape, count = self._model.output_shape, len(np.atleast_1d(y))
+        self._class_weights.balance(*checked_targets(y, count, shape, self._loss), shape)
+
+    def learn(self, x: ArrayLike, y: ArrayLike | None = None, lr: float | None = None) -> float:
         """Takes one step for each of these samples, in order, and returns their mean loss."""
         samples = self._samples(x, y)
         if lr is None:
             self._schedule_watch.note_samples(self._optimizer, x)
         return self._guarded(self._feed, samples, None, 1, self._rate(lr))
 
-    def backward(self, x: ArrayLike, y: ArrayLike) -> float:
+    def backward(self, x: ArrayLike, y: ArrayLike | None = None) -> float:
         """Accumulates the gradients of these samples, and returns their mean loss."""
         self._check_batched("backward")
         loss = self._guarded(self._feed, self._samples(x, y))
         self._schedule_watch.note_samples(self._optimizer, x)
         return loss
+
+    def remember(self, x: ArrayLike, y: ArrayLike) -> None:
+        """Offers these examples to the replay store. It keeps all or none, and trains nothing."""
+        self._alone(partial(self._remember, self._samples(x, y)))
+
+    def rehearse(self, steps: int, lr: float | None = None) -> float:
+        """Takes steps, each on one stored example of every class. Returns their mean loss."""
+        steps = checks.whole_number("steps", steps)
+        self._fresh_store()
+        return self._guarded(self._rehearse, steps, self._rate(lr))
+
+    def score(self, x: ArrayLike) -> NDArray[np.float32]:
+        """Each sample's reconstruction loss."""
+        if self._loss.needs_targets:
+            raise StateError(f"a score needs loss='reconstruction', but the loss is {self.loss!r}")
+        results = self._inference.run(self._model, self._samples(x, None))
+        return np.concatenate([result.outputs[:, 0] for result in results])
+
+    def calibrate(self, x: ArrayLike, quantile: float = 0.99) -> float:
+        """Sets `model.threshold` to that quantile of the scores of normal, held-out samples."""
+        quantile = checks.real_number("quantile", quantile, most=1)
+        threshold = self._model.threshold = float(np.float32(np.quantile(self.score(x), quantile)))
+        return threshold
 
     def step(self, lr: float | None = None) -> None:
         """Updates from the mean of the gradients since the last step, and zeroes them."""
@@ -227,11 +325,14 @@ class Trainer:
         tensors = fresh_tensors(self.plan.graph, self._tensors | weights)
         return {key: tensors[f"{key}.grad"].copy() for key in weights if f"{key}.grad" in tensors}
 
-    def evaluate(self, x: ArrayLike, y: ArrayLike) -> Evaluation:
-        """The loss on these samples and, for classes, the scores. It changes nothing."""
-        return self._evaluate(self._samples(x, y))
+    def evaluate(self, x: ArrayLike, y: ArrayLike | None = None) -> Evaluation:
+        """The loss on these samples, and the scores that suit it. It changes nothing.
 
-    def trace(self, x: ArrayLike, y: ArrayLike) -> dict[str, NDArray[np.float32]]:
+        With the reconstruction loss, `y` may mark each sample as normal (0) or an anomaly (1).
+        """
+        return self._evaluate(self._samples(x, y, Samples.for_evaluation))
+
+    def trace(self, x: ArrayLike, y: ArrayLike | None = None) -> dict[str, NDArray[np.float32]]:
         """Every value of one sample's forward and backward pass, in execution order.
 
         Keys are like "3.fwd", "lossgrad", "3.agrad" (the gradient at layer 3's output) and
@@ -241,7 +342,10 @@ class Trainer:
         if len(samples) != 1:
             raise ShapeError(f"trace takes one sample, but got {len(samples)}; pass x[:1], y[:1]")
         plan = Plan(tracing_graph(self._model, self._loss, self._online))
-        binding = Binding(plan, fresh_tensors(plan.graph, weights_of(self._model)))
+        tensors = weights_of(self._model) | self._loss_tensors()
+        if TAUGHT in tensors:  # A trace teaches no class for good.
+            tensors[TAUGHT] = tensors[TAUGHT].copy()
+        binding = Binding(plan, fresh_tensors(plan.graph, tensors))
         counters = Counters()
         counters.seed = self.seed
         counters.samples = self._counters.samples + self._counters.pending
@@ -284,6 +388,11 @@ class Trainer:
                 "this trainer cannot be saved or copied; undo that change until after step"
             )
         tensors, first_steps = self._state_for(self.plan)
+        source = None
+        if (replay := self._replay) is not None:
+            source = source_of(self._model, self._model.classes)
+            is_stale = replay._staleness(source, self._model.output_shape[0])
+            source = replay._source if is_stale else source
         return Snapshot(
             {name: tensor.copy() for name, tensor in tensors.items()},
             first_steps,
@@ -291,6 +400,7 @@ class Trainer:
             counters.steps,
             counters.samples,
             counters.pending,
+            source,
         )
 
     def restore(self, snapshot: Snapshot) -> None:
@@ -304,12 +414,16 @@ class Trainer:
         self._changing(put_back, repair=put_back)
 
     def _put_back(self, snapshot: Snapshot) -> None:
+        self._tensors = self._kept(self._tensors)
         self._first_steps = dict(snapshot.first_steps)
+        self._parameters = named_parameters(self._model.layers)
         self._backup.forget()
         if snapshot.samples or snapshot.pending:
             free_output(self._model.layers)
         self._bind()
-        for name, tensor in (self._tensors | weights_of(self._model)).items():
+        if self._replay is not None and snapshot.source is not None:
+            self._replay._source = snapshot.source
+        for name, tensor in self._all_tensors().items():
             location_of(tensor).fill_from(location_of(snapshot.tensors[name]))
         self._epoch, self._counters.steps = snapshot.epoch, snapshot.steps
         self._counters.samples, self._counters.pending = snapshot.samples, snapshot.pending
@@ -317,14 +431,20 @@ class Trainer:
     def copy_with(self, micro_batch: int, budget: int | None) -> Trainer:
         """An independent trainer in the same state."""
         snapshot, optimizer = self.snapshot(), copy.copy(self._optimizer)
-        settings = (self.loss, micro_batch, self.seed, budget, self.online)
-        other = Trainer._reopened(self._model.copy(), optimizer, *settings)
+        options = self._options() | {"micro_batch": micro_batch, "budget": budget}
+        options["replay"] = copy.deepcopy(self._replay)
+        other = Trainer._reopened(self._model.copy(), optimizer, **options)
         other.restore(snapshot)
         return other
 
+    def _options(self) -> dict[str, Any]:
+        """The constructor's arguments after the model and the optimizer, in order."""
+        names = ("loss", "micro_batch", "seed", "budget", "online", "class_weight", "replay")
+        return {name: getattr(self, name) for name in (*names, "label_smoothing")}
+
     def __reduce__(self) -> tuple[Any, ...]:
-        settings = (self.loss, self.micro_batch, self.seed, self.budget, self.online)
-        return type(self), (self._model, self._optimizer, *settings), self.snapshot()
+        arguments = (self._model, self._optimizer, *self._options().values())
+        return type(self), arguments, self.snapshot()
 
     def __setstate__(self, snapshot: Snapshot) -> None:
         self.restore(snapshot)
@@ -381,23 +501,79 @@ class Trainer:
         advance: Callable[[int], None] | None = None,
         cache: FrontCache | None = None,
     ) -> float:
+        self._prepare()
+        loop = self._bound.loop
+        if cache is not None:
+            graph, tensors = self._bound.plan.graph, self._all_tensors()
+            loop, samples = cache.shortcut(graph, tensors, self._loop_for) or (loop, samples)
+        pieces = samples.pieces(self._micro_batch, batch_size, order)
+        return self._run(loop, pieces, batch_size, lr, advance)
+
+    def _prepare(self) -> None:
+        """Makes the bound plan ready to train."""
+        self._check_balanced()
         self._current()
         if self._bound.holds_output:
             free_output(self._model.layers)
             self._bind()
         self._bound.folded.refresh()
-        counters, loop = self._counters, self._bound.loop
-        if cache is not None:
-            graph, tensors = self._bound.plan.graph, self._tensors | weights_of(self._model)
-            loop, samples = cache.shortcut(graph, tensors, self._loop_for) or (loop, samples)
-        counters.loss, counters.due = 0, batch_size
-        for piece in samples.pieces(self._micro_batch, batch_size, order):
+
+    def _run(
+        self,
+        loop: Loop,
+        pieces: Iterable[Piece],
+        batch_size: int,
+        lr: float,
+        advance: Callable[[int], None] | None = None,
+    ) -> float:
+        """Returns the mean loss. A step follows each `batch_size` samples, unless that is 0."""
+        counters, total = self._counters, 0
+        counters.loss, counters.weight, counters.due = 0, 0, batch_size
+        for piece in pieces:
             position, count = 0, len(piece.numbers)
             while position < count:
                 start, position = position, loop.feed(piece, position, batch_size, lr)
                 if advance is not None:
                     advance(position - start)
-        return counters.loss / len(samples)
+            total += count
+        return counters.loss / (total if batch_size == 1 else counters.weight or total)
+
+    def _run_batches(self, batches: Batches, lr: float, advance: Callable[[int], None]) -> float:
+        total, count = 0.0, 0
+        for samples in batches:
+            self._model._check_standardization(samples.x)
+            size = 1 if self._online else len(samples)
+            total += len(samples) * self._guarded(self._feed, samples, None, size, lr)
+            count += len(samples)
+            advance(len(samples))
+        self._alone(self._count_epoch)
+        return total / count
+
+    def _fresh_store(self) -> Replay:
+        if self._replay is None:
+            raise StateError("this trainer has no store of examples; give it replay=pg.Replay(...)")
+        source = source_of(self._model, self._model.classes)
+        self._replay._check(source, self._model.output_shape[0])
+        self._replay._source = source
+        return self._replay
+
+    def _remember(self, samples: Samples) -> None:
+        store, plan = self._fresh_store(), self.plan
+        tensors, _ = self._state_for(plan)
+        remember(store, plan.graph.companions["remembering"], tensors, samples, self.seed)
+
+    def _rehearse(self, steps: int, lr: float) -> float:
+        store = self._fresh_store()
+        if not (classes := np.count_nonzero(store.counts)):
+            raise StateError("the replay store is empty; call remember first")
+        if self._counters.pending:
+            raise StateError("gradients were waiting for a step, and were dropped; step first")
+        self._prepare()
+        graph, tensors = self._bound.plan.graph.companions["rehearsal"], self._all_tensors()
+        loop = self._loop_for(Binding(Plan(graph), tensors))
+        batch_size = 1 if self._online else int(classes)
+        ticks = range(self._counters.steps, 2**64, classes // batch_size)[:steps]
+        return self._run(loop, rehearsals(store, graph, self.seed, ticks), batch_size, lr)
 
     def _run_epoch(
         self,
@@ -427,19 +603,27 @@ class Trainer:
         self._current().step(lr)
 
     def _evaluate(self, samples: Samples) -> Evaluation:
-        shape = self._model.output_shape
-        return evaluation(
-            self._inference.run(self._model, samples),
-            classes=shape[0] if len(shape) == 1 else 0,
-            certain=samples.has_labels or self._loss.needs_classes,
-        )
+        inference, loss, weights = self._inference, self._loss, self._class_weights
+        if weights is not None and not weights.known:
+            inference = Inference(replace(loss, weighted=False), self._micro_batch)
+        results = inference.run(self._model, samples, self._loss_tensors())
+        return evaluation(results, self._model, loss, self._model.threshold)
 
-    def _samples(self, x: ArrayLike, y: ArrayLike) -> Samples:
+    def _samples(
+        self, x: ArrayLike, y: ArrayLike | None, make: Callable[..., Samples] = Samples.labelled
+    ) -> Samples:
         if self._loss_unchecked:
             self._check_loss()
-        samples = Samples.labelled(self._model, self._loss, x, y)
+        samples = make(self._model, self._loss, x, y)
         self._model._check_standardization(x)
         return samples
+
+    def _check_balanced(self) -> None:
+        if self._class_weights is not None and not self._class_weights.known:
+            raise StateError(
+                "class_weight='balanced' has seen no labels yet; call trainer.balance(y) with "
+                "those of all training samples, or fit on arrays"
+            )
 
     def _rate(self, lr: float | None) -> float:
         if lr is not None:
@@ -467,6 +651,7 @@ class Trainer:
                     "a precision or a frozen parameter changed between backward and step, so "
                     "those gradients were dropped; make such changes after step"
                 )
+            self._loss.check_head(self._model.layers)
             self._bind()
         return self._bound.loop
 
@@ -475,7 +660,7 @@ class Trainer:
 
     def _settings(self) -> object:
         return [
-            (layer.precision, [parameter.trainable for parameter in layer.parameters().values()])
+            (layer.precision, [(p.trainable, p) for p in layer.parameters().values()])
             for _, layer in walk(self._model.layers)
         ]
 
@@ -484,21 +669,37 @@ class Trainer:
         return frozenset(id(parameter) for parameter in parameters if not parameter.frozen)
 
     def _new_plan(self) -> Plan:
-        setup = (self._model, self._loss, self._optimizer, self._micro_batch)
-        return Plan(training_graph(*setup, self._first_step, self._online))
+        first_steps, now = self._kept(self._first_steps), self._counters.steps
+        return Plan(self._setup().graph(lambda key: first_steps.get(key, now)))
 
-    def _first_step(self, key: str) -> int:
-        return self._first_steps.get(key, self._counters.steps)
+    def _setup(self) -> Setup:
+        settings = (self._loss, self._micro_batch, self._online, self._replay)
+        return Setup(self._model, self._optimizer, *settings)
+
+    def _loss_tensors(self) -> dict[str, Tensor]:
+        weights = self._class_weights
+        return {} if weights is None else {WEIGHTS: weights.tensor(self._model.output_shape)}
+
+    def _all_tensors(self) -> dict[str, Tensor]:
+        return self._tensors | weights_of(self._model)
+
+    def _kept(self, state: Mapping[str, _Result]) -> dict[str, _Result]:
+        """`state` without what belongs to a parameter that has been replaced."""
+        now = named_parameters(self._model.layers)
+        gone = tuple(f"{key}." for key, old in self._parameters.items() if now.get(key) is not old)
+        return {name: value for name, value in state.items() if not f"{name}.".startswith(gone)}
 
     def _state_for(self, plan: Plan) -> tuple[dict[str, Tensor], dict[str, int]]:
         """The tensors and first steps under `plan`. Only what still trains keeps its state."""
         if self._budget is not None and self._watch.changed(self._model):
-            setup = Setup(self._model, self._optimizer, self._loss, self._micro_batch, self._online)
-            check_budget(plan.recorded, self._budget, setup)
-        weights = weights_of(self._model)
-        tensors = weights | fresh_tensors(plan.graph, self._tensors | weights)
-        trained = plan.graph.trained()
-        return tensors, {key: self._first_step(key) for key in weights if key in trained}
+            check_budget(plan.recorded, self._budget, self._setup())
+        weights, own = weights_of(self._model), self._loss_tensors()
+        if self._replay is not None:
+            own |= self._replay._tensors_for(plan.graph)
+        tensors = weights | fresh_tensors(plan.graph, self._kept(self._tensors) | weights | own)
+        trained, first_steps = plan.graph.trained(), self._kept(self._first_steps)
+        now = self._counters.steps
+        return tensors, {key: first_steps.get(key, now) for key in weights if key in trained}
 
     def _loop_for(self, binding: Binding) -> Loop:
         mean_size = self._loss.mean_size(self._model.output_shape)
@@ -513,7 +714,7 @@ class Trainer:
         loop = self._loop_for(binding)
         zeroing = Program(step for step in binding.update if step.op.kernel is None)
         self._tensors = {name: tensor for name, tensor in tensors.items() if name not in weights}
-        self._first_steps = first_steps
+        self._first_steps, self._parameters = first_steps, named_parameters(self._model.layers)
         holds_output = bool(freed_precisions(self._model.layers))
         self._bound = _Bound(
             plan, loop, zeroing, self._settings(), self._written(), holds_output, binding.folded

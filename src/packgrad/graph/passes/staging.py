@@ -19,7 +19,7 @@ class StagedSample(NamedTuple):
 def only_taken_in(wire: Wire, graph: Graph) -> bool:
     """Whether one op alone reads the wire, and moves its values or gives as many packed ones."""
     readers = [op for op in graph.ops if wire in wires_among(op.operands)]
-    if len(readers) != 1 or wire in wires_among(graph.outputs.values()):
+    if len(readers) != 1 or wire.format.quantized or wire in wires_among(graph.outputs.values()):
         return False
     kernel, result = readers[0].kernel, readers[0].target
     return bool(kernel and kernel.movement) or (result.format.packed and result.size == wire.size)

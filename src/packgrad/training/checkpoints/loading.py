@@ -14,7 +14,7 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 
-from packgrad.core import checks
+from packgrad.core import Tensor, checks
 from packgrad.core.errors import BudgetError, FileFormatError, PackgradError
 from packgrad.core.formats import FLOAT32
 from packgrad.graph.plan import Plan
@@ -27,24 +27,32 @@ from packgrad.training.checkpoints.limits import LIMITS, check_activations, chec
 from packgrad.training.checkpoints.recipes import Decoder
 from packgrad.training.graphs import (
     STANDARDIZATION,
+    TARGET_STANDARDIZATION,
+    THRESHOLD,
     Network,
     inference_graph,
     training_graph,
     weights_of,
 )
-from packgrad.training.losses import LOSSES
+from packgrad.training.heads import TAUGHT, head_of
+from packgrad.training.losses import loss_named
 from packgrad.training.optimizers import Optimizer
+from packgrad.training.replay import Replay, Source
 from packgrad.training.state import Snapshot
 
 #: A trainer's arguments, and its snapshot's numbers, that a file holds under the same names.
 OPTIONS = ("loss", "micro_batch", "seed", "budget")
+#: Those that a file names only if they are set.
+LATER_OPTIONS = ("online", "class_weight", "label_smoothing")
 COUNTERS = ("epoch", "steps", "samples", "pending")
 _LONGEST_REASON = 1000
 
 
 class Model(Network, Protocol):
     classes: list[Any] | None
+    threshold: float | None
 
+    def standardize_targets(self, mean: Any, std: Any) -> object: ...
     def standardize(self, mean: Any, std: Any) -> object: ...
 
 
@@ -54,7 +62,9 @@ class Training(Protocol):
     @property
     def optimizer(self) -> Optimizer: ...
     @property
-    def online(self) -> bool: ...
+    def loss(self) -> str: ...
+    @property
+    def replay(self) -> Replay | None: ...
     def snapshot(self) -> Snapshot: ...
     def restore(self, snapshot: Snapshot) -> None: ...
 
@@ -98,10 +108,45 @@ def read_model(document: Document, arrays: Arrays, make_model: Callable[..., _Mo
         mean, std = (take_tensor(arrays, name, shape[:1], FLOAT32) for name in STANDARDIZATION)
         model.standardize(mean.data, std.data)
     model.classes = decoder.decode(field(described, "classes", object))
+    _read_later_keys(model, described, arrays)
     check_limit("bytes in the arena", Plan(inference_graph(model, None, 1)).arena_bytes)
     if "trainer" not in document:
         _expect_no_more(arrays)
     return model
+
+
+def _read_later_keys(model: Model, described: Document, arrays: Arrays) -> None:
+    def take(name: str, shape: checks.Shape) -> Tensor:
+        if not np.isfinite((tensor := take_tensor(arrays, name, shape, FLOAT32)).data).all():
+            raise FileFormatError(f"tensor {name} holds a NaN or an infinity")
+        return tensor
+
+    parameters = named_parameters(model.layers)
+    for key, factor in field({"lr_factors": {}} | described, "lr_factors", dict).items():
+        if key not in parameters:
+            raise FileFormatError(
+                f"it has a learning-rate factor for {key!r}, but no such parameter"
+            )
+        parameters[key].lr_factor = factor
+    if described.get("targets_standardized"):
+        scaling = (take(name, model.output_shape[:1]).data for name in TARGET_STANDARDIZATION)
+        model.standardize_targets(*scaling)
+    if described.get("has_added_classes") and (head := head_of(model.layers)) is not None:
+        rows = model.layers[head].parameters()["weight"].shape[:1]
+        model.layers[head]._taught = take(TAUGHT, rows)
+    if described.get("has_threshold"):
+        threshold = float(take(THRESHOLD, (1,)).data[0])
+        model.threshold = None if threshold == np.finfo(np.float32).max else threshold
+
+
+def _read_replay(described: Document, arrays: Arrays) -> Replay:
+    replay = Replay(field(described, "per_class", int), field(described, "format", str))
+    rows, size = checks.checked_shape("the replay store", field(described, "shape", list))
+    slots = replay._slots(rows // replay.per_class, size).items()
+    replay._tensors = {name: take_tensor(arrays, name, s.shape, s.format) for name, s in slots}
+    classes = Decoder().decode(field(described, "classes", object))
+    replay._source = Source(field(described, "front", str), classes)
+    return replay
 
 
 def _set_by_path(layers: list[Layer], precisions: Document, notes: Document) -> None:
@@ -145,18 +190,22 @@ def read_trainer(
     if not isinstance(optimizer, Optimizer):
         raise FileFormatError("'optimizer' is not an optimizer")
     options: dict[str, Any] = {name: field(described, name, object) for name in OPTIONS}
-    loss = LOSSES[checks.one_of("loss", options["loss"], LOSSES)]
+    options |= {name: described[name] for name in LATER_OPTIONS if name in described}
+    loss = loss_named(options["loss"], "class_weight" in options, options.get("label_smoothing", 0))
     micro_batch = checks.whole_number("micro_batch", options["micro_batch"])
-    options["online"] = online = checks.flag("online", described.get("online", False))
+    online = checks.flag("online", options.get("online", False))
     graph = training_graph(model, loss, optimizer, micro_batch, online=online)
     check_limit("bytes in the arena", Plan(graph).arena_bytes)
-    tensors = weights_of(model)
+    tensors, source = weights_of(model), None
+    if "replay" in described:
+        options["replay"] = replay = _read_replay(field(described, "replay", dict), arrays)
+        tensors, source = tensors | replay._tensors, replay._source
     for name, slot in graph.stored.items():
         if name not in tensors:
             tensors[name] = take_tensor(arrays, name, slot.shape, slot.format)
     _expect_no_more(arrays)
     counters = {name: field(described, name, int) for name in COUNTERS}
-    snapshot = Snapshot(tensors, field(described, "first_steps", dict), **counters)
+    snapshot = Snapshot(tensors, field(described, "first_steps", dict), **counters, source=source)
     try:
         trainer = make_trainer(model, optimizer, **options)
     except BudgetError as error:

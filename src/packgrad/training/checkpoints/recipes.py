@@ -24,7 +24,7 @@ from packgrad.training.optimizers import SGD, AdamW
 #: The dataclasses that a file can name.
 _SETTINGS: dict[str, type] = {
     kind.__name__: kind
-    for kind in (SGD, AdamW, schedules.Step, schedules.Exponential, schedules.Cosine)
+    for kind in (SGD, AdamW, *(getattr(schedules, name) for name in schedules.__all__))
 }
 _DTYPE = re.compile(r"\|b1|[<>|][iu][1248]|[<>]f[248]")
 

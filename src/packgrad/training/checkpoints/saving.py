@@ -10,12 +10,15 @@ from typing import Any
 from packgrad.core import Tensor
 from packgrad.core.errors import ArgumentError
 from packgrad.registry.layer import describe, named_parameters, walk
+from packgrad.schedules import Warmup
 from packgrad.support.files import checked_path, write_atomically
 from packgrad.support.wording import prefixed
 from packgrad.training.checkpoints import loading
 from packgrad.training.checkpoints.container import Arrays, Document, arrays_of, pack
 from packgrad.training.checkpoints.recipes import encode
-from packgrad.training.graphs import weights_of
+from packgrad.training.graphs import target_scaling, weights_of
+from packgrad.training.heads import taught_of
+from packgrad.training.replay import EXAMPLES
 
 
 def save_model(
@@ -44,8 +47,23 @@ def save_trainer(
     }
     document: Document = {"model": _describe(trainer.model), "trainer": described, **(extra or {})}
     document["version"] = _version_for(trainer.model, str(trainer.optimizer.state))
-    if trainer.online:
-        described["online"], document["version"] = True, 2
+    later = {name: value for name in loading.LATER_OPTIONS if (value := getattr(trainer, name))}
+    if trainer.replay is not None and snapshot.source is not None:
+        front, classes = snapshot.source
+        later["replay"] = {
+            "per_class": trainer.replay.per_class,
+            "format": str(trainer.replay.format),
+            "shape": snapshot.tensors[EXAMPLES].shape,
+            "front": front,
+            "classes": _encode("the classes", classes),
+        }
+    described |= later
+    if (
+        later
+        or trainer.loss not in ("cross_entropy", "mse")
+        or isinstance(trainer.optimizer.lr, Warmup)
+    ):
+        document["version"] = 2
     read = partial(loading.read_trainer, make_model=make_model, make_trainer=make_trainer)
     _write(path, document, snapshot.tensors, read)
 
@@ -55,7 +73,20 @@ def _version_for(model: loading.Model, *formats: str) -> int:
     precisions = [layer.precision for _, layer in walk(model.layers)]
     values = [*formats, *(value for precision in precisions for value in precision.given.values())]
     is_new = any(value == "int8" or "@" in value or value.endswith("/row") for value in values)
-    return 2 if is_new or any(precision.inputs for precision in precisions) else 1
+    is_new = is_new or any(precision.inputs for precision in precisions)
+    return 2 if is_new or _later_keys(model) else 1
+
+
+def _later_keys(model: loading.Model) -> Document:
+    """What version 2 added to a model's description. A key is there only if it says something."""
+    parameters = named_parameters(model.layers).items()
+    keys = {
+        "lr_factors": {key: p.lr_factor for key, p in parameters if p.lr_factor != 1},
+        "targets_standardized": bool(target_scaling(model)),
+        "has_added_classes": taught_of(model.layers) is not None,
+        "has_threshold": model._threshold is not None,
+    }
+    return {key: value for key, value in keys.items() if value}
 
 
 def _describe(model: loading.Model) -> Document:
@@ -71,6 +102,7 @@ def _describe(model: loading.Model) -> Document:
         "frozen": [key for key, p in named_parameters(model.layers).items() if p.frozen],
         "standardized": bool(model._scaling),
         "classes": _encode("the classes", model.classes),
+        **_later_keys(model),
     }
 
 

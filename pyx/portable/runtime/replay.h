@@ -1,0 +1,77 @@
+/* The replay store: a row of `pg_store` for each example. training/replay.py is its twin. */
+
+#define PG_MOST_OFFERED 0x3FFFFFFF
+
+static int32_t *pg_offered(void) { return (int32_t *)(void *)pg_tensor_at(PG_SLOT_OFFERED).data; }
+
+static void pg_copy_part(void *in_store, void *in_wire, size_t bytes, int to_store) {
+    memcpy(to_store ? in_store : in_wire, to_store ? in_wire : in_store, bytes);
+}
+
+/* The example is encoded already, so its bytes only change their place. */
+static void pg_copy_example(int32_t row, int32_t wire_slot, int to_store) {
+    const pg_tensor store = pg_tensor_at(PG_SLOT_EXAMPLES);
+    const size_t length = (size_t)store.size / (PACKGRAD_OUTPUT_SIZE * PACKGRAD_REPLAY_PER_CLASS);
+    uint8_t *data = store.data + (size_t)row * (length * (size_t)store.stored_bits / 8);
+    if (pg_slots[wire_slot].region == PG_SAMPLE) {
+        pg_now.sample = (const float *)(const void *)data;
+        return;
+    }
+    const pg_tensor wire = pg_tensor_at(wire_slot);
+    const size_t groups = length / (size_t)store.group, first = (size_t)row * groups;
+    pg_copy_part(data, wire.data, ((size_t)wire.size * (size_t)wire.stored_bits + 7) / 8, to_store);
+    if (store.scale) pg_copy_part(store.scale + first, wire.scale, groups * sizeof(float), to_store);
+    if (store.zero) pg_copy_part(store.zero + first, wire.zero, groups * sizeof(int32_t), to_store);
+}
+
+int32_t packgrad_remembered(int32_t label) {
+    pg_start();
+    return label >= 0 && label < PACKGRAD_OUTPUT_SIZE ? pg_least(pg_offered()[label], PACKGRAD_REPLAY_PER_CLASS) : 0;
+}
+
+int packgrad_remember(const packgrad_reading *x, const float *target) {
+    const pg_clock clock = {0, 0, 0.0f, 1.0f, 1};
+    int32_t label = 0;
+    pg_start();
+    if (!target || !pg_are_finite(target, PACKGRAD_OUTPUT_SIZE) || !pg_is_one_hot(target)) return PACKGRAD_BAD_ARGUMENT;
+    while (label < PACKGRAD_OUTPUT_SIZE && target[label] != 1) label++;
+    if (label == PACKGRAD_OUTPUT_SIZE || !pg_take_input(pg_remembering.x, x)) return PACKGRAD_BAD_ARGUMENT;
+
+    /* A reservoir: the n-th example takes the place of an earlier one with a chance of share / n. */
+    const uint32_t before = (uint32_t)pg_offered()[label];
+    const uint32_t place = before < PACKGRAD_REPLAY_PER_CLASS ? before : pg_draw(PG_SEED, before, 2 * (uint32_t)label, before + 1);
+    if (place < PACKGRAD_REPLAY_PER_CLASS) {
+        const int status = pg_run_tape(&pg_remembering, clock);
+        if (status != PACKGRAD_OK) return status;
+        const pg_tensor example = pg_tensor_at(pg_remembering.result);
+        if (!example.scale && !pg_are_finite((const float *)(void *)example.data, (int32_t)example.size)) return PACKGRAD_DIVERGED;
+        pg_copy_example(label * PACKGRAD_REPLAY_PER_CLASS + (int32_t)place, pg_remembering.result, 1);
+    }
+    pg_offered()[label] += before < PG_MOST_OFFERED;
+    return PACKGRAD_OK;
+}
+
+int packgrad_rehearse(float lr, float *loss) {
+    pg_start();
+    if (!pg_is_rate(lr) || pg_counters.pending) return PACKGRAD_BAD_ARGUMENT;
+    const uint64_t step = pg_counters.steps;
+    float total = 0.0f, weight = 0.0f;
+    int32_t classes = 0;
+    for (int32_t label = 0; label < PACKGRAD_OUTPUT_SIZE; label++) {
+        const int32_t count = packgrad_remembered(label);
+        if (count <= 0) continue;
+        const uint32_t place = pg_draw(PG_SEED, step, 2 * (uint32_t)label + 1, (uint32_t)count);
+        float *target = (float *)(void *)pg_tensor_at(pg_rehearsal.target).data;
+        pg_copy_example(label * PACKGRAD_REPLAY_PER_CLASS + (int32_t)place, pg_rehearsal.x, 0);
+        for (int32_t i = 0; i < PACKGRAD_OUTPUT_SIZE; i++) target[i] = (float)(i == label);
+        int status = pg_run_sample(&pg_rehearsal, lr);
+        if (status != PACKGRAD_OK) return status;
+        total += pg_float_at(pg_rehearsal.result);
+        weight += pg_weight_in(&pg_rehearsal);
+        classes++;
+        if (PG_ONLINE && (status = pg_take_step(lr, 1)) != PACKGRAD_OK) return status;
+    }
+    if (!classes) return PACKGRAD_NO_SAMPLES;
+    if (loss) *loss = total / (PG_ONLINE || classes == 1 || weight == 0 ? (float)classes : weight);
+    return PG_ONLINE ? PACKGRAD_OK : pg_take_step(lr, classes == 1);
+}

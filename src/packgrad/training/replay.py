@@ -1,0 +1,216 @@
+"""A store of examples as they leave the frozen front. portable/runtime/replay.h is its twin."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from packgrad.core import Format, Tensor, checks
+from packgrad.core.errors import CapabilityError, StateError
+from packgrad.core.formats import movable
+from packgrad.core.loop import draw
+from packgrad.core.op import conversion
+from packgrad.core.tensor import location_of
+from packgrad.graph.graph import Graph
+from packgrad.graph.slots import Stored, Wire
+from packgrad.graph.tape import Recording
+from packgrad.registry import Layer, revisions
+from packgrad.registry.layer import named_parameters, walk
+from packgrad.training.graphs import Draft, Entry, Network
+from packgrad.training.heads import head_of
+
+EXAMPLES, OFFERED = "replay.examples", "replay.offered"
+_COUNTS = Format("sym_int32:31")
+_MOST_OFFERED = 2**30 - 1
+_MOST_PER_CLASS = 2**16
+
+
+class Source(NamedTuple):
+    """What gives the stored examples their meaning."""
+
+    #: A digest of the front.
+    front: str
+    classes: list[Any] | None
+
+
+class Replay:
+    """Keeps `per_class` examples of each class, in `format`, for `Trainer.rehearse`.
+
+    Once a class's share is full, every example that was offered is equally likely to be in it.
+    The examples stay with this object, so it can be handed to a later trainer of the same model.
+    """
+
+    def __init__(self, per_class: int, format: str | Format = "sym:8") -> None:
+        self._per_class = checks.whole_number("per_class", per_class, most=_MOST_PER_CLASS)
+        self._format = movable(format)
+        if self._format.quantized and not self._format.packed:
+            raise CapabilityError(f"a replay store is float32, sym or asym, but got {format}")
+        self._tensors: dict[str, Tensor] = {}
+        self._source = Source("", None)
+        self._revision = revisions.advance()
+
+    @property
+    def per_class(self) -> int:
+        return self._per_class
+
+    @property
+    def format(self) -> Format:
+        return self._format
+
+    @property
+    def counts(self) -> list[int]:
+        """How many examples it holds of each class."""
+        return [min(offered, self._per_class) for offered in self._offered.tolist()]
+
+    def clear(self) -> None:
+        """Forgets all examples."""
+        self._tensors, self._revision = {}, revisions.advance()
+
+    def __repr__(self) -> str:
+        return f"Replay({self._per_class}, format='{self._format}')"
+
+    @property
+    def _offered(self) -> NDArray[np.int32]:
+        return self._tensors[OFFERED].data if self._tensors else np.zeros(0, np.int32)
+
+    # ---- Its place in a plan ----
+
+    def _front(self, model: Network) -> tuple[Graph, Entry]:
+        """The graph that makes an example of a sample, and how that enters the model again."""
+        first = front_length(model.layers)
+        draft = Draft(model, Recording(training=False))
+        features = draft.front(first)
+        format = self._format
+        if format.per_row:
+            format = Format(f"{format.kind}:{format.bits}")
+        example = draft.outputs["y"] = Wire("example", features.shape, format, "input")
+        draft.recording.ops.append(replace(conversion(features, example), owner="the replay store"))
+        return draft.graph(), Entry(first, example, features)
+
+    def _slots(self, classes: int, size: int) -> dict[str, Stored]:
+        """A row of its own bytes for each example. A stale store keeps the room that it has."""
+        format = self._format
+        if format.quantized:
+            unit = format.group or 8
+            size = -(-size // unit) * unit
+            format = format if format.group else Format(f"{format.kind}:{format.bits}/row")
+        if self._offered.any():
+            classes, size = max(classes, len(self._offered)), self._tensors[EXAMPLES].shape[1]
+        shape = checks.checked_shape("the replay store", (classes * self._per_class, size))
+        return {
+            EXAMPLES: Stored(EXAMPLES, shape, format, "input", role="replay", changes=True),
+            OFFERED: Stored(OFFERED, (classes,), _COUNTS, "input", role="replay", changes=True),
+        }
+
+    def _tensors_for(self, graph: Graph) -> dict[str, Tensor]:
+        """Its tensors, with room for any new classes."""
+        slots = [graph.stored[name] for name in (EXAMPLES, OFFERED)]
+        if [t.shape for t in self._tensors.values()] != [slot.shape for slot in slots]:
+            tensors = {slot.name: Tensor.zeros(slot.shape, slot.format) for slot in slots}
+            for name, old in self._tensors.items() if self._offered.any() else ():
+                for part, kept in zip(_parts(tensors[name]), _parts(old), strict=True):
+                    part[: len(kept)] = kept
+            self._tensors, self._revision = tensors, revisions.advance()
+        return self._tensors
+
+    # ---- What the examples mean ----
+
+    def _staleness(self, now: Source, outputs: int) -> str | None:
+        if not self._offered.any():
+            return None
+        if now.front != self._source.front:
+            return "the frozen front has changed, or now ends elsewhere"
+        then, names = self._source.classes or [], now.classes or []
+        places = {name: index for index, name in enumerate(names)}
+        moved = any(places.get(name, index) != index for index, name in enumerate(then))
+        if outputs < len(self._offered) or moved or (then and names and not places.keys() & then):
+            return "the model's classes have changed"
+        return None
+
+    def _check(self, now: Source, outputs: int) -> None:
+        if reason := self._staleness(now, outputs):
+            raise StateError(
+                f"the replay store is stale: {reason} since its examples were kept; undo that, or "
+                "call replay.clear() and remember them again"
+            )
+
+    # ---- Examples in and out. One is a row of bytes, laid out as its wire is. ----
+
+    def _places(self, labels: Sequence[int], seed: int) -> tuple[dict[int, int], list[int]]:
+        """Which sample each row of the store would get, and the counts of offers after that."""
+        offered, chosen = self._offered.tolist(), {}
+        for sample, label in enumerate(labels):
+            place = before = offered[label]
+            if before >= self._per_class:
+                place = draw(seed, before, 2 * label, before + 1)
+            if place < self._per_class:
+                chosen[label * self._per_class + place] = sample
+            offered[label] = min(before + 1, _MOST_OFFERED)
+        return chosen, offered
+
+    def _spans(self, wire: Wire) -> Iterator[tuple[NDArray[np.uint8], slice]]:
+        """Data, scales and zero points: a row of the store's for each example, and its place."""
+        examples, grids = self._tensors[EXAMPLES], 4 * wire.format.groups(wire.size)
+        starts = 0, wire.scale_offset, wire.zero_point_offset
+        sizes = wire.format.data_bytes(wire.size), grids, grids
+        for part, start, size in zip(_parts(examples), starts, sizes, strict=True):
+            if part.size:
+                yield part.reshape(examples.shape[0], -1)[:, :size], slice(start, start + size)
+
+    def _put(self, wire: Wire, rows: Sequence[int], examples: NDArray[np.float32]) -> None:
+        for part, span in self._spans(wire):
+            part[list(rows)] = examples.view(np.uint8)[:, span]
+
+    def _examples(self, wire: Wire) -> NDArray[np.float32]:
+        examples = np.zeros((self._tensors[EXAMPLES].shape[0], wire.sample_bytes), np.uint8)
+        for part, span in self._spans(wire):
+            examples[:, span] = part
+        return examples.view(np.float32)
+
+    def _picks(self, seed: int, step: int) -> list[int]:
+        """The rows that this step rehearses: one of each class that has any."""
+        return [
+            label * self._per_class + draw(seed, step, 2 * label + 1, count)
+            for label, count in enumerate(self.counts)
+            if count
+        ]
+
+
+def _parts(tensor: Tensor) -> Sequence[NDArray[np.uint8]]:
+    return location_of(tensor)[:3]
+
+
+def front_length(layers: Sequence[Layer]) -> int:
+    """How many layers come before the first that training changes. The head is never among them."""
+    changing = (
+        index
+        for index, layer in enumerate(layers)
+        if not all(parameter.frozen for parameter in named_parameters([layer]).values())
+    )
+    return next(changing, head_of(layers) or 0)
+
+
+def source_of(model: Network, classes: list[Any] | None) -> Source:
+    front = model.layers[: front_length(model.layers)]
+    described = [
+        (path, type(layer).__name__, layer.arguments, p.arithmetic, p.inputs, p.wires)
+        for path, layer in walk(front)
+        for p in [layer.precision]
+    ]
+    digest = hashlib.sha256(json.dumps([model.input_shape, described], default=_plain).encode())
+    for tensor in (*model._scaling, *(p.value for p in named_parameters(front).values())):
+        digest.update(b"".join(part.tobytes() for part in _parts(tensor)))
+    return Source(digest.hexdigest(), classes)
+
+
+def _plain(value: object) -> object:
+    """What JSON lacks. The layers of a branch are described under their own paths."""
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return str(value) if isinstance(value, Format) else type(value).__name__
