@@ -23,7 +23,7 @@ from packgrad.testing import run_layer
 from packgrad.training.graphs import inference_graph
 from packgrad.training.losses import LOSSES
 from support.firmware import STEP, Job, assert_close
-from support.random_models import FAMILIES, LAYERS, SAMPLES, candidates
+from support.random_models import DRAWN_LOSSES, FAMILIES, LAYERS, SAMPLES, candidates
 
 torch = pytest.importorskip("torch")
 
@@ -166,7 +166,7 @@ def test_the_usual_seeds_draw_everything():
         cases = [steady_case(family, seed)[0] for seed in USUAL_SEEDS]
         layers = [layer for case in cases for _, layer in walk(case.model)]
         assert {type(layer).__name__ for layer in layers} == built_in
-        assert {case.loss for case in cases} == set(LOSSES)
+        assert {case.loss for case in cases} == set(DRAWN_LOSSES)
         assert {type(case.optimizer) for case in cases} == {pg.SGD, pg.AdamW}
         assert {case.least_budget for case in cases} == {False, True}
         assert {case.model.standardization is None for case in cases} == {False, True}

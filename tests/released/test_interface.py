@@ -13,13 +13,14 @@ PYTHON = [line for line in RELEASED if line.startswith("packgrad.")]
 
 
 def without_additions(signature, released):
-    """Leaves out the new parameters that no released call can notice."""
+    """Leaves out the new parameters and defaults that no released call can notice."""
     known = re.findall(r"(?:\(|, )\**(\w+)", released)
+    required = re.findall(r"(?:\(|, )(\w+)(?=[,)])", released)
     kept, by_position = [], False
     for slot in reversed(signature.parameters.values()):
         optional = slot.default is not slot.empty or str(slot).startswith("*")
         if slot.name in known or by_position or not optional:
-            kept.insert(0, slot)
+            kept.insert(0, slot.replace(default=slot.empty) if slot.name in required else slot)
             by_position |= slot.kind < slot.KEYWORD_ONLY
     return str(inspect.Signature(kept))
 

@@ -79,6 +79,9 @@ LAYERS = {
     "Upsample": ([2, 3], lambda d, s: {"scale_factor": d.sizes(s, 1, 3)}),
 }
 
+#: One of each kind of target. tests/training/test_losses.py has the others.
+DRAWN_LOSSES = ("cross_entropy", "mse")
+
 
 @dataclass
 class Case:
@@ -326,7 +329,7 @@ class Draw:
         return self.pick(pg.SGD(0.05, **shared), pg.SGD(0.05, momentum=0.9, **shared), adam)
 
     def case(self, featured):
-        loss = self.pick(*LOSSES)
+        loss = self.pick(*DRAWN_LOSSES)
         model = self.model(featured, LOSSES[loss].needs_classes)
         if self.widths not in (FAMILIES["float"], FAMILIES["int8"]):
             for _, layer in walk(model):
