@@ -308,3 +308,11 @@ def test_one_late_character_is_read_wherever_it_lies(read, encoding, label, befo
     rows = ("1.5," + "a" * 95 + "\n") * (before // 100 - 1)
     text = f"{rows}2.5,".ljust(before) + f"{label}\n"
     assert read(text.encode(encoding), 1).labels[-1] == label
+
+
+def test_several_labels_come_in_the_order_asked_for(read):
+    table = read("p;x;q\n1,5;7;2\n2,5;8;3\n", ["Q", 0])
+    assert table.labels.tolist() == [[2, 1.5], [3, 2.5]]
+    assert (table.values.tolist(), table.columns) == ([[7], [8]], ["x"])
+    with pytest.raises(pg.FileFormatError, match="one column twice"):
+        read("p,x\n1,7\n", ["p", 0])

@@ -11,16 +11,29 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from packgrad import PackgradError, __version__
-from packgrad.cli import demo, evaluate, export, layers, plan, predict, repeats, search, train
+from packgrad.cli import (
+    demo,
+    evaluate,
+    export,
+    layers,
+    plan,
+    predict,
+    repeats,
+    search,
+    teach,
+    train,
+)
 from packgrad.cli.output import tell
 from packgrad.support.console import one_line
 from packgrad.support.wording import for_command_line
+from packgrad.training.metrics import GuessingWarning
 
 __all__ = ["main"]
 
 _COMMANDS = {
     "plan": plan,
     "train": train,
+    "teach": teach,
     "search": search,
     "eval": evaluate,
     "predict": predict,
@@ -82,6 +95,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with warnings.catch_warnings(), for_command_line():
             warnings.showwarning = lambda message, *_, **__: tell(f"warning: {message}")
+            # The commands say it once, of the model that they end with.
+            warnings.simplefilter("ignore", GuessingWarning)
             arguments.run(arguments)
         for override in getattr(arguments, "overridden", ()):
             tell(f"warning: {override}")

@@ -10,7 +10,14 @@ import argparse
 from pathlib import Path
 
 from packgrad import Trainer
-from packgrad.cli import data_options, int8_option, model_options, output
+from packgrad.cli import (
+    class_options,
+    data_options,
+    int8_option,
+    learning_options,
+    model_options,
+    output,
+)
 from packgrad.cli.datasets.reading import Reader
 from packgrad.cli.model_files import ModelFile
 from packgrad.core.errors import ArgumentError
@@ -25,13 +32,16 @@ from packgrad.support.console import show, table
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     model_options.add_model(parser)
     parser.add_argument("folder", metavar="FOLDER", help="made if it does not exist")
-    model_options.add_tuning(parser)
+    _add_tuning(parser)
     # None tells an option that was left out from one that was given its default.
     parser.set_defaults(**dict.fromkeys(_tuning_defaults()))
+    parser.set_defaults(micro_batch=1)
     model_options.add_budget(parser)
     model_options.add_online(parser)
     parser.add_argument(
-        "--new-trainer", action="store_true", help="leave a checkpoint's optimizer and state behind"
+        "--new-trainer",
+        action="store_true",
+        help="leave a checkpoint's optimizer and state behind",
     )
     parser.add_argument(
         "--int8",
@@ -63,9 +73,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     output.add_json(parser)
 
 
+def _add_tuning(parser: argparse.ArgumentParser) -> None:
+    model_options.add_tuning(parser)
+    learning_options.add_options(parser)
+    class_options.add_spares(parser)
+
+
 def _tuning_defaults() -> dict[str, object]:
     tuning = argparse.ArgumentParser()
-    model_options.add_tuning(tuning)
+    _add_tuning(tuning)
     return vars(tuning.parse_args([]))
 
 
@@ -85,17 +101,26 @@ def _trainer(arguments: argparse.Namespace) -> Trainer:
         return saved.copy_with(1, saved.budget if arguments.budget is None else arguments.budget)
     if arguments.int8:
         opened = _in_int8(arguments, opened)
-    optimizer = model_options.optimizer_for(arguments)
-    return Trainer(
-        opened.model, optimizer, opened.loss, 1, arguments.seed, arguments.budget, arguments.online
-    )
+    if "balanced" in (arguments.class_weight or ()):
+        raise ArgumentError(
+            "--class-weight balanced counts the training data; pass it to 'packgrad train', or "
+            "give CLASS=W here"
+        )
+    model_options.check_outputs(opened, refuse=False)
+    class_options.keep_spares(arguments, opened)
+    trainer = model_options.trainer_for(arguments, opened)
+    if trainer.replay is not None and not any(trainer.replay.counts):
+        output.tell("the replay store starts empty; 'packgrad train --replay' fills one from data")
+    return trainer
 
 
 def _in_int8(arguments: argparse.Namespace, opened: ModelFile) -> ModelFile:
     int8_option.check(arguments, opened)
     channels, habits = opened.record.channels or None, opened.record.habits
-    reader = Reader(opened.model, targets=None, channels=channels, remembered=habits)
+    reader = Reader(opened.model, labelled=False, channels=channels, remembered=habits)
     data = reader.read(arguments.int8, data_options.TRAINING_PARTS)
+    if opened.model.threshold is not None:
+        reader.notes.append("the threshold is the float model's; 'train --int8' would set it anew")
     data_options.tell_notes(reader)
     return int8_option.converted(arguments, opened, data.x)
 

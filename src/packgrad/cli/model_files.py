@@ -12,11 +12,15 @@ from typing import Any, NamedTuple
 
 from packgrad import odts
 from packgrad.cli.datasets.habits import Habits, stored_habits
+from packgrad.cli.datasets.labels import classes_of
+from packgrad.cli.datasets.targets import Task
 from packgrad.cli.descriptions import read_description
+from packgrad.core.checks import one_of
 from packgrad.core.errors import ArgumentError, FileFormatError
 from packgrad.importing import keras, keras_file, onnx, tflite
 from packgrad.odts.encoding import MAGIC
 from packgrad.training.checkpoints import container, loading, saving
+from packgrad.training.losses import LOSSES
 from packgrad.training.model import Sequential
 from packgrad.training.trainer import Trainer
 
@@ -35,6 +39,16 @@ class Record:
     validation_losses: list[float] = field(default_factory=list)
     #: None if no table was read, and in files of the first release.
     habits: Habits | None = None
+    #: Of two classes with one output, the one that the output does not stand for.
+    negative: str | int | None = None
+    #: The labels that a model of normal data was trained on.
+    normal: list[str] = field(default_factory=list)
+
+    @property
+    def label_names(self) -> list[str] | None:
+        """Those of the label columns, if there were several."""
+        places = self.habits.labels if self.habits else []
+        return [place.name or str(place.index) for place in places] if len(places) > 1 else None
 
 
 class ModelFile(NamedTuple):
@@ -44,6 +58,30 @@ class ModelFile(NamedTuple):
     record: Record
     loss: str = "cross_entropy"
     has_trainer: bool = False
+    has_replay: bool = False
+
+    @property
+    def task(self) -> Task:
+        loss = LOSSES[self.loss]
+        if not loss.needs_targets:
+            return Task.ANOMALIES
+        if loss.is_regression:
+            return Task.NUMBERS
+        return Task.FLAGS if loss.is_binary and not self.is_two_way else Task.CLASSES
+
+    @property
+    def is_two_way(self) -> bool:
+        """Whether one output tells two classes apart."""
+        return LOSSES[self.loss].is_binary and self.model.output_shape == (1,)
+
+    @property
+    def classes(self) -> list[Any]:
+        if not self.is_two_way:
+            return classes_of(self.model)
+        (positive,), negative = self.model.classes or [1], self.record.negative
+        if negative is None:
+            negative = 0 if positive == 1 else f"not {positive}"
+        return [negative, positive]
 
 
 class Request(NamedTuple):
@@ -110,10 +148,19 @@ def _open_checkpoint(request: Request) -> ModelFile:
                 [float(loss) for loss in container.field(stored, "losses", list)],
                 [float(loss) for loss in container.field(stored, "validation_losses", list)],
                 None if stored.get("habits") is None else stored_habits(stored["habits"]),
+                stored.get("negative"),
+                [str(name) for name in stored.get("normal", [])],
             )
-        loss = document.get("trainer", {}).get("loss", "cross_entropy")
         model = loading.read_model(document, arrays, Sequential)
-        return ModelFile(model, True, record, loss, "trainer" in document)
+        trainer = document.get("trainer", {})
+        loss = one_of("loss", trainer.get("loss", _evident_loss(model)), LOSSES)
+        return ModelFile(model, True, record, loss, "trainer" in document, "replay" in trainer)
+
+
+def _evident_loss(model: Sequential) -> str:
+    if model.threshold is not None:
+        return "reconstruction"
+    return "cross_entropy" if model.target_standardization is None else "mse"
 
 
 _C_SOURCE = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".inc", ".ino")

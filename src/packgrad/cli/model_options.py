@@ -6,9 +6,12 @@ import argparse
 from functools import partial
 
 from packgrad import SGD, AdamW, Trainer, schedules
-from packgrad.cli import repeats, values
+from packgrad.cli import learning_options, repeats, values
+from packgrad.cli.datasets.targets import Task
 from packgrad.cli.model_files import KINDS_IN_WORDS, ModelFile, open_model
+from packgrad.cli.output import tell
 from packgrad.core.errors import ArgumentError
+from packgrad.registry.layer import named_parameters
 from packgrad.training.budget import skeleton
 from packgrad.training.fitting import UsualBatch
 from packgrad.training.losses import LOSSES
@@ -40,7 +43,11 @@ def add_model(parser: argparse.ArgumentParser) -> None:
         "--input-shape", type=values.shape, metavar="C,T", help="one sample's shape, for ODTS files"
     )
     parser.add_argument(
-        "--loss", choices=list(LOSSES), help="mse fits numbers (a checkpoint's, or cross_entropy)"
+        "--loss",
+        choices=list(LOSSES),
+        metavar="NAME",
+        help="cross_entropy for classes, binary_cross_entropy for one output or many labels, mse "
+        "or huber for numbers, reconstruction for anomalies (a checkpoint's, or cross_entropy)",
     )
     parser.epilog = MODEL_HELP
 
@@ -49,6 +56,7 @@ def add_trainer(parser: argparse.ArgumentParser) -> None:
     """MODEL, and all that `trainer_for` reads."""
     add_model(parser)
     add_tuning(parser)
+    learning_options.add_options(parser)
     add_budget(parser)
     add_online(parser)
     parser.add_argument(
@@ -91,7 +99,11 @@ def add_tuning(parser: argparse.ArgumentParser) -> None:
     add("--unfreeze", action="store_true", help="first undo the freezing that MODEL has")
     add = parser.add_argument_group("the optimizer").add_argument
     add("--optimizer", type=str.lower, choices=("sgd", "adamw"), default="sgd", help="(sgd)")
-    add("--lr", type=float, help="learning rate (0.01 for sgd, 0.001 for adamw)")
+    add(
+        "--lr",
+        type=float,
+        help="learning rate (0.01; for adamw 0.001, unless a new model fits standardized targets)",
+    )
     add("--momentum", type=float, metavar="M", help="for sgd (0.9, or 0 online); 0 needs no state")
     add("--weight-decay", type=float, metavar="W", help="(0 for sgd, 0.01 for adamw)")
     add("--clip", type=float, metavar="NORM", help="bound the gradient's norm, against outliers")
@@ -103,6 +115,15 @@ def add_tuning(parser: argparse.ArgumentParser) -> None:
     )
     add("--gamma", type=float, help="its factor (0.1 for step, 0.9 for exponential)")
     add("--step-size", type=values.count, metavar="N", help="epochs in a step (10)")
+    add("--warmup", type=values.count, metavar="N", help="first epochs, in which the rate rises")
+    add(
+        "--lr-factor",
+        type=values.layer_factor,
+        action="append",
+        default=[],
+        metavar="LAYERS=F",
+        help="multiply the rate of a layer or a range: 0:4=0.1 is the first four; repeatable",
+    )
     add("--epochs", type=values.count, default=20, metavar="N", help="in all (20)")
     add(
         "--batch-size",
@@ -148,11 +169,36 @@ def tuned_model_for(arguments: argparse.Namespace, weights: bool = True) -> Mode
         model[: arguments.freeze].freeze()
     if arguments.bias_only:
         model.freeze("weight")
+    for layers, factor in arguments.lr_factor:
+        if max(abs(layers.start or 0), abs(layers.stop or 0)) > len(model) or not named_parameters(
+            model.layers[layers]
+        ):
+            raise ArgumentError(
+                f"--lr-factor must name layers with parameters, among the model's 0:{len(model)}; "
+                "'packgrad plan' numbers them"
+            )
+        model[layers].set_lr_factor(factor)
     return opened
 
 
+def check_outputs(opened: ModelFile, refuse: bool = True) -> None:
+    """Cross-entropy over one output is always 0, so it would neither learn nor fail."""
+    if opened.task is Task.CLASSES and opened.model.output_shape == (1,) and not opened.is_two_way:
+        message = (
+            "the model has one output, from which cross-entropy learns nothing; pass --loss mse "
+            "to fit numbers, or --loss binary_cross_entropy to tell two classes apart"
+        )
+        if refuse:
+            raise ArgumentError(message)
+        tell(message)
+
+
 def _learning_rate(arguments: argparse.Namespace, default: float) -> LearningRate:
-    lr: float = default if arguments.lr is None else arguments.lr
+    rate = _scheduled(arguments, default if arguments.lr is None else arguments.lr)
+    return schedules.Warmup(rate, arguments.warmup) if arguments.warmup else rate
+
+
+def _scheduled(arguments: argparse.Namespace, lr: float) -> LearningRate:
     schedule, gamma = arguments.schedule, arguments.gamma
     if gamma is not None and schedule not in ("step", "exponential"):
         raise ArgumentError("--gamma needs --schedule step or --schedule exponential")
@@ -162,10 +208,14 @@ def _learning_rate(arguments: argparse.Namespace, default: float) -> LearningRat
         return schedules.Step(lr, arguments.step_size or 10, 0.1 if gamma is None else gamma)
     if schedule == "exponential":
         return schedules.Exponential(lr, 0.9 if gamma is None else gamma)
-    return schedules.Cosine(lr, arguments.epochs) if schedule == "cosine" else lr
+    return (
+        schedules.Cosine(lr, max(1, arguments.epochs - (arguments.warmup or 0)))
+        if schedule == "cosine"
+        else lr
+    )
 
 
-def optimizer_for(arguments: argparse.Namespace) -> Optimizer:
+def optimizer_for(arguments: argparse.Namespace, opened: ModelFile) -> Optimizer:
     settings = {"state": arguments.state, "clip": arguments.clip}
     if arguments.weight_decay is not None:
         settings["weight_decay"] = arguments.weight_decay
@@ -175,10 +225,18 @@ def optimizer_for(arguments: argparse.Namespace) -> Optimizer:
         return SGD(_learning_rate(arguments, 0.01), momentum, **settings)
     if arguments.momentum is not None:
         raise ArgumentError("--momentum belongs to --optimizer sgd")
-    return AdamW(_learning_rate(arguments, 0.001), **settings)
+    # A step moves a weight by the rate at most, and standardized targets need weights near 1.
+    scaled = (
+        opened.task is Task.NUMBERS and getattr(arguments, "standardize_targets", None) is not False
+    )
+    lr = 0.01 if scaled and not opened.pretrained else 0.001
+    return AdamW(_learning_rate(arguments, lr), **settings)
 
 
 def trainer_for(arguments: argparse.Namespace, opened: ModelFile) -> Trainer:
     """The trainer that MODEL and the options of `add_trainer` describe."""
     options = (opened.loss, arguments.micro_batch, arguments.seed, arguments.budget)
-    return Trainer(opened.model, optimizer_for(arguments), *options, arguments.online)
+    settings = learning_options.settings_for(arguments, opened)
+    return Trainer(
+        opened.model, optimizer_for(arguments, opened), *options, arguments.online, **settings
+    )

@@ -3,30 +3,22 @@
 from __future__ import annotations
 
 import argparse
-import heapq
 import json
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import fields
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
 
-import numpy as np
-from numpy.typing import NDArray
-
+from packgrad.cli.datasets.targets import Task
 from packgrad.cli.model_files import ModelFile
 from packgrad.core.errors import ArgumentError
 from packgrad.graph.memory import Memory
-from packgrad.support.console import fits, one_line, printable, show, table
+from packgrad.support.console import printable
 from packgrad.support.plots import picture_format
-from packgrad.training.metrics import MOST_CONFUSED_CLASSES, SCORES, Evaluation
-
-if TYPE_CHECKING:
-    from rich.console import RenderableType
+from packgrad.training.metrics import MOST_CONFUSED_CLASSES
 
 _INPUTS = ("model", "data", "labels", "validation_data")
-_MOST_TABLED_CLASSES, _MOST_PAIRS = 25, 20
 
 
 def add_json(parser: argparse.ArgumentParser) -> None:
@@ -81,8 +73,10 @@ def check_paths(
 
 
 def check_confusion(arguments: argparse.Namespace, opened: ModelFile) -> None:
-    if arguments.plot_confusion and opened.loss == "mse":
-        raise ArgumentError("--plot-confusion needs classes, but the loss mse fits numbers")
+    if arguments.plot_confusion and opened.task is not Task.CLASSES:
+        raise ArgumentError(
+            f"--plot-confusion needs classes, one for each sample, but the loss is {opened.loss}"
+        )
     if arguments.plot_confusion and opened.model.output_shape[0] > MOST_CONFUSED_CLASSES:
         raise ArgumentError(f"--plot-confusion takes up to {MOST_CONFUSED_CLASSES:,} classes")
 
@@ -105,43 +99,3 @@ def memory_json(memory: Memory) -> dict[str, int]:
 def memory_line(memory: Memory, budget: int | None) -> str:
     within = "" if budget is None else f", within the budget of {budget:,}"
     return f"training takes {memory.ram:,} bytes of RAM{within}"
-
-
-def evaluation_json(result: Evaluation) -> dict[str, Any]:
-    scores = {name: getattr(result, name) for name in SCORES}
-    return scores | {"confusion": None if result.confusion is None else result.confusion.tolist()}
-
-
-def show_evaluation(title: str, result: Evaluation, classes: Sequence[object]) -> None:
-    if result.accuracy is None or not classes:
-        show(f"{title}: loss {result.loss:.4g}")
-        return
-    scores = ", ".join(f"{name} {getattr(result, name):.1%}" for name in SCORES[1:])
-    show(f"{title}: {scores}, loss {result.loss:.4g}")
-    if result.confusion is not None:
-        show("", _confusion_table(result.confusion, [one_line(name) for name in classes]))
-
-
-def _confusion_table(confusion: NDArray[np.int64], names: list[str]) -> RenderableType:
-    """The matrix if it can be read, and otherwise the most confused pairs."""
-    if len(names) <= _MOST_TABLED_CLASSES:
-        rows = [(name, *row) for name, row in zip(names, confusion.tolist(), strict=True)]
-        if fits(matrix := table(["true \\ predicted", *names], rows)):
-            return matrix
-    pairs = [(true, guess) for true, guess in np.argwhere(confusion).tolist() if true != guess]
-    if not pairs:
-        return "no class was taken for another"
-    worst = heapq.nlargest(_MOST_PAIRS, pairs, key=lambda pair: confusion[pair])
-    return table(
-        ["true", "predicted", "samples", "of its class"],
-        [
-            (
-                names[i],
-                names[j],
-                int(confusion[i, j]),
-                f"{confusion[i, j] / confusion[i].sum():.1%}",
-            )
-            for i, j in worst
-        ],
-        caption=f"the {len(worst)} most confused of {len(pairs):,} pairs; --json has all",
-    )

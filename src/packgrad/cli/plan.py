@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import argparse
 
-from packgrad.cli import int8_option, model_options, output
+from packgrad.cli import class_options, int8_option, learning_options, model_options, output
 from packgrad.graph.memory import Memory, account
 from packgrad.graph.plan import Plan
 from packgrad.support.console import show
 from packgrad.training.budget import Setup, check_budget
-from packgrad.training.losses import LOSSES
+from packgrad.training.losses import LOSSES, loss_named
 from packgrad.training.model import random_samples
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     model_options.add_trainer(parser)
+    class_options.add_spares(parser)
     int8_option.add_switch(parser, "on random samples")
     parser.add_argument("--plot", metavar="FILE", help="draw the arena into a PNG, SVG or PDF")
     output.add_json(parser)
@@ -22,15 +23,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def _memory(arguments: argparse.Namespace) -> Memory:
     """What a trainer would report. Making one would allocate all that is counted here."""
-    opened = model_options.tuned_model_for(arguments, weights=arguments.int8)
+    weights = arguments.int8 or bool(arguments.spare_classes)
+    opened = model_options.tuned_model_for(arguments, weights)
     if arguments.int8:
         int8_option.check(arguments, opened, needs_weights=False)
         x, _ = random_samples(opened.model, LOSSES[opened.loss], 8, arguments.seed)
         opened = int8_option.converted(arguments, opened, x)
-    optimizer = model_options.optimizer_for(arguments)
-    setup = Setup(
-        opened.model, optimizer, LOSSES[opened.loss], arguments.micro_batch, arguments.online
-    )
+    optimizer = model_options.optimizer_for(arguments, opened)
+    model_options.check_outputs(opened, refuse=False)
+    class_options.keep_spares(arguments, opened)
+    # The weights of classes take the same room, whichever classes they name.
+    weighted = bool(arguments.class_weight)
+    replay = learning_options.replay_for(arguments, opened)
+    loss = loss_named(opened.loss, weighted, arguments.label_smoothing or 0)
+    setup = Setup(opened.model, optimizer, loss, arguments.micro_batch, arguments.online, replay)
     graph = setup.graph()
     if arguments.budget is not None:
         check_budget(graph, arguments.budget, setup)

@@ -1,18 +1,30 @@
 """Print what a trained MODEL makes of each sample in DATA.
 
 Each line has the file, the sample's first row in its data (from 0), the class and its probability,
-with tabs between them. A model that fits numbers gives its outputs.
+with tabs between them. A model that fits numbers gives its outputs, one with many labels gives
+the probability of each, and one for anomalies gives a score and a verdict.
 """
 
 from __future__ import annotations
 
 import argparse
+import itertools
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from packgrad import SGD, Trainer
 from packgrad.cli import data_options, model_options, output
 from packgrad.cli.datasets.dataset import finite_outputs
-from packgrad.cli.datasets.labels import classes_of, probabilities
+from packgrad.cli.datasets.labels import chances, probabilities
+from packgrad.cli.datasets.targets import Task
+from packgrad.cli.model_files import ModelFile
 from packgrad.support.console import spreadsheet_cell
+
+#: For each key of the JSON, a value for each sample.
+Columns = dict[str, Any]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -26,21 +38,64 @@ def run(arguments: argparse.Namespace) -> None:
     model, reader = opened.model, data_options.reader_for(arguments, opened, labelled=False)
     data = data_options.read_data(arguments, reader, data_options.TEST_PARTS)
     outputs = finite_outputs(model, data)
+    if opened.task is Task.ANOMALIES:
+        found = _verdicts(opened, data.x, reader.notes)
+    else:
+        found = _classes(opened, outputs) | {"outputs": outputs.tolist()}
     data_options.tell_notes(reader)
-    rows: list[dict[str, Any]] = [
-        {"file": file, "row": int(start)}
-        for file, start in zip(data.files, data.starts, strict=True)
-    ]
-    if opened.loss != "mse" and len(model.output_shape) == 1 and model.output_shape[0] > 1:
-        classes = classes_of(model)
-        for row, shares in zip(rows, probabilities(model, outputs), strict=True):
-            row |= {"class": classes[shares.argmax()], "probability": float(shares.max())}
+    place = {"file": data.files.tolist(), "row": data.starts.tolist()}
     if arguments.json:
-        for row, values in zip(rows, outputs, strict=True):
-            row["outputs"] = values.tolist()
-        output.print_json({"classes": model.classes, "predictions": rows})
+        columns = place | found
+        rows = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+        classes = opened.classes if opened.is_two_way else model.classes
+        output.print_json({"classes": classes, "predictions": rows})
         return
-    print(*rows[0], *([] if "class" in rows[0] else ["outputs"]), sep="\t")
-    for row, values in zip(rows, outputs, strict=True):
-        cells = [row["class"], f"{row['probability']:.3f}"] if "class" in row else values.ravel()
-        print(*map(spreadsheet_cell, (row["file"], row["row"], *cells)), sep="\t")
+    header, cells = _printed(opened, found, outputs)
+    print(*map(spreadsheet_cell, (*place, *header)), sep="\t")
+    for file, start, own in zip(*place.values(), cells, strict=True):
+        print(*map(spreadsheet_cell, (file, start, *own)), sep="\t")
+
+
+def _verdicts(opened: ModelFile, x: NDArray[np.float32], notes: list[str]) -> Columns:
+    scores = Trainer(opened.model.freeze(), SGD(lr=0), opened.loss).score(x)
+    if (threshold := opened.model.threshold) is None:
+        notes.append("the model has no threshold for verdicts; 'packgrad train' sets one")
+        return {"score": scores.tolist()}
+    verdicts = np.where(scores > threshold, "anomaly", "normal")
+    return {"score": scores.tolist(), "verdict": verdicts.tolist()}
+
+
+def _classes(opened: ModelFile, outputs: NDArray[np.float32]) -> Columns:
+    model = opened.model
+    if opened.task is Task.NUMBERS or len(model.output_shape) > 1:
+        return {}
+    if opened.task is Task.FLAGS:
+        shares = chances(model, outputs)
+        labels = [list(itertools.compress(opened.classes, row > 0.5)) for row in shares]
+        return {"labels": labels, "probabilities": shares.tolist()}
+    if opened.is_two_way:
+        shares = np.hstack([1 - (positive := chances(model, outputs)), positive])
+    elif model.output_shape[0] > 1:
+        shares = probabilities(model, outputs)
+    else:
+        return {}
+    classes = opened.classes
+    best = [classes[index] for index in shares.argmax(axis=1)]
+    return {"class": best, "probability": shares.max(axis=1).tolist()}
+
+
+def _printed(
+    opened: ModelFile, found: Columns, outputs: NDArray[np.float32]
+) -> tuple[Sequence[object], Iterable[Iterable[object]]]:
+    """The header, and each sample's cells."""
+    if "score" in found:
+        return list(found), zip(
+            *(found | {"score": np.float32(found["score"])}).values(), strict=True
+        )
+    if "class" in found:
+        shares = (f"{share:.3f}" for share in found["probability"])
+        return ["class", "probability"], zip(found["class"], shares, strict=True)
+    if "labels" in found:
+        return opened.classes, ([f"{share:.3f}" for share in row] for row in found["probabilities"])
+    names = opened.record.label_names or []
+    return names if len(names) == outputs[0].size else ["outputs"], map(np.ravel, outputs)

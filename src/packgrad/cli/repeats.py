@@ -8,7 +8,6 @@ from typing import Any
 
 # Dropping one of these would train on other data than the user named.
 _ONLY_ONCE = {
-    "label": "one column holds the labels, and --ignore leaves out another",
     "labels": "one file holds the labels",
     "split": "one part of an .npz file is read",
 }

@@ -11,8 +11,9 @@ import argparse
 from dataclasses import replace
 
 import packgrad
-from packgrad.cli import data_options, int8_option, model_options, output, values
-from packgrad.cli.model_files import Record, save_with_record
+from packgrad.cli import int8_option, learning_options, model_options, output, training_data, values
+from packgrad.cli.datasets.targets import Task
+from packgrad.cli.model_files import save_with_record
 from packgrad.core.errors import ArgumentError
 from packgrad.support.console import one_line, show
 
@@ -20,7 +21,8 @@ from packgrad.support.console import one_line, show
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     model_options.add_model(parser)
     model_options.add_tuning(parser)
-    data_options.add_training_data(parser)
+    training_data.add_options(parser)
+    learning_options.add_options(parser, shown=False)
     int8_option.add_switch(parser, "on the training data")
     add = parser.add_argument
     add("--budget", type=values.budget, required=True, metavar="SIZE", help="RAM, such as 48KiB")
@@ -38,9 +40,17 @@ def run(arguments: argparse.Namespace) -> None:
             "a search compares trials on validation data, so --validation cannot be 0"
         )
     opened = model_options.tuned_model_for(arguments)
-    optimizer = model_options.optimizer_for(arguments)
+    advice = "search without it, and give the result to 'packgrad train'"
+    learning_options.refuse(arguments, f"is no option of a search; {advice}")
+    if opened.task is Task.ANOMALIES:
+        raise ArgumentError(
+            "a search ranks trials on labelled data, so it cannot take --loss reconstruction; "
+            "'packgrad plan --budget' names the options that make a model fit"
+        )
+    model_options.check_outputs(opened)
+    optimizer = model_options.optimizer_for(arguments, opened)
     int8_option.check(arguments, opened)
-    data = data_options.training_data_for(arguments, opened)
+    data = training_data.training_data_for(arguments, opened)
     opened = int8_option.converted(arguments, opened, data.training[0])
     assert data.validation is not None
     result = packgrad.search(
@@ -56,7 +66,12 @@ def run(arguments: argparse.Namespace) -> None:
         batch_size=arguments.batch_size,
         progress=False if arguments.json else None,
     )
-    save_with_record(result.best, Record(data.channels, habits=data.habits), arguments.output)
+    save_with_record(result.best, data.record, arguments.output)
+    if opened.has_replay:
+        output.tell("a search keeps no replay store; 'packgrad train --replay N' fills a new one")
+    # The result speaks for itself of an accuracy that is no better than guessing.
+    if result.metric != "accuracy" and (caveat := result.best.evaluate(*data.validation).caveat):
+        output.tell(caveat)
     if arguments.plot:
         result.plot(arguments.plot)
     result = replace(result, validation=f"{len(data.validation[0]):,} samples, {data.source}")

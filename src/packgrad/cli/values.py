@@ -11,6 +11,7 @@ from packgrad import Format, PackgradError
 from packgrad.training.budget import parse_budget
 
 _Value = TypeVar("_Value")
+_FACTOR = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"
 
 
 def _option(parse: Callable[[str], _Value]) -> Callable[[str], _Value]:
@@ -56,3 +57,26 @@ def assignment(text: str) -> tuple[str, str]:
     if not equals:
         raise ArgumentTypeError(f"expected FIELD=VALUE, such as wires=sym:8, but got {text!r}")
     return name.replace("-", "_"), value
+
+
+def quantile(text: str) -> float:
+    if not re.fullmatch(r"1(\.0*)?|0?\.[0-9]*[1-9][0-9]*", text):
+        raise ArgumentTypeError(f"expected a share up to 1, such as 0.99, but got {text!r}")
+    return float(text)
+
+
+def class_weight(text: str) -> str | tuple[str, float]:
+    if text == "balanced":
+        return text
+    if not (found := re.fullmatch(rf"(.+)=({_FACTOR})", text)):
+        raise ArgumentTypeError(f"expected 'balanced' or CLASS=W, such as fall=5, but got {text!r}")
+    return found[1], float(found[2])
+
+
+def layer_factor(text: str) -> tuple[slice, float]:
+    """A layer's index or a range as in Python, and a factor."""
+    index = r"-?[0-9]{1,9}"
+    if not (found := re.fullmatch(rf"(?:({index})|({index})?:({index})?)=({_FACTOR})", text)):
+        raise ArgumentTypeError(f"expected LAYERS=F, such as 0:4=0.1 or 2=0.5, but got {text!r}")
+    only, start, stop = (None if part is None else int(part) for part in found.groups()[:3])
+    return slice(start, stop) if only is None else slice(only, only + 1 or None), float(found[4])

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -35,6 +35,18 @@ def selectors(ignore: Selector | Iterable[Selector] | None) -> list[Selector]:
         if not (is_column(item) or callable(item)):
             raise ArgumentError(f"ignore takes indices, names or functions, but got {item!r}")
     return items  # type: ignore[return-value]
+
+
+def label_columns(label: int | str | Sequence[int | str] | None) -> list[int | str]:
+    """The `label` option as a list."""
+    if label is None:
+        return []
+    items: list[Any] = list(label) if isinstance(label, list | tuple) else [label]
+    if not all(map(is_column, items)):
+        raise ArgumentError(
+            f"label must be a column's index or name, or a list of these, but got {label!r}"
+        )
+    return items
 
 
 @dataclass(frozen=True)

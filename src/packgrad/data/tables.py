@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import os
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from packgrad.core.checks import whole_number
 from packgrad.core.errors import ArgumentError
-from packgrad.data.columns import Columns, Selector, is_column, selectors
+from packgrad.data.columns import Columns, Selector, is_column, label_columns, selectors
 from packgrad.data.delimiters import find_delimiter, sample_lines, sample_rows
 from packgrad.data.labels import Labels
 from packgrad.data.layout import Layout, find_layout, header_line
@@ -32,17 +32,17 @@ class Table:
 
     #: `[rows, columns]`, without the label and the ignored columns.
     values: NDArray[np.float64]
-    #: Integers, floats or text, one per row; None if no label was asked for.
+    #: Integers, floats or text, one per row, or `[rows, labels]` for a list; None without a label.
     labels: NDArray[Any] | None
     #: The names of the columns in `values`; None without a header.
     columns: list[str] | None
-    #: The label column's name as the file spells it; None without a label or a header.
+    #: The label column's name as the file spells it; None without a header or a single label.
     label_name: str | None
 
 
 def read_table(
     path: str | os.PathLike[str],
-    label: int | str | None = None,
+    label: int | str | Sequence[int | str] | None = None,
     *,
     ignore: Selector | Iterable[Selector] | None = None,
     delimiter: str | None = None,
@@ -52,13 +52,13 @@ def read_table(
 ) -> Table:
     """Reads a table of numbers. A bad or ambiguous file raises `FileFormatError`.
 
-    `label` is a column's index, or its name in any letter case. `ignore` leaves out columns: an
-    index, a name, a predicate on the name, or a list of these. The other options are found from
-    the file unless given. `header` is True, False, or the header's line, counted from 1.
+    `label` is a column's index, its name in any letter case, or a list of these. `ignore` leaves
+    out columns: an index, a name, a predicate on the name, or a list of these. The other options
+    are found from the file unless given. `header` is True, False, or the header's line, from 1.
     """
-    ignored = selectors(ignore)
-    source, layout = _survey(path, label, ignored, delimiter, decimal, header, encoding)
-    label_column, kept = _choose_columns(source, layout, label, ignored)
+    wanted, ignored = label_columns(label), selectors(ignore)
+    source, layout = _survey(path, wanted, ignored, delimiter, decimal, header, encoding)
+    labelled, kept = _choose_columns(source, layout, wanted, ignored)
 
     # Where commas separate the cells, nobody groups thousands with a point.
     usual = "." if layout.delimiter == "," and layout.width > 1 else ""
@@ -66,40 +66,41 @@ def read_table(
     mark = decimal or find_decimal(source, cells, usual)
     numerals = Numerals(mark or ".", certain=decimal is not None, delimited=layout.width > 1)
 
-    labels = None if label_column is None else Labels(source, label_column)
+    collectors = [Labels(source, column) for column in labelled]
     values = array("d")
     for block in _blocks(layout.data_rows(source), max(1, _BLOCK_CELLS // layout.width)):
         values.frombytes(_read_block(source, layout, block, kept, numerals).tobytes())
-        if labels:
+        for collector in collectors:
             for row in block:
-                labels.add(row)
+                collector.add(row)
     if not values:
         raise source.error("expected rows of numbers, but found none", layout.first_line)
-    if labels and mark is None:
-        mark = find_decimal(source, labels.numbers(), usual)
+    if collectors and mark is None:
+        mark = find_decimal(source, chain(*(each.numbers() for each in collectors)), usual)
         numerals = Numerals(mark or ".", certain=False, delimited=True)
 
-    names = layout.names
+    names, labels = layout.names, [collector.finish(numerals) for collector in collectors]
+    single = is_column(label)
     return Table(
         values=np.frombuffer(values, np.float64).reshape(-1, len(kept)),
-        labels=labels.finish(numerals) if labels else None,
+        labels=labels[0] if single else np.stack(labels, axis=1) if labels else None,
         columns=[names[column] for column in kept] if names else None,
-        label_name=names[label_column] if names and label_column is not None else None,
+        label_name=names[labelled[0]] if names and single else None,
     )
 
 
 def read_columns(
-    path: str, label: int | str | None, ignore: Iterable[Selector], **dialect: Any
+    path: str, labels: Sequence[int | str], ignore: Iterable[Selector], **dialect: Any
 ) -> Columns:
     """All the columns that `read_table` would choose from. They need not include those named."""
-    source, layout = _survey(path, label, ignore, **dialect)
+    source, layout = _survey(path, labels, ignore, **dialect)
     line = layout.header.line if layout.header else layout.first_line
     return Columns(source, layout.names, layout.width, line)
 
 
 def _survey(
     path: str | os.PathLike[str],
-    label: int | str | None,
+    labels: Sequence[int | str],
     ignored: Iterable[Selector],
     delimiter: str | None = None,
     decimal: str | None = None,
@@ -107,18 +108,16 @@ def _survey(
     encoding: str | None = None,
 ) -> tuple[Source, Layout]:
     path = checked_path(path)
-    _check_options(label, delimiter, decimal, header)
+    _check_options(delimiter, decimal, header)
     source = Source(path, encoding)
     lines = sample_lines(source)
-    delimiter = delimiter or find_delimiter(source, lines, decimal, label is not None)
-    expected = [name for name in (label, *ignored) if isinstance(name, str)]
+    delimiter = delimiter or find_delimiter(source, lines, decimal, bool(labels))
+    expected = [name for name in (*labels, *ignored) if isinstance(name, str)]
     rows = sample_rows(source, lines, delimiter)
     return source, find_layout(source, rows, delimiter, header, expected)
 
 
-def _check_options(label: object, delimiter: object, decimal: object, header: object) -> None:
-    if label is not None and not is_column(label):
-        raise ArgumentError(f"label must be a column's index or name, but got {label!r}")
+def _check_options(delimiter: object, decimal: object, header: object) -> None:
     if delimiter is not None and (
         not isinstance(delimiter, str)
         or len(delimiter) != 1
@@ -133,13 +132,15 @@ def _check_options(label: object, delimiter: object, decimal: object, header: ob
 
 
 def _choose_columns(
-    source: Source, layout: Layout, label: int | str | None, ignored: list[Selector]
-) -> tuple[int | None, list[int]]:
-    """The label's column, and those of the values."""
+    source: Source, layout: Layout, labels: list[int | str], ignored: list[Selector]
+) -> tuple[list[int], list[int]]:
+    """The columns of the labels, and those of the values."""
     line = layout.header.line if layout.header else layout.first_line
     columns = Columns(source, layout.names, layout.width, line)
-    label_column = None if label is None else columns.one_of("label", label)
-    left_out = {label_column, *layout.blank}
+    labelled = [columns.one_of("label", label) for label in labels]
+    if len(set(labelled)) < len(labelled):
+        raise source.error(f"{option('label')} names one column twice", line)
+    left_out = {*labelled, *layout.blank}
     for selector in ignored:
         left_out.update(columns.all_of("ignore", selector))
     kept = [column for column in range(layout.width) if column not in left_out]
@@ -149,7 +150,7 @@ def _choose_columns(
             f"check {option('delimiter')}",
             line,
         )
-    return label_column, kept
+    return labelled, kept
 
 
 def _blocks(rows: Iterator[Row], size: int) -> Iterator[list[Row]]:

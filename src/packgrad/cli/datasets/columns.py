@@ -17,6 +17,7 @@ _CLOCKS |= {"seconds", "milliseconds", "microseconds", "zeit", "zeitstempel", "u
 # A channel can have such a name too, so these count only on a first column that always rises.
 _COUNTERS = {"t", "ts", "s", "sec", "ms", "us", "ns", "n", "i", "id", "idx", "index", "sample"}
 _COUNTERS |= {"tick", "ticks", "frame", "epoch", "unnamed"}
+_LABELS = {"label", "labels", "class", "category", "activity", "gesture", "anomaly", "is anomaly"}
 
 
 def folded(name: str) -> str:
@@ -40,6 +41,10 @@ def names_a_counter(name: str) -> bool:
     return bool(words) and _COUNTERS.issuperset(words)
 
 
+def names_a_label(name: str) -> bool:
+    return " ".join(_words(name)) in _LABELS
+
+
 def is_unnamed(name: str) -> bool:
     return not name.strip() or folded(name).startswith("unnamed:")
 
@@ -48,7 +53,8 @@ def rises(column: NDArray[Any], labels: NDArray[Any] | None = None) -> bool:
     """Whether each value is above the one before. A clock may start again with each label."""
     rising = np.diff(column) > 0
     if labels is not None:
-        rising = rising[labels[1:] == labels[:-1]] if not rising.all() else rising
+        same = (labels[1:] == labels[:-1]).all(axis=tuple(range(1, labels.ndim)))
+        rising = rising[same] if not rising.all() else rising
     return bool(len(rising) and rising.all())
 
 

@@ -21,7 +21,7 @@ class Dataset:
     """Arrays with one entry for each sample."""
 
     x: NDArray[np.float32]
-    #: Labels as the files have them, or rows of targets.
+    #: Labels as the files have them, rows of targets, or a tuple of the labels in each sample.
     y: NDArray[Any]
     files: NDArray[np.object_]
     #: The sample is the rows from `starts` up to `stops` of its file's data, counted from 0.
@@ -46,14 +46,15 @@ def joined(parts: Sequence[Dataset]) -> Dataset:
 
 
 def split(data: Dataset, share: float, by_class: bool) -> tuple[Dataset, Dataset]:
-    """Training and validation data. The latter is the last `share` of each class.
+    """Training and validation data. The latter is the last `share` of each class, or of all.
 
     Neighbours in a recording are alike, so a random choice would flatter the model. Windows that
     overlap a validation window go to neither side.
     """
     groups: dict[str, list[int]] = {}
     for index, label in enumerate(data.y):
-        groups.setdefault(f"class {name_of(label)!r}" if by_class else "the data", []).append(index)
+        first = label[0] if isinstance(label, tuple) else label
+        groups.setdefault(f"class {name_of(first)!r}" if by_class else "the data", []).append(index)
     training, validation = np.zeros((2, len(data)), bool)
     for group, members in groups.items():
         kept = len(members) - max(1, min(round(share * len(members)), len(members) - 1))
@@ -67,7 +68,18 @@ def split(data: Dataset, share: float, by_class: bool) -> tuple[Dataset, Dataset
                 "reading with the rest; record more, or pass --validation-data or --validation 0"
             )
         training[members[:kept]] = True
+    training &= ~_share_rows(data, np.flatnonzero(validation))
+    if not training.any():
+        raise ArgumentError("every window overlaps one that is held out; pass --validation-data")
     return data[training], data[validation]
+
+
+def _share_rows(data: Dataset, held: NDArray[np.intp]) -> NDArray[np.bool_]:
+    """Which samples overlap one of `held`. Windows that span labels can, across classes."""
+    following = np.searchsorted(held, np.arange(len(data)))
+    near = held[np.clip([following - 1, following], 0, len(held) - 1)]
+    overlaps = (data.starts < data.stops[near]) & (data.starts[near] < data.stops)
+    return np.asarray((overlaps & (data.files == data.files[near])).any(axis=0))
 
 
 def _overlap(data: Dataset, earlier: int, later: int) -> bool:

@@ -19,7 +19,7 @@ DIALECT = ("delimiter", "decimal", "header", "encoding")
 class Options(NamedTuple):
     """How to read one table."""
 
-    label: int | str | None
+    labels: Sequence[int | str]
     ignore: Sequence[int | str]
     keep: Sequence[str]
     dialect: dict[str, Any]
@@ -29,10 +29,13 @@ class Options(NamedTuple):
     guessed: bool = False
 
     def columns(self, path: str) -> Columns:
-        return read_columns(path, self.label, self.ignore, **self.dialect)
+        return read_columns(path, self.labels, self.ignore, **self.dialect)
 
     def ignored(self, columns: Columns) -> list[int]:
         return [index for column in self.ignore for index in columns.all_of("ignore", column)]
+
+    def labelled(self, columns: Columns) -> list[int]:
+        return [columns.one_of("label", column) for column in self.labels]
 
 
 @dataclass(frozen=True)
@@ -46,7 +49,7 @@ class Place:
 @dataclass(frozen=True)
 class Habits:
     width: int
-    label: Place | None
+    labels: list[Place]
     ignore: list[Place]
     keep: list[str]
     #: Those of the options in `DIALECT` that were given.
@@ -54,38 +57,41 @@ class Habits:
 
     def complete(self, given: Options, path: str, labelled: bool) -> Iterator[Options]:
         """Ways to read `path` in which these habits add to what is `given`, best first."""
-        label = given.label
-        if label is None and self.label is not None:
-            label = self.label.name or self.label.index
-        columns = given._replace(label=label).columns(path)
-        by_index = given.label is None and not given.ignore
-        settled = set(given.ignored(columns))
-        settled.update(columns.all_of("label", given.label) if given.label is not None else ())
-        labels = [i for i in self._find(self.label, columns, by_index) if i not in settled]
-        ignore = [i for place in self.ignore for i in self._find(place, columns, by_index)]
-        ignore = [i for i in ignore if i not in settled]
+        expected = given.labels or [place.name or place.index for place in self.labels]
+        columns = given._replace(labels=expected).columns(path)
+        by_index = not given.labels and not given.ignore
+        settled = {*given.ignored(columns), *given.labelled(columns)}
+        labels, ignore = (
+            [
+                i
+                for place in places
+                for i in self._find(place, columns, by_index)
+                if i not in settled
+            ]
+            for places in (self.labels, self.ignore)
+        )
 
-        def adding(label: int | None, ignore: list[int]) -> Options:
-            chosen = [("label", label)] * (label is not None) + [("ignore", i) for i in ignore]
+        def adding(labels: list[int], ignore: list[int]) -> Options:
+            chosen = [("label", i) for i in labels] + [("ignore", i) for i in ignore]
             names = columns.names or [""] * columns.width
             return given._replace(
-                label=given.label if label is None else label,
+                labels=labels or given.labels,
                 ignore=[*given.ignore, *ignore],
                 recalled=[
                     *given.recalled,
-                    *(option(kind, names[i] or i) for kind, i in chosen if i is not None),
+                    *(option(kind, names[i] or i) for kind, i in chosen),
                 ],
                 # A header that only the label's name revealed must be found again.
                 dialect=given.dialect | ({"header": columns.line} if columns.names else {}),
             )
 
-        if labels and given.label is None:
-            guessed = columns.names is None or self.label is None or self.label.name is None
-            yield adding(labels[0], ignore)._replace(guessed=guessed)
+        if labels and not given.labels:
+            guessed = columns.names is None or self.labels[0].name is None
+            yield adding(labels, ignore)._replace(guessed=guessed)
             if labelled or guessed:
                 return
         # New recordings may have the label's column, but nothing in it yet.
-        yield adding(None, ignore + labels)
+        yield adding([], ignore + labels)
 
     def dialects(self, given: Options, path: str) -> Iterator[Options]:
         """`given`, and then with the training table's dialect: what a file shows comes first."""
@@ -107,10 +113,8 @@ class Habits:
             ]
             yield given._replace(dialect=given.dialect | added, recalled=recalled)
 
-    def _find(self, place: Place | None, columns: Columns, by_index: bool) -> list[int]:
+    def _find(self, place: Place, columns: Columns, by_index: bool) -> list[int]:
         """Where `place` is in another table: by name, or else by index in one of the same width."""
-        if place is None:
-            return []
         if place.name is None or columns.names is None:
             return [place.index] if by_index and columns.width == self.width else []
         found = [i for i, name in enumerate(columns.names) if folded(name) == folded(place.name)]
@@ -125,7 +129,7 @@ def habits_of(options: Options, path: str, dialect: dict[str, Any]) -> Habits:
 
     return Habits(
         columns.width,
-        None if options.label is None else place(columns.one_of("label", options.label)),
+        [place(index) for index in options.labelled(columns)],
         [place(index) for index in sorted(set(options.ignored(columns)))],
         sorted(set(options.keep)),
         {name: value for name, value in dialect.items() if value is not None},
@@ -139,9 +143,11 @@ def stored_habits(stored: Any) -> Habits:
         index = field(entry, "index", int)
         return Place(index, None if entry.get("name") is None else field(entry, "name", str))
 
+    # Older files have one label, or None.
+    labels = field(stored, "labels", list) if "labels" in stored else [stored.get("label")]
     return Habits(
         field(stored, "width", int),
-        None if stored.get("label") is None else place(field(stored, "label", dict)),
+        [place(entry) for entry in labels if entry is not None],
         [place(entry) for entry in field(stored, "ignore", list)],
         [str(name) for name in field(stored, "keep", list)],
         {name: value for name, value in field(stored, "dialect", dict).items() if name in DIALECT},

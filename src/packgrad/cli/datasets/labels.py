@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.core.errors import ArgumentError, ShapeError
-from packgrad.training.endings import softmax_of
+from packgrad.training.endings import ending_of, softmax_of
 from packgrad.training.model import Sequential
 
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
@@ -41,27 +41,37 @@ def class_count(model: Sequential) -> int:
     if len(model.output_shape) != 1:
         raise ShapeError(
             f"a classifier has one output for each class, but this model's output has shape "
-            f"{model.output_shape}; end it with Flatten and Linear, or pass --loss mse"
+            f"{model.output_shape}; end it with Flatten and Linear, or pass --loss mse or "
+            "--loss reconstruction"
         )
     return model.output_shape[0]
 
 
-def classes_for(model: Sequential, labels: NDArray[Any], listed: list[Any] | None) -> list[Any]:
-    """Names for the model's outputs: as `listed`, or the indices, or the labels in sorted order."""
-    outputs = class_count(model)
-    names: list[Any] = sorted({name_of(label) for label in labels})
-    if listed and len(listed) == outputs and set(names) <= set(map(name_of, listed)):
+def classes_in(labels: NDArray[Any]) -> list[Any]:
+    """The distinct labels in sorted order: integers if all are, and else text."""
+    names = {name_of(label) for label in labels}
+    return sorted(map(int, names)) if all(map(_WHOLE.fullmatch, names)) else sorted(names)
+
+
+def classes_for(outputs: int, labels: NDArray[Any], listed: list[Any] | None) -> list[Any]:
+    """That many names: as `listed`, or the indices, or the labels in sorted order."""
+    names = classes_in(labels)
+    if listed and len(listed) == outputs and {*map(name_of, names)} <= {*map(name_of, listed)}:
         return listed
-    if all(_WHOLE.fullmatch(name) for name in names):
-        names = sorted(map(int, names))
-        if len(names) > 1 and names[0] >= 0 and names[-1] < outputs:
-            return list(range(outputs))
+    if len(names) > 1 and isinstance(names[0], int) and names[0] >= 0 and names[-1] < outputs:
+        return list(range(outputs))
     if len(names) == 1:
-        raise ArgumentError(f"the data has only the class {names[0]!r}; {_ORIGIN}")
+        raise ArgumentError(
+            f"the data has only the class {names[0]!r}; {_ORIGIN}. To learn without labels, pass "
+            "--loss reconstruction"
+        )
     if len(names) != outputs:
+        numeric = not any(isinstance(label, str) for label in labels)
         raise ShapeError(
             f"the model has {outputs} outputs, but the data has {len(names)} classes "
             f"({listing(names)}); give the last layer one output for each class ({_ORIGIN})"
+            + "; if the labels are numbers to fit, pass --loss mse"
+            * numeric
         )
     return names
 
@@ -75,6 +85,13 @@ def probabilities(model: Sequential, outputs: NDArray[np.float32]) -> NDArray[np
         return outputs
     powers = np.exp(outputs - outputs.max(axis=1, keepdims=True))
     return np.asarray(powers / powers.sum(axis=1, keepdims=True))
+
+
+def chances(model: Sequential, outputs: NDArray[np.float32]) -> NDArray[np.float32]:
+    """The probability of each output's own label."""
+    if ending_of(model.layers, model.input_shape) is not None:
+        return outputs
+    return np.asarray(np.exp(-np.logaddexp(0, -outputs)))
 
 
 def indices(labels: NDArray[Any], files: NDArray[Any], classes: list[Any]) -> NDArray[np.int64]:

@@ -1,0 +1,189 @@
+"""Splitting DATA for training, and fitting the model's classes and scaling to it."""
+
+from __future__ import annotations
+
+import argparse
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from packgrad.cli import anomaly_options, class_options, data_options, repeats, values
+from packgrad.cli.datasets.arrays import has_part
+from packgrad.cli.datasets.dataset import Dataset, channel_statistics, joined, split
+from packgrad.cli.datasets.labels import listing
+from packgrad.cli.datasets.reading import Reader
+from packgrad.cli.datasets.targets import Task
+from packgrad.cli.model_files import ModelFile, Record
+from packgrad.core.errors import ArgumentError
+from packgrad.registry.layer import named_parameters
+from packgrad.training.model import Sequential
+
+#: `x`, and `y` if the loss needs targets.
+Pair = tuple[NDArray[Any], Any]
+
+_VALIDATION_PARTS = ("val", "valid", "validation")
+_DEFAULT_SHARE = 0.2
+
+
+class TrainingData(NamedTuple):
+    training: Pair
+    validation: Pair | None
+    #: Where the validation data came from.
+    source: str
+    #: What later commands need to know of this data.
+    record: Record
+    #: Samples that are not normal, and so serve only for the last scores.
+    anomalies: NDArray[np.float32] | None
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    data_options.add_data(parser)
+    group = parser.add_argument_group("validation and scaling")
+    either = group.add_mutually_exclusive_group().add_argument
+    either(
+        "--validation",
+        type=values.share,
+        metavar="SHARE",
+        help=f"hold out this last part of each class; 0 for none (x_val, or {_DEFAULT_SHARE})",
+    )
+    either(
+        "--validation-data",
+        nargs="+",
+        action="extend",
+        metavar="FILE",
+        help="validate on these files",
+    )
+    group.add_argument(
+        "--standardize",
+        action=repeats.Switch,
+        help="scale each channel by the training data (yes, unless MODEL has weights)",
+    )
+    group.add_argument(
+        "--standardize-targets",
+        action=repeats.Switch,
+        help="likewise the targets of mse and huber; results stay in their own units",
+    )
+    class_options.add_changes(parser)
+
+
+def training_data_for(arguments: argparse.Namespace, opened: ModelFile) -> TrainingData:
+    """Reads and splits DATA, and gives the model its classes and its scaling."""
+    if arguments.standardize_targets and opened.task is not Task.NUMBERS:
+        raise ArgumentError("--standardize-targets belongs to --loss mse and --loss huber")
+    reader = data_options.reader_for(arguments, opened)
+    if arguments.new_classes:
+        reader.classes, reader.label_names = (), None
+    # The order of the files on the command line then has no bearing on the result.
+    arguments.data = sorted(arguments.data)
+    data = data_options.read_data(arguments, reader, data_options.TRAINING_PARTS)
+    record = Record(habits=reader.habits or reader.remembered)
+    class_options.settle(arguments, opened, reader, data)
+    held_out, source = _given_validation(arguments, reader)
+    anomalies = None
+    if opened.task is Task.ANOMALIES:
+        data, held_out, anomalies = _set_anomalies_aside(arguments, data, held_out, reader.notes)
+        record.normal = sorted({*opened.record.normal, *anomaly_options.labels_in(data)})
+    if held_out is None and arguments.validation != 0:
+        data, held_out, source = _split(data, arguments.validation or _DEFAULT_SHARE, opened.task)
+    _scale_inputs(arguments, opened, data, reader.notes)
+    if opened.task is Task.NUMBERS:
+        _scale_targets(arguments, opened, data, reader.notes)
+    training = data.x, class_options.targets_of(opened, data)
+    validation = held_out and (held_out.x, class_options.targets_of(opened, held_out))
+    record = replace(record, channels=reader.channels or [], negative=opened.record.negative)
+    data_options.tell_notes(reader)
+    return TrainingData(training, validation or None, source, record, anomalies)
+
+
+def _given_validation(arguments: argparse.Namespace, reader: Reader) -> tuple[Dataset | None, str]:
+    if files := arguments.validation_data:
+        parts = (*_VALIDATION_PARTS, *data_options.TEST_PARTS)
+        return reader.read(sorted(files), parts), "from --validation-data"
+    if arguments.validation is None and arguments.split not in _VALIDATION_PARTS:
+        files = [path for path in arguments.data if has_part(path, _VALIDATION_PARTS)]
+        if files:
+            return reader.read(files, _VALIDATION_PARTS), "from the .npz file"
+    return None, "none"
+
+
+def _split(data: Dataset, share: float, task: Task) -> tuple[Dataset, Dataset, str]:
+    last = f"the last {share:.0%} of"
+    if task is Task.ANOMALIES and len({names[0] for names in data.y}) > 1:
+        # The threshold should have seen every kind of normal, where each has samples to spare.
+        with suppress(ArgumentError):
+            return *split(data, share, by_class=True), f"{last} each label"
+    by_class = task is not Task.ANOMALIES and data.y.dtype == object
+    return *split(data, share, by_class), f"{last} {'each class' if by_class else 'the data'}"
+
+
+def _set_anomalies_aside(
+    arguments: argparse.Namespace, data: Dataset, held_out: Dataset | None, notes: list[str]
+) -> tuple[Dataset, Dataset | None, NDArray[np.float32] | None]:
+    """The normal training and validation data, and the samples of all the rest."""
+    parts = [data] if held_out is None else [data, held_out]
+    if normal := arguments.normal:
+        anomaly_options.check_normal(normal, anomaly_options.labels_in(*parts))
+    else:
+        normal = anomaly_options.labels_in(data)
+        if len(normal) > 1:
+            notes.append(f"training on {listing(normal)} as normal; --normal picks among them")
+        if held_out and not set(present := anomaly_options.labels_in(held_out)) <= set(normal):
+            normal = [*normal, *anomaly_options.evident_normal(present, normal, notes)]
+    kept = [part[~anomaly_options.anomalous(part, normal)] for part in parts]
+    if not all(kept):
+        which = "validation" if kept[0] else "training"
+        raise ArgumentError(f"no {which} sample has only the normal labels, {listing(normal)}")
+    rest = joined([part[anomaly_options.anomalous(part, normal)] for part in parts])
+    return kept[0], None if held_out is None else kept[1], rest.x if rest else None
+
+
+def _scale_inputs(
+    arguments: argparse.Namespace, opened: ModelFile, data: Dataset, notes: list[str]
+) -> None:
+    model = opened.model
+    if arguments.standardize is False:
+        model.standardize(None, None)
+    elif arguments.standardize or not opened.pretrained:
+        model.standardize(*channel_statistics(data.x))
+    elif model.standardization is None:
+        notes.append(
+            f"{arguments.model} has weights for unscaled data; --standardize would scale it"
+        )
+    if opened.task is Task.ANOMALIES and model.standardization and _is_bounded(model):
+        notes.append(
+            "the model's last layers bound its outputs, so it cannot give back standardized "
+            "readings; end it with a layer that has weights, or pass --no-standardize"
+        )
+
+
+def _scale_targets(
+    arguments: argparse.Namespace, opened: ModelFile, data: Dataset, notes: list[str]
+) -> None:
+    model, wanted = opened.model, arguments.standardize_targets
+    if wanted is False or data.y.ndim == 1:  # the latter are the indices of classes
+        model.standardize_targets(None, None)
+    elif wanted or not (opened.pretrained or _is_bounded(model)):
+        model.standardize_targets(*channel_statistics(data.y))
+    elif not opened.pretrained:
+        notes.append(
+            "the targets stay unscaled, since the model's last layers bound its outputs; "
+            "end it with a layer that has weights to have them standardized"
+        )
+    elif model.target_standardization is None:
+        notes.append(
+            f"{arguments.model} has weights for unscaled targets; --standardize-targets would "
+            "scale them, and the model would have to learn them anew"
+        )
+
+
+def _is_bounded(model: Sequential) -> bool:
+    """Whether what follows the last weights, such as a Sigmoid or a ReLU, rules out some values."""
+    weighted = [index for index, layer in enumerate(model) if named_parameters([layer])]
+    if not weighted or weighted[-1] == len(model) - 1:
+        return False
+    tail = model[weighted[-1] + 1 :]
+    outputs = tail.predict([np.full(tail.input_shape, value) for value in (-8, 8)])
+    return bool(outputs[0].min() > -2 or outputs[1].max() < 2)
