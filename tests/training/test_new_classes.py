@@ -159,7 +159,7 @@ CHANGES = {
     "standardization": lambda model: model.standardize(1, 1),
     "precision": lambda model: model[1].set_precision(wires="sym:4"),
     "unfreezing": lambda model: model.unfreeze(),
-    "other classes": lambda model: model.replace_head(["x", "y", "z"]),
+    "other classes": lambda model: model.replace_head(["x", "b", "c"]),
     "another order": lambda model: model.replace_head(["b", "a", "c"]),
     "fewer classes": lambda model: model.replace_head(2),
 }

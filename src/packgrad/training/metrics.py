@@ -176,8 +176,12 @@ class _Answers:
             pairs = Counter((2 * (truth > 0) + (values > self._border)).tolist())
             summary = _scores(summary, pairs, 2)
         summary = replace(summary, auc=_area_under_roc(values, truth > 0))
+        if not self._are_anomalies:
+            return summary
         # Anomalies are rare by nature, so calling everything normal is no yardstick.
-        return replace(summary, caveat=None) if self._are_anomalies else summary
+        is_blind = summary.auc is not None and summary.auc <= 0.5
+        caveat = "the model does no better than guessing: anomalies score no higher than the rest"
+        return replace(summary, caveat=caveat if is_blind else None)
 
 
 def _area_under_roc(values: NDArray[Any], positive: NDArray[np.bool_]) -> float | None:

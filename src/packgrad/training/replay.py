@@ -126,10 +126,8 @@ class Replay:
             return None
         if now.front != self._source.front:
             return "the frozen front has changed, or now ends elsewhere"
-        then, names = self._source.classes or [], now.classes or []
-        places = {name: index for index, name in enumerate(names)}
-        moved = any(places.get(name, index) != index for index, name in enumerate(then))
-        if outputs < len(self._offered) or moved or (then and names and not places.keys() & then):
+        pairs = zip(self._source.classes or (), now.classes or (), self._offered, strict=False)
+        if outputs < len(self._offered) or any(count and old != new for old, new, count in pairs):
             return "the model's classes have changed"
         return None
 
