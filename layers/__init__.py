@@ -31,6 +31,7 @@ from packgrad.layers.quantization import Quantization
 from packgrad.layers.rectifiers import LeakyReLU, ReLU, ReLU6
 from packgrad.layers.recurrent import GRU, LSTM
 from packgrad.layers.softmax import LogSoftmax, Softmax
+from packgrad.layers.sound import LogMel
 
 __all__ = [
     "ELU",
@@ -62,6 +63,7 @@ __all__ = [
     "LayerNorm",
     "LeakyReLU",
     "Linear",
+    "LogMel",
     "LogSoftmax",
     "MaxPool1d",
     "MaxPool2d",

@@ -11,6 +11,7 @@
 #include <portable/kernels/moves.h>
 #include <portable/kernels/pool.h>
 #include <portable/kernels/softmax.h>
+#include <portable/kernels/sound.h>
 
 /* By family. BARE functions take no parameters. */
 #define PG_HOSTED(F, BARE)                                                          \
@@ -29,6 +30,7 @@
     F(pg_max_pool_grad) F(pg_avg_pool) F(pg_avg_pool_grad)                          \
     F(pg_softmax_forward) F(pg_softmax_grad)                                        \
     F(pg_log_softmax_forward) F(pg_log_softmax_grad)                                \
+    F(pg_log_mel) F(pg_log_mel_grad)                                                \
     F(pg_difference) BARE(pg_huber) BARE(pg_huber_grad)                             \
     F(pg_class_shares) BARE(pg_shared_cross_entropy_grad) BARE(pg_sample_weight)    \
     F(pg_binary_cross_entropy) F(pg_binary_cross_entropy_grad)                      \

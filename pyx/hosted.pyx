@@ -52,6 +52,9 @@ cdef extern from "hosted.h" nogil:
         float p, gain
         unsigned draw
         int length
+    ctypedef struct pg_mel:
+        int length, frames, bands, n_fft, window, hop, pad, htk, normalized
+        float bin_hz, lowest_mel, highest_mel, eps
     ctypedef struct pg_leg:
         int size, first, count, every, stride
     ctypedef struct pg_move:
@@ -109,6 +112,7 @@ ctypedef union Parameters:
     pg_int8_linear pg_int8_linear
     pg_int8_pool pg_int8_pool
     pg_int8_sum pg_int8_sum
+    pg_mel pg_mel
     pg_move pg_move
     pg_norm pg_norm
     pg_smoothing pg_smoothing

@@ -25,6 +25,8 @@ class Peepholes(NamedTuple):
     blocks: Blocks | None = None
     #: The bytes that the function then keeps between blocks; None for its usual scratch.
     work: int | None = 0
+    #: Whether a device lets it read the caller's sample, so that no float copy of that is made.
+    takes_sample: bool = False
 
 
 def narrow(operands: int, visits: int = 1, work: int = 0) -> Peepholes:

@@ -34,6 +34,8 @@ class Layer:
     gives_fractions: ClassVar[bool] = False
     #: It only picks, averages or adds values, so it cannot make logits of probabilities.
     keeps_scale: ClassVar[bool] = False
+    #: It turns a raw signal into features. If it comes first, those are what is standardized.
+    makes_features: ClassVar[bool] = False
     #: Its output is the sigmoid of its input, so binary cross-entropy can skip its backward pass.
     _is_sigmoid: ClassVar[bool] = False
     #: The argument that counts the rows of all its parameters, if it can be a head that grows.

@@ -162,6 +162,7 @@ def test_the_usual_seeds_draw_everything():
         for name in pg.registry.names()
         if pg.registry.get(name).__module__.startswith("packgrad.layers.")
     }
+    built_in.remove("LogMel")  # It takes nothing but sound; see tests/layers/test_sound.py.
     for family in ("float", "wide"):
         cases = [steady_case(family, seed)[0] for seed in USUAL_SEEDS]
         layers = [layer for case in cases for _, layer in walk(case.model)]

@@ -72,7 +72,9 @@ def assert_like_torch(case, layer, x, dy):
 
 def test_every_layer_without_branches_has_random_geometries():
     # test_recurrent.py draws those of GRU and LSTM.
-    assert {*LAYERS, "Concat", "Multiply", "Residual", "GRU", "LSTM"} == set(pg.layers.__all__)
+    assert {*LAYERS, "Concat", "Multiply", "Residual", "GRU", "LSTM", "LogMel"} == set(
+        pg.layers.__all__
+    )
 
 
 @pytest.mark.parametrize("name", LAYERS)

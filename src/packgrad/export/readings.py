@@ -17,7 +17,7 @@ from packgrad.graph.passes.staging import StagedSample
 from packgrad.graph.plan import Plan
 from packgrad.graph.targets import DEVICE
 from packgrad.training.alerts import warn
-from packgrad.training.graphs import STANDARDIZATION
+from packgrad.training.graphs import STANDARDIZATION, before_standardization
 from packgrad.training.model import Sequential
 
 #: NumPy's type for each value of `input`.
@@ -91,7 +91,9 @@ class Readings:
         if self._grid:
             macros["INPUT_SCALE"] = c_text.single(self._grid.scale)
             macros["INPUT_ZERO_POINT"] = f"({self._grid.zero})"
-        for name, values in zip(("MEAN", "STD"), self._model.standardization or (), strict=False):
+        of_features = before_standardization(self._model.layers)
+        scaling = () if of_features else self._model.standardization or ()
+        for name, values in zip(("MEAN", "STD"), scaling, strict=False):
             literals = c_text.initializer(map(c_text.single, values.tolist()))
             macros[f"INPUT_{name}"] = literals.replace("\n", " \\\n")
         return macros

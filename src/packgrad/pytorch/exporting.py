@@ -12,6 +12,7 @@ from packgrad.core.formats import Grid
 from packgrad.registry import Layer
 from packgrad.registry.layer import describe, shapes_through
 from packgrad.support.extras import require
+from packgrad.training.graphs import before_standardization
 from packgrad.training.model import Sequential
 
 
@@ -35,9 +36,16 @@ def to_torch(model: Sequential) -> Any:
         modules.append(Affine(scale, shift))
     if model.standardization is None:
         return torch.nn.Sequential(*modules).eval()
-    shape = (-1,) + (1,) * (len(model.input_shape) - 1)
+    shape = (-1,) + (1,) * (len(model.standardized_shape) - 1)
     mean, std = (torch.from_numpy(values.reshape(shape)) for values in model.standardization)
+    if before_standardization(model.layers):
+        modules[0].register_forward_hook(partial(_standardize, mean, std))
+        return torch.nn.Sequential(*modules).eval()
     return Standardized(modules, mean, std).eval()
+
+
+def _standardize(mean: Any, std: Any, module: Any, inputs: tuple[Any], output: Any) -> Any:
+    return (output - mean) / std
 
 
 def _chain(layers: Sequence[Layer], shape: Shape, prefix: str) -> list[Any]:

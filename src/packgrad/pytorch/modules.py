@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -178,3 +179,48 @@ class Affine(torch.nn.Module):
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         return x * self.scale + self.shift
+
+
+class LogMel(torch.nn.Module):
+    """The counterpart of `packgrad.layers.LogMel`."""
+
+    def __init__(
+        self,
+        sample_rate: int,
+        n_fft: int,
+        hop_length: int,
+        n_mels: int,
+        f_min: float = 0.0,
+        f_max: float | None = None,
+        eps: float = 1e-6,
+        win_length: int | None = None,
+        center: bool = True,
+        htk: bool = False,
+        norm: str | None = "slaney",
+    ) -> None:
+        super().__init__()
+        self.sample_rate, self.n_fft, self.hop_length = sample_rate, n_fft, hop_length
+        self.n_mels, self.f_min, self.f_max, self.eps = n_mels, f_min, f_max, eps
+        self.win_length, self.center, self.htk, self.norm = win_length, center, htk, norm
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        window = torch.hann_window(self.win_length or self.n_fft, dtype=x.dtype)
+        frames = self.n_fft, self.hop_length, len(window), window, self.center
+        bins = torch.stft(x[:, 0], *frames, pad_mode="constant", return_complex=True)
+        power = bins.real**2 + bins.imag**2
+        return torch.log(self._filters().to(x.dtype) @ power + self.eps)
+
+    def _filters(self) -> torch.Tensor:
+        ends = [self.f_min, self.sample_rate / 2 if self.f_max is None else self.f_max]
+        hz = torch.tensor(ends, dtype=torch.float64)
+        # Up to a factor, which does not change what is evenly spaced.
+        slope = math.log(6.4) * 15 / 27
+        slaney = torch.where(hz < 1000, hz / 1000, 1 + torch.log(hz / 1000) / slope)
+        low, high = (torch.log1p(hz / 700) if self.htk else slaney).tolist()
+        mels = torch.linspace(low, high, self.n_mels + 2, dtype=hz.dtype)[:, None]
+        edges = 1000 * torch.where(mels < 1, mels, torch.exp((mels - 1) * slope))
+        edges = 700 * torch.expm1(mels) if self.htk else edges
+        bins = torch.arange(self.n_fft // 2 + 1) * (self.sample_rate / self.n_fft)
+        left, peak, right = edges[:-2], edges[1:-1], edges[2:]
+        shares = torch.minimum((bins - left) / (peak - left), (right - bins) / (right - peak))
+        return shares.clamp(min=0) * (2 / (right - left) if self.norm else 1)

@@ -56,6 +56,11 @@ class Entry(NamedTuple):
     features: Wire
 
 
+def before_standardization(layers: Sequence[Layer]) -> int:
+    """How many layers a sample goes through before it is standardized."""
+    return int(bool(layers) and layers[0].makes_features)
+
+
 def target_scaling(model: Network) -> tuple[Tensor, ...]:
     return model.layers[-1]._target_scaling if model.layers else ()
 
@@ -87,12 +92,18 @@ class Draft:
     def front(self, stop: int) -> Wire:
         """Records the way from a sample through the layers before `stop`."""
         x = self.inputs["x"] = Wire("input", self.model.input_shape, layer="input", written=True)
-        self._seen = self._standardized(x, STANDARDIZATION) if self.model._scaling else x
-        return self._chain(self._seen, 0, stop)
+        start = before_standardization(self._layers)
+        x = self._seen = self._chain(x, 0, start)
+        if self.model._scaling:
+            self._seen = self._standardized(x, STANDARDIZATION)
+            if start:  # To all that follows, this is the first layer's output.
+                self.recording.probes[x.name] = self._nodes[0].y = self._seen
+        return self._chain(self._seen, start, stop)
 
     def whole(self, loss: Loss | None, entry: Entry | None = None) -> Wire:
         """Records all layers, or those from `entry` on, and the loss with its backward pass."""
-        x, first = (self._enter(entry), entry.first) if entry else (self.front(0), 0)
+        first = entry.first if entry else before_standardization(self._layers)
+        x = self._enter(entry) if entry else self.front(first)
         if loss is not None and loss.needs_targets:
             shape = self.model.output_shape
             self.inputs["target"] = Wire("target", shape, layer="input", written=True)
@@ -190,7 +201,7 @@ class Draft:
 
     def _standardized(self, x: Wire, names: Sequence[str]) -> Wire:
         channels = x.shape[0]
-        result = Wire(f"standardized {x.name}", x.shape, layer="input", written=True)
+        result = Wire(f"standardized {x.name}", x.shape, layer=x.layer, written=True)
         kernel, constants = (
             Standardize(channels, x.size // channels),
             self._constants(names, channels),

@@ -30,7 +30,7 @@ from packgrad.registry.parameter import encode_value, initialize, replace_value
 from packgrad.support.console import html_of, one_line, table
 from packgrad.training import heads, origins
 from packgrad.training.alerts import warn
-from packgrad.training.graphs import target_scaling
+from packgrad.training.graphs import before_standardization, target_scaling
 from packgrad.training.inference import Inference
 from packgrad.training.losses import Loss
 from packgrad.training.samples import Samples
@@ -95,6 +95,19 @@ class Sequential:
     def output_shape(self) -> Shape:
         return self._shapes[-1]
 
+    @property
+    def standardized_shape(self) -> Shape:
+        """That of what `standardize` scales: the input, or the features of a first `LogMel`."""
+        return self._shapes[before_standardization(self._layers)]
+
+    def features(self, x: ArrayLike) -> NDArray[Any]:
+        """What `standardize` scales, before it does so. For most models that is `x` itself."""
+        count = before_standardization(self._layers)
+        if not count:
+            return Samples(x, self.input_shape).x
+        front = Sequential(*copy.deepcopy(self._layers[:count]), input_shape=self.input_shape)
+        return front.standardize(None, None).standardize_targets(None, None).predict(x)
+
     def __len__(self) -> int:
         return len(self._layers)
 
@@ -113,7 +126,8 @@ class Sequential:
         if step != 1:
             raise ArgumentError(f"a slice of a model takes neighbouring layers, not step {step}")
         part = Sequential(*self.layers[index], input_shape=self._shapes[start])
-        part._scaling = self._scaling if start == 0 else ()
+        scales = start == 0 and stop >= before_standardization(self._layers)
+        part._scaling = self._scaling if scales else ()
         part._origins = self._origins[index]
         part._inherits, part._left_behind = False, self._left_behind if start == 0 else None
         part._classes = self._classes if stop == len(self) else None
@@ -222,7 +236,7 @@ class Sequential:
 
     def standardize(self, mean: ArrayLike | None, std: ArrayLike | None) -> Self:
         """Makes every input `(x - mean) / std`, per channel. `standardize(None, None)` ends it."""
-        scaling = _scaling_of(mean, std, self.input_shape[0])
+        scaling = _scaling_of(mean, std, self.standardized_shape[0])
         self._scaling, self._inherits, self._left_behind = scaling, False, None
         self._origins = origins.origins_in(self._layers, self.input_shape, scaling)
         origins.mark(self._layers, self._origins)
@@ -240,7 +254,7 @@ class Sequential:
             )
         if self._inherits and x is not None and len(np.asarray(x)):
             self._inherits = False
-            if origins.looks_standardized(x, self._scaling):
+            if origins.looks_standardized(self.features(np.asarray(x)[:64]), self._scaling):
                 warn(
                     "this model keeps the standardization of the model that its layers come from, "
                     "but these inputs look standardized already; if so, call "
@@ -390,10 +404,14 @@ def _per_channel(name: str, values: ArrayLike | None, channels: int) -> Tensor:
 
 
 def random_samples(model: Sequential, loss: Loss, count: int, seed: int) -> tuple[Any, Any]:
-    """Inputs that are standard normal once standardized, and targets that `loss` takes."""
+    """Inputs that are near standard normal once standardized, and targets that `loss` takes."""
     rng = np.random.default_rng(seed)
     x = rng.standard_normal((count, *model.input_shape))
-    if model.standardization is not None:
+    if model.standardization is not None and before_standardization(model.layers):
+        usual = model.standardization[0].mean()
+        gains = [10.0**power for power in range(-3, 4)]
+        x *= min(gains, key=lambda gain: abs(model.features(gain * x[:1]).mean() - usual))
+    elif model.standardization is not None:
         mean, std = model.standardization
         x = (x.swapaxes(1, -1) * std + mean).swapaxes(1, -1)
     if loss.needs_classes:

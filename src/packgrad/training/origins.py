@@ -72,8 +72,8 @@ def left_behind(layers: Sequence[Layer], shape: Shape) -> str | None:
 
 
 def looks_standardized(x: ArrayLike, scaling: Scaling) -> bool:
-    """Whether the first samples are near unit size, and clearly nearer than after `scaling`."""
-    raw = np.asarray(x)[:64].astype(np.float64).swapaxes(1, -1)
+    """Whether the samples are near unit size, and clearly nearer than after `scaling`."""
+    raw = np.asarray(x).astype(np.float64).swapaxes(1, -1)
     mean, std = (tensor.numpy() for tensor in scaling)
 
     def octaves_from_one(values: ArrayLike) -> float:

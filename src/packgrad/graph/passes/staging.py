@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from packgrad.core import Format
+from packgrad.core.counterparts import BuiltIn
 from packgrad.core.op import conversion
 from packgrad.graph.graph import Graph
 from packgrad.graph.slots import Wire, wires_among
@@ -17,11 +18,17 @@ class StagedSample(NamedTuple):
 
 
 def only_taken_in(wire: Wire, graph: Graph) -> bool:
-    """Whether one op alone reads the wire, and moves its values or gives as many packed ones."""
+    """Whether one op alone reads the wire, and has no use for a float copy of it.
+
+    That op moves its values, gives as many packed ones, or reads it piece by piece.
+    """
     readers = [op for op in graph.ops if wire in wires_among(op.operands)]
     if len(readers) != 1 or wire.format.quantized or wire in wires_among(graph.outputs.values()):
         return False
     kernel, result = readers[0].kernel, readers[0].target
+    function = kernel.c_counterpart if kernel else None
+    if isinstance(function, BuiltIn) and function.peepholes and function.peepholes.takes_sample:
+        return True
     return bool(kernel and kernel.movement) or (result.format.packed and result.size == wire.size)
 
 

@@ -52,6 +52,8 @@ class Model(Network, Protocol):
     classes: list[Any] | None
     threshold: float | None
 
+    @property
+    def standardized_shape(self) -> checks.Shape: ...
     def standardize_targets(self, mean: Any, std: Any) -> object: ...
     def standardize(self, mean: Any, std: Any) -> object: ...
 
@@ -105,7 +107,8 @@ def read_model(document: Document, arrays: Arrays, make_model: Callable[..., _Mo
     _set_parameters(layers, field(described, "frozen", list), arrays)
     model = make_model(*layers, input_shape=shape)
     if field(described, "standardized", bool):
-        mean, std = (take_tensor(arrays, name, shape[:1], FLOAT32) for name in STANDARDIZATION)
+        channels = model.standardized_shape[:1]
+        mean, std = (take_tensor(arrays, name, channels, FLOAT32) for name in STANDARDIZATION)
         model.standardize(mean.data, std.data)
     model.classes = decoder.decode(field(described, "classes", object))
     _read_later_keys(model, described, arrays)

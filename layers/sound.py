@@ -1,0 +1,98 @@
+"""Features of raw audio."""
+
+import math
+
+from packgrad.core.checks import Shape, flag, real_number, whole_number
+from packgrad.core.errors import ArgumentError, ShapeError
+from packgrad.core.kernels import sound
+from packgrad.registry import Layer, Tape, Wire
+
+_LONGEST_FRAME = 2**15
+#: Closer edges, in mels, would run together in float32.
+_NARROWEST_BAND = 0.01
+
+
+class LogMel(Layer):
+    """log(power + eps) in mel bands, from [1, samples] to [n_mels, frames].
+
+    The power is that of librosa's `melspectrogram`, with the same arguments and defaults.
+    """
+
+    makes_features = True
+    torch_counterpart = "packgrad.pytorch.modules.LogMel"
+
+    def __init__(
+        self,
+        sample_rate: int,
+        n_fft: int,
+        hop_length: int,
+        n_mels: int,
+        f_min: float = 0.0,
+        f_max: float | None = None,
+        eps: float = 1e-6,
+        win_length: int | None = None,
+        center: bool = True,
+        htk: bool = False,
+        norm: str | None = "slaney",
+    ) -> None:
+        super().__init__()
+        self.sample_rate = whole_number("sample_rate", sample_rate)
+        self.n_fft = whole_number("n_fft", n_fft, 2, _LONGEST_FRAME)
+        self.hop_length = whole_number("hop_length", hop_length)
+        self.n_mels = whole_number("n_mels", n_mels)
+        self.f_min = real_number("f_min", f_min, most=sample_rate / 2)
+        self.f_max = f_max if f_max is None else real_number("f_max", f_max, most=sample_rate / 2)
+        self.eps = real_number("eps", eps, least=1e-30)
+        self.win_length = win_length
+        if win_length is not None:
+            self.win_length = whole_number("win_length", win_length, 2, n_fft)
+        self.center, self.htk, self.norm = flag("center", center), flag("htk", htk), norm
+        if n_fft % 2:
+            raise ArgumentError(f"n_fft must be even, but got {n_fft}; win_length may be odd")
+        if norm not in ("slaney", None):
+            raise ArgumentError(f"norm must be 'slaney' or None, but got {norm!r}")
+        lowest, highest = self._mels()
+        if highest - lowest < _NARROWEST_BAND * (n_mels + 1):
+            raise ArgumentError(f"f_max must lie far enough above f_min for {n_mels} bands")
+
+    def output_shape(self, shape: Shape) -> Shape:
+        if len(shape) != 2 or shape[0] != 1:
+            raise ShapeError("it takes one channel of sound, of shape (1, samples)")
+        if not self.center and shape[1] < self.n_fft:
+            raise ShapeError(f"without center, it needs at least n_fft={self.n_fft} samples")
+        return self.n_mels, 1 + (shape[1] - self.n_fft * (not self.center)) // self.hop_length
+
+    def forward(self, tape: Tape, x: Wire, y: Wire) -> None:
+        tape.write(sound.LogMel(self._settings(x, y)), [x], y)
+
+    def backward(self, tape: Tape, x: Wire, y: Wire, dy: Wire, dx: Wire | None) -> None:
+        if dx is not None:
+            tape.write(sound.LogMelGrad(self._settings(x, y)), [dy, x], dx)
+
+    def _settings(self, x: Wire, y: Wire) -> sound.Mel:
+        lowest, highest = self._mels()
+        return sound.Mel(
+            length=x.size,
+            frames=y.shape[1],
+            bands=self.n_mels,
+            n_fft=self.n_fft,
+            window=self.win_length or self.n_fft,
+            hop=self.hop_length,
+            pad=self.n_fft // 2 * self.center,
+            htk=self.htk,
+            normalized=self.norm is not None,
+            bin_hz=self.sample_rate / self.n_fft,
+            lowest_mel=lowest,
+            highest_mel=highest,
+            eps=self.eps,
+        )
+
+    def _mels(self) -> tuple[float, float]:
+        """Of `f_min` and `f_max`."""
+
+        def mel(hz: float) -> float:
+            if self.htk:
+                return 2595 * math.log10(1 + hz / 700)
+            return hz * 3 / 200 if hz < 1000 else 15 + 27 * math.log(hz / 1000, 6.4)
+
+        return mel(self.f_min), mel(self.sample_rate / 2 if self.f_max is None else self.f_max)
