@@ -41,6 +41,38 @@ def test_the_report_shows_accuracy_memory_and_credit(recordings, capsys, monkeyp
         assert expected in report
 
 
+@pytest.mark.slow
+def test_a_store_keeps_more_of_the_old_exercises(recordings, capsys):
+    assert main(["demo", "--new-class", "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert result["before"]["new"] == 0 and result["with_store"]["new"] > 0.7
+    assert result["with_store"]["old"] > result["without_store"]["old"] + 0.05
+
+
+@pytest.mark.parametrize("wearer", [1, 7, 10])
+def test_the_new_exercise_is_seen_only_in_the_wearers_examples(wearer):
+    ramp = np.arange(2000.0)[:, None].repeat(4, axis=1)
+    made = [
+        smartwatch.Recording(np.insert(ramp, [0, 0], [exercise, who], axis=1), exercise, who)
+        for exercise in range(7)
+        for who in (wearer, 2)
+    ]
+    (others, known), (examples, labels), (test, _) = smartwatch.split_for_teaching(made, wearer)
+    new = (wearer - 1) % 7
+    assert set(others[:, 0, 0]) == set(range(7)) - {new} and set(known) == set(range(6))
+    assert set(others[:, 1, 0]) == {2} and set(examples[:, 1, 0]) == {wearer}
+    assert set(examples[:, 0, 0]) == {new} and labels.tolist() == [6] * 10
+    assert len(set(examples[:, 2, 0])) == 10 and examples[:, 2].max() < test[:, 2].min()
+
+
+def test_the_report_on_a_new_class_shows_each_stage(recordings, capsys, monkeypatch):
+    monkeypatch.setattr(smartwatch, "PRETRAINING_EPOCHS", 1)
+    assert main(["demo", "--new-class", "--wearer", "1"]) == 0
+    report = capsys.readouterr().out
+    for expected in ("before", "with store", "without store", "RAM", "Burns"):
+        assert expected in report
+
+
 def test_without_the_extra_it_names_the_install_command(monkeypatch, capsys):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     assert main(["demo"]) == 1

@@ -3,6 +3,10 @@
 For each wearer it pretrains on the other nine, freezes the convolutions, and fine-tunes LayerNorm
 and Linear with 8-bit weights and 4-bit gradients on the first half of the wearer's recordings.
 Accuracy is measured on the second half. Needs the extra 'demo'.
+
+With --new-class, pretraining leaves out one exercise; the wearers take the seven in turn. The
+wearer teaches it to the last layer from 10 windows of the first half, in 300 steps: once with a
+store of 10 examples of each exercise, and once on those windows alone.
 """
 
 from __future__ import annotations
@@ -11,12 +15,16 @@ import argparse
 import json
 import os
 import threading
+from collections.abc import Callable
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from statistics import fmean
+from typing import TypeVar
 
 from packgrad.cli import smartwatch
 from packgrad.support.console import show, table
 from packgrad.support.progress import progress_bar
+
+_Result = TypeVar("_Result")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,11 +36,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="run only wearer N, 1 to 10",
     )
     parser.add_argument(
+        "--new-class", action="store_true", help="teach an exercise that the model has never seen"
+    )
+    parser.add_argument(
         "--json", action="store_true", help="print only the mean accuracies, as fractions"
     )
 
 
-def _personalize(wearers: list[int], quiet: bool) -> list[smartwatch.Outcome]:
+def _for_each(
+    wearers: list[int],
+    job: Callable[[list[smartwatch.Recording], int, Callable[[], None]], _Result],
+    quiet: bool,
+) -> list[_Result]:
     recordings = smartwatch.load_recordings()
     epochs = len(wearers) * smartwatch.PRETRAINING_EPOCHS
     stopping = threading.Event()
@@ -47,18 +62,15 @@ def _personalize(wearers: list[int], quiet: bool) -> list[smartwatch.Outcome]:
             advance(1)
 
         try:
-            return list(
-                pool.map(lambda n: smartwatch.personalize(recordings, n, each_epoch), wearers)
-            )
+            return list(pool.map(lambda n: job(recordings, n, each_epoch), wearers))
         finally:
             stopping.set()  # so that Ctrl-C need not wait for the threads to finish
 
 
-def run(arguments: argparse.Namespace) -> None:
-    wearers = [arguments.wearer] if arguments.wearer else list(smartwatch.WEARERS)
-    outcomes = _personalize(wearers, arguments.json)
+def _personalize(wearers: list[int], as_json: bool) -> None:
+    outcomes = _for_each(wearers, smartwatch.personalize, as_json)
     before, after = fmean(o.before for o in outcomes), fmean(o.after for o in outcomes)
-    if arguments.json:
+    if as_json:
         print(json.dumps({"before": before, "after": after}))
         return
     rows = [(o.wearer, f"{o.before:.1%}", f"{o.after:.1%}") for o in outcomes]
@@ -72,3 +84,29 @@ def run(arguments: argparse.Namespace) -> None:
     show(
         "", table(["training memory, bytes", "RAM", "flash", "total"], sizes), "", smartwatch.CREDIT
     )
+
+
+def _teach(wearers: list[int], as_json: bool) -> None:
+    lessons = _for_each(wearers, smartwatch.teach, as_json)
+    means = {
+        name: {
+            "old": fmean(lesson[name].old for lesson in lessons),
+            "new": fmean(lesson[name].new for lesson in lessons),
+        }
+        for name in lessons[0]
+    }
+    if as_json:
+        print(json.dumps(means))
+        return
+    rows = [
+        (name.replace("_", " "), *(f"{mean:.1%}" for mean in means[name].values()), stage.ram or "")
+        for name, stage in lessons[0].items()
+    ]
+    whose = f"mean of {len(wearers)} wearers" if len(wearers) > 1 else f"wearer {wearers[0]}"
+    headers = [whose, "old exercises", "new exercise", "RAM, bytes"]
+    show(table(headers, rows), "", smartwatch.CREDIT)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    wearers = [arguments.wearer] if arguments.wearer else list(smartwatch.WEARERS)
+    (_teach if arguments.new_class else _personalize)(wearers, arguments.json)

@@ -1,4 +1,4 @@
-"""Personalizing an exercise classifier to its wearer, as a smartwatch would.
+"""Personalizing an exercise classifier, and teaching it a new exercise, as a smartwatch would.
 
 The recordings are those of Burns, Leung, Hardisty, Whyne, Henry and McLachlin, "Shoulder
 physiotherapy exercise recognition: machine learning the inertial signals from a smartwatch"
@@ -24,6 +24,7 @@ from packgrad.graph.memory import Memory
 from packgrad.support.extras import MissingExtraError
 from packgrad.training.model import Sequential
 from packgrad.training.optimizers import SGD
+from packgrad.training.replay import Replay
 from packgrad.training.trainer import Trainer
 from packgrad.workloads import har_features
 
@@ -31,6 +32,8 @@ CREDIT = "Data: Burns et al. (2018), smartwatch recordings of shoulder exercises
 WEARERS = range(1, 11)
 CHANNELS, WINDOW, STRIDE, EXERCISES = 6, 128, 64, 7
 PRETRAINING_EPOCHS, TUNING_EPOCHS, BATCH_SIZE = 15, 10, 32
+EXAMPLES, TEACHING_STEPS, TEACHING_LR = 10, 300, 0.03
+_NEW = EXERCISES - 1
 _SHA256 = "eb122f23cdf06ef6bd6c6c5312958ec5cf9d038e2e6d457b8081662c75a42537"
 
 Labelled = tuple[NDArray[np.float32], NDArray[np.int64]]
@@ -48,6 +51,14 @@ class Outcome(NamedTuple):
     after: float
     tuning_memory: Memory
     float_memory: Memory
+
+
+class Stage(NamedTuple):
+    """Accuracy on the old exercises and on the new one, and the RAM that training takes."""
+
+    old: float
+    new: float
+    ram: int | None
 
 
 def load_recordings() -> list[Recording]:
@@ -84,9 +95,11 @@ def split(recordings: list[Recording], wearer: int) -> tuple[Labelled, Labelled,
     )
 
 
-def pretrain(others: Labelled, each_epoch: Callable[[], None] = lambda: None) -> Trainer:
+def pretrain(
+    others: Labelled, each_epoch: Callable[[], None] = lambda: None, classes: int = EXERCISES
+) -> Trainer:
     """Trains the whole model in float."""
-    head = (L.AdaptiveAvgPool1d(1), L.Flatten(), L.LayerNorm(64), L.Linear(64, EXERCISES))
+    head = (L.AdaptiveAvgPool1d(1), L.Flatten(), L.LayerNorm(64), L.Linear(64, classes))
     model = Sequential(*har_features(CHANNELS), *head, input_shape=(CHANNELS, WINDOW))
     x, y = others
     model.standardize(x.mean(axis=(0, 2)), x.std(axis=(0, 2)))
@@ -116,3 +129,43 @@ def personalize(
     after = tuner.evaluate(*test).accuracy
     assert before is not None and after is not None
     return Outcome(wearer, before, after, tuner.memory, float_memory)
+
+
+def split_for_teaching(
+    recordings: list[Recording], wearer: int
+) -> tuple[Labelled, Labelled, Labelled]:
+    """Everyone else's old exercises, the wearer's examples of the new one, and the test windows.
+
+    The wearers take the exercises in turn as their new one, which gets the last label.
+    """
+    turned = [r._replace(exercise=(r.exercise - wearer) % EXERCISES) for r in recordings]
+    (x, y), (own_x, own_y), test = split(turned, wearer)
+    old, new = y < _NEW, np.flatnonzero(own_y == _NEW)
+    chosen = new[np.linspace(0, len(new) - 1, EXAMPLES).round().astype(int)]
+    return (x[old], y[old]), (own_x[chosen], own_y[chosen]), test
+
+
+def teach(
+    recordings: list[Recording], wearer: int, each_epoch: Callable[[], None] = lambda: None
+) -> dict[str, Stage]:
+    """Pretrains without one exercise. The wearer then teaches it, with a store and without."""
+    others, examples, (x, y) = split_for_teaching(recordings, wearer)
+    model = pretrain(others, each_epoch, EXERCISES - 1).model
+    model[:-1].freeze()
+    model.add_classes(_NEW)
+
+    def stage(model: Sequential, ram: int | None = None) -> Stage:
+        right = model.predict(x).argmax(axis=1) == y
+        return Stage(float(right[y < _NEW].mean()), float(right[y == _NEW].mean()), ram)
+
+    keeper = Trainer(model.copy(), SGD(TEACHING_LR), replay=Replay(EXAMPLES))
+    keeper.remember(*others)
+    keeper.remember(*examples)
+    keeper.rehearse(TEACHING_STEPS)
+    plain = Trainer(model.copy(), SGD(TEACHING_LR))
+    plain.fit(*examples, epochs=TEACHING_STEPS // EXAMPLES, batch_size=1, progress=False)
+    return {
+        "before": stage(model),
+        "with_store": stage(keeper.model, keeper.memory.ram),
+        "without_store": stage(plain.model, plain.memory.ram),
+    }
