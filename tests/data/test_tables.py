@@ -129,7 +129,7 @@ def test_a_bad_value_is_located_even_in_the_first_row(read, cell, line, column):
         ("a,b\n1.5,2\n3,4\0\0\0", "line 3"),
         ("é,b\n1.5,2\n".encode() + b"\xe9,1\n", "line 3"),
         ("a,b\n1.5,2\n".encode("utf-16")[:-1], "line 2"),
-        (b"PK\x03\x04\x14\0", "line 1.*binary"),
+        (b"PK\x03\x04\x14\0", "ZIP"),
         (b"\xe9,b\n1.5,2\n\x81,1\n", "line 1.*encoding="),
         (b"\xff\xfe", "found none"),
         ("", "found none"),

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from packgrad.core.errors import ArgumentError
-from packgrad.data.source import Source, shown
+from packgrad.data.source import File, shown
 from packgrad.support.wording import option
 
 Selector: TypeAlias = int | str | Callable[[str], bool]
@@ -53,11 +53,38 @@ def label_columns(label: int | str | Sequence[int | str] | None) -> list[int | s
 class Columns:
     """The columns of one file."""
 
-    source: Source
+    source: File
     names: list[str] | None
     width: int
     #: The header's line, or else the first line of data.
-    line: int
+    line: int | None = None
+
+    def choose(
+        self, labels: list[int | str], ignored: list[Selector], blank: Iterable[int] = ()
+    ) -> tuple[list[int], list[int]]:
+        """The columns of the labels, and those of the values."""
+        labelled = [self.one_of("label", label) for label in labels]
+        if len(set(labelled)) < len(labelled):
+            raise self.source.error(f"{option('label')} names one column twice", self.line)
+        left_out = {*labelled, *blank}
+        for selector in ignored:
+            left_out.update(self.all_of("ignore", selector))
+        kept = [column for column in range(self.width) if column not in left_out]
+        if not kept:
+            raise self.source.error(
+                f"{option('label')} and {option('ignore')} leave no column of values"
+                + f"; check {option('delimiter')}" * bool(self.line),
+                self.line,
+            )
+        return labelled, kept
+
+    def channels(self, labels: list[int | str], ignored: list[Selector]) -> list[int]:
+        """The columns of the values, in a format that has no others."""
+        if labels:
+            raise self.source.error(
+                f"this format has no column of labels to choose; leave out {option('label')}"
+            )
+        return self.choose([], ignored)[1]
 
     def all_of(self, argument: str, selector: Selector) -> list[int]:
         """The columns meant. Only a predicate may mean none."""
@@ -90,7 +117,9 @@ class Columns:
         if self.names is None:
             raise self.source.error(
                 f"found no header in which to look up {name!r}; "
-                f"pass an index as {option(argument)}, or {option('header', True)}",
+                f"pass an index as {option(argument)}"
+                + f", or {option('header', True)}"
+                * bool(self.line),
                 self.line,
             )
         for spelling in (str, folded):

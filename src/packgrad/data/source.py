@@ -40,24 +40,17 @@ def shown(text: str) -> str:
     return repr(text if len(text) <= 40 else text[:40] + "...")
 
 
-class Source:
-    """A text file that can be read many times over, and that names places in errors."""
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
 
-    def __init__(self, path: str, encoding: str | None) -> None:
+
+class File:
+    """A regular file, which names places in errors."""
+
+    def __init__(self, path: str) -> None:
         self.path = path
         if not stat.S_ISREG(os.stat(path).st_mode):
             raise self.error("expected a file, but this is a folder, a pipe or a device")
-        if encoding is None:
-            with open(path, "rb") as file:
-                encoding = encoding_of(file.read())
-        else:
-            try:
-                "".encode(encoding)
-            except (LookupError, TypeError, ValueError):
-                raise ArgumentError(
-                    f"encoding must name a text encoding, such as 'cp1250', but got {encoding!r}"
-                ) from None
-        self.encoding = encoding
 
     def error(
         self, problem: str, line: int | None = None, column: int | None = None
@@ -69,6 +62,24 @@ class Source:
         if column is not None:
             place += f", column {column + 1}"
         return FileFormatError(f"{place}: {problem}")
+
+
+class Source(File):
+    """A text file that can be read many times over."""
+
+    def __init__(self, path: str, encoding: str | None) -> None:
+        super().__init__(path)
+        if encoding is None:
+            with open(path, "rb") as file:
+                encoding = encoding_of(file.read())
+        else:
+            try:
+                "".encode(encoding)
+            except (LookupError, TypeError, ValueError):
+                raise ArgumentError(
+                    f"encoding must name a text encoding, such as 'cp1250', but got {encoding!r}"
+                ) from None
+        self.encoding = encoding
 
     def lines(self) -> Generator[str, None, None]:
         """Every line, ended by a line feed whatever ended it in the file."""

@@ -1,0 +1,70 @@
+"""What the reader of every format is asked, and what it gives."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from packgrad.core.checks import whole_number
+from packgrad.core.errors import ArgumentError
+from packgrad.data.columns import Selector
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The contents of a file of recordings."""
+
+    #: `[rows, columns]` without the label and ignored columns, or `[cases, channels, time]`.
+    values: NDArray[np.floating[Any]]
+    #: Integers, floats or text, one per row, or `[rows, labels]` for a list; None without a label.
+    labels: NDArray[Any] | None
+    #: The names of the columns in `values`; None without a header.
+    columns: list[str] | None
+    #: The label column's name as the file spells it; None without a header or a single label.
+    label_name: str | None
+    #: The rows at which a recording begins, ascending from 0.
+    starts: list[int] = field(default_factory=lambda: [0])
+    #: What was assumed, left out or filled in.
+    notes: list[str] = field(default_factory=list)
+    #: Rows per second, if the format states it.
+    sample_rate: float | None = None
+    #: Whether the values are sound, at a full scale of 32768.
+    is_sound: bool = False
+
+
+@dataclass(frozen=True)
+class Request:
+    """The options of `read_table`."""
+
+    labels: list[int | str]
+    ignored: list[Selector]
+    #: Whether the label was one column, and not a list.
+    single_label: bool = False
+    delimiter: str | None = None
+    decimal: str | None = None
+    header: bool | int | None = None
+    encoding: str | None = None
+    bad_rows: str = "error"
+    cut_ends: bool = False
+
+    def __post_init__(self) -> None:
+        gap: object = self.delimiter
+        if gap is not None and (
+            not isinstance(gap, str) or len(gap) != 1 or gap.isalnum() or gap in '"\r\n\0.+-'
+        ):
+            raise ArgumentError(f"delimiter must be one character, such as ';', but got {gap!r}")
+        if self.decimal not in (None, ".", ","):
+            raise ArgumentError(f"decimal must be '.' or ',', but got {self.decimal!r}")
+        if not isinstance(self.header, bool | None):
+            whole_number("header, unless True or False, is a line number and", self.header)
+        if self.bad_rows not in ("error", "skip", "fill"):
+            raise ArgumentError(
+                f"bad_rows must be 'error', 'skip' or 'fill', but got {self.bad_rows!r}"
+            )
+
+    @property
+    def strict(self) -> bool:
+        return self.bad_rows == "error"
