@@ -45,6 +45,27 @@ def test_an_added_class_is_never_predicted_until_it_is_taught(format, softmax, t
     assert (model.predict(X[NEW]).argmax(1) == 3).mean() > 0.8
 
 
+def test_a_softmax_on_fixed_grids_gives_a_spare_class_nothing():
+    model = pg.to_int8(net(), X)
+    grid = model[-1].precision.wires
+    ending = L.Softmax().set_precision(arithmetic="int8", inputs=grid, wires="asym:8@0.00390625,0")
+    model = pg.Sequential(*model, ending, input_shape=(2, 8))
+    before = model.predict(X)
+    assert np.array_equal(model.add_classes("d").predict(X), np.pad(before, ((0, 0), (0, 1))))
+
+
+@pytest.mark.parametrize("format", ["float32", "sym:5/8", "int8"])
+def test_only_other_weights_make_a_spare_class_taught(format):
+    model = trained(format).add_classes("d", "e")
+    model.load_state_dict(state := model.state_dict())
+    assert model.untaught == [3, 4]
+    state["4.weight"][4, -1] *= -1
+    model.load_state_dict(state)
+    assert model.untaught == [3]
+    with pytest.warns(UserWarning, match="head is frozen"):
+        pg.Trainer(model.freeze(), pg.SGD(0.1)).fit(X, Y)
+
+
 def test_a_failed_batch_teaches_nothing():
     model = trained().add_classes("d")
     with pytest.raises(pg.NonFiniteError):

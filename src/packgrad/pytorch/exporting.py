@@ -12,6 +12,7 @@ from packgrad.core.formats import Grid
 from packgrad.registry import Layer
 from packgrad.registry.layer import describe, shapes_through
 from packgrad.support.extras import require
+from packgrad.training.alerts import warn
 from packgrad.training.graphs import before_standardization
 from packgrad.training.model import Sequential
 
@@ -28,6 +29,8 @@ def to_torch(model: Sequential) -> Any:
     torch = require("torch", "torch")
     from packgrad.pytorch.modules import Affine, Standardized
 
+    if model.untaught:
+        warn(f"PyTorch does not hide spare classes, so it gives outputs {model.untaught} a share")
     with torch.random.fork_rng(devices=[]):  # constructors draw weights, which are replaced
         modules = _chain(model.layers, model.input_shape, "")
     if model.target_standardization is not None:

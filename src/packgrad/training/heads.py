@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -81,6 +81,28 @@ def take_over(new: Layer, old: Layer, classes: int) -> None:
     new._taught = quantize(taught, "float32")
 
 
+def widen_ending(layers: Sequence[Layer]) -> None:
+    """For the layers after a head: a fixed grid between them would clamp a hidden class's logit."""
+    for index, layer in enumerate(layers, 1):
+        fields = ["inputs", *["wires"] * (index < len(layers))]
+        layer.precision = _without_grids(layer.precision, fields)
+
+
+def _without_grids(precision: Precision, fields: Sequence[str]) -> Precision:
+    held = [name for name in fields if getattr(getattr(precision, name), "grid", None)]
+    return Precision(**precision.given | dict.fromkeys(held)) if held else precision
+
+
+def note_loaded(layers: Sequence[Layer], values: Mapping[str, Tensor]) -> None:
+    """Before `values` are loaded: a spare class counts as taught if it gets other weights."""
+    head, taught = head_of(layers), taught_of(layers)
+    if head is not None and taught is not None and (new := values.get(f"{head}.weight")):
+        old = layers[head].parameters()["weight"].value
+        same = quantize(old.numpy(), old.format).numpy()  # Loading encodes again.
+        differs = (new.numpy() != old.numpy()) & (new.numpy() != same)
+        taught.data[:] += differs.reshape(taught.size, -1).any(axis=1)
+
+
 def _with_rows(old: Tensor, rows: int) -> Tensor:
     """New rows start as the mean of the old ones, which keep their codes and their scales."""
     values = old.numpy()
@@ -104,9 +126,9 @@ def freed_precisions(layers: Sequence[Layer]) -> dict[int, Precision]:
         return {}
     changes = {}
     for index, layer in enumerate(layers[head:], head):
-        precision, fields = layer.precision, ["wires", *["inputs"] * (index > head)]
-        if held := [name for name in fields if getattr(getattr(precision, name), "grid", None)]:
-            changes[index] = Precision(**precision.given | dict.fromkeys(held))
+        precision = _without_grids(layer.precision, ["wires", *["inputs"] * (index > head)])
+        if precision is not layer.precision:
+            changes[index] = precision
     return changes
 
 

@@ -162,10 +162,13 @@ class Sequential:
         old = self.output_shape[0]
         if not names:
             raise ArgumentError("add_classes needs a name for each new class")
+        if old == 1:
+            raise ShapeError("a single output is no choice among classes; call replace_head")
         classes = _checked_names([*(self._classes or range(old)), *names])
         place, head = heads.resized(self._layers, len(classes))
         layers, shapes = self._with_head(place, head, len(classes))
         heads.take_over(head, self._layers[place], old)
+        heads.widen_ending(layers[place + 1 :])
         self._layers, self._shapes, self._classes = layers, shapes, classes
         revisions.advance()
         return self
@@ -309,11 +312,9 @@ class Sequential:
         values = {
             key: encode_value(p, state[key], key) for key, p in parameters.items() if key in state
         }
+        heads.note_loaded(self._layers, values)
         for key, value in values.items():
             replace_value(parameters[key], value, value.format)
-        head, taught = heads.head_of(self._layers), heads.taught_of(self._layers)
-        if taught is not None and f"{head}.weight" in values:
-            taught.data[:] = np.maximum(taught.data, 1)  # The new rows are the caller's own.
         return IncompatibleKeys(missing, unexpected)
 
     def predict(self, x: ArrayLike) -> NDArray[np.float32]:

@@ -21,6 +21,7 @@ from packgrad.graph.memory import Memory, account
 from packgrad.graph.plan import Plan
 from packgrad.registry import Parameter
 from packgrad.registry.layer import named_parameters, walk
+from packgrad.training.alerts import warn
 from packgrad.training.batches import Batches
 from packgrad.training.budget import Setup, check_budget, parse_budget
 from packgrad.training.class_weights import ClassWeight, ClassWeights
@@ -30,7 +31,7 @@ from packgrad.training.fitting import (
 from packgrad.training.front_cache import FrontCache
 from packgrad.training.graphs import weights_of
 from packgrad.training.guard import alone
-from packgrad.training.heads import free_output, freed_precisions
+from packgrad.training.heads import TAUGHT, free_output, freed_precisions, untaught
 from packgrad.training.inference import Inference, Watch
 from packgrad.training.losses import WEIGHTS, loss_named
 from packgrad.training.metrics import Evaluation, evaluation
@@ -58,6 +59,8 @@ class _Bound(NamedTuple):
     #: Whether the model's output still lies on a fixed grid, which the first sample ends.
     holds_output: bool
     folded: FoldedTensors
+    #: Whether it has spare classes in a head that does not train.
+    cannot_teach: bool
 
 
 class Runner:
@@ -285,6 +288,8 @@ class Runner:
             free_output(self._model.layers)
             self._bind()
         self._bound.folded.refresh()
+        if self._bound.cannot_teach:
+            warn("the head is frozen, so its spare classes cannot be taught; unfreeze it")
 
     def _run(
         self,
@@ -483,8 +488,12 @@ class Runner:
         zeroing = Program(step for step in binding.update if step.op.kernel is None)
         self._tensors = {name: tensor for name, tensor in tensors.items() if name not in weights}
         self._first_steps, self._parameters = first_steps, named_parameters(self._model.layers)
-        holds_output = bool(freed_precisions(self._model.layers))
+        layers, settings = self._model.layers, (self._settings(), self._written())
+        holds_output = bool(freed_precisions(layers))
+        cannot_teach = (
+            bool(untaught(layers)) and plan.graph.stored.get(TAUGHT) not in plan.graph.written()
+        )
         self._bound = _Bound(
-            plan, loop, zeroing, self._settings(), self._written(), holds_output, binding.folded
+            plan, loop, zeroing, *settings, holds_output, binding.folded, cannot_teach
         )
         self._watch.note(self._model)
