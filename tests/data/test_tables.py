@@ -13,17 +13,6 @@ from packgrad.data.source import MAX_COLUMNS, MAX_ROW_CHARACTERS
 from support.needs import shared
 
 
-@pytest.fixture(scope="module")
-def read(tmp_path_factory):
-    path = tmp_path_factory.mktemp("tables") / "log.csv"
-
-    def read(content, *args, **options):
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return pg.data.read_table(path, *args, **options)
-
-    return read
-
-
 @pytest.mark.parametrize(
     "text",
     [
@@ -90,7 +79,7 @@ def test_numbers_keep_their_values(read, text, values):
         ("0,1,2\n0.5,0.25,1.5\n", "header", True, [0.5, 0.25, 1.5]),
         ("400,410,420\n0.5,0.25,1.5\n", "header", False, [400, 410, 420]),
         ("time,1,2\n0.5,0.25,1.5\n", "header", True, [0.5, 0.25, 1.5]),
-        ("a,b\nm,s\n1.5,2\n", "header", 2, [1.5, 2]),
+        ("a,b\nwidth,height\n1.5,2\n", "header", 2, [1.5, 2]),
         ("ą,Ź\n1.5,2\n".encode("cp1250"), "encoding", "cp1250", [1.5, 2]),
     ],
 )

@@ -1,11 +1,12 @@
-"""Reading CSV and TSV files into arrays."""
+"""Reading delimited text: CSV, TSV and serial logs."""
 
 from __future__ import annotations
 
+import re
 from array import array
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import chain, islice
+from dataclasses import dataclass, replace
+from itertools import chain, compress, dropwhile, islice, product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,68 +14,142 @@ from numpy.typing import NDArray
 from packgrad.data.columns import Columns
 from packgrad.data.contents import Request, Table
 from packgrad.data.delimiters import find_delimiter, sample_lines, sample_rows
+from packgrad.data.dividers import Gaps
+from packgrad.data.ends import drop_cut_ends
 from packgrad.data.labels import Labels
 from packgrad.data.layout import Layout, find_layout, header_line
-from packgrad.data.numerals import Numerals, find_decimal, is_number
-from packgrad.data.source import File, Row, Source
+from packgrad.data.mending import how_to_mend, mended
+from packgrad.data.numerals import Numerals, find_decimal, is_missing, is_number, is_time
+from packgrad.data.serial_logs import (
+    find_plotter,
+    have_semicolons,
+    have_times,
+    without_semicolon,
+    without_time,
+)
+from packgrad.data.source import File, Row, Source, shown
+from packgrad.support.wording import option
 
 _BLOCK_CELLS = 2048
+_READING = re.compile(r"^\W?\d|\d[.,]\d|[:=] ?[+-]?\d|^0x")
 
 
 @dataclass(frozen=True)
 class Survey:
+    """What the top of a file tells of the whole."""
+
     source: Source
     layout: Layout
     columns: Columns
+    notes: list[str]
 
 
 def survey(file: File, request: Request) -> Survey:
-    source = Source(file.path, request.encoding)
-    lines = sample_lines(source)
+    source = Source(file.path, request.encoding, request.strict)
+    lines, notes = sample_lines(source), []
+    if have_times(lines):
+        lines = source.edit(without_time, lines)
+        notes.append("left out the serial monitor's time before each line")
+    if plotter := find_plotter(lines):
+        lines = source.edit(plotter.without_names, lines)
+    bare = list(map(without_semicolon, lines)) if have_semicolons(lines) else lines
     delimiter = request.delimiter or find_delimiter(
-        source, lines, request.decimal, bool(request.labels)
+        source, bare, request.decimal, bool(request.labels)
     )
+    if delimiter != ";" and bare is not lines:
+        lines = source.edit(without_semicolon, lines)
+    if delimiter == " ":
+        lines = source.edit(lambda line: line.replace("\t", " "), lines)
+
+    rows, header = sample_rows(source, lines, delimiter), request.header
+    if request.cut_ends:
+        rows, dropped = drop_cut_ends(source, rows, delimiter, bool(header), bool(plotter))
+        notes += dropped
+    if plotter and header is None:
+        header = False
+        rows = list(dropwhile(lambda row: not re.search(r"\d", "".join(row.cells)), rows))
     expected = [name for name in (*request.labels, *request.ignored) if isinstance(name, str)]
-    rows = sample_rows(source, lines, delimiter)
-    layout = find_layout(source, rows, delimiter, request.header, expected)
+    layout = find_layout(source, rows, delimiter, header, expected)
+    if layout.units:
+        notes.append(f"took line {layout.units.line} for the units of the columns")
+    names = layout.names or (plotter.columns(delimiter)[: layout.width] if plotter else None)
     line = layout.header.line if layout.header else layout.first_line
-    return Survey(source, layout, Columns(source, layout.names, layout.width, line))
+    return Survey(source, layout, Columns(source, names, layout.width, line), notes)
 
 
 def read_delimited(file: File, request: Request) -> Table:
     found = survey(file, request)
-    source, layout = found.source, found.layout
+    source, layout, names = found.source, found.layout, found.columns.names
     labelled, kept = found.columns.choose(request.labels, request.ignored, layout.blank)
+    kept, notes = _channels(found, kept)
 
-    # Where commas separate the cells, nobody groups thousands with a point.
-    usual = "." if layout.delimiter == "," and layout.width > 1 else ""
+    # Where commas or spaces separate the cells, nobody groups thousands with a point.
+    usual = "." if layout.delimiter in ", " and layout.width > 1 else ""
     cells = ((row.line, i, row.cells[i]) for row in layout.data_rows(source) for i in kept)
     mark = request.decimal or find_decimal(source, cells, usual)
-    numerals = Numerals(
-        mark or ".", certain=request.decimal is not None, delimited=layout.width > 1
-    )
+    numerals = Numerals(mark or ".", request.decimal is not None, delimited=layout.width > 1)
 
-    collectors = [Labels(source, column) for column in labelled]
-    values = array("d")
-    for block in _blocks(layout.data_rows(source), max(1, _BLOCK_CELLS // layout.width)):
-        values.frombytes(_read_block(source, layout, block, kept, numerals).tobytes())
+    collectors, gaps = [Labels(source, column) for column in labelled], Gaps()
+    flat = array("d")
+    for block in _blocks(layout.data_rows(source, gaps), max(1, _BLOCK_CELLS // layout.width)):
+        flat.frombytes(_read_block(found, block, kept, numerals).tobytes())
         for collector in collectors:
             for row in block:
                 collector.add(row)
-    if not values:
+    if not flat:
         raise source.error("expected rows of numbers, but found none", layout.first_line)
-    if collectors and mark is None:
+    values = np.frombuffer(flat, np.float64).reshape(-1, len(kept))
+    starts, divided = gaps.recordings(len(values))
+    table = Table(
+        values,
+        None,
+        columns=[names[column] for column in kept] if names else None,
+        label_name=names[labelled[0]] if names and request.single_label else None,
+        starts=starts,
+        notes=found.notes + notes + divided,
+    )
+    if not request.strict:
+        table = _mend(source, table, kept, collectors, request.bad_rows)
+    if not collectors:
+        return table
+    if mark is None:
         mark = find_decimal(source, chain(*(each.numbers() for each in collectors)), usual)
         numerals = Numerals(mark or ".", certain=False, delimited=True)
+    labels = [collector.finish(numerals) for collector in collectors]
+    return replace(table, labels=labels[0] if request.single_label else np.stack(labels, axis=1))
 
-    names, labels = layout.names, [collector.finish(numerals) for collector in collectors]
-    single = request.single_label
-    return Table(
-        values=np.frombuffer(values, np.float64).reshape(-1, len(kept)),
-        labels=labels[0] if single else np.stack(labels, axis=1) if labels else None,
-        columns=[names[column] for column in kept] if names else None,
-        label_name=names[labelled[0]] if names and single else None,
-    )
+
+def _channels(found: Survey, kept: list[int]) -> tuple[list[int], list[str]]:
+    """`kept` without the columns of dates and times and the empty ones, and notes on those."""
+    layout, names = found.layout, found.columns.names
+    empty = [column for column in kept if not layout.cells_of(column)]
+    for row in layout.data_rows(found.source) if empty else ():
+        empty = [column for column in empty if not row.cells[column].strip()]
+    times = [column for column in kept if layout.mostly(column, is_time)]
+    notes = [
+        f"left out as {kind}: "
+        + ", ".join(shown(names[i]) if names and names[i] else f"column {i + 1}" for i in columns)
+        for kind, columns in (("dates or times", times), ("empty", empty))
+        if columns
+    ]
+    if not (kept := sorted(set(kept) - {*empty, *times})):
+        raise found.source.error("expected numbers, but found none", layout.first_line, 0)
+    return kept, notes
+
+
+def _mend(
+    source: Source, table: Table, kept: list[int], collectors: list[Labels], bad_rows: str
+) -> Table:
+    absent = np.isnan(table.values)
+    for column in compress(kept, np.asarray(absent.all(axis=0))):
+        problem = f"this column holds no number; pass {option('ignore', column)}"
+        raise source.error(problem, column=column)
+    malformed = np.asarray(absent.all(axis=1)) & (bad_rows == "fill")
+    unlabelled = np.any([each.mend(malformed, table.starts) for each in collectors], axis=0)
+    table, left = mended(source, table, bad_rows, unlabelled)
+    for collector in collectors:
+        collector.keep(left)
+    return table
 
 
 def _blocks(rows: Iterator[Row], size: int) -> Iterator[list[Row]]:
@@ -83,19 +158,48 @@ def _blocks(rows: Iterator[Row], size: int) -> Iterator[list[Row]]:
 
 
 def _read_block(
-    source: Source, layout: Layout, block: list[Row], kept: list[int], numerals: Numerals
+    found: Survey, block: list[Row], kept: list[int], numerals: Numerals
 ) -> NDArray[np.float64]:
+    """NaN stands for a bad cell, if the source allows any."""
     plain = numerals.read_plain([row.cells[column] for row in block for column in kept])
     if plain is not None:
         return plain
-    values = []
-    for line, cells, _ in block:
-        for column in kept:
-            try:
-                values.append(numerals.read(cells[column]))
-            except ValueError as error:
-                problem = str(error)
-                if line == layout.first_line and not any(is_number(cells[i]) for i in kept):
-                    problem += f"; if this line names the columns, pass {header_line(line)}"
-                raise source.error(problem, line, column) from None
-    return np.array(values)
+    values, doubtful = np.full((len(block), len(kept)), np.nan), []
+    for at, column in enumerate(kept):
+        if (plain := numerals.read_plain([row.cells[column] for row in block])) is None:
+            doubtful.append((at, column))
+        else:
+            values[:, at] = plain
+    for (index, row), (at, column) in product(enumerate(block), doubtful):
+        try:
+            values[index, at] = numerals.read(cell := row.cells[column])
+        except ValueError as error:
+            # A number in doubt and a column of text need an option, not mending.
+            if is_number(cell):
+                raise found.source.error(str(error), row.line, column) from None
+            if found.source.strict or (column in found.layout.text_columns and _is_text(cell)):
+                problem = f"{error}; {_advice(found.layout, row, column, kept)}"
+                raise found.source.error(problem, row.line, column) from None
+    return values
+
+
+def _is_text(cell: str) -> bool:
+    return bool(cell.strip()) and not is_missing(cell)
+
+
+def _advice(layout: Layout, row: Row, column: int, kept: list[int]) -> str:
+    """What to do about a cell that is no number. Only a column without readings may be ignored."""
+    cell = row.cells[column].strip()
+    if len(parts := re.split(r"[\s|;]+", cell)) > 1 and all(map(is_number, parts)):
+        if column in layout.text_columns:
+            return f"if it holds several, pass {option('delimiter')}"
+    elif column in layout.text_columns and _is_text(cell):
+        if _READING.search(cell):
+            return (
+                "leave only a decimal number in each cell, or ignore the column if it is no channel"
+            )
+        return f"for a column of text, pass {option('label', column)} or {option('ignore', column)}"
+    advice = f"correct it, or {how_to_mend()}"
+    if row.line == layout.first_line and not any(is_number(row.cells[i]) for i in kept):
+        advice += f"; if this line names the columns, pass {header_line(row.line)}"
+    return advice

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from contextlib import closing, suppress
+from statistics import multimode
 
 from packgrad.core.errors import FileFormatError
 from packgrad.data.numerals import is_number, is_numberlike
@@ -37,7 +38,7 @@ def sample_rows(source: Source, lines: list[str], delimiter: str) -> list[Row]:
     with suppress(FileFormatError):
         for row in source.rows(lines, delimiter):
             rows.append(row)  # One by one, to keep those before an error.
-    return rows
+    return [row for row in rows if row.cells]
 
 
 def find_delimiter(source: Source, lines: list[str], decimal: str | None, labelled: bool) -> str:
@@ -45,11 +46,13 @@ def find_delimiter(source: Source, lines: list[str], decimal: str | None, labell
     if lines and (declared := DECLARATION.fullmatch(lines[0])) and declared[1]:
         return declared[1]
     splits = {delimiter: sample_rows(source, lines, delimiter) for delimiter in "\t;,"}
-    dividing = [delimiter for delimiter, rows in splits.items() if _divides(rows)]
+    dividing = [delimiter for delimiter, rows in splits.items() if _divided(rows)]
+    best = max(dividing or ",;\t", key=lambda delimiter: _numeric_characters(splits[delimiter]))
+    if _spaces_divide(lines, splits[best]):
+        return " "
     if not dividing:
         # One column, with any delimiter left trailing; or a fault that reading will report.
-        return max(",;\t", key=lambda delimiter: _numeric_characters(splits[delimiter]))
-    best = max(dividing, key=lambda delimiter: _numeric_characters(splits[delimiter]))
+        return best
     if best != "," or labelled or decimal == ".":
         return best
 
@@ -71,8 +74,25 @@ def find_delimiter(source: Source, lines: list[str], decimal: str | None, labell
     )
 
 
-def _divides(rows: list[Row]) -> bool:
-    return any(len(row.cells) > 1 and any(map(is_number, row.cells)) for row in rows)
+def _divided(rows: list[Row]) -> int:
+    return sum(len(row.cells) > 1 and any(map(is_number, row.cells)) for row in rows)
+
+
+def _spaces_divide(lines: list[str], otherwise: list[Row]) -> bool:
+    """Whether spaces divide most rows, and far better than the best other delimiter does."""
+    rows = [Row(0, line.split(), 0) for line in lines if not line.startswith(("#", "//"))]
+    rows = [row for row in rows if any(map(is_number, row.cells))]
+    width = min(multimode(len(row.cells) for row in rows), default=0)
+    usual = [row for row in rows if len(row.cells) == width]
+    # 12 345 may be one number.
+    if width < 2 or all(is_number(" ".join(row.cells)) for row in usual):
+        return False
+    if len(usual) > 2 * _divided(otherwise):
+        return True
+    # Decimal commas, or tabs among the spaces, divide the rows too, but not into numbers alone.
+    numeric = sum(all(is_number(c) and c[-1] != "," for c in row.cells) for row in usual)
+    rivals = sum(all(map(is_number, row.cells)) for row in otherwise)
+    return 2 * numeric > len(otherwise) and numeric > 2 * rivals
 
 
 def _numeric_characters(rows: list[Row]) -> int:

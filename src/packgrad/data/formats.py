@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
+from packgrad.core.errors import FileFormatError
 from packgrad.data.contents import Request, Table
-from packgrad.data.delimited import read_delimited
+from packgrad.data.delimited import read_delimited, survey
 from packgrad.data.edge_impulse import read_edge_impulse
 from packgrad.data.sound import read_sound
 from packgrad.data.source import File
@@ -26,19 +29,19 @@ _COMMENTS = rb"\W{0,3}?(?:[#%][^\r\n]*+|\s)*+"
 class Format(NamedTuple):
     name: str
     suffixes: str
-    #: A pattern for the file's first bytes. Empty if the format has none.
+    #: A pattern for the file's first bytes.
     signature: bytes
     #: Its reader, or else what to do with such a file.
     reader: Reader | str
 
 
+_ZIP = Format("ZIP", ".zip", rb"PK\x03\x04", _UNPACK)
 FORMATS = [
     Format("WAV", ".wav .wave", rb"(RIFF|RIFX|RF64)....WAVE", read_sound),
     Format("FLAC", ".flac", rb"fLaC", read_sound),
-    Format("JSON", ".json", rb'\W{0,3}\s*\{\s*"(protected|signature|payload)"', read_edge_impulse),
+    Format("JSON", ".json .jsonl", rb'\W{0,3}\s*(\[\s*)?\{\s*"', read_edge_impulse),
     Format("ARFF", ".arff", _COMMENTS + rb"(?i:@relation)\s", "use the data's .ts or CSV form"),
-    Format("UEA", ".ts", _COMMENTS + rb"(?i:@problemname)\s", read_uea),
-    Format("JSON Lines", ".jsonl .ndjson", b"", _AS_CSV),
+    Format("UEA", ".ts", _COMMENTS + rb"(?i:@(problemname|\w+ (true|false)))\s", read_uea),
     Format("CBOR", ".cbor", rb"[\xa3\xbf]iprotected", "export it as JSON or CSV"),
     Format("Excel", ".xlsx .xlsm .xlsb", rb"PK\x03\x04.*xl/(workbook|worksheets)", _AS_CSV),
     Format("Excel 97", ".xls", rb"\xd0\xcf\x11\xe0", _AS_CSV),
@@ -57,7 +60,7 @@ FORMATS = [
     Format("Ogg", ".ogg .opus", rb"OggS", _AS_WAV),
     Format("MPEG-4", ".m4a .mp4 .aac", rb"\0...ftyp", _AS_WAV),
     Format("AIFF", ".aif .aiff", rb"FORM....AIF", _AS_WAV),
-    Format("ZIP", ".zip", rb"PK\x03\x04", _UNPACK),
+    _ZIP,
     Format("gzip", ".gz .tgz", rb"\x1f\x8b", _UNPACK),
     Format("bzip2", ".bz2", rb"BZh\d1AY", _UNPACK),
     Format("xz", ".xz", rb"\xfd7zXZ", _UNPACK),
@@ -67,16 +70,25 @@ FORMATS = [
 ]
 
 
-def reader_of(file: File) -> Reader:
+def reader_of(file: File, request: Request) -> Reader:
     """Goes by the first bytes, and then by the name. Any other file is taken for delimited text."""
     with open(file.path, "rb") as stream:
         head = stream.read(_HEAD_BYTES)
-    suffix = Path(file.path).suffix.lower()
-    signed = (f for f in FORMATS if f.signature and re.match(f.signature, head, re.DOTALL))
-    named = (f for f in FORMATS if suffix in f.suffixes.split())
-    found = next(signed, None) or next(named, None)
-    if found is None:
+    heads = head, head.replace(b"\0", b"")  # for text in UTF-16
+    signed = [f for f in FORMATS if any(re.match(f.signature, h, re.DOTALL) for h in heads)]
+    named = [f for f in FORMATS if Path(file.path).suffix.lower() in f.suffixes.split()]
+    if not signed and (not named or _is_table(file, request)):
         return read_delimited
-    if not isinstance(found.reader, str):
-        return found.reader
-    raise file.error(f"the {found.name} format is not read; {found.reader}")
+    # Workbooks and .npz files are ZIP files too.
+    name, _, _, reader = (named if named and signed[:1] == [_ZIP] else signed or named)[0]
+    if isinstance(reader, str):
+        raise file.error(f"the {name} format is not read; {reader}")
+    return reader
+
+
+def _is_table(file: File, request: Request) -> bool:
+    """Instruments save text under names such as .xls and .mat."""
+    with suppress(FileFormatError):
+        layout = survey(file, replace(request, bad_rows="error")).layout
+        return len(layout.text_columns) < layout.width
+    return False

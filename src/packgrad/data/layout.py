@@ -4,17 +4,26 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise, takewhile
 
 from packgrad.data.columns import folded
 from packgrad.data.delimiters import DECLARATION
+from packgrad.data.dividers import Gaps
 from packgrad.data.numerals import is_missing, is_number, is_numberlike
 from packgrad.data.source import Row, Source, shown
 from packgrad.support.wording import option, worded
 
 _LABEL_NAMES = {"label", "labels", "class", "target", "category", "activity", "gesture"}
+_MARKS = ("-", "=", "*", "_")
+_MARK = re.compile(r"[-=*_]+")
+_RULE = re.compile(r"[-=*_]{3,}( .* [-=*_]{3,})?")
+_UNIT = re.compile(
+    r"-?|[(\[].*[)\]]|.*[/°%²^µμ].*|[^\W\d]{1,4}"
+    r"|(?i:(milli|micro|nano)?(sec|deg|rad|volt|amp|gauss|tesla|met|count|celsius|no_unit)\w*)"
+)
 
 
 def header_line(line: int) -> str:
@@ -28,10 +37,32 @@ class Layout:
 
     delimiter: str
     header: Row | None
-    first_line: int
+    #: The row under the header that gives the units.
+    units: Row | None
+    #: The first rows of data.
+    sample: list[Row]
     width: int
     #: Columns with neither a name nor values, as beside a table in a spreadsheet.
     blank: list[int]
+
+    @property
+    def first_line(self) -> int:
+        return self.sample[0].line
+
+    def cells_of(self, column: int) -> list[str]:
+        """Those in the sample that are not empty."""
+        return [cell for row in self.sample for cell in _pick(row, [column]) if cell]
+
+    def mostly(self, column: int, test: Callable[[str], bool]) -> bool:
+        cells = self.cells_of(column)
+        return 2 * sum(map(test, cells)) > len(cells)
+
+    @cached_property
+    def text_columns(self) -> set[int]:
+        def is_text(cell: str) -> bool:
+            return not is_number(cell) and not is_missing(cell)
+
+        return {column for column in range(self.width) if self.mostly(column, is_text)}
 
     @property
     def names(self) -> list[str] | None:
@@ -41,39 +72,47 @@ class Layout:
         names[0] = names[0].removeprefix("# ").strip()  # as numpy.savetxt writes a header
         return names
 
-    def data_rows(self, source: Source) -> Iterator[Row]:
-        """The rows of data, each of them `width` cells long."""
+    def data_rows(self, source: Source, gaps: Gaps | None = None) -> Iterator[Row]:
+        """The rows of data, each `width` cells long. A malformed one, if allowed, is all empty."""
+        gaps, count, first_line, width = gaps or Gaps(), 0, self.first_line, self.width
         # Loggers repeat the header when they restart. One of numbers alone could be data too.
-        header = self.header.cells if self.header else []
-        if all(is_number(cell) or not cell for cell in header):
-            header = []
+        tops = [row.cells for row in (self.header, self.units) if row]
+        tops = [cells for cells in tops if not all(is_number(cell) or not cell for cell in cells)]
         for row in source.rows(source.lines(), self.delimiter):
-            line, cells, written = row
-            if line < self.first_line or cells == header:
+            line, cells, _ = row
+            if line < first_line:
                 continue
-            if cells[0].startswith(("#", "//")) and _is_comment(row, self.width):
-                continue
-            if len(cells) != self.width:
-                if not len(cells) < self.width <= written:
-                    raise self._wrong_width(source, row)
-                cells.extend([""] * (self.width - len(cells)))
+            if not cells:
+                gaps.empty.append(count)
+            elif cells in tops or (cells[0].endswith(_MARKS) and is_marker(row, width)):
+                gaps.marked.append(count)
+            elif not (cells[0].startswith(("#", "//")) and is_comment(row, width)):
+                count += 1
+                yield row if len(cells) == width and not self.blank else self._fitted(source, row)
+
+    def _fitted(self, source: Source, row: Row) -> Row:
+        line, cells, written = row
+        if len(cells) <= self.width <= written:
+            cells.extend([""] * (self.width - len(cells)))
             for column in self.blank:
                 if cells[column].strip():
                     problem = f"{shown(cells[column])} is in a column that is empty further up"
                     raise source.error(f"{problem}; move or remove it", line, column)
-            yield row
-
-    def _wrong_width(self, source: Source, row: Row) -> Exception:
-        count = len(row.cells)
-        advice = "complete the row or remove it"
-        if count > self.width:
-            advice = f"correct the row, or pass {option('delimiter')}"
-        if not any(map(is_number, row.cells)):
-            advice = "start the line with # if it is a remark"
+            return row
+        count = len(cells)
+        # If most rows are like this one, skipping them would lose the file.
+        usual = 2 * sum(len(other.cells) == count for other in self.sample) > len(self.sample)
+        if not source.strict and not usual:
+            return Row(line, [""] * self.width, self.width)
+        advice = f"correct the row, or pass {option('bad_rows', 'skip')}"
+        if usual:
+            advice = f"give each column one name, or pass {option('delimiter')}"
+        elif not any(map(is_number, cells)):
+            advice = f"start the line with # if it is a remark, or {advice}"
         origin = f", as in the header on line {self.header.line}" if self.header else ""
-        return source.error(
+        raise source.error(
             f"expected {self.width} cells{origin}, but the row has {count}; {advice}",
-            row.line,
+            line,
             min(count, self.width),
         )
 
@@ -92,7 +131,8 @@ def find_layout(
             )
         return _layout(source, delimiter, rows[0], rows[1:], 0)
 
-    width, numeric = _shape(rows)
+    width, numeric = shape_of(rows)
+    rows = [row for row in rows if not is_marker(row, width)]
     start = next((i for i, row in enumerate(rows) if _is_data(row, width, numeric)), len(rows))
     # A row that shares a text with the data below, such as a label, is data itself.
     texts = {
@@ -142,6 +182,10 @@ def find_layout(
 def _layout(
     source: Source, delimiter: str, header: Row | None, data: list[Row], width: int
 ) -> Layout:
+    if header:
+        width = len(header.cells)
+    data = [row for row in data if not is_marker(row, width) and not is_comment(row, width)]
+    units = data.pop(0) if header and len(data) > 1 and _are_units(data[0], data[1:]) else None
     if not data:
         # The sample stops short of a row that cannot be read, which is then the real fault.
         for _ in source.rows(source.lines(), delimiter):
@@ -151,15 +195,28 @@ def _layout(
             f"{source.encoding} text, save it as CSV or pass {option('encoding')}",
             header and header.line,
         )
-    if header:
-        width = len(header.cells)
     rows = [header, *data] if header else data
     filled = {i for row in rows for i, cell in enumerate(row.cells) if cell.strip()}
     blank = [column for column in range(width) if column not in filled]
-    return Layout(delimiter, header, data[0].line, width, blank)
+    return Layout(delimiter, header, units, data, width, blank)
 
 
-def _shape(rows: list[Row]) -> tuple[int, list[int]]:
+def _are_units(row: Row, below: list[Row]) -> bool:
+    cells = _pick(row, shape_of(below)[1])
+    return (
+        not any(map(is_number, row.cells))
+        and all(map(_UNIT.fullmatch, cells))
+        and any(cell and not is_missing(cell) for cell in cells)
+    )
+
+
+def is_marker(row: Row, width: int) -> bool:
+    """Whether this is a line such as `-,-,-` or `=====`. A counter may follow the columns."""
+    cells = [cell.strip() for cell in row.cells[:width]]
+    return all(map(_MARK.fullmatch, cells)) or (len(cells) == 1 and bool(_RULE.fullmatch(cells[0])))
+
+
+def shape_of(rows: list[Row]) -> tuple[int, list[int]]:
     """The usual length of a row of data, and the columns that usually hold numbers."""
     data = [row.cells for row in rows if any(map(is_number, row.cells))]
     data = data or [row.cells for row in rows]
@@ -180,10 +237,10 @@ def _pick(row: Row, columns: list[int]) -> list[str]:
 
 def _is_data(row: Row, width: int, numeric: list[int]) -> bool:
     numbers = sum(map(is_number, _pick(row, numeric)))
-    return 2 * numbers > len(numeric) and len(row.cells) >= width and not _is_comment(row, width)
+    return 2 * numbers > len(numeric) and len(row.cells) >= width and not is_comment(row, width)
 
 
-def _is_comment(row: Row, width: int) -> bool:
+def is_comment(row: Row, width: int) -> bool:
     """A row that starts with # is still data if it has the cells for it: #1 may be a label."""
     first, *rest = row.cells
     if not first.startswith(("#", "//")) or any("\n" in cell for cell in row.cells):
@@ -196,7 +253,7 @@ def _is_comment(row: Row, width: int) -> bool:
 def _is_title(row: Row, width: int) -> bool:
     """Whether a row that no header follows is surely not data."""
     cells = [cell for cell in row.cells if cell.strip()]
-    if _is_comment(row, width):
+    if is_comment(row, width):
         return True
     return len(cells) == 1 and len(row.cells) < width and not is_numberlike(cells[0])
 
@@ -218,7 +275,7 @@ def _worded_header(rows: list[Row], width: int, numeric: list[int]) -> int | Non
         return bool(names) and not any(map(is_number, cells))
 
     worded = [index for index, row in enumerate(rows) if has_names(row)]
-    plain = [index for index in worded if not _is_comment(rows[index], width)]
+    plain = [index for index in worded if not is_comment(rows[index], width)]
     fitting = [index for index in plain if len(rows[index].cells) == width]
     # A comment may be the header, if the data come right after it.
     if worded and worded[-1] == len(rows) - 1 and len(rows[-1].cells) == width:

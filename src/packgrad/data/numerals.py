@@ -29,6 +29,9 @@ _MISSING = re.compile(
     r"(?i:[+-]?(nan|inf|infinity)|n/a|null|none)|NA|[-?]+|#[A-Z/0]{3,}[!?]?|#{3,}"
 )
 _MISTYPED = re.compile(r"[^\w#]{0,3}\d[\W\d_]*([^\W\d][\W\d_]*)?|\w?[+-]?\d*[.,]\d+|\d{4}-\d\d-.*")
+_DATE = r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|\w{3})[-/. ](\d\d){1,2}|\w{3} \d\d?,? \d{4}"
+_CLOCK = r"\d\d?(:\d\d){1,2}([.,:]\d+)?( ?[AaPp][Mm])?( ?[A-Z]{1,4})?( ?[+-]\d\d:?\d\d)?"
+_TIME = re.compile(rf"\[?(({_DATE})((T|_|,? ){_CLOCK})?|{_CLOCK})\]?")
 
 
 def _tidy(cell: str) -> str:
@@ -44,6 +47,11 @@ def is_number(cell: str) -> bool:
 def is_missing(cell: str) -> bool:
     """Whether this is what programs write in place of a number."""
     return bool(_MISSING.fullmatch(cell.strip()))
+
+
+def is_time(cell: str) -> bool:
+    """Whether this is a date, a time of day, or both."""
+    return bool(_TIME.fullmatch(cell.strip())) and not is_number(cell)
 
 
 def is_numberlike(cell: str) -> bool:
@@ -98,7 +106,7 @@ class Numerals:
         """The cell's value, or a ValueError that says what is wrong with it."""
         text = _tidy(cell)
         if not text:
-            raise ValueError("expected a number, but the cell is empty; fill it or remove the row")
+            raise ValueError("expected a number, but the cell is empty")
         found = _SPELLING[self.decimal].fullmatch(text)
         if not found:
             raise ValueError(self._complaint(text))
@@ -134,12 +142,4 @@ class Numerals:
                 f"expected the decimal mark {self.decimal!r}, but got {shown(text)}; "
                 f"use one mark throughout, or pass {option('decimal')}"
             )
-        if len(parts := re.split(r"[\s|;]+", text)) > 1 and all(map(is_number, parts)):
-            return (
-                f"expected one number, but got {shown(text)}; "
-                f"correct it, or pass {option('delimiter')}"
-            )
-        return (
-            f"expected a number, but got {shown(text)}; "
-            f"correct it, or pass this column as {option('label')} or {option('ignore')}"
-        )
+        return f"expected a number, but got {shown(text)}"

@@ -7,7 +7,8 @@ import csv
 import os
 import re
 import stat
-from collections.abc import Generator, Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import NamedTuple
 
 from packgrad.core.errors import ArgumentError, FileFormatError
@@ -67,8 +68,13 @@ class File:
 class Source(File):
     """A text file that can be read many times over."""
 
-    def __init__(self, path: str, encoding: str | None) -> None:
+    def __init__(self, path: str, encoding: str | None, strict: bool = True) -> None:
         super().__init__(path)
+        #: Whether a bad row is an error.
+        self.strict = strict
+        #: The last line to read, unless that is the file's own.
+        self.stop: int | None = None
+        self._edits: list[Callable[[str], str]] = []
         if encoding is None:
             with open(path, "rb") as file:
                 encoding = encoding_of(file.read())
@@ -81,26 +87,47 @@ class Source(File):
                 ) from None
         self.encoding = encoding
 
+    def edit(self, change: Callable[[str], str], sample: list[str]) -> list[str]:
+        """Changes every line that is read from now on, and those of `sample`."""
+        self._edits.append(change)
+        return list(map(change, sample))
+
+    def last_line(self) -> tuple[int, str, bool]:
+        """The last line's number and text, and whether a line break ends it."""
+        with open(self.path, encoding=self.encoding, errors="packgrad.mark") as file:
+            number, line = deque(enumerate(file, 1), maxlen=1)[0]
+        text = line.removesuffix("\x1a")
+        for change in self._edits:
+            text = change(text)
+        return number, text, line.endswith("\n")
+
     def lines(self) -> Generator[str, None, None]:
         """Every line, ended by a line feed whatever ended it in the file."""
         with open(self.path, encoding=self.encoding, errors="packgrad.mark") as file:
             number = 0
             try:
-                while line := file.readline(MAX_ROW_CHARACTERS + 1):
+                while number != self.stop and (line := file.readline(MAX_ROW_CHARACTERS + 1)):
                     number += 1
                     if line[-1] != "\n":
                         line = line.removesuffix("\x1a") + "\n"  # DOS ends files with Ctrl-Z.
-                    if len(line) > MAX_ROW_CHARACTERS + 1 or _NOT_TEXT.search(line):
-                        raise self._bad_line(line, number)
+                    if len(line) > MAX_ROW_CHARACTERS + 1:
+                        raise self._too_long(number)
+                    if found := _NOT_TEXT.search(line):
+                        if self.strict:
+                            raise self._not_text(found, number)
+                        line = _NOT_TEXT.sub("\ufffd", line)
                     # Files that were joined have byte-order marks in the middle too.
-                    yield line.lstrip("\ufeff")
+                    line = line.lstrip("\ufeff")
+                    for change in self._edits:
+                        line = change(line)
+                    yield line
             except UnicodeError as error:
                 raise self.error(
                     f"{error}; pass another {option('encoding')}", number + 1
                 ) from None
 
     def rows(self, lines: Iterable[str], delimiter: str) -> Iterator[Row]:
-        """The rows in `lines` that are not empty."""
+        """The rows in `lines`. An empty one has no cells."""
         start, length, exhausted = 1, 0, False
         gap = re.escape(delimiter)
         # csv would join "4"5 into 45.
@@ -131,8 +158,7 @@ class Source(File):
                         f"a row may have {MAX_COLUMNS:,} columns, but this has {len(cells):,}",
                         start,
                     )
-                if cells:
-                    yield Row(start, cells, written)
+                yield Row(start, cells, written)
                 start, length = reader.line_num + 1, 0
         except csv.Error as error:
             raise self.error(
@@ -145,14 +171,11 @@ class Source(File):
             f"a row may have {MAX_ROW_CHARACTERS:,} characters, but this has more", line
         )
 
-    def _bad_line(self, line: str, number: int) -> FileFormatError:
-        found = _NOT_TEXT.search(line)
-        if found is None:
-            return self._too_long(number)
+    def _not_text(self, found: re.Match[str], number: int) -> FileFormatError:
         what = "invalid bytes" if found[0] == _UNDECODABLE else f"the control code {found[0]!r}"
         return self.error(
             f"expected {self.encoding} text, but found {what} at character {found.start() + 1}; "
-            "if the file is binary or damaged, save it again as CSV, "
-            f"or else pass {option('encoding')}",
+            f"if the file is binary, save it again as CSV; if it is other text, pass "
+            f"{option('encoding')}; if a line is garbled, pass {option('bad_rows', 'skip')}",
             number,
         )

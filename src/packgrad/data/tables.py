@@ -47,7 +47,7 @@ def read_table(
         cut_ends,
     )
     file = File(checked_path(path))
-    return reader_of(file)(file, request)
+    return reader_of(file, request)(file, request)
 
 
 def read_columns(
@@ -55,7 +55,8 @@ def read_columns(
 ) -> Columns:
     """All the columns that `read_table` would choose from. They need not include those named."""
     file = File(checked_path(path))
-    if (read := reader_of(file)) is read_delimited:
-        return survey(file, Request(list(labels), list(ignore), **options)).columns
+    request = Request(list(labels), list(ignore), **options)
+    if (read := reader_of(file, request)) is read_delimited:
+        return survey(file, request).columns
     table = read(file, Request([], [], **options))
     return Columns(file, table.columns, table.values.shape[1])
