@@ -2,9 +2,9 @@
 
 from cpython.mem cimport PyMem_Calloc, PyMem_Free
 from libc.float cimport FLT_MAX, FLT_MIN
+from libc.math cimport fabs
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
-from posix.time cimport CLOCK_MONOTONIC, clock_gettime, timespec
 
 from packgrad.core.kernel cimport OK, Clock
 from packgrad.core.program cimport Program, address
@@ -22,9 +22,19 @@ cdef extern from *:
     void prefetch "__builtin_prefetch" (const void* address, int write, int locality) nogil
 
 
+cdef extern from "<time.h>" nogil:
+    enum: TIME_UTC
+
+    cdef struct timespec:
+        int64_t tv_sec
+        long tv_nsec
+
+    int timespec_get(timespec* time, int base)
+
+
 cdef inline double now() noexcept nogil:
     cdef timespec time
-    clock_gettime(CLOCK_MONOTONIC, &time)
+    timespec_get(&time, TIME_UTC)
     return time.tv_sec + 1e-9 * time.tv_nsec
 
 
@@ -222,7 +232,7 @@ cdef class Loop:
         double lr, bint* updating
     ) noexcept nogil:
         cdef uint64_t mode = pg_float_mode()
-        cdef double deadline = now() + TIME_SLICE
+        cdef double started = now()
         cdef Py_ssize_t samples
         cdef int status = OK
         pg_set_float_mode(mode | PG_FLUSH_SUBNORMALS)
@@ -242,7 +252,7 @@ cdef class Loop:
                     self.counters.due = batch_size
                     status = self.take_step(lr, batch_size == 1)
                     updating[0] = status != OK
-            if now() > deadline:
+            if fabs(now() - started) > TIME_SLICE:  # the clock may be set back
                 break
         pg_set_float_mode(mode)
         return status

@@ -1,5 +1,11 @@
 /* Compiled once per instruction set, into the table PG_TABLE. */
 #ifdef PG_X86_TARGET
+/* There GCC spills AVX registers to a stack that it has not aligned for them, and an older Clang
+ * declares no intrinsics for a function's own target. */
+#if defined(_WIN32) && __clang_major__ < 19
+#error "packgrad needs Clang 19 or later on Windows"
+#endif
+
 #include <immintrin.h>
 #include <math.h>
 #include <string.h>

@@ -131,7 +131,7 @@ def exported_files(
     }
     files |= {f"{prefix}_runtime/{name}": text for name, text in runtime.items()}
     example = (path for path in (_HERE / "example").rglob("*") if path.is_file())
-    files |= {str(path.relative_to(_HERE)): fixed(path) for path in example}
+    files |= {path.relative_to(_HERE).as_posix(): fixed(path) for path in example}
     library = (path for path in _LIBRARY.rglob("*") if path.is_file())
     files |= {renamed(path.relative_to(_LIBRARY).as_posix()): fixed(path) for path in library}
     files["example/self_check.h"] = self_check(twin, samples, readings)
