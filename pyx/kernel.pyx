@@ -1,5 +1,8 @@
 """The base classes of kernels: pure functions from staged operands to a raw result."""
 
+from cpython.object cimport Py_TPFLAGS_HEAPTYPE
+from cpython.ref cimport Py_INCREF
+
 from packgrad.core.blocks import Blocks
 from packgrad.core.counterparts import BuiltIn
 from packgrad.core.errors import ArgumentError, PluginError, ShapeError
@@ -12,6 +15,24 @@ def require_abi(int compiled_against):
             f"this plugin was compiled against packgrad's core ABI {compiled_against}, but the "
             f"installed core has ABI {<int>ABI}; rebuild the plugin"
         )
+
+
+cdef bint is_heap_type(cls) except -1:
+    return cls.__flags__ & Py_TPFLAGS_HEAPTYPE != 0
+
+
+cdef int lend_references(kernel_type) except -1:
+    """Keeps the class of a new kernel alive, if a plugin was built without the limited API.
+
+    In the stable ABI, Kernel is a heap type, and so releases the class of each instance that it
+    frees. Such a plugin's classes are static types, and Python expects no such release below one.
+    """
+    cls = kernel_type
+    while cls is not Kernel:
+        if not is_heap_type(cls) and is_heap_type(cls.__base__):
+            Py_INCREF(kernel_type)
+        cls = cls.__base__
+    return 0
 
 
 cdef class Kernel:
@@ -34,6 +55,7 @@ cdef class Kernel:
     movement = None
 
     def __cinit__(self, *args, **kwargs):
+        lend_references(type(self))
         self.name = type(self).__name__
         self.in_place = self.stored = ()
 
