@@ -62,6 +62,11 @@ def test_the_forms_combine(
         ("a 2,1\nb 3,2\n", {"label": 0, "delimiter": ","}, [[1], [2]], ["a 2", "b 3"]),
         ("1.5\ttake 2\n2.5\ttake 3\n", {"label": 1}, [[1.5], [2.5]], ["take 2", "take 3"]),
         ("1.5,class:1\n2.5,class:2\n", {"label": 1}, [[1.5], [2.5]], "class:1 class:2"),
+        ("x:1,y:2\nx:3,y:4\n", {}, [[1, 2], [3, 4]], None),
+        ("1 2\t7\n3 4\t8\n", {"label": 0}, [[7], [8]], ["1 2", "3 4"]),
+        ("7,x=1 y=2\n8,x=3 y=4\n", {"label": 1}, [[7], [8]], ["x=1 y=2", "x=3 y=4"]),
+        ("ch 1,\n1.5,\n2.5,\n", {}, [[1.5], [2.5]], None),
+        ("x;note\n1.5;\n2.5;\n", {"ignore": "note"}, [[1.5], [2.5]], None),
         ("Ready\nt:21.5\nt:22\n", {}, [[21.5], [22]], None),
         ("x:1,y:2,walk\nx:3,y:4,sit\n", {"label": 2, "ignore": "X"}, [[2], [4]], "walk sit"),
         ("10:00,1.5\n10:01,2.5\n", {"label": 0}, [[1.5], [2.5]], "10:00 10:01"),
@@ -80,6 +85,11 @@ def test_plotter_names_in_another_order_are_a_bad_row(read):
     with pytest.raises(pg.FileFormatError, match="line 3"):
         read(content)
     assert read(content, bad_rows="skip").values.tolist() == [[1, 2], [3, 4], [7, 8]]
+
+
+def test_units_are_no_header_where_the_last_column_is_empty(read):
+    table = read("x;y;Label\ng;g;\n1,5;2;\n3;4;\n")
+    assert (table.columns, table.values.tolist()) == (["x", "y"], [[1.5, 2], [3, 4]])
 
 
 def test_only_a_column_that_stays_empty_is_left_out(read):
@@ -156,6 +166,7 @@ def test_cut_ends_are_noted_and_dropped_only_when_asked(read):
         ("0,1.25\n0.1,1.5\n0.15,1.25\n0.2,1.75\n0.25,1.25\n0.3,1.5", None, 6),
         ("1.5,walk\n" * 5 + "1.5,sit", 1, 6),
         ("1.5,walk\n" * 5 + "1.5,wa", 1, 5),
+        (text([*LINES, "0.41,-0.", "", ""]), None, 60),
         ("lk,1.5\n" + "walk,1.5\n" * 5, 0, 5),
         (text(["7,0.98", "aX,aY,aZ", *LINES]), None, 60),
         ("5,6\n" + "1,2,3\n" * 5 + "1,2,3", None, 5),

@@ -53,10 +53,11 @@ def survey(file: File, request: Request) -> Survey:
     if plotter := find_plotter(lines):
         lines = source.edit(plotter.without_names, lines)
     bare = list(map(without_semicolon, lines)) if have_semicolons(lines) else lines
-    delimiter = request.delimiter or find_delimiter(
-        source, bare, request.decimal, bool(request.labels)
-    )
-    if delimiter != ";" and bare is not lines:
+    delimiter = request.delimiter or (plotter.delimiter if plotter else "")
+    delimiter = delimiter or find_delimiter(source, bare, request)
+    if bare is not lines and not request.delimiter and delimiter not in "".join(bare):
+        delimiter = ";"
+    if bare is not lines and delimiter != ";":
         lines = source.edit(without_semicolon, lines)
     if delimiter == " ":
         lines = source.edit(lambda line: line.replace("\t", " "), lines)
@@ -72,7 +73,9 @@ def survey(file: File, request: Request) -> Survey:
     layout = find_layout(source, rows, delimiter, header, expected)
     if layout.units:
         notes.append(f"took line {layout.units.line} for the units of the columns")
-    names = layout.names or (plotter.columns(delimiter)[: layout.width] if plotter else None)
+    names = layout.names
+    if plotter and not names and len(plotter.columns) >= layout.width:
+        names = plotter.columns[: layout.width]
     line = layout.header.line if layout.header else layout.first_line
     return Survey(source, layout, Columns(source, names, layout.width, line), notes)
 

@@ -7,8 +7,9 @@ from contextlib import closing, suppress
 from statistics import multimode
 
 from packgrad.core.errors import FileFormatError
+from packgrad.data.contents import Request
 from packgrad.data.numerals import is_number, is_numberlike
-from packgrad.data.source import Row, Source
+from packgrad.data.source import EMPTY, Row, Source
 from packgrad.support.wording import option
 
 _SAMPLE_LINES = 500
@@ -24,7 +25,7 @@ def sample_lines(source: Source) -> list[str]:
     with closing(source.lines()) as lines:
         for line in lines:
             sample.append(line)
-            if line.strip(",;\t\n "):
+            if line.strip(EMPTY):
                 filled += 1
                 characters += len(line)
             if filled >= (_LEAST_LINES if characters > _SAMPLE_CHARACTERS else _SAMPLE_LINES):
@@ -41,19 +42,20 @@ def sample_rows(source: Source, lines: list[str], delimiter: str) -> list[Row]:
     return [row for row in rows if row.cells]
 
 
-def find_delimiter(source: Source, lines: list[str], decimal: str | None, labelled: bool) -> str:
+def find_delimiter(source: Source, lines: list[str], request: Request) -> str:
     """The declared delimiter, or else the one that leaves most of the text as numbers."""
     if lines and (declared := DECLARATION.fullmatch(lines[0])) and declared[1]:
         return declared[1]
     splits = {delimiter: sample_rows(source, lines, delimiter) for delimiter in "\t;,"}
     dividing = [delimiter for delimiter, rows in splits.items() if _divided(rows)]
     best = max(dividing or ",;\t", key=lambda delimiter: _numeric_characters(splits[delimiter]))
-    if _spaces_divide(lines, splits[best]):
+    may_hold_text = bool(request.labels) or not all(map(callable, request.ignored))
+    if _spaces_divide(lines, splits[best], may_hold_text):
         return " "
     if not dividing:
         # One column, with any delimiter left trailing; or a fault that reading will report.
         return best
-    if best != "," or labelled or decimal == ".":
+    if best != "," or request.labels or request.decimal == ".":
         return best
 
     # Commas may also be the decimal marks of a single column.
@@ -62,7 +64,7 @@ def find_delimiter(source: Source, lines: list[str], decimal: str | None, labell
     whole = [row for row in splits[";"] if any(map(is_numberlike, row.cells[0].split(",")))]
     if not whole or not all(is_number(row.cells[0]) for row in whole):
         return ","
-    if decimal == ",":
+    if request.decimal == ",":
         return ";"
     row = next((row for row in whole if "," in row.cells[0]), whole[0])
     raise source.error(
@@ -78,21 +80,21 @@ def _divided(rows: list[Row]) -> int:
     return sum(len(row.cells) > 1 and any(map(is_number, row.cells)) for row in rows)
 
 
-def _spaces_divide(lines: list[str], otherwise: list[Row]) -> bool:
+def _spaces_divide(lines: list[str], otherwise: list[Row], may_hold_text: bool) -> bool:
     """Whether spaces divide most rows, and far better than the best other delimiter does."""
-    rows = [Row(0, line.split(), 0) for line in lines if not line.startswith(("#", "//"))]
-    rows = [row for row in rows if any(map(is_number, row.cells))]
-    width = min(multimode(len(row.cells) for row in rows), default=0)
-    usual = [row for row in rows if len(row.cells) == width]
+    lines = [line for line in lines if re.search(r"\d", line) and not line.startswith(("#", "//"))]
+    rows = [cells for cells in map(str.split, lines) if any(map(is_number, cells))]
+    width = min(multimode(map(len, rows)), default=0)
+    usual = [cells for cells in rows if len(cells) == width]
     # 12 345 may be one number.
-    if width < 2 or all(is_number(" ".join(row.cells)) for row in usual):
+    if width < 2 or 2 * len(usual) <= len(lines) or all(is_number(" ".join(c)) for c in usual):
         return False
-    if len(usual) > 2 * _divided(otherwise):
+    if len(usual) > 3 * _divided(otherwise):
         return True
     # Decimal commas, or tabs among the spaces, divide the rows too, but not into numbers alone.
-    numeric = sum(all(is_number(c) and c[-1] != "," for c in row.cells) for row in usual)
+    numeric = sum(all(is_number(c) and c[-1] != "," for c in cells) for cells in usual)
     rivals = sum(all(map(is_number, row.cells)) for row in otherwise)
-    return 2 * numeric > len(otherwise) and numeric > 2 * rivals
+    return not may_hold_text and 2 * numeric > len(otherwise) and numeric > 2 * rivals
 
 
 def _numeric_characters(rows: list[Row]) -> int:

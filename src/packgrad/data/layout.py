@@ -153,6 +153,8 @@ def find_layout(
         at = _named_header(top, width, names)
         if at is None:
             at = _worded_header(top[:start], width, numeric)
+        if at and _is_under_wider_header(rows[at - 1], rows[at], rows[at + 1 :]):
+            at -= 1
     if at is not None:
         # Above a header, one word makes a title. A row without any is data that would be lost.
         for row in rows[:at]:
@@ -207,6 +209,18 @@ def _are_units(row: Row, below: list[Row]) -> bool:
         not any(map(is_number, row.cells))
         and all(map(_UNIT.fullmatch, cells))
         and any(cell and not is_missing(cell) for cell in cells)
+    )
+
+
+def _is_under_wider_header(above: Row, row: Row, below: list[Row]) -> bool:
+    """Units may fit the data better than their header does, if its last columns are empty."""
+    cells = [cell for cell in row.cells if cell]
+    return (
+        bool(below)
+        and len(row.cells) < len(above.cells) <= below[0].written
+        and all(cell and not is_numberlike(cell) for cell in above.cells)
+        and _are_units(row, below)
+        and (len(set(cells)) < len(cells) or not "".join(cells).isalpha())
     )
 
 

@@ -7,6 +7,8 @@ from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 
+from packgrad.data.numerals import is_time
+
 # The time may be cut, on a capture's first line.
 _TIME = re.compile(r"^([\d:.]* ?-)?> ?")
 _WHOLE_TIME = re.compile(r"\d\d:\d\d:\d\d(\.\d+)? ->")
@@ -14,6 +16,7 @@ _WORD = r"[^\W\d][\w./%°]{0,40}+(?: ?[(\[][^\s,;:]{1,20}[)\]])?"
 _NAME = re.compile(
     rf"(?<![^\s,;|])>?({_WORD}(?: {_WORD}){{0,2}}) ?[:=] *(?=[+-]?(?:\.?\d|(?i:nan|inf|ovf)))"
 )
+_NAMED_VALUE = re.compile(r"\0[^\0\s]+")
 _DIGIT = re.compile(r"\d")
 _SEMICOLON = re.compile(r";[ \t]*$")
 
@@ -39,33 +42,30 @@ def _mostly(pattern: re.Pattern[str], lines: list[str]) -> bool:
 class Plotter:
     """Lines such as `aX:0.88,aY:0.26`, which name their values for a serial plotter."""
 
+    #: A name for every cell, empty where the lines have none.
+    columns: list[str]
     names: list[str]
-    example: str
+    delimiter: str
 
     def without_names(self, line: str) -> str:
         """A line with other names stays, and is a bad row: its values mean something else."""
         parts = _NAME.split(line)
         return "".join(parts[::2]) if parts[1::2] == self.names else line
 
-    def columns(self, delimiter: str) -> list[str]:
-        """A name for every cell, empty where the lines have none."""
-        cells = _NAME.sub("\0", self.example).split(None if delimiter == " " else delimiter)
-        names = iter(self.names)
-        return [next(names) if "\0" in cell else "" for cell in cells]
-
 
 def find_plotter(lines: list[str]) -> Plotter | None:
     """None unless most lines name most of their numbers, and in the same way."""
     lines = [line for line in lines if _DIGIT.search(line) and not line.startswith(("#", "//"))]
     found = [tuple(_NAME.findall(line)) if ":" in line or "=" in line else () for line in lines]
-    for names, count in Counter(found).most_common(1):
-        example = lines[found.index(names)]
-        if names and 2 * count > len(lines):
-            bare = _NAME.sub("\0", example)
-            unnamed = sum(
-                bool(re.search(r"^[^\0]*\d", cell)) for cell in re.split(r"[\s,;|]", bare)
-            )
-            # A decimal comma leaves digits behind it that are no number of their own.
-            if len(names) > unnamed - len(re.findall(r"\0[+-]?\d+,\d", bare)):
-                return Plotter(list(names), example)
-    return None
+    names, count = next(iter(Counter(found).most_common(1)), ((), 0))
+    if not names or 2 * count <= len(lines):
+        return None
+    example = _NAME.sub("\0", without_semicolon(lines[found.index(names)])).strip()
+    delimiter = next((each for each in ",;|\t" if each in example), " ")
+    cells = [cell.strip() for cell in example.split(delimiter.strip(" ") or None)]
+    named = [cell for cell in cells if _NAMED_VALUE.fullmatch(cell)]
+    numeric = [cell for cell in cells if _DIGIT.search(cell) and not is_time(cell)]
+    if len(named) != len(names) or 2 * len(named) <= len(numeric):
+        return None
+    unused = iter(names)
+    return Plotter([next(unused) if "\0" in cell else "" for cell in cells], list(names), delimiter)

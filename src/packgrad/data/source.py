@@ -17,7 +17,10 @@ from packgrad.support.wording import option
 
 MAX_ROW_CHARACTERS = 4_000_000
 MAX_COLUMNS = 100_000
+#: What an empty row may consist of.
+EMPTY = ",;\t\n "
 
+_TAIL_LINES = 100
 _UNDECODABLE = "\udcff"
 _NOT_TEXT = re.compile("[\x00-\x08\x0e-\x1f\udcff]")
 
@@ -93,9 +96,10 @@ class Source(File):
         return list(map(change, sample))
 
     def last_line(self) -> tuple[int, str, bool]:
-        """The last line's number and text, and whether a line break ends it."""
+        """The number and text of the last line with something in it, and if a break ends it."""
         with open(self.path, encoding=self.encoding, errors="packgrad.mark") as file:
-            number, line = deque(enumerate(file, 1), maxlen=1)[0]
+            tail = deque(enumerate(file, 1), maxlen=_TAIL_LINES)
+        number, line = next((each for each in reversed(tail) if each[1].strip(EMPTY)), tail[-1])
         text = line.removesuffix("\x1a")
         for change in self._edits:
             text = change(text)
@@ -153,7 +157,7 @@ class Source(File):
                 written = len(cells)
                 while cells and not cells[-1].strip():
                     cells.pop()
-                if len(cells) > MAX_COLUMNS:
+                if written > MAX_COLUMNS and len(cells) > MAX_COLUMNS:
                     raise self.error(
                         f"a row may have {MAX_COLUMNS:,} columns, but this has {len(cells):,}",
                         start,

@@ -19,7 +19,7 @@ _NUMERALS = Numerals(".", certain=False, delimited=False)
 
 
 def read_uea(file: File, request: Request) -> Table:
-    source = Source(file.path, request.encoding)
+    source = Source(file.path, request.encoding, request.strict)
     numbered = enumerate(map(str.strip, source.lines()), 1)
     lines = ((line, text) for line, text in numbered if text and text[0] not in "#%")
     tags = _tags(file, lines)
@@ -35,7 +35,7 @@ def read_uea(file: File, request: Request) -> Table:
         parts = text.split(":")
         label = parts.pop().strip() if labelled else ""
         series = [part.split(",") for part in parts]
-        if not series or (classes and label.lower() not in classes):
+        if not series or (labelled and not label) or (classes and label.lower() not in classes):
             raise file.error(f"expected a colon and a listed label, but got {shown(label)}", line)
         if shape is None:
             shape = len(series), len(series[0])
