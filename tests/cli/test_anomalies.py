@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import packgrad as pg
-from packgrad.cli.datasets.dataset import split
-from packgrad.cli.datasets.reading import Reader
-from packgrad.cli.datasets.targets import Task
 from packgrad.cli.model_files import open_model
+from packgrad.data.datasets.dataset import split
+from packgrad.data.datasets.reading import Reader
+from packgrad.data.datasets.targets import Task
 
 MODEL = """\
 input_shape = [2, 10]

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 import packgrad as pg
-from packgrad.cli.datasets.dataset import split
-from packgrad.cli.datasets.reading import Reader
 from packgrad.cli.model_files import open_model
+from packgrad.data.datasets.dataset import split
+from packgrad.data.datasets.reading import Reader
 
 
 def read(*paths, **options):

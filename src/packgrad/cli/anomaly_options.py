@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.cli import values
-from packgrad.cli.datasets.dataset import Dataset
-from packgrad.cli.datasets.labels import listing, name_of
-from packgrad.cli.datasets.targets import Task
 from packgrad.cli.model_files import ModelFile
 from packgrad.core.errors import ArgumentError
+from packgrad.data.datasets.dataset import Dataset
+from packgrad.data.datasets.labels import listing, name_of
+from packgrad.data.datasets.targets import Task
 
 USUAL_QUANTILE = 0.99
 

@@ -10,8 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.cli import values
-from packgrad.cli.datasets.dataset import Dataset
-from packgrad.cli.datasets.labels import (
+from packgrad.cli.model_files import ModelFile
+from packgrad.core.errors import ArgumentError
+from packgrad.data.datasets.dataset import Dataset
+from packgrad.data.datasets.labels import (
     class_count,
     classes_for,
     classes_in,
@@ -20,10 +22,8 @@ from packgrad.cli.datasets.labels import (
     listing,
     name_of,
 )
-from packgrad.cli.datasets.reading import Reader
-from packgrad.cli.datasets.targets import Task
-from packgrad.cli.model_files import ModelFile
-from packgrad.core.errors import ArgumentError
+from packgrad.data.datasets.reading import Reader
+from packgrad.data.datasets.targets import Task
 from packgrad.training.model import Sequential
 
 

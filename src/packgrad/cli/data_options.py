@@ -6,13 +6,13 @@ import argparse
 from typing import Any
 
 from packgrad.cli import repeats, values
-from packgrad.cli.datasets.dataset import Dataset
-from packgrad.cli.datasets.habits import DIALECT
-from packgrad.cli.datasets.reading import Reader
-from packgrad.cli.datasets.targets import Task
 from packgrad.cli.model_files import ModelFile
 from packgrad.cli.output import tell
 from packgrad.core.errors import ArgumentError
+from packgrad.data.datasets.dataset import Dataset
+from packgrad.data.datasets.habits import DIALECT
+from packgrad.data.datasets.reading import Reader
+from packgrad.data.datasets.targets import Task
 
 DATA_HELP = """
 DATA is CSV or TSV tables, .npy files, or .npz files with x and y, or x_train and y_train. Without

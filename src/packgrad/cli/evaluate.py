@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 
 from packgrad import SGD, Trainer
 from packgrad.cli import anomaly_options, class_options, data_options, model_options, output
-from packgrad.cli.datasets.dataset import Dataset, finite_outputs
-from packgrad.cli.datasets.labels import listing
-from packgrad.cli.datasets.targets import Task
 from packgrad.cli.scores import scores_of
+from packgrad.data.datasets.dataset import Dataset, finite_outputs
+from packgrad.data.datasets.labels import listing
+from packgrad.data.datasets.targets import Task
 from packgrad.support.plots import plot_confusion
 
 

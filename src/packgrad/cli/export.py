@@ -18,9 +18,9 @@ from packgrad.cli import (
     model_options,
     output,
 )
-from packgrad.cli.datasets.reading import Reader
 from packgrad.cli.model_files import ModelFile
 from packgrad.core.errors import ArgumentError
+from packgrad.data.datasets.reading import Reader
 from packgrad.export.cores import CORES
 from packgrad.export.firmware import exported_files
 from packgrad.export.folder import write_files

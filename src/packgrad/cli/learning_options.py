@@ -7,11 +7,11 @@ from typing import Any
 
 from packgrad import Replay, Sequential, Trainer
 from packgrad.cli import class_options, repeats, values
-from packgrad.cli.datasets.labels import listing, name_of
-from packgrad.cli.datasets.targets import Task
 from packgrad.cli.model_files import ModelFile
 from packgrad.cli.output import tell
 from packgrad.core.errors import ArgumentError
+from packgrad.data.datasets.labels import listing, name_of
+from packgrad.data.datasets.targets import Task
 from packgrad.training.losses import LOSSES
 from packgrad.training.replay import source_of
 

@@ -11,12 +11,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from packgrad import odts
-from packgrad.cli.datasets.habits import Habits, stored_habits
-from packgrad.cli.datasets.labels import classes_of
-from packgrad.cli.datasets.targets import Task
 from packgrad.cli.descriptions import read_description
 from packgrad.core.checks import one_of
 from packgrad.core.errors import ArgumentError, FileFormatError
+from packgrad.data.datasets.habits import Habits, stored_habits
+from packgrad.data.datasets.labels import classes_of
+from packgrad.data.datasets.targets import Task
 from packgrad.importing import keras, keras_file, onnx, tflite
 from packgrad.odts.encoding import MAGIC
 from packgrad.training.checkpoints import container, loading, saving

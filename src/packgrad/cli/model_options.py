@@ -7,10 +7,10 @@ from functools import partial
 
 from packgrad import SGD, AdamW, Trainer, schedules
 from packgrad.cli import learning_options, repeats, values
-from packgrad.cli.datasets.targets import Task
 from packgrad.cli.model_files import KINDS_IN_WORDS, ModelFile, open_model
 from packgrad.cli.output import tell
 from packgrad.core.errors import ArgumentError
+from packgrad.data.datasets.targets import Task
 from packgrad.registry.layer import named_parameters
 from packgrad.training.budget import skeleton
 from packgrad.training.fitting import UsualBatch

@@ -10,9 +10,9 @@ from collections.abc import Iterable
 from dataclasses import fields
 from pathlib import Path
 
-from packgrad.cli.datasets.targets import Task
 from packgrad.cli.model_files import ModelFile
 from packgrad.core.errors import ArgumentError
+from packgrad.data.datasets.targets import Task
 from packgrad.graph.memory import Memory
 from packgrad.support.console import printable
 from packgrad.support.plots import picture_format

@@ -17,10 +17,10 @@ from numpy.typing import NDArray
 
 from packgrad import SGD, Trainer
 from packgrad.cli import data_options, model_options, output
-from packgrad.cli.datasets.dataset import finite_outputs
-from packgrad.cli.datasets.labels import chances, probabilities
-from packgrad.cli.datasets.targets import Task
 from packgrad.cli.model_files import ModelFile
+from packgrad.data.datasets.dataset import finite_outputs
+from packgrad.data.datasets.labels import chances, probabilities
+from packgrad.data.datasets.targets import Task
 from packgrad.support.console import spreadsheet_cell
 
 #: For each key of the JSON, a value for each sample.

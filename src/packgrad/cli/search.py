@@ -12,9 +12,9 @@ from dataclasses import replace
 
 import packgrad
 from packgrad.cli import int8_option, learning_options, model_options, output, training_data, values
-from packgrad.cli.datasets.targets import Task
 from packgrad.cli.model_files import save_with_record
 from packgrad.core.errors import ArgumentError
+from packgrad.data.datasets.targets import Task
 from packgrad.support.console import one_line, show
 
 

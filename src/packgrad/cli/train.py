@@ -18,12 +18,12 @@ import numpy as np
 
 from packgrad import Trainer
 from packgrad.cli import anomaly_options, int8_option, model_options, output, training_data
-from packgrad.cli.datasets.dataset import digest
-from packgrad.cli.datasets.targets import Task
 from packgrad.cli.model_files import Record, model_digest, open_model, save_with_record
 from packgrad.cli.scores import scores_of
 from packgrad.cli.training_data import Pair, TrainingData
 from packgrad.core.errors import ArgumentError
+from packgrad.data.datasets.dataset import digest
+from packgrad.data.datasets.targets import Task
 from packgrad.support import plots
 from packgrad.support.console import one_line, show
 from packgrad.support.progress import progress_bar

@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.cli import anomaly_options, class_options, data_options, repeats, values
-from packgrad.cli.datasets.arrays import has_part
-from packgrad.cli.datasets.dataset import Dataset, channel_statistics, joined, split
-from packgrad.cli.datasets.labels import listing
-from packgrad.cli.datasets.reading import Reader
-from packgrad.cli.datasets.targets import Task
 from packgrad.cli.model_files import ModelFile, Record
 from packgrad.core.errors import ArgumentError
+from packgrad.data.datasets.arrays import has_part
+from packgrad.data.datasets.dataset import Dataset, channel_statistics, joined, split
+from packgrad.data.datasets.labels import listing
+from packgrad.data.datasets.reading import Reader
+from packgrad.data.datasets.targets import Task
 from packgrad.registry.layer import named_parameters
 from packgrad.training.model import Sequential
 

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from packgrad.cli.datasets.labels import name_of
 from packgrad.core.checks import Shape, as_float32
 from packgrad.core.errors import ArgumentError, FileFormatError, ShapeError
+from packgrad.data.datasets.labels import name_of
 from packgrad.data.numerals import is_number
 
 _FLAGS = {"0": 0, "false": 0, "no": 0, "1": 1, "true": 1, "yes": 1, "0.0": 0, "1.0": 1}

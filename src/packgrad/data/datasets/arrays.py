@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from packgrad.cli.datasets.labels import listing
 from packgrad.core.errors import FileFormatError
+from packgrad.data.datasets.labels import listing
 from packgrad.training.checkpoints.loading import refusing
 
 _NPY, _NPZ = b"\x93NUMPY", b"PK\x03\x04"

@@ -11,16 +11,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from packgrad.cli.datasets import columns
-from packgrad.cli.datasets.arrays import as_labels, class_labels, holds_arrays, read_arrays
-from packgrad.cli.datasets.dataset import Dataset, joined
-from packgrad.cli.datasets.habits import Habits, Options, habits_of
-from packgrad.cli.datasets.labels import class_of_file, listing, name_of
-from packgrad.cli.datasets.targets import Task, as_flags, as_numbers, labels_within
 from packgrad.core.checks import as_float32
 from packgrad.core.errors import ArgumentError, FileFormatError, PackgradError, ShapeError
-from packgrad.data import read_table, windows
 from packgrad.data.columns import label_columns
+from packgrad.data.datasets import columns
+from packgrad.data.datasets.arrays import as_labels, class_labels, holds_arrays, read_arrays
+from packgrad.data.datasets.dataset import Dataset, joined
+from packgrad.data.datasets.habits import Habits, Options, habits_of
+from packgrad.data.datasets.labels import class_of_file, listing, name_of
+from packgrad.data.datasets.targets import Task, as_flags, as_numbers, labels_within
+from packgrad.data.signals import windows
+from packgrad.data.tables import read_table
 from packgrad.training.model import Sequential
 
 #: A table's readings, and its labels if it has any.

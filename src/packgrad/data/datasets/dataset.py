@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from packgrad.cli.datasets.labels import name_of
 from packgrad.core.errors import ArgumentError, NonFiniteError, ShapeError
+from packgrad.data.datasets.labels import name_of
 from packgrad.training.model import Sequential
 
 

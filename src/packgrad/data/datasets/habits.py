@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from packgrad.cli.datasets.columns import folded
 from packgrad.data.columns import Columns
+from packgrad.data.datasets.columns import folded
 from packgrad.data.source import Source
 from packgrad.data.tables import read_columns
 from packgrad.support.wording import option

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from packgrad.cli.datasets.labels import listing
 from packgrad.core.errors import FileFormatError
+from packgrad.data.datasets.labels import listing
 
 _CLOCKS = {"time", "timestamp", "timestamps", "datetime", "date", "elapsed", "millis", "micros"}
 _CLOCKS |= {"seconds", "milliseconds", "microseconds", "zeit", "zeitstempel", "uhrzeit", "datum"}
