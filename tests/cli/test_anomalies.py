@@ -4,10 +4,7 @@ import numpy as np
 import pytest
 
 import packgrad as pg
-from packgrad.cli.model_files import open_model
-from packgrad.data.datasets.dataset import split
-from packgrad.data.datasets.reading import Reader
-from packgrad.data.datasets.targets import Task
+from packgrad.data.datasets.splitting import split
 
 MODEL = """\
 input_shape = [2, 10]
@@ -90,9 +87,9 @@ def test_anomalies_in_the_validation_data_do_not_raise_the_threshold(pump):
 
 def test_windows_that_span_labels_leak_no_row_into_training(pump):
     pump.write("log.csv", [(i, 0, "ab"[i // 50 % 2]) for i in range(200)], "a,b,class")
-    data = Reader(open_model("a.toml").model, Task.ANOMALIES, stride=2).read(["log.csv"], [""])
-    training, held_out = split(data, 0.2, by_class=True)
-    assert {names[0] for names in held_out.y} == {"a", "b"}
+    data = pg.data.load("log.csv", (2, 10), loss="reconstruction", stride=2)
+    training, held_out, _ = split(data, 0.2, by_class=True)
+    assert {names[0] for names in held_out.labels} == {"a", "b"}
     assert set(training.x[:, 0].ravel()).isdisjoint(held_out.x[:, 0].ravel())
 
 

@@ -5,12 +5,11 @@ import pytest
 
 import packgrad as pg
 from packgrad.cli.model_files import open_model
-from packgrad.data.datasets.dataset import split
-from packgrad.data.datasets.reading import Reader
+from packgrad.data.datasets.splitting import split
 
 
 def read(*paths, **options):
-    return Reader(open_model("m.toml").model, **options).read(paths, [""])
+    return pg.data.load(paths, open_model("m.toml").model, **options)
 
 
 def outputs(user, data):
@@ -23,7 +22,7 @@ def test_windows_span_neither_labels_nor_files(user):
     user.write("2.csv", [(100 + i, 0, "a") for i in range(12)], "a,b,Kind")
     data = read("1.csv", "2.csv", label="kind", stride=4)
     assert data.x[:, 0].tolist() == [list(range(s, s + 10)) for s in (0, 4, 22, 26, 100)]
-    assert set(data.y) == {"a"}
+    assert set(data.labels) == {"a"}
 
 
 @pytest.mark.parametrize("stride", [1, 3, 10])
@@ -34,8 +33,8 @@ def test_validation_shares_no_reading_and_has_every_class(user, stride, ready_ma
         ramp = np.arange(60.0)[:, None].repeat(2, 1) + 100 * number
         np.save(f"{name}.npy", pg.data.windows(ramp, 10, stride) if ready_made else ramp)
         files.append(f"{name}.npy")
-    training, validation = split(read(*files, stride=stride), 0.2, by_class=True)
-    assert set(training.y) == set(validation.y) == {"up", "down"}
+    training, validation, _ = split(read(*files, stride=stride), 0.2, by_class=True)
+    assert set(training.labels) == set(validation.labels) == {"up", "down"}
     assert not set(training.x.flat) & set(validation.x.flat)
 
 

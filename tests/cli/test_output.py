@@ -27,7 +27,7 @@ TRAIN = "train m.toml up.csv down.csv"
         ("eval m.toml up.csv", "no weights"),
         ("train m.toml up.csv", "only the class 'up'"),
         ("train m.toml up.csv ./up.csv", "the same file"),
-        ("train m.toml .", "folder"),
+        ("train m.toml . up.csv", "the same file"),
         (f"{TRAIN} --label kind", "kind"),
         (f"{TRAIN} --epochs 0", "--epochs"),
         (f"{TRAIN} --validation 20", "--validation"),

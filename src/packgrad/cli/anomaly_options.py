@@ -38,7 +38,7 @@ def check(arguments: argparse.Namespace, opened: ModelFile) -> None:
 
 
 def labels_in(*parts: Dataset) -> list[str]:
-    return sorted({name for data in parts for names in data.y for name in names})
+    return sorted({name for data in parts for names in data.labels for name in names})
 
 
 def check_normal(normal: Sequence[str], present: list[str]) -> None:
@@ -69,4 +69,4 @@ def evident_normal(present: list[str], trained: Sequence[str], notes: list[str])
 def anomalous(data: Dataset, normal: Sequence[str]) -> NDArray[np.bool_]:
     """A window is an anomaly if any of its rows is."""
     allowed = set(normal)
-    return np.array([not allowed.issuperset(names) for names in data.y])
+    return np.array([not allowed.issuperset(names) for names in data.labels])

@@ -6,23 +6,20 @@ import argparse
 import itertools
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.cli import values
 from packgrad.cli.model_files import ModelFile
 from packgrad.core.errors import ArgumentError
-from packgrad.data.datasets.dataset import Dataset
+from packgrad.data.datasets.dataset import Dataset, conventions_of, targets
 from packgrad.data.datasets.labels import (
     class_count,
     classes_for,
     classes_in,
     classes_of,
-    indices,
     listing,
     name_of,
 )
-from packgrad.data.datasets.reading import Reader
 from packgrad.data.datasets.targets import Task
 from packgrad.training.model import Sequential
 
@@ -84,7 +81,7 @@ def admit(model: Sequential, labels: NDArray[Any]) -> list[str]:
     return notes
 
 
-def settle(arguments: argparse.Namespace, opened: ModelFile, reader: Reader, data: Dataset) -> None:
+def settle(arguments: argparse.Namespace, opened: ModelFile, data: Dataset) -> None:
     """Gives the model the classes that it is to be trained on."""
     model = opened.model
     if arguments.add_classes:
@@ -93,21 +90,20 @@ def settle(arguments: argparse.Namespace, opened: ModelFile, reader: Reader, dat
         if arguments.new_classes:
             model.standardize_targets(None, None).classes = opened.record.negative = None
         if model.classes is None and not (arguments.add_classes and opened.pretrained):
-            _name_outputs(opened, reader, data, arguments.seed if arguments.new_classes else None)
+            _name_outputs(opened, data, arguments.seed if arguments.new_classes else None)
     if arguments.add_classes:
-        reader.notes += admit(model, data.y)
-        present = set(map(name_of, data.y))
+        data.notes.extend(admit(model, data.labels))
+        present = set(map(name_of, data.labels))
         absent = [
             name
             for index, name in enumerate(classes_of(model))
             if name_of(name) not in present and index not in model.untaught
         ]
         if absent:
-            reader.notes.append(
+            data.notes.append(
                 f"DATA has no {listing(absent)}, which training will make the model forget; "
                 "'packgrad teach' keeps old classes without their data"
             )
-    reader.classes = opened.classes if model.classes else ()
     try:
         targets_of(opened, data)
     except ArgumentError as error:
@@ -118,38 +114,33 @@ def settle(arguments: argparse.Namespace, opened: ModelFile, reader: Reader, dat
     keep_spares(arguments, opened)
 
 
-def _name_outputs(opened: ModelFile, reader: Reader, data: Dataset, seed: int | None) -> None:
+def _name_outputs(opened: ModelFile, data: Dataset, seed: int | None) -> None:
     """With a `seed`, the model gets a new head if it has another number of outputs."""
-    model, listed = opened.model, reader.listed_classes
-    if data.y.ndim > 1:
-        names = reader.label_names or listed or []
+    model, listed = opened.model, conventions_of(data).listed_classes
+    if data.labels.ndim > 1:
+        names = conventions_of(data).label_names or listed or []
         model.classes = names if (len(set(names)),) == model.output_shape else None
     elif opened.is_two_way:
-        opened.record.negative, positive = classes_for(2, data.y, listed)
+        opened.record.negative, positive = classes_for(2, data.labels, listed)
         model.classes = [positive]
-        reader.notes.append(f"the model's one output stands for the class {positive!r}")
+        data.notes.append(f"the model's one output stands for the class {positive!r}")
     else:
-        count = len(listed or classes_in(data.y)) if seed is not None else class_count(model)
-        classes = classes_for(count, data.y, listed)
+        count = len(listed or classes_in(data.labels)) if seed is not None else class_count(model)
+        classes = classes_for(count, data.labels, listed)
         if count == class_count(model):
             model.classes = classes
         else:
             model.replace_head(classes, seed or 0)
-            reader.notes.append(f"the last layer starts afresh, with {count} outputs")
+            data.notes.append(f"the last layer starts afresh, with {count} outputs")
 
 
 def targets_of(opened: ModelFile, data: Dataset) -> Any:
     """`y` as a trainer takes it: an array, or None if the loss needs none."""
-    if opened.task is Task.ANOMALIES:
-        return None
-    if opened.task is Task.NUMBERS or data.y.ndim > 1:
-        return data.y
+    if opened.task in (Task.ANOMALIES, Task.NUMBERS) or data.labels.ndim > 1:
+        return targets(data, opened.task, [])
     if opened.is_two_way and opened.model.classes and opened.record.negative is None:
         others = [
-            name for name in classes_in(data.y) if name_of(name) != name_of(opened.classes[1])
+            name for name in classes_in(data.labels) if name_of(name) != name_of(opened.classes[1])
         ]
         opened.record.negative = others[0] if len(others) == 1 else None
-    found = indices(data.y, data.files, opened.classes)
-    if opened.task is Task.FLAGS:
-        return np.asarray(found[:, None] == np.arange(len(opened.classes)), np.float32)
-    return found
+    return targets(data, opened.task, opened.classes)

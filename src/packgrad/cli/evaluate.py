@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 from packgrad import SGD, Trainer
 from packgrad.cli import anomaly_options, class_options, data_options, model_options, output
+from packgrad.cli.measures import finite_outputs
 from packgrad.cli.scores import scores_of
-from packgrad.data.datasets.dataset import Dataset, finite_outputs
+from packgrad.data.datasets.dataset import Dataset
+from packgrad.data.datasets.folders import TEST_PARTS
 from packgrad.data.datasets.labels import listing
 from packgrad.data.datasets.targets import Task
 from packgrad.support.plots import plot_confusion
@@ -32,14 +34,13 @@ def run(arguments: argparse.Namespace) -> None:
     output.check_confusion(arguments, opened)
     model_options.check_outputs(opened)
     anomaly_options.check(arguments, opened)
-    reader = data_options.reader_for(arguments, opened)
-    data = data_options.read_data(arguments, reader, data_options.TEST_PARTS)
+    data = data_options.read_data(arguments, opened, TEST_PARTS)
     y = class_options.targets_of(opened, data)
     if opened.task is Task.ANOMALIES:
-        y = _anomalous(arguments, opened.record.normal, data, reader.notes)
+        y = _anomalous(arguments, opened.record.normal, data, data.notes)
     finite_outputs(opened.model, data)
     scores = scores_of(Trainer(opened.model.freeze(), SGD(lr=0), opened.loss), opened, data.x, y)
-    data_options.tell_notes(reader)
+    data_options.tell_notes(data.notes)
     scores.tell_caveat()
     if arguments.plot_confusion and scores.result.confusion is not None:
         plot_confusion(scores.result.confusion, scores.classes, arguments.plot_confusion)

@@ -20,7 +20,7 @@ from packgrad.cli import (
 )
 from packgrad.cli.model_files import ModelFile
 from packgrad.core.errors import ArgumentError
-from packgrad.data.datasets.reading import Reader
+from packgrad.data import load
 from packgrad.export.cores import CORES
 from packgrad.export.firmware import exported_files
 from packgrad.export.folder import write_files
@@ -116,12 +116,11 @@ def _trainer(arguments: argparse.Namespace) -> Trainer:
 
 def _in_int8(arguments: argparse.Namespace, opened: ModelFile) -> ModelFile:
     int8_option.check(arguments, opened)
-    channels, habits = opened.record.channels or None, opened.record.habits
-    reader = Reader(opened.model, labelled=False, channels=channels, remembered=habits)
-    data = reader.read(arguments.int8, data_options.TRAINING_PARTS)
+    like = data_options.conventions_for(arguments, opened)
+    data = load(arguments.int8, opened.model, like=like, labelled=False)
     if opened.model.threshold is not None:
-        reader.notes.append("the threshold is the float model's; 'train --int8' would set it anew")
-    data_options.tell_notes(reader)
+        data.notes.append("the threshold is the float model's; 'train --int8' would set it anew")
+    data_options.tell_notes(data.notes)
     return int8_option.converted(arguments, opened, data.x)
 
 

@@ -16,7 +16,7 @@ from packgrad.core.checks import one_of
 from packgrad.core.errors import ArgumentError, FileFormatError
 from packgrad.data.datasets.habits import Habits, stored_habits
 from packgrad.data.datasets.labels import classes_of
-from packgrad.data.datasets.targets import Task
+from packgrad.data.datasets.targets import Task, task_of
 from packgrad.importing import keras, keras_file, onnx, tflite
 from packgrad.odts.encoding import MAGIC
 from packgrad.training.checkpoints import container, loading, saving
@@ -43,6 +43,11 @@ class Record:
     negative: str | int | None = None
     #: The labels that a model of normal data was trained on.
     normal: list[str] = field(default_factory=list)
+    #: The part of their paths that gave files their classes.
+    class_from: str | None = None
+    #: The order of rows with a whole sample, unless their header told it.
+    interleaved: bool | None = None
+    sample_rate: float | None = None
 
     @property
     def label_names(self) -> list[str] | None:
@@ -62,12 +67,7 @@ class ModelFile(NamedTuple):
 
     @property
     def task(self) -> Task:
-        loss = LOSSES[self.loss]
-        if not loss.needs_targets:
-            return Task.ANOMALIES
-        if loss.is_regression:
-            return Task.NUMBERS
-        return Task.FLAGS if loss.is_binary and not self.is_two_way else Task.CLASSES
+        return task_of(self.loss, self.model.output_shape)
 
     @property
     def is_two_way(self) -> bool:
@@ -150,11 +150,19 @@ def _open_checkpoint(request: Request) -> ModelFile:
                 None if stored.get("habits") is None else stored_habits(stored["habits"]),
                 stored.get("negative"),
                 [str(name) for name in stored.get("normal", [])],
+                # Where these two are absent, the run had no choice.
+                _optional({"class_from": "name"} | stored, "class_from", str),
+                _optional({"interleaved": False} | stored, "interleaved", bool),
+                _optional(stored, "sample_rate", float),
             )
         model = loading.read_model(document, arrays, Sequential)
         trainer = document.get("trainer", {})
         loss = one_of("loss", trainer.get("loss", _evident_loss(model)), LOSSES)
         return ModelFile(model, True, record, loss, "trainer" in document, "replay" in trainer)
+
+
+def _optional(stored: dict[str, Any], key: str, kind: type) -> Any:
+    return None if stored.get(key) is None else container.field(stored, key, kind)
 
 
 def _evident_loss(model: Sequential) -> str:

@@ -12,6 +12,7 @@ from pathlib import Path
 
 from packgrad.cli.model_files import ModelFile
 from packgrad.core.errors import ArgumentError
+from packgrad.data.datasets.folders import files_within, identity
 from packgrad.data.datasets.targets import Task
 from packgrad.graph.memory import Memory
 from packgrad.support.console import printable
@@ -52,15 +53,16 @@ def check_paths(
     inputs = [path for paths in given for path in ([paths] if isinstance(paths, str) else paths)]
     taken: dict[object, str] = {}
     for path in inputs:
-        if (identity := _identity(path)) in taken:
-            raise ArgumentError(f"{taken[identity]} and {path} are the same file; give it once")
-        taken[identity] = f"the input {path}"
+        if (same := identity(path)) in taken:
+            raise ArgumentError(f"{taken[same]} and {path} are the same file; give it once")
+        taken[same] = f"the input {path}"
+    taken |= {identity(path): f"the input {path}" for path in files_within(inputs)}
     for path in [*(path for path in outputs if path is not None), *pictures]:
-        if (identity := _identity(path)) in taken:
+        if (same := identity(path)) in taken:
             raise ArgumentError(
-                f"writing {path} would overwrite {taken[identity]}; choose another name"
+                f"writing {path} would overwrite {taken[same]}; choose another name"
             )
-        taken[identity] = f"the output {path}"
+        taken[same] = f"the output {path}"
         target = Path(os.path.realpath(path))
         if target.is_dir() or path.endswith(os.sep):
             raise ArgumentError(f"cannot write {path!r}: it is a folder; name a file")
@@ -79,16 +81,6 @@ def check_confusion(arguments: argparse.Namespace, opened: ModelFile) -> None:
         )
     if arguments.plot_confusion and opened.model.output_shape[0] > MOST_CONFUSED_CLASSES:
         raise ArgumentError(f"--plot-confusion takes up to {MOST_CONFUSED_CLASSES:,} classes")
-
-
-def _identity(path: str) -> object:
-    """The same for every name of a file, through symbolic and hard links."""
-    real = os.path.realpath(path)
-    try:
-        status = os.stat(real)
-    except OSError:
-        return real
-    return status.st_dev, status.st_ino
 
 
 def memory_json(memory: Memory) -> dict[str, int]:

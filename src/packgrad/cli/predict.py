@@ -17,8 +17,9 @@ from numpy.typing import NDArray
 
 from packgrad import SGD, Trainer
 from packgrad.cli import data_options, model_options, output
+from packgrad.cli.measures import finite_outputs
 from packgrad.cli.model_files import ModelFile
-from packgrad.data.datasets.dataset import finite_outputs
+from packgrad.data.datasets.folders import TEST_PARTS
 from packgrad.data.datasets.labels import chances, probabilities
 from packgrad.data.datasets.targets import Task
 from packgrad.support.console import spreadsheet_cell
@@ -35,14 +36,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     opened = model_options.trained_model_for(arguments)
-    model, reader = opened.model, data_options.reader_for(arguments, opened, labelled=False)
-    data = data_options.read_data(arguments, reader, data_options.TEST_PARTS)
+    model = opened.model
+    data = data_options.read_data(arguments, opened, TEST_PARTS, labelled=False)
     outputs = finite_outputs(model, data)
     if opened.task is Task.ANOMALIES:
-        found = _verdicts(opened, data.x, reader.notes)
+        found = _verdicts(opened, data.x, data.notes)
     else:
         found = _classes(opened, outputs) | {"outputs": outputs.tolist()}
-    data_options.tell_notes(reader)
+    data_options.tell_notes(data.notes)
     place = {"file": data.files.tolist(), "row": data.starts.tolist()}
     if arguments.json:
         columns = place | found

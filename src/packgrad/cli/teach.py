@@ -10,11 +10,13 @@ trains on one stored example of every class. A new class takes a spare output, o
 from __future__ import annotations
 
 import argparse
+from dataclasses import replace
 
 from packgrad import Trainer
 from packgrad.cli import class_options, data_options, model_options, output, values
 from packgrad.cli.model_files import save_with_record
 from packgrad.core.errors import ArgumentError
+from packgrad.data.datasets.folders import TRAINING_PARTS
 from packgrad.support.console import one_line, show, table
 
 
@@ -40,16 +42,16 @@ def run(arguments: argparse.Namespace) -> None:
             "--freeze -1 --replay 10', on the classes that it is to keep"
         )
     opened = opened._replace(model=trainer.model)
-    reader = data_options.reader_for(arguments, opened)
+    like = replace(data_options.conventions_for(arguments, opened), growing=True)
     arguments.data = sorted(arguments.data)
-    data = data_options.read_data(arguments, reader, data_options.TRAINING_PARTS)
-    reader.notes += class_options.admit(trainer.model, data.y)
+    data = data_options.read_data(arguments, opened, TRAINING_PARTS, like)
+    notes = data.notes + class_options.admit(trainer.model, data.labels)
     trainer.remember(data.x, class_options.targets_of(opened, data))
     usual = max(map(trainer.optimizer.lr_at, range(max(1, trainer.epoch))))
     loss = trainer.rehearse(arguments.steps, usual if arguments.lr is None else arguments.lr)
     opened.record.settings = {}  # so that --resume does not take this for an unbroken run
     save_with_record(trainer, opened.record, arguments.output)
-    data_options.tell_notes(reader)
+    data_options.tell_notes(notes)
     stored = trainer.replay.counts
     if arguments.json:
         about = {"output": arguments.output, "classes": opened.classes, "samples": len(data)}

@@ -18,11 +18,11 @@ import numpy as np
 
 from packgrad import Trainer
 from packgrad.cli import anomaly_options, int8_option, model_options, output, training_data
+from packgrad.cli.measures import digest
 from packgrad.cli.model_files import Record, model_digest, open_model, save_with_record
 from packgrad.cli.scores import scores_of
 from packgrad.cli.training_data import Pair, TrainingData
 from packgrad.core.errors import ArgumentError
-from packgrad.data.datasets.dataset import digest
 from packgrad.data.datasets.targets import Task
 from packgrad.support import plots
 from packgrad.support.console import one_line, show
@@ -187,5 +187,6 @@ def _resumed(
     trainer = Trainer.load(path)
     if trainer.epoch >= arguments.epochs:
         output.tell(f"{path} already has {trainer.epoch} epochs; raise --epochs to go on")
-    earlier.habits = record.habits
-    return trainer, earlier
+    return trainer, replace(
+        record, losses=earlier.losses, validation_losses=earlier.validation_losses
+    )

@@ -3,20 +3,23 @@
 from __future__ import annotations
 
 import argparse
+import os
 from contextlib import suppress
-from dataclasses import replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.cli import anomaly_options, class_options, data_options, repeats, values
+from packgrad.cli.measures import channel_statistics
 from packgrad.cli.model_files import ModelFile, Record
 from packgrad.core.errors import ArgumentError
 from packgrad.data.datasets.arrays import has_part
-from packgrad.data.datasets.dataset import Dataset, channel_statistics, joined, split
+from packgrad.data.datasets.dataset import Conventions, Dataset, conventions_of, joined
+from packgrad.data.datasets.folders import TEST_PARTS, TRAINING_PARTS, VALIDATION_PARTS
 from packgrad.data.datasets.labels import listing
-from packgrad.data.datasets.reading import Reader
+from packgrad.data.datasets.splitting import Split, split
 from packgrad.data.datasets.targets import Task
 from packgrad.registry.layer import named_parameters
 from packgrad.training.model import Sequential
@@ -24,7 +27,6 @@ from packgrad.training.model import Sequential
 #: `x`, and `y` if the loss needs targets.
 Pair = tuple[NDArray[Any], Any]
 
-_VALIDATION_PARTS = ("val", "valid", "validation")
 _DEFAULT_SHARE = 0.2
 
 
@@ -47,14 +49,14 @@ def add_options(parser: argparse.ArgumentParser) -> None:
         "--validation",
         type=values.share,
         metavar="SHARE",
-        help=f"hold out this last part of each class; 0 for none (x_val, or {_DEFAULT_SHARE})",
+        help=f"hold out this part of each class; 0 for none (x_val, val/, or {_DEFAULT_SHARE})",
     )
     either(
         "--validation-data",
         nargs="+",
         action="extend",
         metavar="FILE",
-        help="validate on these files",
+        help="validate on these files or folders",
     )
     group.add_argument(
         "--standardize",
@@ -73,50 +75,59 @@ def training_data_for(arguments: argparse.Namespace, opened: ModelFile) -> Train
     """Reads and splits DATA, and gives the model its classes and its scaling."""
     if arguments.standardize_targets and opened.task is not Task.NUMBERS:
         raise ArgumentError("--standardize-targets belongs to --loss mse and --loss huber")
-    reader = data_options.reader_for(arguments, opened)
+    like = data_options.conventions_for(arguments, opened)
+    like.growing = arguments.new_classes or arguments.add_classes
     if arguments.new_classes:
-        reader.classes, reader.label_names = (), None
+        like.classes, like.label_names, like.class_from = (), None, None
     # The order of the files on the command line then has no bearing on the result.
     arguments.data = sorted(arguments.data)
-    data = data_options.read_data(arguments, reader, data_options.TRAINING_PARTS)
-    record = Record(habits=reader.habits or reader.remembered)
-    class_options.settle(arguments, opened, reader, data)
-    held_out, source = _given_validation(arguments, reader)
+    data = data_options.read_data(arguments, opened, TRAINING_PARTS, like)
+    class_options.settle(arguments, opened, data)
+    notes, like = data.notes, conventions_of(data)
+    like.classes, like.growing = opened.classes if opened.model.classes else (), False
+    record = Record(habits=like.habits, class_from=like.class_from)
+    held_out, source = _given_validation(arguments, opened, like)
+    if held_out is not None:
+        notes, like = notes + held_out.notes, conventions_of(held_out)
     anomalies = None
     if opened.task is Task.ANOMALIES:
-        data, held_out, anomalies = _set_anomalies_aside(arguments, data, held_out, reader.notes)
+        data, held_out, anomalies = _set_anomalies_aside(arguments, data, held_out, notes)
         record.normal = sorted({*opened.record.normal, *anomaly_options.labels_in(data)})
     if held_out is None and arguments.validation != 0:
         data, held_out, source = _split(data, arguments.validation or _DEFAULT_SHARE, opened.task)
-    _scale_inputs(arguments, opened, data, reader.notes)
+    _scale_inputs(arguments, opened, data, notes)
     if opened.task is Task.NUMBERS:
-        _scale_targets(arguments, opened, data, reader.notes)
+        _scale_targets(arguments, opened, data, notes)
     training = data.x, class_options.targets_of(opened, data)
     validation = held_out and (held_out.x, class_options.targets_of(opened, held_out))
-    record = replace(record, channels=reader.channels or [], negative=opened.record.negative)
-    data_options.tell_notes(reader)
+    record.channels, record.negative = like.channels or [], opened.record.negative
+    record.interleaved = like.interleaved
+    record.sample_rate = None if like.sample_rate is None else float(like.sample_rate)
+    data_options.tell_notes(notes)
     return TrainingData(training, validation or None, source, record, anomalies)
 
 
-def _given_validation(arguments: argparse.Namespace, reader: Reader) -> tuple[Dataset | None, str]:
+def _given_validation(
+    arguments: argparse.Namespace, opened: ModelFile, like: Conventions
+) -> tuple[Dataset | None, str]:
+    read = partial(data_options.read_data, arguments, opened, like=like)
     if files := arguments.validation_data:
-        parts = (*_VALIDATION_PARTS, *data_options.TEST_PARTS)
-        return reader.read(sorted(files), parts), "from --validation-data"
-    if arguments.validation is None and arguments.split not in _VALIDATION_PARTS:
-        files = [path for path in arguments.data if has_part(path, _VALIDATION_PARTS)]
+        parts = (*VALIDATION_PARTS, *TEST_PARTS)
+        return read(parts, instead=sorted(files)), "from --validation-data"
+    if arguments.validation is None and arguments.split not in VALIDATION_PARTS:
+        files = [path for path in arguments.data if has_part(path, VALIDATION_PARTS)]
         if files:
-            return reader.read(files, _VALIDATION_PARTS), "from the .npz file"
+            source = "its own folder" if os.path.isdir(files[0]) else "the .npz file"
+            return read(VALIDATION_PARTS, instead=files), f"from {source}"
     return None, "none"
 
 
-def _split(data: Dataset, share: float, task: Task) -> tuple[Dataset, Dataset, str]:
-    last = f"the last {share:.0%} of"
-    if task is Task.ANOMALIES and len({names[0] for names in data.y}) > 1:
+def _split(data: Dataset, share: float, task: Task) -> Split:
+    if task is Task.ANOMALIES and len({names[0] for names in data.labels}) > 1:
         # The threshold should have seen every kind of normal, where each has samples to spare.
         with suppress(ArgumentError):
-            return *split(data, share, by_class=True), f"{last} each label"
-    by_class = task is not Task.ANOMALIES and data.y.dtype == object
-    return *split(data, share, by_class), f"{last} {'each class' if by_class else 'the data'}"
+            return split(data, share, by_class=True)
+    return split(data, share, task is not Task.ANOMALIES and data.labels.dtype == object)
 
 
 def _set_anomalies_aside(
@@ -147,7 +158,7 @@ def _scale_inputs(
     if arguments.standardize is False:
         model.standardize(None, None)
     elif arguments.standardize or not opened.pretrained:
-        model.standardize(*channel_statistics(data.x))
+        model.standardize(*channel_statistics(model.features(data.x)))
     elif model.standardization is None:
         notes.append(
             f"{arguments.model} has weights for unscaled data; --standardize would scale it"
@@ -163,10 +174,10 @@ def _scale_targets(
     arguments: argparse.Namespace, opened: ModelFile, data: Dataset, notes: list[str]
 ) -> None:
     model, wanted = opened.model, arguments.standardize_targets
-    if wanted is False or data.y.ndim == 1:  # the latter are the indices of classes
+    if wanted is False or data.labels.ndim == 1:  # the latter are the indices of classes
         model.standardize_targets(None, None)
     elif wanted or not (opened.pretrained or _is_bounded(model)):
-        model.standardize_targets(*channel_statistics(data.y))
+        model.standardize_targets(*channel_statistics(data.labels))
     elif not opened.pretrained:
         notes.append(
             "the targets stay unscaled, since the model's last layers bound its outputs; "

@@ -1,4 +1,4 @@
-"""Samples and labels in NumPy's files. Pickles are never loaded."""
+"""Dataset and labels in NumPy's files. Pickles are never loaded."""
 
 from __future__ import annotations
 
@@ -11,7 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.core.errors import FileFormatError
-from packgrad.data.datasets.labels import listing
+from packgrad.data.datasets.folders import parts_of
+from packgrad.data.datasets.labels import listing, loss_option
+from packgrad.support.wording import option
 from packgrad.training.checkpoints.loading import refusing
 
 _NPY, _NPZ = b"\x93NUMPY", b"PK\x03\x04"
@@ -35,6 +37,9 @@ def holds_arrays(path: str) -> bool:
 
 
 def has_part(path: str, parts: Sequence[str]) -> bool:
+    """Whether an .npz file or a folder has one of these parts."""
+    if Path(path).is_dir():
+        return not parts_of(path).keys().isdisjoint(parts)
     if not (holds_arrays(path) and zipfile.is_zipfile(path)):
         return False
     with zipfile.ZipFile(path) as archive:
@@ -65,7 +70,7 @@ def read_arrays(path: str, parts: Sequence[str] = ("",)) -> Arrays:
                 return Arrays(_member(content, key), y, names, key)
         raise FileFormatError(
             f"expected an array named {' or '.join(f'x{ending}' for ending in endings)}, but it "
-            f"has {listing(content.files)}; --split NAME takes x_NAME and y_NAME"
+            f"has {listing(content.files)}; {option('split')} NAME takes x_NAME and y_NAME"
         )
 
 
@@ -91,7 +96,7 @@ def class_labels(path: str, y: NDArray[Any], names: list[Any] | None) -> NDArray
     if y.ndim != 1:
         raise FileFormatError(
             f"{path}: expected labels or one-hot rows, but y has shape {y.shape}; to fit numbers, "
-            "pass --loss mse"
+            f"pass {loss_option('mse')}"
         )
     if y.dtype.kind == "f" and not np.isfinite(y).all():
         raise FileFormatError(f"{path}: sample {np.isfinite(y).argmin()} has no finite label")

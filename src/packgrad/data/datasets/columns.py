@@ -1,4 +1,4 @@
-"""Telling a table's channels from its clock, and matching them between files."""
+"""What the names of columns say, and matching them between files."""
 
 from __future__ import annotations
 
@@ -11,13 +11,15 @@ from numpy.typing import NDArray
 
 from packgrad.core.errors import FileFormatError
 from packgrad.data.datasets.labels import listing
+from packgrad.support.wording import option
 
 _CLOCKS = {"time", "timestamp", "timestamps", "datetime", "date", "elapsed", "millis", "micros"}
 _CLOCKS |= {"seconds", "milliseconds", "microseconds", "zeit", "zeitstempel", "uhrzeit", "datum"}
-# A channel can have such a name too, so these count only on a first column that always rises.
+# A channel can have such a name too, so these count only on a column that rises.
 _COUNTERS = {"t", "ts", "s", "sec", "ms", "us", "ns", "n", "i", "id", "idx", "index", "sample"}
 _COUNTERS |= {"tick", "ticks", "frame", "epoch", "unnamed"}
 _LABELS = {"label", "labels", "class", "category", "activity", "gesture", "anomaly", "is anomaly"}
+_REMARKS = {"remark", "remarks", "note", "notes", "comment", "comments"}
 
 
 def folded(name: str) -> str:
@@ -45,17 +47,18 @@ def names_a_label(name: str) -> bool:
     return " ".join(_words(name)) in _LABELS
 
 
+def names_a_remark(name: str) -> bool:
+    return not _REMARKS.isdisjoint(_words(name))
+
+
 def is_unnamed(name: str) -> bool:
     return not name.strip() or folded(name).startswith("unnamed:")
 
 
-def rises(column: NDArray[Any], labels: NDArray[Any] | None = None) -> bool:
-    """Whether each value is above the one before. A clock may start again with each label."""
-    rising = np.diff(column) > 0
-    if labels is not None:
-        same = (labels[1:] == labels[:-1]).all(axis=tuple(range(1, labels.ndim)))
-        rising = rising[same] if not rising.all() else rising
-    return bool(len(rising) and rising.all())
+def steps(column: NDArray[Any], restarts: Sequence[int]) -> NDArray[Any]:
+    """From each value to the next, but for the rows at which a clock may start again."""
+    every = np.diff(column)
+    return every if (every > 0).all() else np.delete(every, [row - 1 for row in restarts if row])
 
 
 def order_of(path: str, columns: Sequence[str], wanted: Sequence[str], source: str) -> list[int]:
@@ -66,6 +69,7 @@ def order_of(path: str, columns: Sequence[str], wanted: Sequence[str], source: s
     if sorted(have) != sorted(want) or len(set(have)) < len(have):
         raise FileFormatError(
             f"{path} has the columns {listing(columns)}, but {source} has {listing(wanted)}; "
-            "rename them, leave some out with --ignore, or pass --by-position"
+            f"rename them, leave some out with {option('ignore')}, or pass "
+            f"{option('by_position', True)}"
         )
     return [have.index(name) for name in want]

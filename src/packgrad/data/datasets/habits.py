@@ -6,14 +6,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from packgrad.data.columns import Columns
+from packgrad.data.columns import Columns, Selector
+from packgrad.data.contents import Table
 from packgrad.data.datasets.columns import folded
 from packgrad.data.source import Source
-from packgrad.data.tables import read_columns
+from packgrad.data.tables import read_columns, read_table
 from packgrad.support.wording import option
 from packgrad.training.checkpoints.container import field
 
-DIALECT = ("delimiter", "decimal", "header", "encoding")
+DIALECT = ("delimiter", "decimal", "header", "encoding", "bad_rows")
+_ALWAYS = {"cut_ends": True}
 
 
 class Options(NamedTuple):
@@ -28,8 +30,16 @@ class Options(NamedTuple):
     #: Whether the label is a column that only stands where the training table's label stood.
     guessed: bool = False
 
+    @property
+    def arguments(self) -> dict[str, Any]:
+        return {k: value for k, value in self.dialect.items() if value is not None} | _ALWAYS
+
     def columns(self, path: str) -> Columns:
-        return read_columns(path, self.labels, self.ignore, **self.dialect)
+        return read_columns(path, self.labels, self.ignore, **self.arguments)
+
+    def table(self, path: str, left_out: Selector) -> Table:
+        label = self.labels[0] if len(self.labels) == 1 else self.labels
+        return read_table(path, label, ignore=[*self.ignore, left_out], **self.arguments)
 
     def ignored(self, columns: Columns) -> list[int]:
         return [index for column in self.ignore for index in columns.all_of("ignore", column)]

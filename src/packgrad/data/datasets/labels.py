@@ -5,19 +5,18 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.core.errors import ArgumentError, ShapeError
+from packgrad.support.wording import option, worded
 from packgrad.training.endings import ending_of, softmax_of
 from packgrad.training.model import Sequential
 
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 _MOST_LISTED = 12
-_ORIGIN = "a file's class is its name up to the first dot, unless --label names a column"
 
 
 def name_of(label: object) -> str:
@@ -27,9 +26,15 @@ def name_of(label: object) -> str:
     return unicodedata.normalize("NFC", str(label))
 
 
-def class_of_file(path: str) -> str:
-    name = Path(path).name
-    return name.partition(".")[0] or name
+def loss_option(name: str) -> str:
+    return worded(f"loss={name!r}", f"--loss {name}")
+
+
+def _origin() -> str:
+    return (
+        f"a file's class comes from its path, as {option('class_from')} says, unless "
+        f"{option('label')} names a column"
+    )
 
 
 def listing(names: Iterable[object]) -> str:
@@ -47,10 +52,19 @@ def class_count(model: Sequential) -> int:
     return model.output_shape[0]
 
 
-def classes_in(labels: NDArray[Any]) -> list[Any]:
+def classes_in(labels: Iterable[object]) -> list[Any]:
     """The distinct labels in sorted order: integers if all are, and else text."""
     names = {name_of(label) for label in labels}
     return sorted(map(int, names)) if all(map(_WHOLE.fullmatch, names)) else sorted(names)
+
+
+def _are_indices(outputs: int, names: list[Any]) -> bool:
+    return len(names) > 1 and isinstance(names[0], int) and names[0] >= 0 and names[-1] < outputs
+
+
+def suit(outputs: int, labels: Iterable[object]) -> bool:
+    """Whether a model with that many outputs can learn these labels."""
+    return len(names := classes_in(labels)) == outputs or _are_indices(outputs, names)
 
 
 def classes_for(outputs: int, labels: NDArray[Any], listed: list[Any] | None) -> list[Any]:
@@ -58,18 +72,18 @@ def classes_for(outputs: int, labels: NDArray[Any], listed: list[Any] | None) ->
     names = classes_in(labels)
     if listed and len(listed) == outputs and {*map(name_of, names)} <= {*map(name_of, listed)}:
         return listed
-    if len(names) > 1 and isinstance(names[0], int) and names[0] >= 0 and names[-1] < outputs:
+    if _are_indices(outputs, names):
         return list(range(outputs))
     if len(names) == 1:
         raise ArgumentError(
-            f"the data has only the class {names[0]!r}; {_ORIGIN}. To learn without labels, pass "
+            f"the data has only the class {names[0]!r}; {_origin()}. To learn without labels, pass "
             "--loss reconstruction"
         )
     if len(names) != outputs:
         numeric = not any(isinstance(label, str) for label in labels)
         raise ShapeError(
             f"the model has {outputs} outputs, but the data has {len(names)} classes "
-            f"({listing(names)}); give the last layer one output for each class ({_ORIGIN})"
+            f"({listing(names)}); give the last layer one output for each class ({_origin()})"
             + "; if the labels are numbers to fit, pass --loss mse"
             * numeric
         )
@@ -102,6 +116,6 @@ def indices(labels: NDArray[Any], files: NDArray[Any], classes: list[Any]) -> ND
         first = int(found.argmin())
         raise ArgumentError(
             f"{files[first]} has the class {name_of(labels[first])!r}, but the model knows "
-            f"{listing(classes)}; {_ORIGIN}"
+            f"{listing(classes)}; {_origin()}"
         )
     return found

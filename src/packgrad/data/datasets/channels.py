@@ -1,0 +1,180 @@
+"""Leaving out a table's columns that are no channels: times, counters and remarks."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from packgrad.core.checks import Shape
+from packgrad.core.errors import ArgumentError, FileFormatError, PackgradError, ShapeError
+from packgrad.data.contents import Request, Table
+from packgrad.data.datasets import columns
+from packgrad.data.datasets.cutting import Form, label_changes
+from packgrad.data.datasets.habits import Options
+from packgrad.data.datasets.labels import listing
+from packgrad.data.datasets.notes import Notes
+from packgrad.data.delimited import read_delimited, survey
+from packgrad.data.formats import reader_of
+from packgrad.data.numerals import is_missing, is_numberlike
+from packgrad.data.source import File
+from packgrad.support.wording import option
+
+_MOMENT = re.compile(r"\d:\d\d|\b\d{1,4}([-/.])(\d\d?|[^\W\d]{3})\1\d{2,4}")
+
+
+def read(
+    path: str, options: Options, shape: Shape, needs_labels: bool, notes: Notes
+) -> tuple[Table, list[str]]:
+    """The table with only its channels, and the names of the clocks that it had."""
+    kept = set(map(columns.folded, options.keep))
+    clocks: dict[str, None] = {}
+
+    def is_clock(name: str) -> bool:
+        if found := columns.names_a_time(name) and columns.folded(name) not in kept:
+            clocks[name] = None
+        return found
+
+    try:
+        table = options.table(path, is_clock)
+    except FileFormatError:
+        moments, words = _text_columns(path, options)
+        if not moments and not words:
+            raise
+        options = options._replace(ignore=[*options.ignore, *moments, *words])
+        if needs_labels and not options.labels:
+            _refuse_labels(path, options, words)
+        table = options.table(path, is_clock)
+        clocks |= dict.fromkeys(map(_spelled, moments.values()))
+        if words:
+            notes.add(
+                f"left out as text, which is no channel: {listing(map(_spelled, words.values()))}"
+            )
+    clocks.pop(table.label_name or "", None)
+    if table.values.ndim == 2 and not table.is_sound:
+        table = _without_counters(path, table, shape, kept, clocks, notes)
+    if clocks:
+        notes.add(f"left out as time, which is no channel: {listing(clocks)}")
+    return table, list(clocks)
+
+
+def _spelled(column: int | str) -> str:
+    return column if isinstance(column, str) else f"column {column}"
+
+
+def _text_columns(path: str, options: Options) -> tuple[dict[int, int | str], dict[int, int | str]]:
+    """The unclaimed columns of dates or times, and those of words, with a name or index each."""
+    file = File(path)
+    if reader_of(file) is not read_delimited:
+        return {}, {}
+    found = survey(file, Request(list(options.labels), list(options.ignore), **options.arguments))
+    names, kept = found.columns.names, set(map(columns.folded, options.keep))
+    claimed = {*options.labelled(found.columns), *options.ignored(found.columns)}
+    claimed |= {i for i, name in enumerate(names or ()) if columns.folded(name) in kept}
+    kinds: dict[int, set[bool]] = {i: set() for i in range(found.columns.width) if i not in claimed}
+    with suppress(FileFormatError):  # reading the table reports it
+        for row in found.layout.data_rows(found.source):
+            for index in list(kinds):
+                if (cell := row.cells[index].strip()) and not is_missing(cell):
+                    kinds[index].add(is_moment := bool(_MOMENT.search(cell)))
+                    if not is_moment and is_numberlike(cell):
+                        del kinds[index]
+            if not kinds:
+                break
+    if len(claimed) + sum(map(bool, kinds.values())) == found.columns.width:
+        return {}, {}
+    named = {index: (names and names[index]) or index for index in kinds if kinds[index]}
+    moments = {
+        index: name
+        for index, name in named.items()
+        if kinds[index] == {True} or columns.names_a_time(str(name))
+    }
+    return moments, {index: name for index, name in named.items() if index not in moments}
+
+
+def _refuse_labels(path: str, options: Options, words: dict[int, int | str]) -> None:
+    """Words that change from row to row may be the classes, which the path would then replace."""
+    for index, name in words.items():
+        if columns.names_a_label(str(name)) or (
+            not columns.names_a_remark(str(name)) and len(labels_in(path, options, index)) > 1
+        ):
+            raise ArgumentError(
+                f"{path}: column {name!r} holds text; pass {option('label', name)} if it has the "
+                f"labels, or else {option('ignore', name)}"
+            )
+
+
+def labels_in(path: str, options: Options, column: int) -> set[Any]:
+    """The distinct labels of a column, or none unless every row has one."""
+    with suppress(PackgradError):
+        labels = options._replace(labels=[column]).table(path, columns.names_a_time).labels
+        return set(np.asarray(labels).tolist())
+    return set()
+
+
+def _without_counters(
+    path: str, table: Table, shape: Shape, kept: set[str], clocks: dict[str, None], notes: Notes
+) -> Table:
+    """A name such as `t` or `n` counts in the first column, or if the model takes fewer columns."""
+    values, names = table.values, table.columns or [""] * table.values.shape[1]
+    restarts, width = [*table.starts, *label_changes(table.labels)], len(names)
+    sure: list[int] = []
+    spare: list[int] = []
+    for index, name in enumerate(names):
+        counts = columns.names_a_counter(name)
+        if (counts or (not index and columns.is_unnamed(name))) and columns.folded(
+            name
+        ) not in kept:
+            steps = columns.steps(values[:, index], restarts)
+            rises = len(steps) > 0 and (steps > 0).all()
+            if counts and rises and not index:
+                sure.append(index)
+            elif rises or (counts and (steps >= 0).all()):
+                spare.append(index)
+    if not fits(width - len(sure), shape) and fits(width - len(sure) - len(spare), shape):
+        sure += spare
+    elif spare[:1] == [0] and columns.is_unnamed(names[0]) and len(values) > 10:
+        notes.add(
+            f"the first column always rises; if it is a time, use {option('ignore', 0)}", path
+        )
+    if not sure:
+        return table
+    clocks |= dict.fromkeys(names[index] or "the first column" for index in sure)
+    left = table.columns and [name for index, name in enumerate(names) if index not in sure]
+    return replace(table, values=np.delete(values, sure, axis=1), columns=left)
+
+
+def fits(width: int, shape: Shape) -> bool:
+    return width == math.prod(shape) or (len(shape) == 2 and width == shape[0])
+
+
+def form_of(
+    path: str,
+    rows: NDArray[Any],
+    shape: Shape,
+    names: list[str] | None = None,
+    clocks: Sequence[str] = (),
+) -> Form:
+    """How rows of this width become samples."""
+    if fits(width := rows.shape[1], shape):
+        return Form.ROWS if width == math.prod(shape) else Form.SIGNAL
+    wanted = f"{math.prod(shape)} for a whole sample in each row"
+    wanted = f"{shape[0]} for a signal, or {wanted}" if len(shape) == 2 else wanted
+    hint = f"for this signal, the model's input_shape is [{width}, rows in a window]"
+    surplus = f"name it with {option('label')} or {option('ignore')}"
+    if fits(width - 1, shape):
+        hint = f"if one is no channel, {surplus}"
+    elif clocks and fits(width + 1, shape):
+        hint = f"if {clocks[-1]!r} is a channel, name it with {option('keep')}"
+    elif width > shape[0]:
+        hint = f"if any is a time, a label or a person's number, {surplus}; else, {hint}"
+    raise ShapeError(
+        f"{path} has {width} columns of readings{f' ({listing(names)})' if names else ''}, "
+        f"but input_shape {list(shape)} takes {wanted}; {hint}"
+    )

@@ -1,0 +1,175 @@
+"""Cutting what a file holds into the samples that a model takes."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from packgrad.core.checks import Shape, as_float32
+from packgrad.core.errors import FileFormatError, ShapeError
+from packgrad.data.datasets.dataset import Dataset
+from packgrad.data.datasets.labels import listing, loss_option
+from packgrad.data.datasets.notes import Notes
+from packgrad.data.datasets.targets import Task, as_flags, as_numbers, labels_within
+from packgrad.data.signals import windows
+
+
+class Form(Enum):
+    #: The values have the model's shape already.
+    SAMPLES = auto()
+    #: Each row holds a whole sample.
+    ROWS = auto()
+    #: Each row holds one reading of every channel.
+    SIGNAL = auto()
+    SOUND = auto()
+
+
+class Content(NamedTuple):
+    path: str
+    form: Form
+    values: NDArray[Any]
+    #: One for each row, if the file has any.
+    labels: NDArray[Any] | None = None
+    #: The rows at which a recording begins.
+    starts: tuple[int, ...] = ()
+    names: list[str] | None = None
+
+
+def label_changes(labels: NDArray[Any] | None) -> list[int]:
+    """The rows that have another label than the row before."""
+    if labels is None:
+        return []
+    return [int(row) + 1 for row in np.unique((labels[1:] != labels[:-1]).nonzero()[0])]
+
+
+class TooShort(ShapeError):
+    """A file fills no window."""
+
+
+@dataclass
+class Cutter:
+    shape: Shape
+    output_shape: Shape | None
+    task: Task
+    labelled: bool
+    stride: int | None
+    notes: Notes
+
+    def cut(self, content: Content, name: str | None) -> Dataset:
+        """`name` is the class of a file without labels."""
+        if content.form is Form.SIGNAL:
+            return self._signal(content, name)
+        if content.form is Form.SOUND:
+            return self._sound(content, name)
+        x = content.values.reshape(-1, *self.shape)
+        return self._samples(content, name, x, np.arange(len(x)), 1)
+
+    def note_clips(self, clips: list[Content]) -> None:
+        channels, size = self._clip_shape(clips[0].path)
+        if mixed := sum(clip.values.shape[1] != channels for clip in clips):
+            self.notes.add(f"{mixed:,} clip(s) have several channels; taking their mean")
+        lengths = np.array([len(clip.values) for clip in clips])
+        if (lengths != size).any():
+            longer = "cut into windows" if self.stride else "cut at that length"
+            self.notes.add(
+                f"the model takes {size:,} frames of sound: {(lengths < size).sum():,} of "
+                f"{len(clips):,} clips are padded with silence, and {(lengths > size).sum():,} "
+                f"are {longer} (the longest has {lengths.max():,})"
+            )
+
+    def _clip_shape(self, path: str) -> tuple[int, int]:
+        if len(self.shape) > 2:
+            raise ShapeError(
+                f"{path} is sound, but input_shape is {list(self.shape)}; make it [1, frames in a "
+                "clip], and begin the model with LogMel"
+            )
+        return math.prod(self.shape[:-1]), self.shape[-1]
+
+    def _sound(self, content: Content, name: str | None) -> Dataset:
+        (channels, size), frames = self._clip_shape(content.path), content.values
+        if channels not in (1, frames.shape[1]):
+            raise ShapeError(
+                f"{content.path} has {frames.shape[1]} channel(s) of sound, but input_shape "
+                f"{list(self.shape)} takes {channels}"
+            )
+        frames = frames if self.stride else frames[:size]
+        frames = frames.mean(axis=1, keepdims=True) if channels == 1 else frames
+        padded = np.pad(frames, [(0, max(0, size - len(frames))), (0, 0)])
+        x = windows(padded, size, self.stride or size).reshape(-1, *self.shape)
+        return self._samples(content, name, x, np.arange(len(x)) * (self.stride or size), size)
+
+    def _signal(self, content: Content, name: str | None) -> Dataset:
+        path, rows, y = content.path, content.values, content.labels
+        size, stride = self.shape[1], self.stride or self.shape[1]
+        recordings = _spans(content.starts, len(rows))
+        stretches = _spans([*content.starts, *self._label_edges(y, size)], len(rows))
+        whole = [(start, stop) for start, stop in stretches if stop - start >= size]
+        if not whole:
+            part = "the longest recording" if len(recordings) > 1 else "the file"
+            part = "the longest stretch of one class" if stretches != recordings else part
+            hint = f"; if the labels are numbers to fit, pass {loss_option('mse')}" * (
+                len(label_changes(y)) + 1 > len(rows) / 2 > 1 and self.task is Task.CLASSES
+            )
+            raise TooShort(
+                f"{path}: a window takes {size} rows, but {part} has "
+                f"{max(stop - start for start, stop in stretches)}; shorten input_shape{hint}"
+            )
+        if short := sum(stop - start < size for start, stop in recordings):
+            self.notes.add(
+                f"dropped {short:,} of {len(recordings):,} recordings, as shorter than a window "
+                f"of {size} rows",
+                path,
+            )
+        used = sum(stop - start - (stop - start - size) % stride for start, stop in whole)
+        if used < len(rows):
+            self.notes.add(f"{len(rows) - used:,} of {len(rows):,} rows fill no whole window", path)
+        if y is not None and self.labelled and self.task is Task.CLASSES:
+            cut = {y[start] for start, _ in whole}
+            if lost := [label for label in dict.fromkeys(y) if label not in cut]:
+                self.notes.add(f"no whole window has the label {listing(lost)}", path)
+        x = np.concatenate([windows(rows[start:stop], size, stride) for start, stop in whole])
+        starts = np.concatenate([np.arange(a, b - size + 1, stride) for a, b in whole])
+        return self._samples(content, name, x, starts, size)
+
+    def _label_edges(self, y: NDArray[Any] | None, size: int) -> list[int]:
+        """The changes of label that no window may cross."""
+        if y is None or self.task is Task.ANOMALIES:
+            return []
+        changes = label_changes(y)
+        if self.task is Task.NUMBERS and changes and np.diff([0, *changes, len(y)]).min() < size:
+            if self.labelled:
+                self.notes.add("the target changes within windows; each gets its last row's")
+            return []
+        return changes
+
+    def _samples(
+        self, content: Content, name: str | None, x: NDArray[Any], starts: NDArray[Any], rows: int
+    ) -> Dataset:
+        """Each sample has `rows` rows."""
+        path, x, y = content.path, as_float32(x), content.labels
+        finite = np.isfinite(x).reshape(len(x), -1).all(axis=1)
+        if not finite.all():
+            raise FileFormatError(
+                f"{path}: the sample from row {starts[finite.argmin()]} of the data holds a value "
+                "that is no finite float32; remove the sample or fill the value in"
+            )
+        stops = starts + rows
+        if self.labelled and self.task is Task.NUMBERS:
+            y = as_numbers(path, y, self.output_shape)[stops - 1]
+        elif y is None or not self.labelled:
+            y = np.empty(len(x), object)
+            y.fill((name,) if self.task is Task.ANOMALIES else name)
+        else:
+            y = as_flags(path, y, self.output_shape) if y.ndim > 1 else y
+            y = labels_within(y, starts, stops) if self.task is Task.ANOMALIES else y[stops - 1]
+        return Dataset(x, y, np.full(len(x), path, object), starts, stops)
+
+
+def _spans(edges: tuple[int, ...] | list[int], rows: int) -> list[tuple[int, int]]:
+    return list(itertools.pairwise(sorted({0, *edges, rows})))

@@ -1,0 +1,44 @@
+"""The order of the readings in a row that holds a whole sample."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from packgrad.core.checks import Shape
+
+
+def plain_order(shape: Shape, interleaved: bool) -> NDArray[np.intp]:
+    """The column of each of a sample's values. Interleaved rows have the first axis last."""
+    columns = np.arange(math.prod(shape))
+    return columns.reshape(-1, shape[0]).T.ravel() if interleaved else columns
+
+
+def header_order(shape: Shape, names: Sequence[str]) -> NDArray[np.intp] | None:
+    """The same by names such as `ax_0`, `0_ax` or `ch1[0]`, or None if they do not tell."""
+    sizes = shape[0], math.prod(shape[1:])
+    grids = [grid for number in (0, -1) if (grid := _grid(names, number)) is not None]
+    # The second is for a model that has its channels last.
+    for candidates in (grids, [grid.T for grid in grids]):
+        if orders := {tuple(grid.ravel()) for grid in candidates if grid.shape == sizes}:
+            return np.array(orders.pop()) if len(orders) == 1 else None
+    return None
+
+
+def _grid(names: Sequence[str], number: int) -> NDArray[np.intp] | None:
+    """The columns as [channels, time], if that number in each name is the time."""
+    channels: dict[str, list[tuple[int, int]]] = {}
+    for column, name in enumerate(names):
+        words = re.findall(r"\d{1,9}|[^\W\d_]+", name.casefold())
+        places = [i for i, word in enumerate(words) if word.isdecimal()]
+        time = int(words.pop(places[number])) if places else 0
+        channels.setdefault(" ".join(words), []).append((time, column))
+    if len(set(map(len, channels.values()))) > 1:
+        return None
+    # Times that only fall count back from the present, as in `ax_t-2, ax_t-1`.
+    series = [s if s == sorted(s, reverse=True) else sorted(s) for s in channels.values()]
+    return np.array([[column for _, column in steps] for steps in series])

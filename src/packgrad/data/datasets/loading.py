@@ -1,0 +1,210 @@
+"""The whole way from files to labelled samples."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from packgrad.core.checks import Shape, checked_shape, one_of, whole_number
+from packgrad.core.errors import ArgumentError, PackgradError, ShapeError
+from packgrad.data.columns import label_columns
+from packgrad.data.datasets import naming
+from packgrad.data.datasets.cutting import Content, Cutter, Form, TooShort
+from packgrad.data.datasets.dataset import Conventions, Dataset, conventions_of, joined
+from packgrad.data.datasets.folders import TRAINING_PARTS, files_in, identity
+from packgrad.data.datasets.habits import Options
+from packgrad.data.datasets.interleaving import header_order, plain_order
+from packgrad.data.datasets.labels import classes_for, classes_in, listing
+from packgrad.data.datasets.notes import Notes
+from packgrad.data.datasets.reading import Reader
+from packgrad.data.datasets.targets import Task, task_of
+from packgrad.support.files import checked_path
+from packgrad.support.wording import option
+from packgrad.training.losses import LOSSES
+from packgrad.training.model import Sequential
+
+_Path = str | os.PathLike[str]
+_Columns = int | str | Sequence[int | str] | None
+_ORDERS = ("one channel after the other (x, x, ..., y, y, ...)", "interleaved (x, y, x, y, ...)")
+
+
+def load(
+    paths: _Path | Iterable[_Path],
+    model: Sequential | Sequence[int] | int,
+    *,
+    like: Dataset | Conventions | None = None,
+    loss: str = "cross_entropy",
+    labelled: bool = True,
+    label: _Columns = None,
+    labels: _Path | None = None,
+    class_from: str | None = None,
+    split: str | Sequence[str] | None = None,
+    stride: int | None = None,
+    ignore: _Columns = None,
+    keep: str | Sequence[str] = (),
+    by_position: bool = False,
+    interleaved: bool | None = None,
+    bad_rows: str | None = None,
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    header: bool | int | None = None,
+    encoding: str | None = None,
+) -> Dataset:
+    """Reads files, folders or patterns into samples for a model, or for an input shape.
+
+    `like` is samples loaded earlier, whose classes, columns and sample rate these must share.
+    Without `labelled`, no labels are looked for. The rest are the command line's options.
+    """
+    shape, output_shape, known = _expectations(model, like)
+    task = task_of(one_of("loss", loss, LOSSES), output_shape)
+    outputs = None
+    if output_shape and task in (Task.CLASSES, Task.FLAGS) and not known.growing:
+        outputs = max(2, output_shape[0])
+    wanted = label_columns(label)
+    if len(wanted) > 1 and task not in (Task.NUMBERS, Task.FLAGS):
+        raise ArgumentError(
+            f"got {option('label', wanted[0])} and {option('label', wanted[1])}, but one column "
+            f"holds the labels, and {option('ignore')} leaves out another; several need an output "
+            f"each, and {option('loss')} mse, huber or binary_cross_entropy"
+        )
+    if class_from is not None:
+        one_of("class_from", class_from, naming.WAYS)
+    notes, stride = Notes(), None if stride is None else whole_number("stride", stride)
+    many = paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
+    given = list(map(checked_path, many))
+    parts = [split] if isinstance(split, str) else split or TRAINING_PARTS
+    files = _distinct(files_in(given, parts, notes))
+
+    dialect = {"delimiter": delimiter, "decimal": decimal, "header": header, "encoding": encoding}
+    kept = [keep] if isinstance(keep, str) else keep
+    options = Options(wanted, label_columns(ignore), kept, dialect | {"bad_rows": bad_rows})
+    # Beside column names, the order is on record even against what those names say.
+    settled = known.interleaved if known.channels else None
+    reader = Reader(shape, task, labelled, options, by_position, known, notes)
+    contents = reader.read(files, parts, None if labels is None else checked_path(labels))
+    contents = [_arranged(each, shape, interleaved, settled, known, notes) for each in contents]
+
+    names: dict[str, str] = {}
+    unnamed = [each.path for each in contents if each.labels is None]
+    if unnamed and labelled and task is not Task.NUMBERS:
+        expected = [*known.normal, "normal"] if task is Task.ANOMALIES else known.classes
+        from_folders = any(map(os.path.isdir, given))
+        chooser = naming.Naming(unnamed, expected, known.class_from, outputs, from_folders)
+        names = _names(chooser, class_from, task, known, notes)
+    elif class_from and labelled:
+        notes.add(f"{option('class_from')} does not apply to files that hold their own labels")
+
+    data = _cut(Cutter(shape, output_shape, task, labelled, stride, notes), contents, names)
+    classes = list(known.classes)
+    if labelled and not classes and task in (Task.CLASSES, Task.FLAGS):
+        classes = _classes(data, outputs, known)
+    own_task = task if labelled else None
+    return replace(data, classes=classes, notes=notes.summary(), _task=own_task, _conventions=known)
+
+
+def _expectations(
+    model: Sequential | Sequence[int] | int, like: Dataset | Conventions | None
+) -> tuple[Shape, Shape | None, Conventions]:
+    """The shapes of a sample and of the model's output, and what the files must agree with."""
+    if isinstance(like, Dataset):
+        known = replace(conventions_of(like), classes=like.classes)
+    elif isinstance(like, Conventions | None):
+        known = replace(like or Conventions())
+    else:
+        raise ArgumentError(f"like takes what load gave, but got {type(like).__name__}")
+    if not isinstance(model, Sequential):
+        return checked_shape("model, unless it is one, is an input shape and", model), None, known
+    if not isinstance(like, Conventions) and len(model.classes or ()) > 1:
+        known.classes = model.classes or ()
+    if model.layers[0].makes_features:
+        known.sample_rate = getattr(model.layers[0], "sample_rate", known.sample_rate)
+    return model.input_shape, model.output_shape, known
+
+
+def _distinct(files: list[str]) -> list[str]:
+    seen: dict[object, str] = {}
+    for path in files:
+        if (same := identity(path)) in seen:
+            raise ArgumentError(f"{seen[same]} and {path} are the same file; give it once")
+        seen[same] = path
+    if not files:
+        raise ArgumentError("expected a file or a folder, but got none")
+    return files
+
+
+def _arranged(
+    content: Content,
+    shape: Shape,
+    given: bool | None,
+    settled: bool | None,
+    known: Conventions,
+    notes: Notes,
+) -> Content:
+    """Rows of whole samples, in the order of the model's input."""
+    if content.form is not Form.ROWS or shape[0] in (1, content.values.shape[1]):
+        return content
+    names, chosen = content.names or known.channels or [], settled if given is None else given
+    order = header_order(shape, names) if names and chosen is None else None
+    if order is None:
+        known.interleaved = taken = bool(known.interleaved if chosen is None else chosen)
+        order = plain_order(shape, taken)
+        if given is None:
+            notes.add(
+                f"taking each row as {_ORDERS[taken]}; if it is {_ORDERS[not taken]}, pass "
+                f"{option('interleaved', not taken)}"
+            )
+    else:
+        known.interleaved = None if known.channels else known.interleaved
+        if (order != plain_order(shape, False)).any():
+            notes.add(f"by the header, a sample begins with {listing(names[i] for i in order)}")
+    return content._replace(values=content.values[:, order])
+
+
+def _names(
+    chooser: naming.Naming, way: str | None, task: Task, known: Conventions, notes: Notes
+) -> dict[str, str]:
+    """The class of each file that has no labels."""
+    given = way is not None
+    try:
+        way = way or chooser.way()
+    except ArgumentError:
+        if task is not Task.ANOMALIES or known.normal:
+            raise
+        way = "name"  # all of it is normal, whatever its names
+    names = dict(zip(chooser.files, naming.labels_by(way, chooser.files), strict=True))
+    if nameless := [path for path, name in names.items() if not name]:
+        raise ArgumentError(f"{nameless[0]} has no class for {option('class_from', way)}")
+    if not given and not chooser.is_plain(way):
+        notes.add(naming.describe(way, list(names.values())))
+    known.class_from = way if given else known.class_from or way
+    return names
+
+
+def _cut(cutter: Cutter, contents: list[Content], names: dict[str, str]) -> Dataset:
+    """A file that fills no window is dropped, unless its class would go with it."""
+    if clips := [each for each in contents if each.form is Form.SOUND]:
+        cutter.note_clips(clips)
+    parts, short = [], {}
+    for content in contents:
+        try:
+            parts.append(cutter.cut(content, names.get(content.path)))
+        except TooShort as error:
+            short[content.path] = error
+    present = {names.get(part.files[0]) for part in parts}
+    for path, reason in short.items():
+        if names.get(path) not in present:
+            raise ShapeError(str(reason))
+        cutter.notes.add(f"dropped, since it fills no window of {cutter.shape[1]} rows", path)
+    return joined(parts)
+
+
+def _classes(data: Dataset, outputs: int | None, known: Conventions) -> list[Any]:
+    if data.labels.ndim > 1:
+        return known.label_names or known.listed_classes or []
+    with suppress(PackgradError):
+        count = outputs or len(known.listed_classes or ())
+        return classes_for(count, data.labels, known.listed_classes)
+    return classes_in(data.labels)

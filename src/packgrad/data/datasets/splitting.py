@@ -1,0 +1,103 @@
+"""Holding samples out for validation."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from packgrad.core.errors import ArgumentError
+from packgrad.data.datasets.dataset import Dataset
+from packgrad.data.datasets.labels import name_of
+
+
+class Split(NamedTuple):
+    training: Dataset
+    validation: Dataset
+    #: What was held out, in words.
+    source: str
+
+
+def split(data: Dataset, share: float, by_class: bool) -> Split:
+    """Holds out about `share` of each class, or of all: whole files, or else the last samples.
+
+    Neighbours in a recording are alike, so a random choice would flatter the model. Windows that
+    overlap a validation window go to neither side.
+    """
+    firsts = (label[0] if isinstance(label, tuple) else label for label in data.labels)
+    groups = np.array([f"class {name_of(x)!r}" if by_class else "the data" for x in firsts])
+    training, validation = np.zeros((2, len(data)), bool)
+    mixed = len({*zip(data.files, groups, strict=True)}) > len({*data.files})
+    if mixed:  # a file is then held out for all its classes, or for none
+        validation = _whole_files(data.files, share)
+        validation &= {*groups[validation]} == {*groups[~validation]}
+    cut = []
+    for group in (names := dict.fromkeys(groups)):
+        members = np.flatnonzero(groups == group)
+        if not mixed:
+            validation[members] = _whole_files(data.files[members], share)
+        if validation[members].any():
+            training[members] = ~validation[members]
+        else:
+            before, last = _last_samples(data, members, share, group)
+            training[before] = validation[last] = True
+            cut.append(group)
+    training &= ~_share_rows(data, np.flatnonzero(validation))
+    if not training.any():
+        raise ArgumentError("every window overlaps one that is held out; pass --validation-data")
+    source = f"the last {share:.0%} of {'each class' if by_class else 'the data'}"
+    if not cut:
+        source = f"from {len({*data.files[validation]}):,} whole file(s)"
+    elif len(cut) < len(names):
+        source = f"from whole files, or else {source}"
+    return Split(data[training], data[validation], source)
+
+
+def _whole_files(files: NDArray[Any], share: float) -> NDArray[np.bool_]:
+    """The samples of files at even steps, or none if they are not within twice or half `share`.
+
+    Files in a row tend to be one person's, whom training would then never see.
+    """
+    names = list(dict.fromkeys(files))[::-1]
+    count = max(1, min(round(share * len(names)), len(names) - 1))
+    chosen = {names[step * len(names) // count] for step in range(count)}
+    held = np.array([file in chosen for file in files])
+    enough = len(names) > 2 and share / 2 <= held.mean() <= 2 * share
+    return held if enough else np.zeros_like(held)
+
+
+def _last_samples(
+    data: Dataset, members: NDArray[np.intp], share: float, group: str
+) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
+    kept = first = len(members) - max(1, min(round(share * len(members)), len(members) - 1))
+    while kept and _overlap(data, members[kept - 1], members[first]):
+        kept -= 1
+    if not kept:
+        raise ArgumentError(
+            f"{group} has too few samples ({len(members)}) to hold some out that share no "
+            "reading with the rest; record more, or pass --validation-data or --validation 0"
+        )
+    return members[:kept], members[first:]
+
+
+def _share_rows(data: Dataset, held: NDArray[np.intp]) -> NDArray[np.bool_]:
+    """Which samples overlap one of `held`. Windows that span labels can, across classes."""
+    following = np.searchsorted(held, np.arange(len(data)))
+    near = held[np.clip([following - 1, following], 0, len(held) - 1)]
+    overlaps = (data.starts < data.stops[near]) & (data.starts[near] < data.stops)
+    return np.asarray((overlaps & (data.files == data.files[near])).any(axis=0))
+
+
+def _overlap(data: Dataset, earlier: int, later: int) -> bool:
+    if data.files[earlier] != data.files[later]:
+        return False
+    if data.stops[earlier] - data.starts[earlier] > 1 or data.x.ndim != 3:
+        return bool(data.stops[earlier] > data.starts[later])
+    # These windows were cut elsewhere, so only their values can tell the stride.
+    first, second, size = data.x[later - 1], data.x[later], data.x.shape[2]
+    for stride in range(1, size):
+        common = first[:, stride:]
+        if np.array_equal(common, second[:, :-stride]) and np.ptp(common) > 0:
+            return bool((later - earlier) * stride < size)
+    return False
