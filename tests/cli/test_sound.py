@@ -1,0 +1,125 @@
+import re
+import shutil
+import wave
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import packgrad as pg
+from support import firmware
+from support.needs import ROOT, program, shared
+
+pytest.importorskip("soundfile")
+
+MODEL = """\
+input_shape = [1, 200]
+layers = [{ type = "LogMel", args = [8000, 64, 50, 4] }, "Flatten", { type = "Linear", args = [20, 2] }]
+"""
+
+
+def write(name, frames, rate=8000):
+    frames = np.asarray(frames, "<i2").reshape(len(frames), -1)
+    Path(name).parent.mkdir(parents=True, exist_ok=True)
+    with wave.open(name, "wb") as file:
+        file.setparams((frames.shape[1], 2, rate, 0, "NONE", ""))
+        file.writeframes(frames.tobytes())
+
+
+@pytest.fixture
+def tones(user):
+    """Has s.toml, and clips of 180 to 220 frames. Gives them as the model must get them."""
+    Path("s.toml").write_text(MODEL)
+    clips = np.zeros((10, 1, 200), np.float32)
+    for i in range(10):
+        name, pitch = ("high", 2.5) if i < 5 else ("low", 0.4)
+        frames = ((1000 + 99 * i) * np.sin(pitch * np.arange(180 + 10 * (i % 5)))).astype(int)
+        write(f"d/{name}/{i}.wav", frames)
+        clips[i, 0, : len(frames)] = frames[:200]
+    return clips
+
+
+def test_a_clip_is_one_sample_and_its_features_are_standardized(user, tones):
+    Path("d/speakers.csv").write_text("name\nann\n")
+    assert np.array_equal(pg.data.load("d", (1, 200)).x, tones)
+    result = user.json("train s.toml d --epochs 1 --validation 0")
+    assert result["classes"] == ["high", "low"]
+    assert "4 of 10 clips are padded with silence, and 4 are cut" in user.err
+    bands = pg.Sequential(pg.layers.LogMel(8000, 64, 50, 4), input_shape=(1, 200)).predict(tones)
+    expected = bands.mean((0, 2)), bands.std((0, 2))
+    np.testing.assert_allclose(pg.load("model.safetensors").standardization, expected, rtol=1e-5)
+
+
+def test_a_stride_cuts_long_sound_into_windows(user):
+    write("hum.wav", np.arange(10))
+    assert pg.data.load("hum.wav", (1, 4), stride=3).x[:, 0, 0].tolist() == [0, 3, 6]
+
+
+def test_stereo_is_mixed_down_or_kept_as_the_model_takes_it(user):
+    write("hum.wav", [[10, 20], [-4, 0]])
+    mixed = pg.data.load("hum.wav", (1, 3))
+    assert mixed.x.tolist() == [[[15, -2, 0]]] and "taking their mean" in mixed.notes[0]
+    assert pg.data.load("hum.wav", (2, 2)).x.tolist() == [[[10, -4], [20, 0]]]
+    assert pg.data.load("hum.wav", (1, 2), ignore=0).x.tolist() == [[[20, 0]]]
+    with pytest.raises(pg.ShapeError, match="2 channel"):
+        pg.data.load("hum.wav", (3, 2))
+
+
+def test_a_wrong_sample_rate_is_refused(user, tones):
+    write("e/low/0.wav", np.arange(200), 16000)
+    assert "16000 Hz, but the model has 8000 Hz" in user.refused("train s.toml e")
+    Path("raw.toml").write_text(re.sub(r"\{.*?\}, ", "", MODEL, count=1).replace("[20,", "[200,"))
+    assert "0.wav has 8000 Hz" in user.refused("train raw.toml d e")
+    assert "16000 Hz" in user.refused("train raw.toml d --validation-data e")
+    user.json("train raw.toml d --epochs 1")
+    assert "the model has 8000 Hz" in user.refused("predict model.safetensors e")
+
+
+@pytest.mark.slow
+def test_every_command_takes_a_model_of_sound(user, tones):
+    user.json("plan s.toml --int8")
+    user.json("search s.toml d --budget 16KiB --epochs 2 -o found")
+    user.json("train s.toml d --epochs 30 -o first")
+    user.json("train first d --int8 --epochs 1 -o int8")
+    user.json("train first d --freeze -1 --replay 2 --epochs 1 -o stored")
+    write("mid/0.wav", 1000 * np.sin(1.2 * np.arange(200)))
+    assert user.json("teach stored mid -o taught")["classes"] == ["high", "low", "mid"]
+    for model in ("first", "int8", "taught"):
+        assert user.json(f"eval {model} d")["accuracy"] == 1
+    user.json("export first firmware --new-trainer --int8 d --input int16")
+    firmware.run_on_host(Path("firmware").absolute(), *Path("firmware/example").glob("*.c"))
+
+
+@pytest.mark.slow
+def test_the_keywords_page_works(user):
+    program("arm-none-eabi-gcc"), program("qemu-system-arm")
+    fsdd = dict(np.load(shared("data/fsdd.npz")))
+    for i, frames in enumerate(np.split(fsdd["audio"], fsdd["offsets"][1:-1])):
+        digit, take, speaker = fsdd["digit"][i], fsdd["take"][i], fsdd["speaker"][i]
+        part = "test" if take < 5 else "train"
+        write(f"digits/{part}/{digit}/{digit}_{fsdd['speakers'][speaker]}_{take}.wav", frames)
+    page = (ROOT / "docs/keywords.md").read_text()
+    Path("digits.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
+    _, scores, export = map(user.json, re.findall(r"^packgrad (.*)", page, re.MULTILINE))
+    assert scores["samples"] == 300 and scores["accuracy"] >= 0.95
+
+    # The device then learns other names for the digits, which it can only do by tuning.
+    model, folder = pg.load("digits.safetensors"), Path("firmware").absolute()
+    test = pg.data.load("digits", model, split="test")
+    order = np.random.default_rng(0).permutation(300)
+    x, y = test.x[order], test.y[order]
+    x.astype("<i2").tofile(folder / "clips")
+    np.eye(10, dtype="<f4")[(y[:200] + 1) % 10].tofile(folder / "targets")
+    driver = shutil.copy(Path(__file__).with_name("keywords.c"), ".")
+    firmware.run_on_cortex_m4(folder, Path(driver).absolute(), ram_bytes=48 * 1024)
+    before, after = np.split(np.fromfile(folder / "outputs", "<f4").reshape(-1, 10), [300])
+
+    assert (before.argmax(1) == y).mean() == scores["accuracy"]
+    np.testing.assert_allclose(before, model.predict(x), atol=1e-3)
+    model[:-1].freeze()
+    trainer = pg.Trainer(model, pg.SGD(0.01, momentum=0.9))
+    for i in range(200):
+        trainer.learn(x[i : i + 1], (y[i : i + 1] + 1) % 10, lr=0.001)
+    np.testing.assert_allclose(after, model.predict(x[200:]), atol=1e-2)
+    assert (after.argmax(1) == (y[200:] + 1) % 10).mean() > 0.8
+    assert export["measured"]["ram"] + export["measured"]["stack"] + 2 * x[0].size <= 48 * 1024

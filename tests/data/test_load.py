@@ -1,0 +1,165 @@
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import packgrad as pg
+from packgrad import layers as L
+from packgrad.data.datasets.splitting import split
+from support.needs import shared
+
+SAMPLE = np.arange(24).reshape(2, 12) ** 2
+
+
+@pytest.fixture(autouse=True)
+def _empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def write(name, *rows):
+    lines = (row if isinstance(row, str) else ",".join(map(str, row)) for row in rows)
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_text("\n".join(lines) + "\n")
+    return name
+
+
+def noted(data, text):
+    return any(text in note for note in data.notes)
+
+
+@pytest.mark.parametrize("divider", ["", "-,-"])
+@pytest.mark.parametrize("loss", ["cross_entropy", "reconstruction"])
+def test_no_window_crosses_the_gap_between_recordings(divider, loss):
+    rows = ["a,b"]
+    for number, length in enumerate([4, 3, 5, 4]):
+        rows += [*([number, 9 - i] for i in range(length)), divider]
+    data = pg.data.load(write("hop.csv", *rows), (2, 4), loss=loss)
+    assert data.x[:, 0].tolist() == [[0] * 4, [2] * 4, [3] * 4]
+    assert data.starts.tolist() == [0, 7, 12]
+    assert noted(data, "dropped 1 of 4 recordings")
+
+
+def test_a_short_file_is_dropped_unless_its_class_would_go():
+    for name, rows in {"hop.1": 4, "hop.2": 3, "sit.1": 4}.items():
+        write(f"{name}.csv", "a,b", *[[5, 2]] * rows)
+    data = pg.data.load(".", (2, 4))
+    assert len(data) == 2 and noted(data, "hop.2.csv: dropped")
+    with pytest.raises(pg.ShapeError, match=r"hop\.2\.csv: a window takes 4 rows"):
+        pg.data.load(["hop.2.csv", "sit.1.csv"], (2, 4))
+
+
+def test_notes_about_many_files_are_summed_up():
+    for number in range(9):
+        write(f"hop.{number}.csv", "a,b", *[[5, 2]] * (5 + number % 2))
+    assert pg.data.load("*.csv", (2, 4)).notes == [
+        "hop.0.csv: 1 of 5 rows fill no whole window",
+        "likewise in 8 more files",
+    ]
+
+
+@pytest.mark.parametrize(
+    "name", ["a{c}_{t}", "a{c}{t}", "{t}_a{c}", "a{c}[{t}]", "ch{n}_t{t}", "t{t}.ch{n}", "a{c}"]
+)
+@pytest.mark.parametrize("interleaved", [True, False])
+def test_rows_follow_their_header(name, interleaved):
+    cells = sorted(np.ndindex(2, 12), key=lambda cell: cell[::-1] if interleaved else cell)
+    header = [name.format(c="xy"[c], n=c, t=t) for c, t in cells]
+    row = [SAMPLE[cell] for cell in cells]
+    files = write("hop.1.csv", row, row), write("hop.2.csv", header, row, row)
+    assert pg.data.load(files, (2, 12)).x.tolist() == [SAMPLE.tolist()] * 4
+    assert pg.data.load(files[1], (12, 2)).x[0].tolist() == SAMPLE.T.tolist()
+
+
+def test_columns_in_alphabetical_order_are_put_in_the_order_of_time():
+    named = sorted((f"{'xy'[c]}_{t}", value) for (c, t), value in np.ndenumerate(SAMPLE))
+    data = pg.data.load(write("hop.csv", *zip(*named, strict=True)), (2, 12))
+    assert data.x[0].tolist() == SAMPLE.tolist()
+
+
+@pytest.mark.parametrize("header", [[], [[f"f{i}" for i in range(24)]]])
+def test_without_a_telling_header_the_other_order_is_offered(header):
+    path = write("hop.csv", *header, *[SAMPLE.T.ravel()] * 2)
+    assert noted(pg.data.load(path, (2, 12)), "pass interleaved=True")
+    data = pg.data.load(path, (2, 12), interleaved=True)
+    assert data.x[0].tolist() == SAMPLE.tolist() and not data.notes
+    assert np.array_equal(pg.data.load(path, (2, 12), like=data).x, data.x)
+
+
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("a,t,b", "{a},{i},{b}"),
+        ("a,b,ms", "{a},{b},{half}"),
+        ("Date,Time,a,b", "2025-03-04,10:00:{i:02},{a},{b}"),
+        ("when,a,b", "04.03.2025 10:00:{i:02},{a},{b}"),
+        (None, "03/04/2025,10:00:{i:02}.5,{a},{b}"),
+        ("a,b,Remarks", "{a},{b},{word}"),
+        ("device,a,b", "left,{a},{b}"),
+    ],
+)
+def test_columns_that_are_no_channels_are_left_out_and_told(header, row):
+    cells = enumerate(SAMPLE.T[::-1])
+    rows = [row.format(i=i, half=i // 2, a=a, b=b, word="ok"[i % 2]) for i, (a, b) in cells]
+    data = pg.data.load(write("hop.csv", *[header] * bool(header), *rows), (2, 12))
+    assert data.x[0].tolist() == SAMPLE[:, ::-1].tolist()
+    assert noted(data, "left out as")
+
+
+def test_a_rising_channel_stays_if_the_model_takes_it():
+    path = write("hop.csv", "a,t", *SAMPLE.T)
+    assert pg.data.load(path, (2, 12)).x[0].tolist() == SAMPLE.tolist()
+
+
+def test_text_that_may_be_labels_is_never_dropped_unasked():
+    path = write("ann.csv", "a,b,doing", *([5, i, "hop" if i < 4 else "sit"] for i in range(8)))
+    with pytest.raises(pg.PackgradError, match=r"label='doing'.*ignore='doing'"):
+        pg.data.load(path, (2, 4))
+    assert pg.data.load(path, (2, 4), label="doing").labels.tolist() == ["hop", "sit"]
+    assert pg.data.load(path, (2, 4), ignore="doing").labels.tolist() == ["ann", "ann"]
+    assert pg.data.load(path, (2, 4), labelled=False).y is None
+
+
+def test_targets_take_the_form_that_the_loss_needs():
+    path = write("oven.csv", "a,b,heat", *([5, -i, 0.5 * i] for i in range(8)))
+    assert pg.data.load(path, (2, 4), loss="mse", label="heat").y.tolist() == [[1.5], [3.5]]
+
+
+def test_a_models_classes_keep_their_order():
+    model = pg.Sequential(L.Linear(2, 3), input_shape=2)
+    model.classes = ["sit", "run", "hop"]
+    data = pg.data.load([write(f"{name}.csv", "a,b", [1, 2]) for name in ("hop", "sit")], model)
+    assert data.y.tolist() == [2, 0]
+    assert data[data.labels == "sit"].y.tolist() == [0]
+
+
+@pytest.mark.parametrize("labelled_rows", [False, True])
+@pytest.mark.parametrize("count", [3, 7, 10])
+def test_validation_holds_out_whole_files(count, labelled_rows):
+    for number in range(count):
+        rows = {name: [[5, -i, name] for i in range(8 + number % 2)] for name in ("hop", "sit")}
+        if labelled_rows:
+            write(f"{number}.csv", "a,b,doing", *rows["hop"], *rows["sit"])
+        else:
+            for name, own in rows.items():
+                write(f"{name}/{number}.csv", "a,b", *(row[:2] for row in own))
+    data = pg.data.load(".", (2, 2), label="doing" if labelled_rows else None)
+    training, validation, source = split(data, 0.2, by_class=True)
+    assert {*training.files}.isdisjoint(validation.files) and "whole file" in source
+    assert {*training.labels} == {*validation.labels} == {"hop", "sit"}
+    assert len(validation) == 8 * round(count / 5) == len(data) - len(training)
+
+
+def test_every_log_of_the_reference_data():
+    logs = shared("logs")
+    for name, right in json.loads((logs / "expected.json").read_text()).items():
+        if name.endswith(".wav"):
+            pytest.importorskip("soundfile")
+        rows, *rest = right["shape"]
+        shape = rest if len(rest) == 2 else (rest[0], right.get("segments", [2])[0])
+        shape = (1, rows) if name.endswith(".wav") else shape
+        data = pg.data.load(logs / name, shape, **right.get("options", {}))
+        first = data.x[0, 0] if len(rest) == 2 and "blank" not in name else data.x[0, :, 0]
+        assert first == pytest.approx(right["first_row"]), name
+        assert data.x.size == np.prod(right["shape"]), name
+        assert not right["labels"] or {*data.labels} == {*right["labels"]}, name
