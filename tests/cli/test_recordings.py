@@ -47,6 +47,7 @@ def test_later_commands_take_the_class_as_training_did(user):
         assert taught["classes"] == ["down", "up", new]
 
 
+@pytest.mark.slow
 def test_normal_and_faulty_recordings_may_lie_in_folders(user):
     Path("a.toml").write_text(
         'input_shape = [2, 10]\nlayers = [{ type = "Linear", args = [10, 10] }]'
@@ -84,6 +85,7 @@ def test_a_model_that_learned_rows_against_their_header_keeps_that_order(user, r
     assert outputs(user, "named.csv --label -1") == expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("header", "row"),
     [
@@ -100,6 +102,7 @@ def test_ordinary_logs_need_no_option(trained, header, row):
     assert outputs(trained, "log.txt") == outputs(trained, "up.csv")
 
 
+@pytest.mark.slow
 def test_the_cut_ends_of_a_capture_are_dropped_with_a_note(trained):
     trained.write("log.txt", [["7"], *trained.signal(3), ["0.2"]], None)
     assert outputs(trained, "up.csv") == outputs(trained, "log.txt")
@@ -121,6 +124,7 @@ def test_following_the_advice_on_bad_rows(trained):
     assert re.search(r"log\.csv: skipped 1 ", trained.err)
 
 
+@pytest.mark.slow
 def test_following_the_advice_on_a_log_without_a_header(user):
     signals = {"up": user.signal(3), "down": user.signal(-2)}
     rows = [(7, name, 50 * i, *row) for name in signals for i, row in enumerate(signals[name])]
@@ -132,6 +136,7 @@ def test_following_the_advice_on_a_log_without_a_header(user):
     assert outputs(user, "raw.txt")[:10] == outputs(user, "up.csv")
 
 
+@pytest.mark.slow
 def test_cases_of_the_uea_archive_train(user, rows):
     series = (":".join(",".join(map(str, channel)) for channel in case) for case in rows)
     lines = [f"{case}:{'ab'[i % 2]}" for i, case in enumerate(series)]

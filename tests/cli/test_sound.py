@@ -14,7 +14,11 @@ pytest.importorskip("soundfile")
 
 MODEL = """\
 input_shape = [1, 200]
-layers = [{ type = "LogMel", args = [8000, 64, 50, 4] }, "Flatten", { type = "Linear", args = [20, 2] }]
+layers = [
+  { type = "LogMel", args = [8000, 64, 50, 4] },
+  "Flatten",
+  { type = "Linear", args = [20, 2] },
+]
 """
 
 
@@ -68,7 +72,7 @@ def test_stereo_is_mixed_down_or_kept_as_the_model_takes_it(user):
 def test_a_wrong_sample_rate_is_refused(user, tones):
     write("e/low/0.wav", np.arange(200), 16000)
     assert "16000 Hz, but the model has 8000 Hz" in user.refused("train s.toml e")
-    Path("raw.toml").write_text(re.sub(r"\{.*?\}, ", "", MODEL, count=1).replace("[20,", "[200,"))
+    Path("raw.toml").write_text(re.sub(r"\{.*?\},", "", MODEL, count=1).replace("[20,", "[200,"))
     assert "0.wav has 8000 Hz" in user.refused("train raw.toml d e")
     assert "16000 Hz" in user.refused("train raw.toml d --validation-data e")
     user.json("train raw.toml d --epochs 1")

@@ -68,7 +68,7 @@ def test_the_class_that_is_plainly_meant(names, expected, knows_outputs):
     ("names", "first", "second"),
     [
         (cross("{}/{}.csv", "jog sit", "ann bob"), ("folder", "jog sit"), ("name", "ann bob")),
-        (cross("{}/{}_1.csv", "0 1", "ann bob"), ("folder", "0 1"), ("prefix", "ann bob")),
+        (cross("{}/{}_01.csv", "0 1", "ann bob"), ("folder", "0 1"), ("prefix", "ann bob")),
     ],
 )
 def test_an_ambiguity_is_refused_with_the_ways_out(names, first, second):
@@ -112,6 +112,7 @@ def test_a_folder_with_parts_gives_one_of_them():
     for split, part in ((None, "Train"), ("test", "test")):
         files = pg.data.load("d", (2, 2), split=split).files
         assert [Path(file).parts[1:3] for file in files] == [(part, "jog"), (part, "sit")]
+    assert "folder for testing" in pg.data.load("d/*", (2, 2)).notes[0]
     with pytest.raises(pg.PackgradError, match="no folder 'val'"):
         pg.data.load("d", (2, 2), split="val")
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -22,11 +21,9 @@ from packgrad.data.datasets.labels import listing
 from packgrad.data.datasets.notes import Notes
 from packgrad.data.delimited import read_delimited, survey
 from packgrad.data.formats import reader_of
-from packgrad.data.numerals import is_missing, is_numberlike
+from packgrad.data.numerals import is_numberlike
 from packgrad.data.source import File
 from packgrad.support.wording import option
-
-_MOMENT = re.compile(r"\d:\d\d|\b\d{1,4}([-/.])(\d\d?|[^\W\d]{3})\1\d{2,4}")
 
 
 def read(
@@ -44,18 +41,14 @@ def read(
     try:
         table = options.table(path, is_clock)
     except FileFormatError:
-        moments, words = _text_columns(path, options)
-        if not moments and not words:
+        if not (words := _text_columns(path, options)):
             raise
-        options = options._replace(ignore=[*options.ignore, *moments, *words])
+        options = options._replace(ignore=[*options.ignore, *words])
         if needs_labels and not options.labels:
             _refuse_labels(path, options, words)
         table = options.table(path, is_clock)
-        clocks |= dict.fromkeys(map(_spelled, moments.values()))
-        if words:
-            notes.add(
-                f"left out as text, which is no channel: {listing(map(_spelled, words.values()))}"
-            )
+        names = (name if isinstance(name, str) else f"column {name}" for name in words.values())
+        notes.add(f"left out as text, which is no channel: {listing(names)}")
     clocks.pop(table.label_name or "", None)
     if table.values.ndim == 2 and not table.is_sound:
         table = _without_counters(path, table, shape, kept, clocks, notes)
@@ -64,38 +57,23 @@ def read(
     return table, list(clocks)
 
 
-def _spelled(column: int | str) -> str:
-    return column if isinstance(column, str) else f"column {column}"
-
-
-def _text_columns(path: str, options: Options) -> tuple[dict[int, int | str], dict[int, int | str]]:
-    """The unclaimed columns of dates or times, and those of words, with a name or index each."""
+def _text_columns(path: str, options: Options) -> dict[int, int | str]:
+    """The columns of words that no option claims, each with its name or else its index."""
     file = File(path)
-    if reader_of(file) is not read_delimited:
-        return {}, {}
-    found = survey(file, Request(list(options.labels), list(options.ignore), **options.arguments))
-    names, kept = found.columns.names, set(map(columns.folded, options.keep))
+    request = Request(list(options.labels), list(options.ignore), **options.arguments)
+    if reader_of(file, request) is not read_delimited:
+        return {}
+    found, kept = survey(file, request), set(map(columns.folded, options.keep))
+    names = found.columns.names or [""] * found.columns.width
     claimed = {*options.labelled(found.columns), *options.ignored(found.columns)}
-    claimed |= {i for i, name in enumerate(names or ()) if columns.folded(name) in kept}
-    kinds: dict[int, set[bool]] = {i: set() for i in range(found.columns.width) if i not in claimed}
-    with suppress(FileFormatError):  # reading the table reports it
-        for row in found.layout.data_rows(found.source):
-            for index in list(kinds):
-                if (cell := row.cells[index].strip()) and not is_missing(cell):
-                    kinds[index].add(is_moment := bool(_MOMENT.search(cell)))
-                    if not is_moment and is_numberlike(cell):
-                        del kinds[index]
-            if not kinds:
-                break
-    if len(claimed) + sum(map(bool, kinds.values())) == found.columns.width:
-        return {}, {}
-    named = {index: (names and names[index]) or index for index in kinds if kinds[index]}
-    moments = {
-        index: name
-        for index, name in named.items()
-        if kinds[index] == {True} or columns.names_a_time(str(name))
+    if len(claimed | found.layout.text_columns) == len(names):
+        return {}
+    return {
+        index: names[index] or index
+        for index in sorted(found.layout.text_columns - claimed)
+        if not (columns.names_a_time(names[index]) or columns.folded(names[index]) in kept)
+        and not found.layout.mostly(index, is_numberlike)
     }
-    return moments, {index: name for index, name in named.items() if index not in moments}
 
 
 def _refuse_labels(path: str, options: Options, words: dict[int, int | str]) -> None:

@@ -21,8 +21,8 @@ TEST_PARTS = ("test", "testing", "", *VALIDATION_PARTS, "train", "training")
 _SOUND = (".wav", ".flac")
 _OTHER_DATA = (".csv", ".tsv", ".txt", ".dat", ".log", ".json", ".ts", ".npy", ".npz")
 _DOCUMENT = re.compile(
-    r"(readme|licen[cs]es?|copying|notice|changelog|citation)(\W.*)?(?<!\.[ct]sv)(?<!\.wav)"
-    r"|.*\.(md|rst|pdf)|(test|testing|train|training|validation)_list\.txt",
+    r"((readme|licen[cs]es?)([-_][a-z]+)?|copying|notice|changelog)(\.txt)?|.*\.(md|rst|pdf)"
+    r"|(testing|validation)_list\.txt",
     re.IGNORECASE,
 )
 _NO_SAMPLES = {"_background_noise_", "__MACOSX", "__pycache__"}
@@ -46,6 +46,10 @@ def files_in(paths: Sequence[str], parts: Sequence[str], notes: Notes) -> list[s
             files += _in_folder(path, parts, passed, notes) if os.path.isdir(path) else [path]
     if passed:
         notes.add(f"passed over what holds no samples: {listing(passed)}")
+    folders = [{*Path(file.lower()).parts[:-1]} for file in files]
+    tested = [not names.isdisjoint(("test", "testing")) for names in folders]
+    if any(tested) and not all(tested) and parts[0] in TRAINING_PARTS:
+        notes.add("some of the files lie in a folder for testing, and are read with the rest")
     return files
 
 
@@ -68,7 +72,8 @@ def _expanded(paths: Sequence[str]) -> list[str]:
 
 
 def _is_clutter(path: Path) -> bool:
-    return bool(_DOCUMENT.fullmatch(path.name)) or not _NO_SAMPLES.isdisjoint(path.parts[-2:])
+    is_document = _DOCUMENT.fullmatch(path.name) and path.is_file()
+    return bool(is_document) or not _NO_SAMPLES.isdisjoint(path.parts[-2:])
 
 
 def _in_folder(folder: str, parts: Sequence[str], passed: list[str], notes: Notes) -> list[str]:
@@ -100,7 +105,7 @@ def _walk(folder: str, passed: list[str]) -> Iterator[str]:
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         if entry.name.startswith("."):
             continue
-        if _is_clutter(Path(entry.name)):
+        if entry.name in _NO_SAMPLES or (entry.is_file() and _DOCUMENT.fullmatch(entry.name)):
             passed.append(entry.path)
         elif entry.is_dir():
             yield from _walk(entry.path, passed)

@@ -140,7 +140,8 @@ class Naming:
 
     def _rank(self, way: str) -> int:
         names = set(self._labels[way])
-        if all(map(_NO_CLASS.fullmatch, names)):
+        whole = self._labels[("name", "folder", "outer-folder")[WAYS[way].depth]]
+        if any(all(map(_NO_CLASS.fullmatch, labels)) for labels in (names, whole)):
             return _UNLIKELY
         if WAYS[way].depth and all(map(str.isdigit, names)):
             return _WORDS  # spoken digits, say, which only the user can tell from people's numbers
