@@ -143,4 +143,4 @@ def test_bad_arrays_are_named(user, arrays, expected):
 def test_a_tables_error_names_options_of_the_command(user):
     Path("up.csv").write_text("a,b\n1,2\n3,oops\n")
     message = user.refused("train m.toml up.csv down.csv")
-    assert "line 3" in message and "--ignore" in message
+    assert "line 3" in message and "--bad-rows" in message

@@ -113,10 +113,10 @@ def test_warnings_and_surprises_get_one_line_each(user, monkeypatch):
     ("content", "label", "options", "python"),
     [
         ("0,1,2\n1.5,2.5,3.5\n", None, "--header or --no-header", "header=True or header=False"),
-        ("1,2\na,b\n1.5,2,3\n1.5,2,3\n", None, "--header-line 2", "header=2"),
+        ("1,2\n3,4\na,b\n1.5,2,3\n1.5,2,3\n1.5,2,3\n", None, "--header-line 3", "header=3"),
         ("a,a,b\n1.5,2,3\n", "a", "--label 0 or --label 1", "label=0 or label=1"),
         ("a;b\n1,234;2\n", None, "--decimal '.'", "decimal='.'"),
-        ("a,b\n1.5,2\n3,x label= y\n", None, "'x label= y'", "as label= or ignore="),
+        ("a,b\n1.5,2\n3,x label= y\n", None, "'x label= y'", "'x label= y'.*bad_rows='skip'"),
     ],
 )
 def test_advice_is_worded_for_its_reader(user, content, label, options, python):

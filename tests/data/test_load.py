@@ -120,6 +120,11 @@ def test_text_that_may_be_labels_is_never_dropped_unasked():
     assert pg.data.load(path, (2, 4), labelled=False).y is None
 
 
+def test_a_label_is_the_same_however_its_accent_is_stored():
+    path = write("log.csv", "a,b,doing", [5, 1, "caf\u00e9"], [5, 0, "cafe\u0301"])
+    assert pg.data.load(path, (2, 2), label="doing").labels.tolist() == ["caf\u00e9"]
+
+
 def test_targets_take_the_form_that_the_loss_needs():
     path = write("oven.csv", "a,b,heat", *([5, -i, 0.5 * i] for i in range(8)))
     assert pg.data.load(path, (2, 4), loss="mse", label="heat").y.tolist() == [[1.5], [3.5]]

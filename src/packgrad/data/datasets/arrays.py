@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from packgrad.core.errors import FileFormatError
 from packgrad.data.datasets.folders import parts_of
-from packgrad.data.datasets.labels import listing, loss_option
+from packgrad.data.datasets.labels import listing, loss_option, name_of
 from packgrad.support.wording import option
 from packgrad.training.checkpoints.loading import refusing
 
@@ -84,6 +84,9 @@ def as_labels(y: NDArray[Any]) -> NDArray[np.object_]:
     """Python's own text and numbers."""
     if y.dtype.kind == "S":
         y = np.char.decode(y, "utf-8", "backslashreplace")
+    if y.dtype.kind == "U":  # an accent may be stored in two ways
+        distinct, codes = np.unique(y, return_inverse=True)
+        return np.array(list(map(name_of, distinct)), object)[codes].reshape(y.shape)
     return (y.astype(int) if y.dtype.kind == "b" else y).astype(object)
 
 
