@@ -68,6 +68,7 @@ def rows(user):
     return x
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("data", ["named.csv", "bare.csv --interleaved"])
 def test_the_order_of_rows_is_remembered(user, rows, data):
     user.json(f"train m.toml {data} --label -1 --epochs 1")
@@ -109,6 +110,7 @@ def test_the_cut_ends_of_a_capture_are_dropped_with_a_note(trained):
     assert "cut" in trained.err
 
 
+@pytest.mark.slow
 def test_following_the_advice_on_bad_rows(trained):
     signal = trained.signal(3)
     signal[13, 1] = np.nan
