@@ -38,7 +38,7 @@ def add_data(parser: argparse.ArgumentParser) -> None:
         type=values.column,
         metavar="COLUMN",
         help="the column with the labels; repeat it for several targets",
-        **repeatable,
+        action="append",
     )
     add("--labels", metavar="FILE", help="an .npy file with the labels of an .npy file")
     add(
@@ -99,7 +99,7 @@ def read_data(
         like=like or conventions_for(arguments, opened),
         loss=opened.loss,
         labelled=labelled,
-        label=list(dict.fromkeys(arguments.label)),
+        label=list(dict.fromkeys(arguments.label or ())),
         labels=None if instead else arguments.labels,
         split=parts if instead else arguments.split or parts,
         **{name: getattr(arguments, name) for name in _AS_THEY_ARE},
