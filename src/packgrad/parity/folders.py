@@ -17,6 +17,7 @@ from packgrad.parity.probes import parse
 
 # What NumPy's reader raises for one damaged header or another.
 _DAMAGE = (ValueError, TypeError, EOFError, OverflowError, SyntaxError, TokenError, RecursionError)
+_NOT_ENOUGH_MEMORY = 8
 
 
 def save_probes(probes: Mapping[str, ArrayLike], folder: str | os.PathLike[str]) -> None:
@@ -50,7 +51,10 @@ def _read(file: Path) -> NDArray[Any]:
     try:
         # A map checks the header against the file's length before anything is allocated.
         mapped = np.lib.format.open_memmap(file, mode="r")
-    except _DAMAGE as error:
+    except (*_DAMAGE, OSError) as error:
+        # Windows calls a map that is longer than its file a lack of memory.
+        if isinstance(error, OSError) and getattr(error, "winerror", None) != _NOT_ENOUGH_MEMORY:
+            raise
         raise FileFormatError(
             f"{file} is not a whole .npy file of numbers ({error}); write it again"
         ) from error
