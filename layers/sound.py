@@ -15,7 +15,8 @@ _NARROWEST_BAND = 0.01
 class LogMel(Layer):
     """log(power + eps) in mel bands, from [1, samples] to [n_mels, frames].
 
-    The power is that of librosa's `melspectrogram`, with the same arguments and defaults.
+    The power is that of librosa's `melspectrogram`, with the same arguments and defaults. As in
+    its `power_to_db`, nothing lies more than `top_db` decibels below a clip's loudest feature.
     """
 
     makes_features = True
@@ -34,6 +35,7 @@ class LogMel(Layer):
         center: bool = True,
         htk: bool = False,
         norm: str | None = "slaney",
+        top_db: float | None = 80.0,
     ) -> None:
         super().__init__()
         self.sample_rate = whole_number("sample_rate", sample_rate)
@@ -47,6 +49,7 @@ class LogMel(Layer):
         if win_length is not None:
             self.win_length = whole_number("win_length", win_length, 2, n_fft)
         self.center, self.htk, self.norm = flag("center", center), flag("htk", htk), norm
+        self.top_db = top_db if top_db is None else real_number("top_db", top_db, 0.01, 1000)
         if n_fft % 2:
             raise ArgumentError(f"n_fft must be even, but got {n_fft}; win_length may be odd")
         if norm not in ("slaney", None):
@@ -67,7 +70,7 @@ class LogMel(Layer):
 
     def backward(self, tape: Tape, x: Wire, y: Wire, dy: Wire, dx: Wire | None) -> None:
         if dx is not None:
-            tape.write(sound.LogMelGrad(self._settings(x, y)), [dy, x], dx)
+            tape.write(sound.LogMelGrad(self._settings(x, y)), [dy, y, x], dx)
 
     def _settings(self, x: Wire, y: Wire) -> sound.Mel:
         lowest, highest = self._mels()
@@ -85,6 +88,7 @@ class LogMel(Layer):
             lowest_mel=lowest,
             highest_mel=highest,
             eps=self.eps,
+            depth=(self.top_db or 0) * math.log(10) / 10,
         )
 
     def _mels(self) -> tuple[float, float]:

@@ -54,7 +54,7 @@ cdef extern from "hosted.h" nogil:
         int length
     ctypedef struct pg_mel:
         int length, frames, bands, n_fft, window, hop, pad, htk, normalized
-        float bin_hz, lowest_mel, highest_mel, eps
+        float bin_hz, lowest_mel, highest_mel, eps, depth
     ctypedef struct pg_leg:
         int size, first, count, every, stride
     ctypedef struct pg_move:

@@ -26,6 +26,7 @@ class Mel(NamedTuple):
     lowest_mel: float
     highest_mel: float
     eps: float
+    depth: float
 
 
 class _FrameByFrame(Kernel):
@@ -52,7 +53,8 @@ class LogMel(_FrameByFrame):
 
 
 class LogMelGrad(_FrameByFrame):
-    """(dy, x)"""
+    """(dy, y, x)"""
 
     def __init__(self, mel: Mel) -> None:
-        super().__init__("pg_log_mel_grad", mel, [mel.bands * mel.frames, mel.length], mel.length)
+        features = mel.bands * mel.frames
+        super().__init__("pg_log_mel_grad", mel, [features, features, mel.length], mel.length)

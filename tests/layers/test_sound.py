@@ -27,16 +27,17 @@ def features(layer, x=CLIPS):
         ((8000, 256, 96, 16), {}),
         ((16000, 400, 160, 40), {"f_min": 20, "f_max": 7600, "center": False}),
         ((16000, 512, 320, 40), {"win_length": 481, "htk": True, "norm": None, "eps": 1e3}),
-        ((44100, 2 * 3 * 7 * 11, 1000, 10), {"f_min": 1200}),
+        ((44100, 2 * 3 * 7 * 11, 1000, 10), {"f_min": 1200, "top_db": None}),
     ],
 )
 def test_it_agrees_with_librosa(sizes, options):
     librosa = pytest.importorskip("librosa")
     theirs = dict(zip(("sr", "n_fft", "hop_length", "n_mels"), sizes, strict=True))
     theirs |= {name.replace("f_", "f"): value for name, value in options.items()}
-    eps = theirs.pop("eps", 1e-6)
+    eps, top_db = theirs.pop("eps", 1e-6), theirs.pop("top_db", 80)
     for x in (CLIPS, CLIPS / 32768):
-        expected = np.log(librosa.feature.melspectrogram(y=x[:, 0], **theirs) + eps)
+        powers = librosa.feature.melspectrogram(y=x[:, 0], **theirs) + eps
+        expected = np.array([librosa.power_to_db(p, top_db=top_db) for p in powers]) * np.log(10) / 10
         np.testing.assert_allclose(features(L.LogMel(*sizes, **options), x), expected, atol=1e-3)
 
 

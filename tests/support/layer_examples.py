@@ -82,7 +82,7 @@ LAYER_EXAMPLES = {
     ],
     "LogMel": [
         (lambda: L.LogMel(8000, 16, 6, 3, eps=0.01), (1, 37)),
-        (lambda: L.LogMel(16000, 30, 9, 4, 50, 7000, 0.1, 21, False, True, None), (1, 50)),
+        (lambda: L.LogMel(16000, 30, 9, 4, 50, 7000, 0.1, 21, False, True, None, 5), (1, 50)),
     ],
     "LogSoftmax": [(L.LogSoftmax, (7,)), (lambda: L.LogSoftmax(2), (2, 3, 5))],
     "LSTM": [

@@ -9,6 +9,7 @@ typedef struct {
     int32_t n_fft, window, hop, pad; /* n_fft is even, and the window lies in its middle */
     int htk, normalized;
     float bin_hz, lowest_mel, highest_mel, eps;
+    float depth; /* 0, or how far a feature may lie below the largest */
 } pg_mel;
 
 typedef struct {
@@ -133,6 +134,12 @@ static inline float pg_band_power(const pg_band *band, const pg_complex *bins) {
     return power;
 }
 
+static inline int32_t pg_loudest(const pg_mel *mel, const float *features) {
+    int32_t loudest = 0;
+    for (int32_t i = 1; i < mel->bands * mel->frames; i++) loudest = features[i] > features[loudest] ? i : loudest;
+    return loudest;
+}
+
 /* (x), which gives [bands, frames]. */
 static inline int pg_log_mel(pg_call *call, const pg_mel *mel) {
     pg_mel_work work = pg_prepare_mel(call, mel);
@@ -143,29 +150,43 @@ static inline int pg_log_mel(pg_call *call, const pg_mel *mel) {
             call->out[index * mel->frames + frame] = logf(pg_band_power(&band, work.spare) + mel->eps);
         }
     }
+    const float least = call->out[pg_loudest(mel, call->out)] - mel->depth;
+    for (int32_t i = 0; mel->depth > 0 && i < call->out_size; i++) call->out[i] = call->out[i] < least ? least : call->out[i];
     return PG_OK;
 }
 
-/* (dy, x). Only a layer that trains before the features needs it, so it is plain and slow. */
+/* Adds the gradient of one feature, whose frame's bins are in `spare`, to that of the readings. */
+static inline void pg_spread_band(pg_call *call, const pg_mel *mel, const pg_mel_work *work, int32_t feature, float dy) {
+    const pg_band band = pg_band_at(mel, work, feature / mel->frames);
+    const float slope = 2 * dy / (pg_band_power(&band, work->spare) + mel->eps);
+    for (int32_t n = 0, at = feature % mel->frames * mel->hop - mel->pad; n < mel->n_fft; n++, at++) {
+        float sum = 0.0f;
+        if (at < 0 || at >= mel->length) continue;
+        for (int32_t k = band.first; k < band.end; k++) {
+            const pg_complex turn = pg_turn(work, mel->n_fft / 2, k * n % mel->n_fft);
+            sum += pg_share_of_bin(&band, k) * (work->spare[k].re * turn.re + work->spare[k].im * turn.im);
+        }
+        call->out[at] += slope * sum * pg_hann(mel, work, n);
+    }
+}
+
+/* (dy, y, x). Only a layer that trains before the features needs it, so it is plain and slow. */
 static inline int pg_log_mel_grad(pg_call *call, const pg_mel *mel) {
+    const float *dy = call->operands[0].values, *y = call->operands[1].values;
+    const int32_t loudest = pg_loudest(mel, y);
     pg_mel_work work = pg_prepare_mel(call, mel);
+    float of_raised = 0.0f; /* features that were raised follow the loudest */
     memset(call->out, 0, (size_t)mel->length * sizeof *call->out);
     for (int32_t frame = 0; frame < mel->frames; frame++) {
-        pg_spectrum(call, 1, mel, &work, frame);
-        for (int32_t index = 0; index < mel->bands; index++) {
+        pg_spectrum(call, 2, mel, &work, frame);
+        for (int32_t index = 0, feature = frame; index < mel->bands; index++, feature += mel->frames) {
             const pg_band band = pg_band_at(mel, &work, index);
-            const float slope = 2 * call->operands[0].values[index * mel->frames + frame] / (pg_band_power(&band, work.spare) + mel->eps);
-            for (int32_t n = 0, at = frame * mel->hop - mel->pad; n < mel->n_fft; n++, at++) {
-                float sum = 0.0f;
-                if (at < 0 || at >= mel->length) continue;
-                for (int32_t k = band.first; k < band.end; k++) {
-                    const pg_complex turn = pg_turn(&work, mel->n_fft / 2, k * n % mel->n_fft);
-                    sum += pg_share_of_bin(&band, k) * (work.spare[k].re * turn.re + work.spare[k].im * turn.im);
-                }
-                call->out[at] += slope * sum * pg_hann(mel, &work, n);
-            }
+            if (mel->depth > 0 && logf(pg_band_power(&band, work.spare) + mel->eps) < y[loudest] - mel->depth) of_raised += dy[feature];
+            else pg_spread_band(call, mel, &work, feature, dy[feature]);
         }
     }
+    pg_spectrum(call, 2, mel, &work, loudest % mel->frames);
+    pg_spread_band(call, mel, &work, loudest, of_raised);
     return PG_OK;
 }
 

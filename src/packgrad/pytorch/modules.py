@@ -197,18 +197,23 @@ class LogMel(torch.nn.Module):
         center: bool = True,
         htk: bool = False,
         norm: str | None = "slaney",
+        top_db: float | None = 80.0,
     ) -> None:
         super().__init__()
         self.sample_rate, self.n_fft, self.hop_length = sample_rate, n_fft, hop_length
         self.n_mels, self.f_min, self.f_max, self.eps = n_mels, f_min, f_max, eps
         self.win_length, self.center, self.htk, self.norm = win_length, center, htk, norm
+        self.top_db = top_db
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         window = torch.hann_window(self.win_length or self.n_fft, dtype=x.dtype)
         frames = self.n_fft, self.hop_length, len(window), window, self.center
         bins = torch.stft(x[:, 0], *frames, pad_mode="constant", return_complex=True)
         power = bins.real**2 + bins.imag**2
-        return torch.log(self._filters().to(x.dtype) @ power + self.eps)
+        power = self._filters().to(x.dtype) @ power + self.eps
+        if self.top_db is not None:
+            power = power.maximum(power.amax((1, 2), keepdim=True) * 10 ** (-self.top_db / 10))
+        return power.log()
 
     def _filters(self) -> torch.Tensor:
         ends = [self.f_min, self.sample_rate / 2 if self.f_max is None else self.f_max]
