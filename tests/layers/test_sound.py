@@ -37,7 +37,9 @@ def test_it_agrees_with_librosa(sizes, options):
     eps, top_db = theirs.pop("eps", 1e-6), theirs.pop("top_db", 80)
     for x in (CLIPS, CLIPS / 32768):
         powers = librosa.feature.melspectrogram(y=x[:, 0], **theirs) + eps
-        expected = np.array([librosa.power_to_db(p, top_db=top_db) for p in powers]) * np.log(10) / 10
+        expected = (
+            np.array([librosa.power_to_db(p, top_db=top_db) for p in powers]) * np.log(10) / 10
+        )
         np.testing.assert_allclose(features(L.LogMel(*sizes, **options), x), expected, atol=1e-3)
 
 

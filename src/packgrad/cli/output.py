@@ -64,7 +64,7 @@ def check_paths(
             )
         taken[same] = f"the output {path}"
         target = Path(os.path.realpath(path))
-        if target.is_dir() or path.endswith(os.sep):
+        if target.is_dir() or path.endswith((os.sep, "/")):
             raise ArgumentError(f"cannot write {path!r}: it is a folder; name a file")
         if not target.parent.is_dir():
             raise ArgumentError(f"cannot write {path}: there is no folder {target.parent}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import math
 from dataclasses import dataclass
-from enum import Enum, auto
+from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,12 +22,12 @@ from packgrad.data.signals import windows
 
 class Form(Enum):
     #: The values have the model's shape already.
-    SAMPLES = auto()
+    SAMPLES = "samples"
     #: Each row holds a whole sample.
-    ROWS = auto()
+    ROWS = "rows"
     #: Each row holds one reading of every channel.
-    SIGNAL = auto()
-    SOUND = auto()
+    SIGNAL = "signal"
+    SOUND = "sound"
 
 
 class Content(NamedTuple):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from enum import Enum, auto
+from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -21,12 +21,12 @@ _FLAGS = {"0": 0, "false": 0, "no": 0, "1": 1, "true": 1, "yes": 1, "0.0": 0, "1
 
 class Task(Enum):
     #: Each sample has one class. A single output tells two apart.
-    CLASSES = auto()
+    CLASSES = "classes"
     #: Each output says whether the sample has a label of its own.
-    FLAGS = auto()
-    NUMBERS = auto()
+    FLAGS = "flags"
+    NUMBERS = "numbers"
     #: Labels only say which samples are normal.
-    ANOMALIES = auto()
+    ANOMALIES = "anomalies"
 
 
 def task_of(loss: str, output_shape: Shape | None) -> Task:
