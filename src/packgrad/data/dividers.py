@@ -9,7 +9,7 @@ from statistics import median_low
 
 from packgrad.data.source import counted
 
-# So many empty lines are no accident, however uneven the parts between them.
+# So many empty lines are no accident, however uneven the parts. One at the end counts twice.
 _SURELY_MEANT = 4
 _NEARLY_ALL = 0.75
 
@@ -30,7 +30,8 @@ class Gaps:
         edges = sorted({0, *marked, *inner, rows})
         lengths = [stop - start for start, stop in pairwise(edges)]
         usual, count = median_low(lengths), len(inner) + ends_empty
-        if count < _SURELY_MEANT and (count < 2 or max(lengths) > count * usual):
+        meant = count + ends_empty >= _SURELY_MEANT or (count > 1 and max(lengths) <= count * usual)
+        if not meant:
             strays = inner
         else:
             # Among recordings of one length, a stray leaves two parts that add up to it.
@@ -38,6 +39,11 @@ class Gaps:
             around = zip(edges, edges[1:], edges[2:], strict=False)
             strays = {at for before, at, after in around if after - before == usual and times > 1}
             strays &= inner
+            # Where lengths vary, two neighbours add up to the commonest by chance.
+            if times + 2 * len(strays) < _NEARLY_ALL * len(lengths) or any(
+                {*pair} <= strays for pair in pairwise(edges)
+            ):
+                strays = set()
         starts = [edge for edge in edges[:-1] if edge not in strays]
         notes = []
         if len(starts) > 1:
