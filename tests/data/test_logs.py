@@ -274,3 +274,8 @@ def test_the_reference_logs_give_what_is_expected_of_them():
         lengths = np.diff([*table.starts, len(table.values)]).tolist()
         assert lengths == expected.get("segments", [len(table.values)])
     assert pg.data.read_table(folder / "gestures_blank_lines/punch.csv").starts == [0, 4, 7, 11, 15]
+
+
+def test_a_row_of_plain_zeros_at_either_end_is_whole(read):
+    table = read("\n".join(["0,0,0", *LINES, "0,0,0"]), cut_ends=True)
+    np.testing.assert_array_equal(table.values, np.pad(VALUES, [(1, 1), (0, 0)]))

@@ -60,6 +60,16 @@ def _fixed_decimals(cells: set[str], rows: int) -> int:
     return counts.pop() if len(counts) == 1 and rows >= _LEAST_EVIDENCE else 0
 
 
+def _short_of_decimals(row: Row, whole: list[list[str]]) -> list[int]:
+    """A cut shortens one cell. If several are short, as in `0,0,0`, they were written so."""
+    return [
+        column
+        for column, (cell, *below) in enumerate(zip(row.cells, *whole, strict=False))
+        if is_number(cell)
+        and _decimals(cell.strip()) < _fixed_decimals({*map(str.strip, below)}, len(whole))
+    ]
+
+
 def _first_is_cut(row: Row, following: Row, whole: list[list[str]], named: bool) -> bool:
     width, cell = len(whole[0]), row.cells[0].strip()
     if is_comment(row, width) or is_marker(row, width):
@@ -77,7 +87,7 @@ def _first_is_cut(row: Row, following: Row, whole: list[list[str]], named: bool)
         return False
     if not is_number(cell):
         return any(other.endswith(cell) for other in column)
-    return not _decimals(cell) and bool(_fixed_decimals(column, len(whole)))
+    return not _decimals(cell) and _short_of_decimals(row, whole) == [0]
 
 
 def _last_is_cut(row: Row, ended: bool, whole: list[list[str]], after_cut: bool) -> bool:
@@ -97,4 +107,4 @@ def _last_is_cut(row: Row, ended: bool, whole: list[list[str]], after_cut: bool)
         return cell not in column and any(other.startswith(cell) for other in column | {"-"})
     # Without fixed decimals a cut does not show, but a capture that begins with one ends with one.
     fixed = _fixed_decimals(column, len(whole))
-    return _decimals(cell) < fixed if fixed else after_cut
+    return _short_of_decimals(row, whole) == [width - 1] if fixed else after_cut
