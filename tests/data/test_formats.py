@@ -189,3 +189,18 @@ def test_other_formats_are_named(read, content, name, format):
 @pytest.mark.parametrize("name", ["log.xls", "log.mat", "log.ts", "log.json"])
 def test_a_table_is_read_whatever_its_name(read, name):
     assert read("x\ty\n1.5\t2\n", name=name).values.tolist() == [[1.5, 2]]
+
+
+def test_a_wav_in_which_one_cannot_seek_is_read(soundfile, tmp_path):
+    soundfile.write(tmp_path / "yes.wav", np.sin(np.arange(640) / 9) / 2, 8000, "GSM610")
+    expected, _ = soundfile.read(tmp_path / "yes.wav", frames=640, dtype="int16")
+    np.testing.assert_array_equal(
+        pg.data.read_table(tmp_path / "yes.wav").values[:640, 0], expected
+    )
+
+
+@pytest.mark.parametrize(("peak", "told"), [(1.1, False), (12000, True)])
+def test_codes_saved_as_float_sound_are_told(soundfile, tmp_path, peak, told):
+    soundfile.write(tmp_path / "yes.wav", [0.0, -peak], 8000, "FLOAT")
+    notes = pg.data.read_table(tmp_path / "yes.wav").notes
+    assert any("times full scale" in note for note in notes) == told

@@ -12,6 +12,8 @@ from packgrad.data.source import File
 from packgrad.support.extras import require
 
 _FULL_SCALE = 32768
+# Filters overshoot full scale a little.
+_HEADROOM = 2
 # A program that writes to a pipe cannot know the length, and states about 2 or 4 GiB.
 _UNKNOWN_LENGTH = 0x7FFF0000
 
@@ -21,7 +23,7 @@ def read_sound(file: File, request: Request) -> Table:
     try:
         # Bytes, since not every name can be encoded. Windows takes text.
         with soundfile.SoundFile(file.path if os.name == "nt" else os.fsencode(file.path)) as sound:
-            values = sound.read(dtype="float32", always_2d=True)
+            values = sound.read(sound.frames, dtype="float32", always_2d=True)
     except soundfile.LibsndfileError as error:
         raise file.error(f"expected WAV or FLAC sound: {error.error_string}") from None
     if len(values) < sound.frames or _is_cut_wav(file.path):
@@ -32,7 +34,12 @@ def read_sound(file: File, request: Request) -> Table:
     if not np.isfinite(values).all():
         raise file.error("the sound holds a value that is no finite number; remove the file")
     kept = Columns(file, None, values.shape[1]).channels(request.labels, request.ignored)
-    return Table(values[:, kept], None, None, None, sample_rate=sound.samplerate, is_sound=True)
+    notes = []
+    if (peak := np.abs(values).max() / _FULL_SCALE) > _HEADROOM:
+        notes.append(f"peaks at {peak:,.0f} times full scale; save float sound between -1 and 1")
+    return Table(
+        values[:, kept], None, None, None, notes=notes, sample_rate=sound.samplerate, is_sound=True
+    )
 
 
 def _is_cut_wav(path: str) -> bool:
