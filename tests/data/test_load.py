@@ -168,3 +168,18 @@ def test_every_log_of_the_reference_data():
         assert first == pytest.approx(right["first_row"]), name
         assert data.x.size == np.prod(right["shape"]), name
         assert not right["labels"] or {*data.labels} == {*right["labels"]}, name
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+@pytest.mark.parametrize("row", ["Accel: {}.5,1,2", "Accel:{},1,2"])
+def test_a_reading_behind_a_word_is_not_left_out_as_text(row, labelled):
+    path = write("hop.csv", *map(row.format, range(8)))
+    with pytest.raises(pg.FileFormatError, match="leave only a decimal number"):
+        pg.data.load(path, (2, 4), labelled=labelled)
+
+
+def test_skipping_that_leaves_no_window_offers_filling():
+    path = write("hop.csv", "a,b", *([5, "NaN" if i % 3 else 7] for i in range(8)))
+    with pytest.raises(pg.ShapeError, match="bad_rows='fill'"):
+        pg.data.load(path, (2, 4), bad_rows="skip")
+    assert pg.data.load(path, (2, 4), bad_rows="fill").x.tolist() == [[[5] * 4, [7] * 4]] * 2

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -24,6 +26,8 @@ from packgrad.data.formats import reader_of
 from packgrad.data.numerals import is_numberlike
 from packgrad.data.source import File
 from packgrad.support.wording import option
+
+_READING = re.compile(r"\d[.,]\d|[:=] *[+-]?\d")
 
 
 def read(
@@ -73,7 +77,14 @@ def _text_columns(path: str, options: Options) -> dict[int, int | str]:
         for index in sorted(found.layout.text_columns - claimed)
         if not (columns.names_a_time(names[index]) or columns.folded(names[index]) in kept)
         and not found.layout.mostly(index, is_numberlike)
+        and not _holds_readings(found.layout.cells_of(index))
     }
+
+
+def _holds_readings(cells: list[str]) -> bool:
+    """As in `Accel: 0.88`. Labels such as `fan 0.5` come in runs."""
+    changes = sum(a != b for a, b in pairwise(cells))
+    return 2 * changes > len(cells) and all(map(_READING.search, cells))
 
 
 def _refuse_labels(path: str, options: Options, words: dict[int, int | str]) -> None:

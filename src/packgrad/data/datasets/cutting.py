@@ -18,6 +18,7 @@ from packgrad.data.datasets.labels import listing, loss_option
 from packgrad.data.datasets.notes import Notes
 from packgrad.data.datasets.targets import Task, as_flags, as_numbers, labels_within
 from packgrad.data.signals import windows
+from packgrad.support.wording import option
 
 
 class Form(Enum):
@@ -60,6 +61,7 @@ class Cutter:
     labelled: bool
     stride: int | None
     notes: Notes
+    skips_rows: bool
 
     def cut(self, content: Content, name: str | None) -> Dataset:
         """`name` is the class of a file without labels."""
@@ -116,6 +118,8 @@ class Cutter:
             hint = f"; if the labels are numbers to fit, pass {loss_option('mse')}" * (
                 len(label_changes(y)) + 1 > len(rows) / 2 > 1 and self.task is Task.CLASSES
             )
+            if self.skips_rows and len(recordings) > 1:
+                hint += f", or pass {option('bad_rows', 'fill')}, since a skipped row ends a window"
             raise TooShort(
                 f"{path}: a window takes {size} rows, but {part} has "
                 f"{max(stop - start for start, stop in stretches)}; shorten input_shape{hint}"

@@ -97,7 +97,8 @@ def load(
     elif class_from and labelled:
         notes.add(f"{option('class_from')} does not apply to files that hold their own labels")
 
-    data = _cut(Cutter(shape, output_shape, task, labelled, stride, notes), contents, names)
+    cutter = Cutter(shape, output_shape, task, labelled, stride, notes, bad_rows == "skip")
+    data = _cut(cutter, contents, names)
     classes = list(known.classes)
     if labelled and not classes and task in (Task.CLASSES, Task.FLAGS):
         classes = _classes(data, outputs, known)
