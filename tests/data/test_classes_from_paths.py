@@ -121,3 +121,15 @@ def test_a_folder_without_recordings_is_refused():
     write("d/song.mp3")
     with pytest.raises(pg.PackgradError, match=r"song\.mp3"):
         pg.data.load("d", (2, 2))
+
+
+def test_counters_that_happen_to_match_the_outputs_do_not_beat_folders():
+    write(cross("d/{}/{}.csv", "jog run sit", "imu1 imu2"))
+    with pytest.raises(pg.PackgradError, match=r"class_from='folder'.*class_from='name'"):
+        pg.data.load("d", model(2))
+    assert pg.data.load("d", model(3)).classes == ["jog", "run", "sit"]
+
+
+def test_a_deeper_file_does_not_make_the_whole_folder_a_class():
+    write("imu/jog/sub_1.csv imu/jog/old/sub_2.csv imu/sit/sub_1.csv")
+    assert pg.data.load("imu", model(2)).labels.tolist() == ["old", "jog", "sit"]

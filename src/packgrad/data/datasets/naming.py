@@ -80,6 +80,9 @@ class Naming:
     def __post_init__(self) -> None:
         every = {way: labels_by(way, self.files) for way in WAYS}
         self._labels = {way: labels for way, labels in every.items() if all(labels)}
+        outer = {PurePath(file).parent.parent for file in self.files}
+        if any(not outer.isdisjoint(folder.parents) for folder in outer):
+            self._labels.pop("outer-folder", None)  # the files lie at different depths
 
     def way(self) -> str:
         familiar = self._familiar()
@@ -123,7 +126,13 @@ class Naming:
         if self.outputs:
             # Names such as `s1` and `s2` are classes after all, if nothing else tells files apart.
             ways = [way for way in ways if len({*labels[way]}) > 1]
-            ways = [way for way in ways if suit(self.outputs, labels[way])] or ways
+            suited = [way for way in ways if suit(self.outputs, labels[way])]
+            folders = [way for way in ways if WAYS[way].depth and self._rank(way) == _WORDS]
+            # `jog/1.csv` and `jog/2.csv` may match the outputs only because the model has too few.
+            counters = all(not WAYS[way].depth and self._rank(way) < _WORDS for way in suited)
+            if self.from_folders and folders and suited and counters:
+                return [folders[0], suited[0]]
+            ways = suited or ways
         if not ways:
             return ["name"]
         if named := [way for way in ways if WAYS[way].depth and self._names_repeat(way)]:
