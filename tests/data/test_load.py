@@ -183,3 +183,10 @@ def test_skipping_that_leaves_no_window_offers_filling():
     with pytest.raises(pg.ShapeError, match="bad_rows='fill'"):
         pg.data.load(path, (2, 4), bad_rows="skip")
     assert pg.data.load(path, (2, 4), bad_rows="fill").x.tolist() == [[[5] * 4, [7] * 4]] * 2
+
+
+def test_an_archives_test_cases_are_not_trained_on():
+    for part, case in (("TRAIN", "1,2:up"), ("TEST", "3,4:up")):
+        write(f"Lift/Lift_{part}.ts", "@classLabel true up", "@data", case)
+    assert pg.data.load("Lift", (1, 2)).x.tolist() == [[[1, 2]]]
+    assert pg.data.load("Lift", (1, 2), split="test").x.tolist() == [[[3, 4]]]

@@ -34,6 +34,13 @@ def parts_of(folder: str) -> dict[str, str]:
     return inner if len(inner.keys() & TEST_PARTS) > 1 else {}
 
 
+def _archive_parts(folder: str) -> dict[str, str]:
+    """The UEA archive has its parts in two files, `NAME_TRAIN.ts` and `NAME_TEST.ts`."""
+    files = list(Path(folder).glob("*.[tT][sS]"))
+    parts = {path.stem.lower().rpartition("_")[2]: str(path) for path in files}
+    return parts if len(files) == 2 and {*parts} == {"train", "test"} else {}
+
+
 def files_in(paths: Sequence[str], parts: Sequence[str], notes: Notes) -> list[str]:
     """The files that `paths` stand for. Of a folder with parts, only the first of `parts`."""
     paths = _expanded(paths)
@@ -77,13 +84,16 @@ def _is_clutter(path: Path) -> bool:
 
 
 def _in_folder(folder: str, parts: Sequence[str], passed: list[str], notes: Notes) -> list[str]:
-    if inner := parts_of(folder):
+    if inner := parts_of(folder) or _archive_parts(folder):
         chosen = next((inner[part.lower()] for part in parts if part.lower() in inner), None)
         if chosen is None:
             raise ArgumentError(
                 f"{folder} has no folder {parts[0]!r}, but {listing(sorted(inner))}; choose one "
                 f"with {option('split')}"
             )
+        if os.path.isfile(chosen):
+            notes.add(f"{folder}: reading only {Path(chosen).name!r}")
+            return [chosen]
         notes.add(f"{folder}: reading only its folder {Path(chosen).name!r}")
         folder = chosen
     found = list(_walk(folder, passed))
