@@ -190,3 +190,11 @@ def test_an_archives_test_cases_are_not_trained_on():
         write(f"Lift/Lift_{part}.ts", "@classLabel true up", "@data", case)
     assert pg.data.load("Lift", (1, 2)).x.tolist() == [[[1, 2]]]
     assert pg.data.load("Lift", (1, 2), split="test").x.tolist() == [[[3, 4]]]
+
+
+@pytest.mark.parametrize(("interval", "told"), [(10.1, False), (16, True)])
+def test_recordings_at_different_rates_are_told(interval, told):
+    for name, ms in (("hop", 10), ("sit", interval)):
+        payload = {"interval_ms": ms, "sensors": [{"name": "a"}], "values": [5, 2]}
+        write(f"{name}.json", json.dumps({"payload": payload}))
+    assert noted(pg.data.load(".", (1, 2)), "hop.json at 100 Hz") == told

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,6 +22,8 @@ from packgrad.data.datasets.notes import Notes
 from packgrad.data.datasets.targets import Task
 from packgrad.support.wording import option
 
+_CLOCK_DRIFT = 0.05
+
 
 @dataclass
 class Reader:
@@ -37,6 +40,7 @@ class Reader:
     _named_by: str = "the model's training data"
     _rate_of: str = "the model"
     _headerless: str | None = None
+    _first_rate: tuple[str, float] | None = None
 
     def __post_init__(self) -> None:
         self._remembered, self._is_first_table = self.known.habits, True
@@ -150,6 +154,14 @@ class Reader:
         if table.is_sound:
             self._check_rate(path, table)
             return Content(path, Form.SOUND, as_float32(table.values))
+        if table.sample_rate is not None:
+            first, rate = self._first_rate = self._first_rate or (path, table.sample_rate)
+            if not math.isclose(table.sample_rate, rate, rel_tol=_CLOCK_DRIFT):
+                self.notes.add(
+                    f"sampled at {table.sample_rate:.0f} Hz, but {first} at {rate:.0f} Hz; "
+                    "nothing is resampled",
+                    path,
+                )
         if table.values.ndim > 2:
             return self._ready_made(path, table.values, labels)
         form = channels.form_of(path, table.values, self.shape, table.columns, clocks)
