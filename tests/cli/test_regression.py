@@ -55,6 +55,27 @@ def test_several_targets_are_matched_by_name(user, oven):
     assert "1 target(s)" in user.refused("eval model.safetensors half.csv")
 
 
+def test_further_training_keeps_each_target_with_its_output(user, oven):
+    linear([2], 2)
+    user.json("train r.toml oven.csv --label share --label heat --loss mse --epochs 5 -o first")
+    more = user.json("train first oven.csv --label heat --label share --epochs 1")["validation"]
+    assert [target["name"] for target in more["targets"]] == ["share", "heat"]
+    assert user.json("eval model.safetensors oven.csv")["r2"] > 0.9
+    assert user.run("predict model.safetensors oven.csv") == 0
+    assert user.out.startswith("file\trow\tshare\theat\n")
+
+
+def test_outputs_that_learn_other_columns_say_so(user):
+    linear([1], 2)
+    user.write("flags.csv", [(i, i % 2, i // 2 % 2, i // 4 % 2) for i in range(20)], "a,p,q,r")
+    train = "flags.csv --loss binary_cross_entropy --epochs 1"
+    user.json(f"train r.toml {train} --label p --label q --ignore r -o first")
+    user.json(f"train first {train} --label q --label p --ignore r")
+    assert "learn the columns" not in user.err
+    user.json(f"train first {train} --label q --label r --ignore p")
+    assert "'p', 'q' learn the columns 'q', 'r'" in user.err
+
+
 @pytest.mark.slow
 def test_a_window_gets_the_target_of_its_last_row(user, oven):
     linear([2, 4], 1)
