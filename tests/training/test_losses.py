@@ -202,6 +202,28 @@ def test_a_run_that_only_guesses_says_so():
         pg.Trainer(net(), pg.SGD(0.1)).fit(x, y, 10)
 
 
+@pytest.mark.parametrize(("loss", "outputs"), [("cross_entropy", 2), ("binary_cross_entropy", 1)])
+def test_smoothed_labels_are_judged_against_a_smoothed_guess(loss, outputs):
+    y = np.arange(80) % 10 == 0
+    x = 4.0 * y[:, None] - 1
+
+    def fit(inputs, lr):
+        model = pg.Sequential(L.Linear(1, outputs), input_shape=1)
+        trainer = pg.Trainer(model, pg.SGD(lr), loss, label_smoothing=0.3)
+        trainer.fit(inputs, y, 10, 8)
+        return trainer.evaluate(inputs, y).accuracy
+
+    with warnings.catch_warnings(action="error"):
+        assert fit(x, 0.3) == 1
+    with pytest.warns(UserWarning, match="no better than"):
+        fit(0 * x, 0.3)
+
+
+def test_labelled_batches_are_refused_by_an_autoencoder():
+    with pytest.raises(pg.PackgradError, match="each batch must be x alone"):
+        pg.Trainer(autoencoder(), pg.SGD(0.1), "reconstruction").fit([[X, Y]])
+
+
 @pytest.mark.parametrize("name", ["SGD", "AdamW"])
 def test_warm_up_factors_and_a_data_loader_are_pytorchs(name):
     torch = pytest.importorskip("torch")

@@ -19,7 +19,10 @@ def are_batches(x: Any, model: Network, loss: Loss) -> bool:
         return False
     if loss.needs_targets or not isinstance(x, list | tuple) or not x:
         return True
-    return isinstance(x[0], tuple) or np.ndim(x[0]) > len(model.input_shape)
+    try:
+        return isinstance(x[0], tuple) or np.ndim(x[0]) > len(model.input_shape)
+    except ValueError:  # parts of unlike shapes, such as [x, y], are no sample
+        return True
 
 
 class Batches:

@@ -203,10 +203,10 @@ class Reconstruction(MeanSquaredError):
     name, is_regression, needs_targets = "reconstruction", False, False
 
     def record(self, ledger: Ledger, nodes: Sequence[Node], y: Wire, target: Wire) -> Rest:
-        if y.shape not in (target.shape, (target.size,)):
+        if y.shape not in (shapes := dict.fromkeys([target.shape, (target.size,)])):
             raise ShapeError(
-                f"to reconstruct its input, the model must give shape {target.shape} or "
-                f"{(target.size,)}, but it gives {y.shape}"
+                "to reconstruct its input, the model must give shape "
+                f"{' or '.join(map(str, shapes))}, but it gives {y.shape}"
             )
         return super().record(ledger, nodes, y, target)
 

@@ -111,6 +111,7 @@ def guessing_loss(model: Network, loss: Loss, samples: Samples | None) -> float 
         return float(loss.of_errors(errors).mean()) or None
     shares = np.bincount(y, minlength=size) / len(y) if samples.has_labels else y.mean(axis=0)
     shares = np.append(shares, 1 - shares) if loss.is_binary else shares
+    shares = shares * (1 - loss.smoothing) + loss.smoothing / (2 if loss.is_binary else size)
     shares = shares[shares > 0]
     return -float(shares @ np.log(shares)) / loss.mean_size(model.output_shape) or None
 
