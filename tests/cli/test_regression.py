@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import packgrad as pg
+from packgrad.cli import model_files
 
 
 def linear(inputs, outputs, end=""):
@@ -63,6 +64,21 @@ def test_further_training_keeps_each_target_with_its_output(user, oven):
     assert user.json("eval model.safetensors oven.csv")["r2"] > 0.9
     assert user.run("predict model.safetensors oven.csv") == 0
     assert user.out.startswith("file\trow\tshare\theat\n")
+
+
+def test_a_run_of_the_first_release_resumes_with_unscaled_targets(user, oven):
+    linear([2], 1)
+    train = "train r.toml oven.csv --label share --ignore heat --loss mse --optimizer adamw"
+    user.json(f"{train} --no-standardize-targets --epochs 1 -o old")
+    record = model_files.open_model("old").record
+    record.settings = dict(list(record.settings.items())[:8])  # all that it knew
+    model_files.save_with_record(pg.Trainer.load("old"), record, "old")
+    whole = user.json(f"{train} --no-standardize-targets --epochs 3")["loss"]
+    user.json(f"{train} --epochs 2 -o old --resume")
+    assert user.json(f"{train} --epochs 3 -o old --resume")["loss"] == whole
+    user.json(f"{train} --epochs 1 -o new")
+    user.json(f"{train} --epochs 2 -o new --resume")
+    assert pg.load("new").target_standardization is not None
 
 
 def test_outputs_that_learn_other_columns_say_so(user):

@@ -19,7 +19,7 @@ import numpy as np
 from packgrad import Trainer
 from packgrad.cli import anomaly_options, int8_option, model_options, output, training_data
 from packgrad.cli.measures import digest
-from packgrad.cli.model_files import Record, model_digest, open_model, save_with_record
+from packgrad.cli.model_files import ModelFile, Record, model_digest, open_model, save_with_record
 from packgrad.cli.scores import scores_of
 from packgrad.cli.training_data import Pair, TrainingData
 from packgrad.core.errors import ArgumentError
@@ -53,6 +53,8 @@ def run(arguments: argparse.Namespace) -> None:
     int8_option.check(arguments, opened)
     anomaly_options.check(arguments, opened)
     model_options.check_outputs(opened)
+    if arguments.standardize_targets is None and _resumes_an_older_run(arguments, opened):
+        arguments.standardize_targets = False
     # A mistake in the options shows before the data is read, unless the model depends on the data.
     waits = opened.has_replay or any(getattr(arguments, name) for name in _NEED_DATA)
     trainer = None if waits else model_options.trainer_for(arguments, opened)
@@ -166,6 +168,13 @@ def _settings(
     }
 
 
+def _resumes_an_older_run(arguments: argparse.Namespace, opened: ModelFile) -> bool:
+    """The first release scaled no targets. Its settings lack the keys that came later."""
+    if not (arguments.resume and opened.task is Task.NUMBERS and os.path.exists(arguments.output)):
+        return False
+    return "--online" not in open_model(arguments.output, opened.model.input_shape).record.settings
+
+
 def _resumed(
     arguments: argparse.Namespace, fresh: Trainer, record: Record
 ) -> tuple[Trainer, Record]:
@@ -187,6 +196,6 @@ def _resumed(
     trainer = Trainer.load(path)
     if trainer.epoch >= arguments.epochs:
         output.tell(f"{path} already has {trainer.epoch} epochs; raise --epochs to go on")
-    return trainer, replace(
-        record, losses=earlier.losses, validation_losses=earlier.validation_losses
-    )
+    # Its own settings stay, since they tell a run that the first release began.
+    kept = ("settings", "losses", "validation_losses")
+    return trainer, replace(record, **{name: getattr(earlier, name) for name in kept})
