@@ -52,13 +52,13 @@ def test_other_loops_do_not_warn(rate, lr, data):
 
 def interrupted(action, opcode):
     """Raises KeyboardInterrupt at that opcode of the trainer and its guard, if they get so far."""
-    count = itertools.count()
+    count, files = itertools.count(), ("trainer.py", "runner.py", "guard.py")
 
     def trace(frame, event, _):
         frame.f_trace_opcodes = True
         if event == "opcode" and next(count) == opcode:
             raise KeyboardInterrupt
-        return trace if frame.f_code.co_filename.endswith(("trainer.py", "guard.py")) else None
+        return trace if frame.f_code.co_filename.endswith(files) else None
 
     before = sys.gettrace()
     sys._getframe().f_trace_opcodes = True  # Python 3.12 needs it before `settrace`.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import time
+import warnings
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,6 +14,8 @@ import packgrad as pg
 from packgrad.workloads import PROFILES
 
 BATCH, LR, MOMENTUM = 64, 0.01, 0.9
+# The labels are random.
+warnings.filterwarnings("ignore", "the model does no better")
 
 Array = NDArray[Any]
 
