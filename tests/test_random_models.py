@@ -89,6 +89,7 @@ def test_a_model_of_wide_codes_matches_its_float_twin(seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("family", ["float", "wide"])
+@pytest.mark.slow
 def test_two_updates_match_pytorch_on_the_same_gradients(family, seed):
     case, _, _ = steady_case(family, seed)
     trainer, start = case.trainer(), case.model.state_dict()
@@ -147,6 +148,7 @@ def test_each_int8_layer_is_within_a_code_of_float_arithmetic(seed):
 
 @pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("family", ["narrow", "int8"])
+@pytest.mark.slow
 def test_inference_fits_the_arena_that_memory_counts(family, seed):
     case = next(candidates(family, seed))
     trainer = case.trainer()

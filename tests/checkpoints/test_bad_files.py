@@ -102,6 +102,7 @@ def test_other_files_are_told_apart(load, tmp_path):
         ("trainer", {"first_steps": {}}, "first step of 0.weight"),
     ],
 )
+@pytest.mark.slow
 def test_demands_are_refused_before_memory_is_spent(good, load, part, changes, message):
     header, document, data = take_apart(good)
     document[part] |= changes | ({"precisions": {}, "frozen": []} if "layers" in changes else {})
@@ -129,6 +130,7 @@ def places(node):
             yield from places(node[key])
 
 
+@pytest.mark.slow
 def test_fuzzing_behind_the_checksum_gives_a_trainer_or_a_file_format_error(good, load):
     rng, loaded, rounds = random.Random(0), 0, 200
     for _ in range(rounds):

@@ -20,6 +20,7 @@ def version_of(saved, path):
 
 
 @pytest.mark.parametrize("seed", range(0, len(LAYERS), 3))
+@pytest.mark.slow
 def test_a_trainer_goes_on_byte_for_byte(seed, tmp_path):
     case = next(candidates("int8", seed))
     trainer = case.trainer()

@@ -11,6 +11,7 @@ from support.tflite_files import Net
 
 
 @pytest.mark.parametrize("name", ["m.tflite", "no_suffix", "model.h", "model_data.cc"])
+@pytest.mark.slow
 def test_a_file_is_planned_tuned_and_exported(name, user):
     net = Net((6, 5, 2), "int8")
     net.fractions(net.dense(net.conv(net.input, 3, activation="relu"), 2))

@@ -16,6 +16,7 @@ def test_a_checkpoint_is_converted_and_trained_further(trained, command):
     assert trained.json("eval int8.safetensors up.csv down.csv")["accuracy"] == 1
 
 
+@pytest.mark.slow
 def test_plan_tells_what_the_export_takes(trained):
     planned = trained.json("plan m.toml --int8 --freeze -1")
     exported = trained.json("export model.safetensors c --new-trainer --freeze -1 --int8 up.csv")

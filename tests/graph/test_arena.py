@@ -42,6 +42,7 @@ def trained(model, profile, micro_batch):
 
 @pytest.mark.parametrize("micro_batch", [1, 2])
 @pytest.mark.parametrize(("name", "profile"), WORKLOADS)
+@pytest.mark.slow
 def test_training_needs_only_the_live_bytes_of_the_reported_arena(
     name, profile, micro_batch, monkeypatch
 ):
@@ -93,6 +94,7 @@ def test_no_two_live_buffers_overlap(drawn, tries):
 
 
 @pytest.mark.parametrize(("name", "profile"), WORKLOADS)
+@pytest.mark.slow
 def test_the_least_arena_is_close_to_the_most_that_is_alive(name, profile):
     model = MODELS[name]()
     graph = training_graph(model, LOSSES["cross_entropy"], ALL_PROFILES[profile].apply(model), 1)

@@ -34,6 +34,7 @@ def repeated(plan):
 
 
 @pytest.mark.parametrize("name", DEEP_MODELS)
+@pytest.mark.slow
 def test_every_budget_from_the_least_on_is_met(name):
     graph = graph_of(DEEP_MODELS[name][0]())
     least, usual = (ram_of(device_plan(graph, budget)) for budget in (0, None))

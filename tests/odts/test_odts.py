@@ -399,6 +399,7 @@ def damaged(content, rng):
     [(float_file(2), (2, 15)), (float_file(3), (2, 15)), (integer_file(), (1, 3))],
     ids=["version 2", "version 3", "integer"],
 )
+@pytest.mark.slow
 def test_fuzzing_ends_in_a_model_or_a_file_format_error(content, shape, load, saved):
     rng, models, rounds = random.Random(len(content)), 0, 200
     for _ in range(rounds):

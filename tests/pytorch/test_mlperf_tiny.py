@@ -147,6 +147,7 @@ def clear_of_kinks(module, x):
 
 @pytest.mark.parametrize("mode", ["train", "eval"])
 @pytest.mark.parametrize("architecture", [DSCNN, ResNet8, MobileNetV1, Autoencoder])
+@pytest.mark.slow
 def test_outputs_gradients_and_first_updates_match(architecture, mode):
     reconstructs = architecture is Autoencoder
     batch = 16 if reconstructs else 2

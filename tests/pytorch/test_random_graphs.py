@@ -29,6 +29,7 @@ def random_forward(seed):
     return forward
 
 
+@pytest.mark.slow
 def test_a_random_graph_imports_exactly_or_is_refused():
     refused = 0
     for seed in range(100):

@@ -53,6 +53,7 @@ def test_a_pool_does_not_get_the_data_for_each_trial(local, sent):
     assert 1 <= len(sent) < sum(row.seeds for row in local[0]) / 3
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_gets_the_data_once_and_gives_the_same_rows(local, sent, tmp_path):
     distributed = pytest.importorskip("distributed")
     cluster = distributed.LocalCluster(

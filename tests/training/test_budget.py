@@ -72,6 +72,7 @@ def test_the_refusal_names_changes_that_fit_only_together():
     assert pg.Trainer(model, pg.SGD(0.01), online=True, budget=budget).memory.ram <= 24_576
 
 
+@pytest.mark.slow
 def test_the_refusal_names_no_scratch_that_only_uses_free_room():
     largest = str(refusal(0, "ds_cnn", "float")).partition("largest items")[2].partition("What")[0]
     assert largest.count(".fwd (32,000)") == 4
