@@ -8,6 +8,7 @@ import pytest
 import packgrad as pg
 from packgrad import layers as L
 from support.checkpoint_files import take_apart
+from support.field import clusters
 from support.int8_cases import X
 from support.random_models import LAYERS, candidates
 
@@ -55,3 +56,15 @@ def test_a_version_2_file_still_predicts_the_same():
     x = np.linspace(-1, 1, 128).reshape(1, 2, 8, 8)
     np.testing.assert_allclose(model.predict(x), [[0.314488, 0.2256411, 0.4598709]], rtol=1e-5)
     assert model[0].weight.value.format == "sym:8/row"
+
+
+def test_version_2_files_from_the_field_still_open_whole():
+    x, _ = clusters(12, 4)
+    taught = pg.Trainer.load(KEPT / "replay_v2.safetensors")
+    assert (taught.replay.counts, taught.model.untaught) == ([2, 2, 2, 2, 0], [4])
+    assert taught.rehearse(2) == pytest.approx(1.376238, rel=1e-5)
+    watching = pg.Trainer.load(KEPT / "anomalies_v2.safetensors")
+    assert watching.model.threshold == 1.5
+    np.testing.assert_allclose(watching.score(x[:2]), [6.000112, 5.427758], rtol=1e-5)
+    outputs = pg.load(KEPT / "regression_v2.safetensors").predict(x[:1])
+    np.testing.assert_allclose(outputs, [[791.9616, -0.04577672, 0.6330004]], rtol=1e-5)
