@@ -1,6 +1,8 @@
 import random
 from operator import methodcaller
 
+import pytest
+
 import packgrad as pg
 from support.torch_modules import Net, assert_imports, torch
 
