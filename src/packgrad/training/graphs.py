@@ -9,7 +9,6 @@ from typing import NamedTuple, Protocol
 from packgrad.core import Format, Tensor, identity
 from packgrad.core.checks import Shape
 from packgrad.core.errors import ShapeError
-from packgrad.core.formats import FLOAT32
 from packgrad.core.kernels.elementwise import Standardize
 from packgrad.core.kernels.losses import Unstandardize
 from packgrad.core.op import Op, conversion
@@ -232,7 +231,7 @@ def training_graph(
     draft.whole(loss, entry)
     stored = draft.recording.stored
     if not loss.needs_targets:
-        stored[THRESHOLD] = replace(_SCORE_COUNTS, name=THRESHOLD, shape=(1,), format=FLOAT32)
+        stored[THRESHOLD] = Stored(THRESHOLD, (1,), layer="input", role="optimizer", changes=True)
         stored[_SCORE_COUNTS.name] = _SCORE_COUNTS
     if online:
         mean_factor = 1 / loss.mean_size(model.output_shape)

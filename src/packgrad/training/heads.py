@@ -76,7 +76,7 @@ def take_over(new: Layer, old: Layer, classes: int) -> None:
         source = old.parameters()[name]
         replace_value(parameter, _with_rows(source.value, parameter.shape[0]), parameter._format)
         parameter.trainable = source.trainable
-        taught = np.zeros(parameter.shape[0], np.float32)
+    taught = np.zeros(new.parameters()["weight"].shape[0], np.float32)
     taught[:classes] = 1 if old._taught is None else old._taught.data
     new._taught = quantize(taught, "float32")
 

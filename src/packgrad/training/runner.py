@@ -335,8 +335,7 @@ class Runner:
         tensors, _ = self._state_for(plan)
         remember(store, plan.graph.companions["remembering"], tensors, samples, self.seed)
 
-    def _rehearse(self, steps: int, lr: float) -> float:
-        store = self._fresh_store()
+    def _rehearse(self, store: Replay, steps: int, lr: float) -> float:
         if not (classes := np.count_nonzero(store.counts)):
             raise StateError("the replay store is empty; call remember first")
         if self._counters.pending:

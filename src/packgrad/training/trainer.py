@@ -142,8 +142,7 @@ class Trainer(Runner):
     def rehearse(self, steps: int, lr: float | None = None) -> float:
         """Takes steps, each on one stored example of every class. Returns their mean loss."""
         steps = checks.whole_number("steps", steps)
-        self._fresh_store()
-        return self._guarded(self._rehearse, steps, self._rate(lr))
+        return self._guarded(self._rehearse, self._fresh_store(), steps, self._rate(lr))
 
     def score(self, x: ArrayLike) -> NDArray[np.float32]:
         """Each sample's reconstruction loss."""
