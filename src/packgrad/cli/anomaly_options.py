@@ -11,9 +11,10 @@ from numpy.typing import NDArray
 from packgrad.cli import values
 from packgrad.cli.model_files import ModelFile
 from packgrad.core.errors import ArgumentError
+from packgrad.data.datasets.classes import name_of
 from packgrad.data.datasets.dataset import Dataset
-from packgrad.data.datasets.labels import listing, name_of
 from packgrad.data.datasets.targets import Task
+from packgrad.support.wording import listing
 
 USUAL_QUANTILE = 0.99
 

@@ -9,18 +9,12 @@ from typing import Any
 from numpy.typing import NDArray
 
 from packgrad.cli import values
-from packgrad.cli.model_files import ModelFile
+from packgrad.cli.model_files import ModelFile, class_count, classes_of
 from packgrad.core.errors import ArgumentError
+from packgrad.data.datasets.classes import classes_for, classes_in, name_of
 from packgrad.data.datasets.dataset import Dataset, conventions_of, targets
-from packgrad.data.datasets.labels import (
-    class_count,
-    classes_for,
-    classes_in,
-    classes_of,
-    listing,
-    name_of,
-)
 from packgrad.data.datasets.targets import Task
+from packgrad.support.wording import listing
 from packgrad.training.model import Sequential
 
 

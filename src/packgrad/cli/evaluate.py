@@ -13,9 +13,9 @@ from packgrad.cli.measures import finite_outputs
 from packgrad.cli.scores import scores_of
 from packgrad.data.datasets.dataset import Dataset
 from packgrad.data.datasets.folders import TEST_PARTS
-from packgrad.data.datasets.labels import listing
 from packgrad.data.datasets.targets import Task
 from packgrad.support.plots import plot_confusion
+from packgrad.support.wording import listing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

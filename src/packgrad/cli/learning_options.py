@@ -10,8 +10,9 @@ from packgrad.cli import class_options, repeats, values
 from packgrad.cli.model_files import ModelFile
 from packgrad.cli.output import tell
 from packgrad.core.errors import ArgumentError
-from packgrad.data.datasets.labels import listing, name_of
+from packgrad.data.datasets.classes import name_of
 from packgrad.data.datasets.targets import Task
+from packgrad.support.wording import listing
 from packgrad.training.losses import LOSSES
 from packgrad.training.replay import source_of
 

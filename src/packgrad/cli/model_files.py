@@ -13,9 +13,8 @@ from typing import Any, NamedTuple
 from packgrad import odts
 from packgrad.cli.descriptions import read_description
 from packgrad.core.checks import one_of
-from packgrad.core.errors import ArgumentError, FileFormatError
+from packgrad.core.errors import ArgumentError, FileFormatError, ShapeError
 from packgrad.data.datasets.habits import Habits, stored_habits
-from packgrad.data.datasets.labels import classes_of
 from packgrad.data.datasets.targets import Task, task_of
 from packgrad.importing import keras, keras_file, onnx, tflite
 from packgrad.odts.encoding import MAGIC
@@ -82,6 +81,20 @@ class ModelFile(NamedTuple):
         if negative is None:
             negative = 0 if positive == 1 else f"not {positive}"
         return [negative, positive]
+
+
+def class_count(model: Sequential) -> int:
+    if len(model.output_shape) != 1:
+        raise ShapeError(
+            f"a classifier has one output for each class, but this model's output has shape "
+            f"{model.output_shape}; end it with Flatten and Linear, or pass --loss mse or "
+            "--loss reconstruction"
+        )
+    return model.output_shape[0]
+
+
+def classes_of(model: Sequential) -> list[Any]:
+    return model.classes or list(range(class_count(model)))
 
 
 class Request(NamedTuple):

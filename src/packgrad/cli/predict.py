@@ -15,14 +15,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from packgrad import SGD, Trainer
+from packgrad import SGD, Sequential, Trainer
 from packgrad.cli import data_options, model_options, output
 from packgrad.cli.measures import finite_outputs
 from packgrad.cli.model_files import ModelFile
 from packgrad.data.datasets.folders import TEST_PARTS
-from packgrad.data.datasets.labels import chances, probabilities
 from packgrad.data.datasets.targets import Task
 from packgrad.support.console import spreadsheet_cell
+from packgrad.training.endings import ending_of, softmax_of
 
 #: For each key of the JSON, a value for each sample.
 Columns = dict[str, Any]
@@ -71,18 +71,32 @@ def _classes(opened: ModelFile, outputs: NDArray[np.float32]) -> Columns:
     if opened.task is Task.NUMBERS or len(model.output_shape) > 1:
         return {}
     if opened.task is Task.FLAGS:
-        shares = chances(model, outputs)
+        shares = _chances(model, outputs)
         labels = [list(itertools.compress(opened.classes, row > 0.5)) for row in shares]
         return {"labels": labels, "probabilities": shares.tolist()}
     if opened.is_two_way:
-        shares = np.hstack([1 - (positive := chances(model, outputs)), positive])
+        shares = np.hstack([1 - (positive := _chances(model, outputs)), positive])
     elif model.output_shape[0] > 1:
-        shares = probabilities(model, outputs)
+        shares = _probabilities(model, outputs)
     else:
         return {}
     classes = opened.classes
     best = [classes[index] for index in shares.argmax(axis=1)]
     return {"class": best, "probability": shares.max(axis=1).tolist()}
+
+
+def _probabilities(model: Sequential, outputs: NDArray[np.float32]) -> NDArray[np.float32]:
+    if softmax_of(model.layers, model.input_shape) is not None:
+        return outputs
+    powers = np.exp(outputs - outputs.max(axis=1, keepdims=True))
+    return np.asarray(powers / powers.sum(axis=1, keepdims=True))
+
+
+def _chances(model: Sequential, outputs: NDArray[np.float32]) -> NDArray[np.float32]:
+    """The probability of each output's own label."""
+    if ending_of(model.layers, model.input_shape) is not None:
+        return outputs
+    return np.asarray(np.exp(-np.logaddexp(0, -outputs)))
 
 
 def _printed(

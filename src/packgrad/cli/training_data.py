@@ -16,15 +16,15 @@ from packgrad.cli import anomaly_options, class_options, data_options, repeats, 
 from packgrad.cli.measures import channel_statistics
 from packgrad.cli.model_files import ModelFile, Record
 from packgrad.core.errors import ArgumentError
+from packgrad.data.columns import folded
 from packgrad.data.datasets.arrays import has_part
-from packgrad.data.datasets.columns import folded
 from packgrad.data.datasets.dataset import Conventions, Dataset, conventions_of, joined
 from packgrad.data.datasets.folders import TEST_PARTS, TRAINING_PARTS, VALIDATION_PARTS
 from packgrad.data.datasets.habits import Habits
-from packgrad.data.datasets.labels import listing
 from packgrad.data.datasets.splitting import Split, split
 from packgrad.data.datasets.targets import Task
 from packgrad.registry.layer import named_parameters
+from packgrad.support.wording import listing
 from packgrad.training.model import Sequential
 
 #: `x`, and `y` if the loss needs targets.

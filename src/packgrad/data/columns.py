@@ -10,8 +10,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from packgrad.core.errors import ArgumentError
-from packgrad.data.source import File, shown
-from packgrad.support.wording import option
+from packgrad.data.source import File
+from packgrad.support.wording import option, shown
 
 Selector: TypeAlias = int | str | Callable[[str], bool]
 

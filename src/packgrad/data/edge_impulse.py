@@ -11,7 +11,8 @@ import numpy as np
 from packgrad.data.columns import Columns
 from packgrad.data.contents import Request, Table
 from packgrad.data.mending import how_to_mend, mended
-from packgrad.data.source import File, Source, shown
+from packgrad.data.source import File, Source
+from packgrad.support.wording import shown
 
 _OTHER_JSON = (
     "the only JSON that is read is Edge Impulse's, whose payload has interval_ms, sensors and "

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from packgrad.core.errors import FileFormatError
 from packgrad.data.contents import Request, Table
-from packgrad.data.delimited import read_delimited, survey
+from packgrad.data.delimited.reading import read_delimited, survey
 from packgrad.data.edge_impulse import read_edge_impulse
 from packgrad.data.sound import read_sound
 from packgrad.data.source import File

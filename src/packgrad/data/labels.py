@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from packgrad.data.mending import sources
 from packgrad.data.numerals import Numerals, is_missing, is_number
-from packgrad.data.source import Row, Source, shown
-from packgrad.support.wording import option
+from packgrad.data.source import Row, Source
+from packgrad.support.wording import option, shown
 
 # NumPy gives every label the room of the longest.
 MAX_LABEL_CHARACTERS = 256

@@ -9,8 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.data.contents import Table
-from packgrad.data.source import File, counted
-from packgrad.support.wording import option
+from packgrad.data.source import File
+from packgrad.support.wording import counted, option
 
 
 def how_to_mend() -> str:

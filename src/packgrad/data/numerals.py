@@ -10,8 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from packgrad.data.source import Source, shown
-from packgrad.support.wording import option
+from packgrad.data.source import Source
+from packgrad.support.wording import option, shown
 
 _OTHER_MARK = {".": ",", ",": "."}
 _GROUPING = "'\u2019\u00a0\u202f\u2009 "

@@ -39,15 +39,6 @@ class Row(NamedTuple):
     written: int
 
 
-def shown(text: str) -> str:
-    """A user's text, made short and safe for a message."""
-    return repr(text if len(text) <= 40 else text[:40] + "...")
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
 class File:
     """A regular file, which names places in errors."""
 

@@ -9,7 +9,7 @@ from typing import Any
 from packgrad.data.columns import Columns, Selector, is_column, label_columns, selectors
 from packgrad.data.contents import Request
 from packgrad.data.contents import Table as Table
-from packgrad.data.delimited import read_delimited, survey
+from packgrad.data.delimited.reading import read_delimited, survey
 from packgrad.data.formats import reader_of
 from packgrad.data.source import File
 from packgrad.support.files import checked_path

@@ -12,8 +12,8 @@ from packgrad.data.contents import Request, Table
 from packgrad.data.labels import Labels
 from packgrad.data.mending import filled
 from packgrad.data.numerals import Numerals, is_missing
-from packgrad.data.source import File, Row, Source, counted, shown
-from packgrad.support.wording import option
+from packgrad.data.source import File, Row, Source
+from packgrad.support.wording import counted, option, shown
 
 _NUMERALS = Numerals(".", certain=False, delimited=False)
 

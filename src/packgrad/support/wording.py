@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 from packgrad.core.errors import PackgradError
 
 _ON_COMMAND_LINE = ContextVar("on_command_line", default=False)
+_MOST_LISTED = 12
 
 
 @contextmanager
@@ -43,3 +44,17 @@ def option(name: str, value: object = None) -> str:
     if isinstance(value, bool):
         return worded(f"{name}={value}", f"--{flag}" if value else f"--no-{flag}")
     return worded(f"{name}={value!r}", f"--{flag} {value!r}")
+
+
+def shown(text: str) -> str:
+    """A user's text, made short and safe for a message."""
+    return repr(text if len(text) <= 40 else text[:40] + "...")
+
+
+def listing(names: Iterable[object]) -> str:
+    quoted = [repr(name) for name in names]
+    return ", ".join(quoted[:_MOST_LISTED]) + (", ..." if len(quoted) > _MOST_LISTED else "")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,4 +1,4 @@
-"""Dataset and labels in NumPy's files. Pickles are never loaded."""
+"""Samples and labels in NumPy's files. Pickles are never loaded."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.core.errors import FileFormatError
+from packgrad.data.datasets.classes import loss_option, name_of
 from packgrad.data.datasets.folders import parts_of
-from packgrad.data.datasets.labels import listing, loss_option, name_of
-from packgrad.support.wording import option
+from packgrad.support.wording import listing, option
 from packgrad.training.checkpoints.loading import refusing
 
 _NPY, _NPZ = b"\x93NUMPY", b"PK\x03\x04"

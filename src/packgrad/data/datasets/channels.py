@@ -15,17 +15,17 @@ from numpy.typing import NDArray
 
 from packgrad.core.checks import Shape
 from packgrad.core.errors import ArgumentError, FileFormatError, PackgradError, ShapeError
+from packgrad.data.columns import folded
 from packgrad.data.contents import Request, Table
-from packgrad.data.datasets import columns
+from packgrad.data.datasets import headers
 from packgrad.data.datasets.cutting import Form, label_changes
 from packgrad.data.datasets.habits import Options
-from packgrad.data.datasets.labels import listing
 from packgrad.data.datasets.notes import Notes
-from packgrad.data.delimited import read_delimited, survey
+from packgrad.data.delimited.reading import read_delimited, survey
 from packgrad.data.formats import reader_of
 from packgrad.data.numerals import is_numberlike
 from packgrad.data.source import File
-from packgrad.support.wording import option
+from packgrad.support.wording import listing, option
 
 _READING = re.compile(r"\d[.,]\d|[:=] *[+-]?\d")
 
@@ -34,11 +34,11 @@ def read(
     path: str, options: Options, shape: Shape, needs_labels: bool, notes: Notes
 ) -> tuple[Table, list[str]]:
     """The table with only its channels, and the names of the clocks that it had."""
-    kept = set(map(columns.folded, options.keep))
+    kept = set(map(folded, options.keep))
     clocks: dict[str, None] = {}
 
     def is_clock(name: str) -> bool:
-        if found := columns.names_a_time(name) and columns.folded(name) not in kept:
+        if found := headers.names_a_time(name) and folded(name) not in kept:
             clocks[name] = None
         return found
 
@@ -67,7 +67,7 @@ def _text_columns(path: str, options: Options) -> dict[int, int | str]:
     request = Request(list(options.labels), list(options.ignore), **options.arguments)
     if reader_of(file, request) is not read_delimited:
         return {}
-    found, kept = survey(file, request), set(map(columns.folded, options.keep))
+    found, kept = survey(file, request), set(map(folded, options.keep))
     names = found.columns.names or [""] * found.columns.width
     claimed = {*options.labelled(found.columns), *options.ignored(found.columns)}
     if len(claimed | found.layout.text_columns) == len(names):
@@ -75,7 +75,7 @@ def _text_columns(path: str, options: Options) -> dict[int, int | str]:
     return {
         index: names[index] or index
         for index in sorted(found.layout.text_columns - claimed)
-        if not (columns.names_a_time(names[index]) or columns.folded(names[index]) in kept)
+        if not (headers.names_a_time(names[index]) or folded(names[index]) in kept)
         and not found.layout.mostly(index, is_numberlike)
         and not _holds_readings(found.layout.cells_of(index))
     }
@@ -90,8 +90,8 @@ def _holds_readings(cells: list[str]) -> bool:
 def _refuse_labels(path: str, options: Options, words: dict[int, int | str]) -> None:
     """Words that change from row to row may be the classes, which the path would then replace."""
     for index, name in words.items():
-        if columns.names_a_label(str(name)) or (
-            not columns.names_a_remark(str(name)) and len(labels_in(path, options, index)) > 1
+        if headers.names_a_label(str(name)) or (
+            not headers.names_a_remark(str(name)) and len(labels_in(path, options, index)) > 1
         ):
             raise ArgumentError(
                 f"{path}: column {name!r} holds text; pass {option('label', name)} if it has the "
@@ -102,7 +102,7 @@ def _refuse_labels(path: str, options: Options, words: dict[int, int | str]) -> 
 def labels_in(path: str, options: Options, column: int) -> set[Any]:
     """The distinct labels of a column, or none unless every row has one."""
     with suppress(PackgradError):
-        labels = options._replace(labels=[column]).table(path, columns.names_a_time).labels
+        labels = options._replace(labels=[column]).table(path, headers.names_a_time).labels
         return set(np.asarray(labels).tolist())
     return set()
 
@@ -116,11 +116,9 @@ def _without_counters(
     sure: list[int] = []
     spare: list[int] = []
     for index, name in enumerate(names):
-        counts = columns.names_a_counter(name)
-        if (counts or (not index and columns.is_unnamed(name))) and columns.folded(
-            name
-        ) not in kept:
-            steps = columns.steps(values[:, index], restarts)
+        counts = headers.names_a_counter(name)
+        if (counts or (not index and headers.is_unnamed(name))) and folded(name) not in kept:
+            steps = headers.steps(values[:, index], restarts)
             rises = len(steps) > 0 and (steps > 0).all()
             if counts and rises and not index:
                 sure.append(index)
@@ -128,7 +126,7 @@ def _without_counters(
                 spare.append(index)
     if not fits(width - len(sure), shape) and fits(width - len(sure) - len(spare), shape):
         sure += spare
-    elif spare[:1] == [0] and columns.is_unnamed(names[0]) and len(values) > 10:
+    elif spare[:1] == [0] and headers.is_unnamed(names[0]) and len(values) > 10:
         notes.add(
             f"the first column always rises; if it is a time, use {option('ignore', 0)}", path
         )

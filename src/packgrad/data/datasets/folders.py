@@ -9,9 +9,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from packgrad.core.errors import ArgumentError
-from packgrad.data.datasets.labels import listing
 from packgrad.data.datasets.notes import Notes
-from packgrad.support.wording import option
+from packgrad.support.wording import listing, option
 
 #: The parts of a data set, in the order in which each job looks for them. "" is the whole.
 TRAINING_PARTS = ("train", "training", "")

@@ -6,9 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from packgrad.data.columns import Columns, Selector
+from packgrad.data.columns import Columns, Selector, folded
 from packgrad.data.contents import Table
-from packgrad.data.datasets.columns import folded
 from packgrad.data.source import Source
 from packgrad.data.tables import read_columns, read_table
 from packgrad.support.wording import option

@@ -12,17 +12,17 @@ from packgrad.core.checks import Shape, checked_shape, one_of, whole_number
 from packgrad.core.errors import ArgumentError, PackgradError, ShapeError
 from packgrad.data.columns import label_columns
 from packgrad.data.datasets import naming
+from packgrad.data.datasets.classes import classes_for, classes_in
 from packgrad.data.datasets.cutting import Content, Cutter, Form, TooShort
 from packgrad.data.datasets.dataset import Conventions, Dataset, conventions_of, joined
 from packgrad.data.datasets.folders import TRAINING_PARTS, files_in, identity
 from packgrad.data.datasets.habits import Options
 from packgrad.data.datasets.interleaving import header_order, plain_order
-from packgrad.data.datasets.labels import classes_for, classes_in, listing
 from packgrad.data.datasets.notes import Notes
 from packgrad.data.datasets.reading import Reader
 from packgrad.data.datasets.targets import Task, task_of
 from packgrad.support.files import checked_path
-from packgrad.support.wording import option
+from packgrad.support.wording import listing, option
 from packgrad.training.losses import LOSSES
 from packgrad.training.model import Sequential
 

@@ -9,8 +9,8 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from packgrad.core.errors import ArgumentError
-from packgrad.data.datasets.labels import classes_in, listing, name_of, suit
-from packgrad.support.wording import option
+from packgrad.data.datasets.classes import classes_in, name_of, suit
+from packgrad.support.wording import listing, option
 
 _NO_CLASS = re.compile(
     r"(train(ing)?|test(ing)?|val|valid|validation|data(set)?|raw|logs?|files?|samples?|clips?"

@@ -11,16 +11,17 @@ from numpy.typing import NDArray
 
 from packgrad.core.checks import Shape, as_float32
 from packgrad.core.errors import ArgumentError, FileFormatError, PackgradError, ShapeError
+from packgrad.data.columns import folded
 from packgrad.data.contents import Table
-from packgrad.data.datasets import channels, columns
+from packgrad.data.datasets import channels, headers
 from packgrad.data.datasets.arrays import as_labels, class_labels, holds_arrays, read_arrays
+from packgrad.data.datasets.classes import name_of
 from packgrad.data.datasets.cutting import Content, Form
 from packgrad.data.datasets.dataset import Conventions
 from packgrad.data.datasets.habits import Options, habits_of
-from packgrad.data.datasets.labels import listing, name_of
 from packgrad.data.datasets.notes import Notes
 from packgrad.data.datasets.targets import Task
-from packgrad.support.wording import option
+from packgrad.support.wording import listing, option
 
 _CLOCK_DRIFT = 0.05
 
@@ -130,10 +131,10 @@ class Reader:
 
     def _with_evident_label(self, path: str, options: Options) -> Options:
         """Nobody need name the labels of data that is learned without them."""
-        table, kept = options.columns(path), set(map(columns.folded, options.keep))
+        table, kept = options.columns(path), set(map(folded, options.keep))
         for index, name in enumerate(table.names or ()):
-            settled = index in options.ignored(table) or columns.folded(name) in kept
-            if columns.names_a_label(name) and not settled:
+            settled = index in options.ignored(table) or folded(name) in kept
+            if headers.names_a_label(name) and not settled:
                 if self.labelled and channels.labels_in(path, options, index):
                     self.notes.add(
                         f"taking {name!r} for labels; {option('keep')} makes it a channel"
@@ -183,9 +184,9 @@ class Reader:
             return options.labels, []
         names = [table.names[index] for index in options.labelled(table)]
         known = self.known.label_names = self.known.label_names or names
-        if self.by_position or {*map(columns.folded, names)} != {*map(columns.folded, known)}:
+        if self.by_position or {*map(folded, names)} != {*map(folded, known)}:
             return options.labels, names
-        return [options.labels[i] for i in columns.order_of(path, names, known, path)], names
+        return [options.labels[i] for i in headers.order_of(path, names, known, path)], names
 
     def _in_order(
         self, path: str, values: NDArray[Any], names: list[str] | None
@@ -202,7 +203,7 @@ class Reader:
             self.known.channels, self._named_by = names, path
             if self._headerless:
                 self._note_headerless(self._headerless, names)
-        order = columns.order_of(path, names, self.known.channels, self._named_by)
+        order = headers.order_of(path, names, self.known.channels, self._named_by)
         if order == sorted(order):
             return values, names
         self.notes.add(f"columns put in the order {listing(self.known.channels)}", path)

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.core.errors import ArgumentError
+from packgrad.data.datasets.classes import name_of
 from packgrad.data.datasets.dataset import Dataset
-from packgrad.data.datasets.labels import name_of
 
 
 class Split(NamedTuple):

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from packgrad.core.checks import Shape, as_float32
 from packgrad.core.errors import ArgumentError, FileFormatError, ShapeError
-from packgrad.data.datasets.labels import loss_option, name_of
+from packgrad.data.datasets.classes import loss_option, name_of
 from packgrad.data.numerals import is_number
 from packgrad.support.wording import option
 from packgrad.training.losses import LOSSES

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import re
 
-from packgrad.data.delimiters import sample_rows
-from packgrad.data.layout import is_comment, is_marker, shape_of
+from packgrad.data.delimited.delimiters import sample_rows
+from packgrad.data.delimited.layout import is_comment, is_marker, shape_of
 from packgrad.data.numerals import is_missing, is_number, is_numberlike
-from packgrad.data.source import Row, Source, shown
+from packgrad.data.source import Row, Source
+from packgrad.support.wording import shown
 
 _DECIMALS = re.compile(r"[+-]?\d+[.,](\d+(?:[eE][+-]?\d+)?)")
 # Fewer rows than this may have the same number of decimals by chance.

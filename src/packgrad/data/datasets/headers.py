@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.core.errors import FileFormatError
-from packgrad.data.datasets.labels import listing
-from packgrad.support.wording import option
+from packgrad.data.columns import folded
+from packgrad.support.wording import listing, option
 
 _CLOCKS = {"time", "timestamp", "timestamps", "datetime", "date", "elapsed", "millis", "micros"}
 _CLOCKS |= {"seconds", "milliseconds", "microseconds", "zeit", "zeitstempel", "uhrzeit", "datum"}
@@ -20,10 +20,6 @@ _COUNTERS = {"t", "ts", "s", "sec", "ms", "us", "ns", "n", "i", "id", "idx", "in
 _COUNTERS |= {"tick", "ticks", "frame", "epoch", "unnamed"}
 _LABELS = {"label", "labels", "class", "category", "activity", "gesture", "anomaly", "is anomaly"}
 _REMARKS = {"remark", "remarks", "note", "notes", "comment", "comments"}
-
-
-def folded(name: str) -> str:
-    return name.strip().casefold()
 
 
 def _words(name: str) -> list[str]:

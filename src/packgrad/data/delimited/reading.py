@@ -1,4 +1,4 @@
-"""Reading delimited text: CSV, TSV and serial logs."""
+"""Surveying the top of a text file, and then reading its rows."""
 
 from __future__ import annotations
 
@@ -13,22 +13,22 @@ from numpy.typing import NDArray
 
 from packgrad.data.columns import Columns
 from packgrad.data.contents import Request, Table
-from packgrad.data.delimiters import find_delimiter, sample_lines, sample_rows
-from packgrad.data.dividers import Gaps
-from packgrad.data.ends import drop_cut_ends
-from packgrad.data.labels import Labels
-from packgrad.data.layout import Layout, find_layout, header_line
-from packgrad.data.mending import how_to_mend, mended
-from packgrad.data.numerals import Numerals, find_decimal, is_missing, is_number, is_time
-from packgrad.data.serial_logs import (
+from packgrad.data.delimited.delimiters import find_delimiter, sample_lines, sample_rows
+from packgrad.data.delimited.dividers import Gaps
+from packgrad.data.delimited.ends import drop_cut_ends
+from packgrad.data.delimited.layout import Layout, find_layout, header_line
+from packgrad.data.delimited.serial_logs import (
     find_plotter,
     have_semicolons,
     have_times,
     without_semicolon,
     without_time,
 )
-from packgrad.data.source import File, Row, Source, shown
-from packgrad.support.wording import option
+from packgrad.data.labels import Labels
+from packgrad.data.mending import how_to_mend, mended
+from packgrad.data.numerals import Numerals, find_decimal, is_missing, is_number, is_time
+from packgrad.data.source import File, Row, Source
+from packgrad.support.wording import option, shown
 
 _BLOCK_CELLS = 2048
 _READING = re.compile(r"^\W?\d|\d[.,]\d|[:=] ?[+-]?\d|^0x")

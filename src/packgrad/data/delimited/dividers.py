@@ -7,7 +7,7 @@ from collections import Counter
 from itertools import pairwise
 from statistics import median_low
 
-from packgrad.data.source import counted
+from packgrad.support.wording import counted
 
 # So many empty lines are no accident, however uneven the parts. One at the end counts twice.
 _SURELY_MEANT = 4

@@ -10,11 +10,11 @@ from functools import cached_property
 from itertools import pairwise, takewhile
 
 from packgrad.data.columns import folded
-from packgrad.data.delimiters import DECLARATION
-from packgrad.data.dividers import Gaps
+from packgrad.data.delimited.delimiters import DECLARATION
+from packgrad.data.delimited.dividers import Gaps
 from packgrad.data.numerals import is_missing, is_number, is_numberlike
-from packgrad.data.source import Row, Source, shown
-from packgrad.support.wording import option, worded
+from packgrad.data.source import Row, Source
+from packgrad.support.wording import option, shown, worded
 
 _LABEL_NAMES = {"label", "labels", "class", "target", "category", "activity", "gesture"}
 _MARKS = ("-", "=", "*", "_")

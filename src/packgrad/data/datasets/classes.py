@@ -11,12 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.core.errors import ArgumentError, ShapeError
-from packgrad.support.wording import option, worded
-from packgrad.training.endings import ending_of, softmax_of
-from packgrad.training.model import Sequential
+from packgrad.support.wording import listing, option, worded
 
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
-_MOST_LISTED = 12
 
 
 def name_of(label: object) -> str:
@@ -35,21 +32,6 @@ def _origin() -> str:
         f"a file's class comes from its path, as {option('class_from')} says, unless "
         f"{option('label')} names a column"
     )
-
-
-def listing(names: Iterable[object]) -> str:
-    shown = [repr(name) for name in names]
-    return ", ".join(shown[:_MOST_LISTED]) + (", ..." if len(shown) > _MOST_LISTED else "")
-
-
-def class_count(model: Sequential) -> int:
-    if len(model.output_shape) != 1:
-        raise ShapeError(
-            f"a classifier has one output for each class, but this model's output has shape "
-            f"{model.output_shape}; end it with Flatten and Linear, or pass --loss mse or "
-            "--loss reconstruction"
-        )
-    return model.output_shape[0]
 
 
 def classes_in(labels: Iterable[object]) -> list[Any]:
@@ -88,24 +70,6 @@ def classes_for(outputs: int, labels: NDArray[Any], listed: list[Any] | None) ->
             * numeric
         )
     return names
-
-
-def classes_of(model: Sequential) -> list[Any]:
-    return model.classes or list(range(class_count(model)))
-
-
-def probabilities(model: Sequential, outputs: NDArray[np.float32]) -> NDArray[np.float32]:
-    if softmax_of(model.layers, model.input_shape) is not None:
-        return outputs
-    powers = np.exp(outputs - outputs.max(axis=1, keepdims=True))
-    return np.asarray(powers / powers.sum(axis=1, keepdims=True))
-
-
-def chances(model: Sequential, outputs: NDArray[np.float32]) -> NDArray[np.float32]:
-    """The probability of each output's own label."""
-    if ending_of(model.layers, model.input_shape) is not None:
-        return outputs
-    return np.asarray(np.exp(-np.logaddexp(0, -outputs)))
 
 
 def indices(labels: NDArray[Any], files: NDArray[Any], classes: list[Any]) -> NDArray[np.int64]:
