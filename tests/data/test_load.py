@@ -198,3 +198,13 @@ def test_recordings_at_different_rates_are_told(interval, told):
         payload = {"interval_ms": ms, "sensors": [{"name": "a"}], "values": [5, 2]}
         write(f"{name}.json", json.dumps({"payload": payload}))
     assert noted(pg.data.load(".", (1, 2)), "hop.json at 100 Hz") == told
+
+
+def test_missing_values_in_an_ignored_channel_do_no_harm():
+    path = write("lift.ts", "@classLabel true up", "@data", "1,2:?,4:up")
+    assert pg.data.load(path, (1, 2), ignore=1).x.tolist() == [[[1, 2]]]
+
+
+def test_evident_labels_are_found_beside_another_column_of_text():
+    path = write("log.csv", "a,b,device,label", *([5, -i, "left", i // 2] for i in range(4)))
+    assert pg.data.load(path, (2, 2), loss="reconstruction").labels.tolist() == [("0",), ("1",)]

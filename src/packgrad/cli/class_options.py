@@ -12,7 +12,7 @@ from packgrad.cli import values
 from packgrad.cli.model_files import ModelFile, class_count, classes_of
 from packgrad.core.errors import ArgumentError
 from packgrad.data.datasets.classes import classes_for, classes_in, name_of
-from packgrad.data.datasets.dataset import Dataset, conventions_of, targets
+from packgrad.data.datasets.dataset import Dataset, targets
 from packgrad.data.datasets.targets import Task
 from packgrad.support.wording import listing
 from packgrad.training.model import Sequential
@@ -110,9 +110,9 @@ def settle(arguments: argparse.Namespace, opened: ModelFile, data: Dataset) -> N
 
 def _name_outputs(opened: ModelFile, data: Dataset, seed: int | None) -> None:
     """With a `seed`, the model gets a new head if it has another number of outputs."""
-    model, listed = opened.model, conventions_of(data).listed_classes
+    model, listed = opened.model, data.conventions.listed_classes
     if data.labels.ndim > 1:
-        names = conventions_of(data).label_names or listed or []
+        names = data.conventions.label_names or listed or []
         model.classes = names if (len(set(names)),) == model.output_shape else None
     elif opened.is_two_way:
         opened.record.negative, positive = classes_for(2, data.labels, listed)

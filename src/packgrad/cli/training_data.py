@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import os
 from contextlib import suppress
-from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -18,9 +17,8 @@ from packgrad.cli.model_files import ModelFile, Record
 from packgrad.core.errors import ArgumentError
 from packgrad.data.columns import folded
 from packgrad.data.datasets.arrays import has_part
-from packgrad.data.datasets.dataset import Conventions, Dataset, conventions_of, joined
+from packgrad.data.datasets.dataset import Conventions, Dataset, joined
 from packgrad.data.datasets.folders import TEST_PARTS, TRAINING_PARTS, VALIDATION_PARTS
-from packgrad.data.datasets.habits import Habits
 from packgrad.data.datasets.splitting import Split, split
 from packgrad.data.datasets.targets import Task
 from packgrad.registry.layer import named_parameters
@@ -86,16 +84,14 @@ def training_data_for(arguments: argparse.Namespace, opened: ModelFile) -> Train
     arguments.data = sorted(arguments.data)
     data = data_options.read_data(arguments, opened, TRAINING_PARTS, like)
     class_options.settle(arguments, opened, data)
-    notes, like = data.notes, conventions_of(data)
+    notes, like = data.notes, data.conventions
     like.classes, like.growing = opened.classes if opened.model.classes else (), False
-    record = Record(
-        habits=_in_output_order(like, arguments.by_position), class_from=like.class_from
-    )
+    record = Record(habits=like.habits, class_from=like.class_from)
     if opened.task is Task.FLAGS and opened.model.classes and record.label_names:
         _note_other_columns(opened.classes, record.label_names, notes)
     held_out, source = _given_validation(arguments, opened, like)
     if held_out is not None:
-        notes, like = notes + held_out.notes, conventions_of(held_out)
+        notes, like = notes + held_out.notes, held_out.conventions
     anomalies = None
     if opened.task is Task.ANOMALIES:
         data, held_out, anomalies = _set_anomalies_aside(arguments, data, held_out, notes)
@@ -112,17 +108,6 @@ def training_data_for(arguments: argparse.Namespace, opened: ModelFile) -> Train
     record.sample_rate = None if like.sample_rate is None else float(like.sample_rate)
     data_options.tell_notes(notes)
     return TrainingData(training, validation or None, source, record, anomalies)
-
-
-def _in_output_order(like: Conventions, by_position: bool) -> Habits | None:
-    """A trained model's label columns are read in its own order, however they were typed."""
-    if like.habits is None or by_position:
-        return like.habits
-    places = {folded(place.name): place for place in like.habits.labels if place.name}
-    known = [folded(name) for name in like.label_names or ()]
-    if len(places) < 2 or sorted(places) != sorted(known):
-        return like.habits
-    return replace(like.habits, labels=[places[name] for name in known])
 
 
 def _note_other_columns(classes: list[Any], columns: list[str], notes: list[str]) -> None:

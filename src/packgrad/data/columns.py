@@ -56,37 +56,48 @@ class Columns:
     source: File
     names: list[str] | None
     width: int
-    #: The header's line, or else the first line of data.
+    #: The header's line, or else the first line of data. None unless the file is delimited text.
     line: int | None = None
+    #: Those with neither a name nor values, as beside a table in a spreadsheet.
+    blank: Sequence[int] = ()
+    #: Those that hold words, and no readings.
+    words: Sequence[int] = ()
 
-    def choose(
-        self, labels: list[int | str], ignored: list[Selector], blank: Iterable[int] = ()
-    ) -> tuple[list[int], list[int]]:
-        """The columns of the labels, and those of the values."""
-        labelled = [self.one_of("label", label) for label in labels]
-        if len(set(labelled)) < len(labelled):
-            raise self.source.error(f"{option('label')} names one column twice", self.line)
-        left_out = {*labelled, *blank}
-        for selector in ignored:
-            left_out.update(self.all_of("ignore", selector))
-        kept = [column for column in range(self.width) if column not in left_out]
-        if not kept:
-            raise self.source.error(
-                f"{option('label')} and {option('ignore')} leave no column of values"
-                + f"; check {option('delimiter')}" * bool(self.line),
-                self.line,
-            )
-        return labelled, kept
+    def name(self, column: int) -> str:
+        """Empty if it has none."""
+        return self.names[column] if self.names else ""
 
-    def channels(self, labels: list[int | str], ignored: list[Selector]) -> list[int]:
-        """The columns of the values, in a format that has no others."""
-        if labels:
+    def listed(self, columns: Iterable[int]) -> str:
+        """For a note, which counts from 1 as errors do."""
+        return ", ".join(
+            shown(self.name(i)) if self.name(i) else f"column {i + 1}" for i in columns
+        )
+
+    def labelled(self, labels: Sequence[int | str]) -> list[int]:
+        """The columns that the option `label` means, in its order."""
+        if labels and self.line is None:
             raise self.source.error(
                 f"this format has no column of labels to choose; leave out {option('label')}"
             )
-        return self.choose([], ignored)[1]
+        found = [self._one_of("label", label) for label in labels]
+        if len(set(found)) < len(found):
+            raise self.source.error(f"{option('label')} names one column twice", self.line)
+        return found
 
-    def all_of(self, argument: str, selector: Selector) -> list[int]:
+    def ignored(self, ignore: Iterable[Selector]) -> list[int]:
+        """The columns that the option `ignore` means."""
+        return sorted({column for each in ignore for column in self._all_of("ignore", each)})
+
+    def others(self, taken: Iterable[int]) -> list[int]:
+        """The columns that are left for the values."""
+        if left := sorted(set(range(self.width)).difference(taken, self.blank)):
+            return left
+        advice = f"; check {option('delimiter')}" if self.line else ""
+        raise self.source.error(
+            f"{option('label')} and {option('ignore')} leave no column of values{advice}", self.line
+        )
+
+    def _all_of(self, argument: str, selector: Selector) -> list[int]:
         """The columns meant. Only a predicate may mean none."""
         if callable(selector):
             return [column for column, name in enumerate(self.names or []) if selector(name)]
@@ -100,9 +111,9 @@ class Columns:
             )
         return [int(selector) % self.width]
 
-    def one_of(self, argument: str, selector: int | str) -> int:
+    def _one_of(self, argument: str, selector: int | str) -> int:
         """The one column meant."""
-        first, *others = self.all_of(argument, selector)
+        first, *others = self._all_of(argument, selector)
         if others:
             raise self.source.error(
                 f"several columns are named {selector!r}; "
@@ -115,11 +126,10 @@ class Columns:
 
     def _named(self, argument: str, name: str) -> list[int]:
         if self.names is None:
+            advice = f", or {option('header', True)}" if self.line else ""
             raise self.source.error(
                 f"found no header in which to look up {name!r}; "
-                f"pass an index as {option(argument)}"
-                + f", or {option('header', True)}"
-                * bool(self.line),
+                f"pass an index as {option(argument)}{advice}",
                 self.line,
             )
         for spelling in (str, folded):

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.core.checks import whole_number
 from packgrad.core.errors import ArgumentError
-from packgrad.data.columns import Selector
+from packgrad.data.columns import Columns, Selector
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,12 +38,10 @@ class Table:
 
 @dataclass(frozen=True)
 class Request:
-    """The options of `read_table`."""
+    """The options of `read_table`. The columns that it names help to find the header."""
 
-    labels: list[int | str]
-    ignored: list[Selector]
-    #: Whether the label was one column, and not a list.
-    single_label: bool = False
+    labels: Sequence[int | str]
+    ignored: Sequence[Selector]
     delimiter: str | None = None
     decimal: str | None = None
     header: bool | int | None = None
@@ -68,3 +67,15 @@ class Request:
     @property
     def strict(self) -> bool:
         return self.bad_rows == "error"
+
+
+class Opened(NamedTuple):
+    """A file whose columns are known, so that some can be chosen and read."""
+
+    columns: Columns
+    #: Takes the columns of the labels and those of the values.
+    reader: Callable[[Sequence[int], Sequence[int]], Table]
+
+    def read(self, labelled: Sequence[int], ignored: Iterable[int]) -> Table:
+        """The labels have a second axis only if there are several columns of them."""
+        return self.reader(labelled, self.columns.others([*labelled, *ignored]))

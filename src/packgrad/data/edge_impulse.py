@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import json
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from packgrad.data.columns import Columns
-from packgrad.data.contents import Request, Table
+from packgrad.data.contents import Opened, Request, Table
 from packgrad.data.mending import how_to_mend, mended
 from packgrad.data.source import File, Source
 from packgrad.support.wording import shown
@@ -20,7 +22,7 @@ _OTHER_JSON = (
 )
 
 
-def read_edge_impulse(file: File, request: Request) -> Table:
+def open_edge_impulse(file: File, request: Request) -> Opened:
     encoding = Source(file.path, request.encoding).encoding
     try:
         text = Path(file.path).read_text(encoding, "replace").lstrip("\ufeff")
@@ -38,17 +40,20 @@ def read_edge_impulse(file: File, request: Request) -> Table:
     if not rows or not 0 < rate < math.inf:
         raise file.error("expected values, and an interval_ms above 0")
 
-    kept = Columns(file, names, len(names)).channels(request.labels, request.ignored)
-    values = np.full((len(rows), len(kept)), np.nan)
-    for index, row in enumerate(rows):
-        if len(row) == len(names):
-            values[index] = [row[i] if isinstance(row[i], float) else np.nan for i in kept]
-    if request.strict and not (whole := np.isfinite(values).all(axis=1)).all():
-        raise file.error(
-            f"expected a number for each of {len(names)} sensors, but row {whole.argmin() + 1} of "
-            f"the values is {shown(json.dumps(rows[whole.argmin()]))}; {how_to_mend()}"
-        )
-    if is_sound:
-        values, rate = values.astype(np.float32), round(rate)
-    table = Table(values, None, [names[i] for i in kept], None, sample_rate=rate, is_sound=is_sound)
-    return mended(file, table, request.bad_rows)[0]
+    def read(_: Sequence[int], kept: Sequence[int]) -> Table:
+        values = np.full((len(rows), len(kept)), np.nan)
+        for index, row in enumerate(rows):
+            if len(row) == len(names):
+                values[index] = [row[i] if isinstance(row[i], float) else np.nan for i in kept]
+        if request.strict and not (whole := np.isfinite(values).all(axis=1)).all():
+            raise file.error(
+                f"expected a number for each of {len(names)} sensors, but row {whole.argmin() + 1} "
+                f"of the values is {shown(json.dumps(rows[whole.argmin()]))}; {how_to_mend()}"
+            )
+        table = Table(values, None, [names[i] for i in kept], None, sample_rate=rate)
+        if is_sound:
+            sound = values.astype(np.float32)
+            table = replace(table, values=sound, sample_rate=round(rate), is_sound=True)
+        return mended(file, table, request.bad_rows)[0]
+
+    return Opened(Columns(file, names, len(names)), read)

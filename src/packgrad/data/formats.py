@@ -10,14 +10,12 @@ from pathlib import Path
 from typing import NamedTuple
 
 from packgrad.core.errors import FileFormatError
-from packgrad.data.contents import Request, Table
-from packgrad.data.delimited.reading import read_delimited, survey
-from packgrad.data.edge_impulse import read_edge_impulse
-from packgrad.data.sound import read_sound
+from packgrad.data.contents import Opened, Request
+from packgrad.data.delimited.reading import open_delimited, survey
+from packgrad.data.edge_impulse import open_edge_impulse
+from packgrad.data.sound import open_sound
 from packgrad.data.source import File
-from packgrad.data.uea import read_uea
-
-Reader = Callable[[File, Request], Table]
+from packgrad.data.uea import open_uea
 
 _AS_CSV = "save its table as CSV"
 _AS_WAV = "convert it to WAV or FLAC"
@@ -32,16 +30,16 @@ class Format(NamedTuple):
     #: A pattern for the file's first bytes.
     signature: bytes
     #: Its reader, or else what to do with such a file.
-    reader: Reader | str
+    reader: Callable[[File, Request], Opened] | str
 
 
 _ZIP = Format("ZIP", ".zip", rb"PK\x03\x04", _UNPACK)
 FORMATS = [
-    Format("WAV", ".wav .wave", rb"(RIFF|RIFX|RF64)....WAVE", read_sound),
-    Format("FLAC", ".flac", rb"fLaC", read_sound),
-    Format("JSON", ".json .jsonl", rb'\W{0,3}\s*(\[\s*)?\{\s*"', read_edge_impulse),
+    Format("WAV", ".wav .wave", rb"(RIFF|RIFX|RF64)....WAVE", open_sound),
+    Format("FLAC", ".flac", rb"fLaC", open_sound),
+    Format("JSON", ".json .jsonl", rb'\W{0,3}\s*(\[\s*)?\{\s*"', open_edge_impulse),
     Format("ARFF", ".arff", _COMMENTS + rb"(?i:@relation)\s", "use the data's .ts or CSV form"),
-    Format("UEA", ".ts", _COMMENTS + rb"(?i:@(problemname|\w+ (true|false)))\s", read_uea),
+    Format("UEA", ".ts", _COMMENTS + rb"(?i:@(problemname|\w+ (true|false)))\s", open_uea),
     Format("CBOR", ".cbor", rb"[\xa3\xbf]iprotected", "export it as JSON or CSV"),
     Format("Excel", ".xlsx .xlsm .xlsb", rb"PK\x03\x04.*xl/(workbook|worksheets)", _AS_CSV),
     Format("Excel 97", ".xls", rb"\xd0\xcf\x11\xe0", _AS_CSV),
@@ -70,20 +68,21 @@ FORMATS = [
 ]
 
 
-def reader_of(file: File, request: Request) -> Reader:
+def open_table(path: str, request: Request) -> Opened:
     """Goes by the first bytes, and then by the name. Any other file is taken for delimited text."""
-    with open(file.path, "rb") as stream:
+    file = File(path)
+    with open(path, "rb") as stream:
         head = stream.read(_HEAD_BYTES)
     heads = head, head.replace(b"\0", b"")  # for text in UTF-16
     signed = [f for f in FORMATS if any(re.match(f.signature, h, re.DOTALL) for h in heads)]
-    named = [f for f in FORMATS if Path(file.path).suffix.lower() in f.suffixes.split()]
+    named = [f for f in FORMATS if Path(path).suffix.lower() in f.suffixes.split()]
     if not signed and (not named or _is_table(file, request)):
-        return read_delimited
+        return open_delimited(file, request)
     # Workbooks and .npz files are ZIP files too.
     name, _, _, reader = (named if named and signed[:1] == [_ZIP] else signed or named)[0]
     if isinstance(reader, str):
         raise file.error(f"the {name} format is not read; {reader}")
-    return reader
+    return reader(file, request)
 
 
 def _is_table(file: File, request: Request) -> bool:

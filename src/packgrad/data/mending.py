@@ -13,10 +13,10 @@ from packgrad.data.source import File
 from packgrad.support.wording import counted, option
 
 
-def how_to_mend() -> str:
+def how_to_mend(what: str = "rows") -> str:
     return (
         f"pass {option('bad_rows', 'fill')} to repeat the last good value, "
-        f"or {option('bad_rows', 'skip')} to leave out such rows"
+        f"or {option('bad_rows', 'skip')} to leave out such {what}"
     )
 
 

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 
 import numpy as np
 
 from packgrad.data.columns import Columns
-from packgrad.data.contents import Request, Table
+from packgrad.data.contents import Opened, Request, Table
 from packgrad.data.source import File
 from packgrad.support.extras import require
 
@@ -18,7 +19,7 @@ _HEADROOM = 2
 _UNKNOWN_LENGTH = 0x7FFF0000
 
 
-def read_sound(file: File, request: Request) -> Table:
+def open_sound(file: File, request: Request) -> Opened:
     soundfile = require("soundfile", "audio")
     try:
         # Bytes, since not every name can be encoded. Windows takes text.
@@ -33,12 +34,14 @@ def read_sound(file: File, request: Request) -> Table:
     values *= _FULL_SCALE
     if not np.isfinite(values).all():
         raise file.error("the sound holds a value that is no finite number; remove the file")
-    kept = Columns(file, None, values.shape[1]).channels(request.labels, request.ignored)
     notes = []
     if (peak := np.abs(values).max() / _FULL_SCALE) > _HEADROOM:
         notes.append(f"peaks at {peak:,.0f} times full scale; save float sound between -1 and 1")
-    return Table(
-        values[:, kept], None, None, None, notes=notes, sample_rate=sound.samplerate, is_sound=True
+    table = Table(
+        values, None, None, None, notes=notes, sample_rate=sound.samplerate, is_sound=True
+    )
+    return Opened(
+        Columns(file, None, values.shape[1]), lambda _, kept: replace(table, values=values[:, kept])
     )
 
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any
+from dataclasses import replace
 
-from packgrad.data.columns import Columns, Selector, is_column, label_columns, selectors
+import numpy as np
+
+from packgrad.data.columns import Selector, is_column, label_columns, selectors
 from packgrad.data.contents import Request
 from packgrad.data.contents import Table as Table
-from packgrad.data.delimited.reading import read_delimited, survey
-from packgrad.data.formats import reader_of
-from packgrad.data.source import File
+from packgrad.data.formats import open_table
 from packgrad.support.files import checked_path
 
 
@@ -35,28 +35,10 @@ def read_table(
     unless given. A bad or ambiguous file raises `FileFormatError`, unless `bad_rows` is "skip" or
     "fill", or `cut_ends` allows dropping a first and a last line that are cut off.
     """
-    request = Request(
-        label_columns(label),
-        selectors(ignore),
-        is_column(label),
-        delimiter,
-        decimal,
-        header,
-        encoding,
-        bad_rows,
-        cut_ends,
-    )
-    file = File(checked_path(path))
-    return reader_of(file, request)(file, request)
-
-
-def read_columns(
-    path: str, labels: Sequence[int | str], ignore: Iterable[Selector], **options: Any
-) -> Columns:
-    """All the columns that `read_table` would choose from. They need not include those named."""
-    file = File(checked_path(path))
-    request = Request(list(labels), list(ignore), **options)
-    if (read := reader_of(file, request)) is read_delimited:
-        return survey(file, request).columns
-    table = read(file, Request([], [], **options))
-    return Columns(file, table.columns, table.values.shape[1])
+    labels, ignored = label_columns(label), selectors(ignore)
+    request = Request(labels, ignored, delimiter, decimal, header, encoding, bad_rows, cut_ends)
+    opened = open_table(checked_path(path), request)
+    table = opened.read(opened.columns.labelled(labels), opened.columns.ignored(ignored))
+    if len(labels) == 1 and not is_column(label):
+        return replace(table, labels=np.asarray(table.labels)[:, None], label_name=None)
+    return table

@@ -3,138 +3,127 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.core.checks import Shape
-from packgrad.core.errors import ArgumentError, FileFormatError, PackgradError, ShapeError
-from packgrad.data.columns import folded
-from packgrad.data.contents import Request, Table
+from packgrad.core.errors import ArgumentError, PackgradError, ShapeError
+from packgrad.data.contents import Table
 from packgrad.data.datasets import headers
 from packgrad.data.datasets.cutting import Form, label_changes
-from packgrad.data.datasets.habits import Options
+from packgrad.data.datasets.habits import Choice
 from packgrad.data.datasets.notes import Notes
-from packgrad.data.delimited.reading import read_delimited, survey
-from packgrad.data.formats import reader_of
-from packgrad.data.numerals import is_numberlike
-from packgrad.data.source import File
 from packgrad.support.wording import listing, option
 
-_READING = re.compile(r"\d[.,]\d|[:=] *[+-]?\d")
 
-
-def read(
-    path: str, options: Options, shape: Shape, needs_labels: bool, notes: Notes
-) -> tuple[Table, list[str]]:
+def read(choice: Choice, shape: Shape, needs_labels: bool, notes: Notes) -> tuple[Table, list[str]]:
     """The table with only its channels, and the names of the clocks that it had."""
-    kept = set(map(folded, options.keep))
-    clocks: dict[str, None] = {}
-
-    def is_clock(name: str) -> bool:
-        if found := headers.names_a_time(name) and folded(name) not in kept:
-            clocks[name] = None
-        return found
-
-    try:
-        table = options.table(path, is_clock)
-    except FileFormatError:
-        if not (words := _text_columns(path, options)):
-            raise
-        options = options._replace(ignore=[*options.ignore, *words])
-        if needs_labels and not options.labels:
-            _refuse_labels(path, options, words)
-        table = options.table(path, is_clock)
-        names = (name if isinstance(name, str) else f"column {name}" for name in words.values())
-        notes.add(f"left out as text, which is no channel: {listing(names)}")
-    clocks.pop(table.label_name or "", None)
-    if table.values.ndim == 2 and not table.is_sound:
-        table = _without_counters(path, table, shape, kept, clocks, notes)
+    columns = choice.opened.columns
+    timed, words = _times_and_words(choice)
+    if needs_labels and not choice.labels:
+        _refuse_labels(choice, words)
+    table = choice.opened.read(choice.labels, [*choice.ignore, *timed, *words])
+    if words:
+        notes.add(f"left out as text, which is no channel: {columns.listed(words)}")
+    clocks = list(map(columns.name, timed))
+    has_rows = table.values.ndim == 2 and not table.is_sound
+    if has_rows and (counters := _counters(choice, table, shape, notes)):
+        names = table.columns
+        clocks += [(names and names[index]) or "the first column" for index in counters]
+        left = names and [name for index, name in enumerate(names) if index not in counters]
+        table = replace(table, values=np.delete(table.values, counters, axis=1), columns=left)
     if clocks:
         notes.add(f"left out as time, which is no channel: {listing(clocks)}")
-    return table, list(clocks)
+    return table, clocks
 
 
-def _text_columns(path: str, options: Options) -> dict[int, int | str]:
-    """The columns of words that no option claims, each with its name or else its index."""
-    file = File(path)
-    request = Request(list(options.labels), list(options.ignore), **options.arguments)
-    if reader_of(file, request) is not read_delimited:
-        return {}
-    found, kept = survey(file, request), set(map(folded, options.keep))
-    names = found.columns.names or [""] * found.columns.width
-    claimed = {*options.labelled(found.columns), *options.ignored(found.columns)}
-    if len(claimed | found.layout.text_columns) == len(names):
-        return {}
-    return {
-        index: names[index] or index
-        for index in sorted(found.layout.text_columns - claimed)
-        if not (headers.names_a_time(names[index]) or folded(names[index]) in kept)
-        and not found.layout.mostly(index, is_numberlike)
-        and not _holds_readings(found.layout.cells_of(index))
-    }
+def with_evident_label(choice: Choice, labelled: bool, notes: Notes) -> Choice:
+    """Nobody need name the labels of data that is learned without them."""
+    for index, name in _unclaimed(choice).items():
+        if headers.names_a_label(name):
+            if labelled and _labels_in(choice, index):
+                notes.add(f"taking {name!r} for labels; {option('keep')} makes it a channel")
+                return choice._replace(labels=[index])
+            notes.add(f"left out as labels, which are no channel: {name!r}")
+            return choice._replace(ignore=[*choice.ignore, index])
+    return choice
 
 
-def _holds_readings(cells: list[str]) -> bool:
-    """As in `Accel: 0.88`. Labels such as `fan 0.5` come in runs."""
-    changes = sum(a != b for a, b in pairwise(cells))
-    return 2 * changes > len(cells) and all(map(_READING.search, cells))
+def _unclaimed(choice: Choice) -> dict[int, str]:
+    """The columns that no option speaks of, with their names."""
+    columns, claimed = choice.opened.columns, {*choice.labels, *choice.ignore}
+    names = {index: columns.name(index) for index in range(columns.width) if index not in claimed}
+    return {index: name for index, name in names.items() if not choice.options.keeps(name)}
 
 
-def _refuse_labels(path: str, options: Options, words: dict[int, int | str]) -> None:
+def _times_and_words(choice: Choice) -> tuple[list[int], list[int]]:
+    unclaimed = _unclaimed(choice)
+    timed = [index for index, name in unclaimed.items() if headers.names_a_time(name)]
+    words = [i for i in choice.opened.columns.words if i in unclaimed and i not in timed]
+    # Where nothing but words would be left, they are a fault, which reading reports.
+    left = len(choice.opened.columns.others([*choice.labels, *choice.ignore, *timed]))
+    return timed, words if len(words) < left else []
+
+
+def _refuse_labels(choice: Choice, words: list[int]) -> None:
     """Words that change from row to row may be the classes, which the path would then replace."""
-    for index, name in words.items():
-        if headers.names_a_label(str(name)) or (
-            not headers.names_a_remark(str(name)) and len(labels_in(path, options, index)) > 1
+    columns = choice.opened.columns
+    for index in words:
+        name = columns.name(index)
+        if headers.names_a_label(name) or (
+            not headers.names_a_remark(name) and len(_labels_in(choice, index)) > 1
         ):
+            column = name or index
             raise ArgumentError(
-                f"{path}: column {name!r} holds text; pass {option('label', name)} if it has the "
-                f"labels, or else {option('ignore', name)}"
+                f"{columns.source.path}: column {column!r} holds text; pass "
+                f"{option('label', column)} if it has the labels, or else "
+                f"{option('ignore', column)}"
             )
 
 
-def labels_in(path: str, options: Options, column: int) -> set[Any]:
+def _labels_in(choice: Choice, column: int) -> set[Any]:
     """The distinct labels of a column, or none unless every row has one."""
+    timed, words = _times_and_words(choice)
     with suppress(PackgradError):
-        labels = options._replace(labels=[column]).table(path, headers.names_a_time).labels
+        labels = choice.opened.read([column], [*choice.ignore, *timed, *words]).labels
         return set(np.asarray(labels).tolist())
     return set()
 
 
-def _without_counters(
-    path: str, table: Table, shape: Shape, kept: set[str], clocks: dict[str, None], notes: Notes
-) -> Table:
+def _counters(choice: Choice, table: Table, shape: Shape, notes: Notes) -> list[int]:
     """A name such as `t` or `n` counts in the first column, or if the model takes fewer columns."""
     values, names = table.values, table.columns or [""] * table.values.shape[1]
     restarts, width = [*table.starts, *label_changes(table.labels)], len(names)
     sure: list[int] = []
     spare: list[int] = []
     for index, name in enumerate(names):
-        counts = headers.names_a_counter(name)
-        if (counts or (not index and headers.is_unnamed(name))) and folded(name) not in kept:
-            steps = headers.steps(values[:, index], restarts)
+        counts, leads = headers.names_a_counter(name), not index and headers.is_unnamed(name)
+        if (counts or leads) and not choice.options.keeps(name):
+            steps = _steps(values[:, index], restarts)
             rises = len(steps) > 0 and (steps > 0).all()
             if counts and rises and not index:
                 sure.append(index)
             elif rises or (counts and (steps >= 0).all()):
                 spare.append(index)
     if not fits(width - len(sure), shape) and fits(width - len(sure) - len(spare), shape):
-        sure += spare
-    elif spare[:1] == [0] and headers.is_unnamed(names[0]) and len(values) > 10:
+        return sure + spare
+    if spare[:1] == [0] and headers.is_unnamed(names[0]) and len(values) > 10:
         notes.add(
-            f"the first column always rises; if it is a time, use {option('ignore', 0)}", path
+            f"the first column always rises; if it is a time, use {option('ignore', 0)}",
+            choice.opened.columns.source.path,
         )
-    if not sure:
-        return table
-    clocks |= dict.fromkeys(names[index] or "the first column" for index in sure)
-    left = table.columns and [name for index, name in enumerate(names) if index not in sure]
-    return replace(table, values=np.delete(values, sure, axis=1), columns=left)
+    return sure
+
+
+def _steps(column: NDArray[Any], restarts: Sequence[int]) -> NDArray[Any]:
+    """From each value to the next, but for the rows at which a clock may start again."""
+    every = np.diff(column)
+    return every if (every > 0).all() else np.delete(every, [row - 1 for row in restarts if row])
 
 
 def fits(width: int, shape: Shape) -> bool:

@@ -54,7 +54,8 @@ class Dataset:
     #: What was assumed, left out or rearranged.
     notes: list[str] = field(default_factory=list)
     _task: Task | None = field(default=None, repr=False)
-    _conventions: Conventions = field(default_factory=Conventions, repr=False)
+    #: What more data for the same model must agree with.
+    conventions: Conventions = field(default_factory=Conventions, repr=False)
 
     @property
     def y(self) -> NDArray[Any] | None:
@@ -66,10 +67,6 @@ class Dataset:
 
     def __getitem__(self, chosen: NDArray[Any] | slice) -> Dataset:
         return replace(self, **{name: getattr(self, name)[chosen] for name in _ARRAYS})
-
-
-def conventions_of(data: Dataset) -> Conventions:
-    return data._conventions
 
 
 def targets(data: Dataset, task: Task | None, classes: list[Any]) -> NDArray[Any] | None:

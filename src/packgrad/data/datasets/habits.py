@@ -3,18 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from typing import Any, NamedTuple
 
-from packgrad.data.columns import Columns, Selector, folded
-from packgrad.data.contents import Table
+from packgrad.data.columns import Columns, folded
+from packgrad.data.contents import Opened, Request
+from packgrad.data.formats import open_table
 from packgrad.data.source import Source
-from packgrad.data.tables import read_columns, read_table
 from packgrad.support.wording import option
 from packgrad.training.checkpoints.container import field
 
 DIALECT = ("delimiter", "decimal", "header", "encoding", "bad_rows")
-_ALWAYS = {"cut_ends": True}
+
+
+class Choice(NamedTuple):
+    """An opened file, and which of its columns are labels or left out."""
+
+    opened: Opened
+    options: Options
+    labels: list[int]
+    ignore: list[int]
+    #: Whether the label is a column that only stands where the training table's label stood.
+    guessed: bool = False
 
 
 class Options(NamedTuple):
@@ -23,28 +33,20 @@ class Options(NamedTuple):
     labels: Sequence[int | str]
     ignore: Sequence[int | str]
     keep: Sequence[str]
+    #: Those of the options in `DIALECT` that were given.
     dialect: dict[str, Any]
     #: What was taken from a model's habits, as the user would have typed it.
     recalled: Sequence[str] = ()
-    #: Whether the label is a column that only stands where the training table's label stood.
-    guessed: bool = False
 
-    @property
-    def arguments(self) -> dict[str, Any]:
-        return {k: value for k, value in self.dialect.items() if value is not None} | _ALWAYS
+    def choose(self, path: str, expected: Sequence[int | str] = ()) -> Choice:
+        """`expected` are labels that the file may have, and which then reveal its header."""
+        request = Request(self.labels or expected, self.ignore, cut_ends=True, **self.dialect)
+        opened = open_table(path, request)
+        columns = opened.columns
+        return Choice(opened, self, columns.labelled(self.labels), columns.ignored(self.ignore))
 
-    def columns(self, path: str) -> Columns:
-        return read_columns(path, self.labels, self.ignore, **self.arguments)
-
-    def table(self, path: str, left_out: Selector) -> Table:
-        label = self.labels[0] if len(self.labels) == 1 else self.labels
-        return read_table(path, label, ignore=[*self.ignore, left_out], **self.arguments)
-
-    def ignored(self, columns: Columns) -> list[int]:
-        return [index for column in self.ignore for index in columns.all_of("ignore", column)]
-
-    def labelled(self, columns: Columns) -> list[int]:
-        return [columns.one_of("label", column) for column in self.labels]
+    def keeps(self, name: str) -> bool:
+        return folded(name) in map(folded, self.keep)
 
 
 @dataclass(frozen=True)
@@ -61,42 +63,28 @@ class Habits:
     labels: list[Place]
     ignore: list[Place]
     keep: list[str]
-    #: Those of the options in `DIALECT` that were given.
     dialect: dict[str, Any]
 
-    def complete(self, given: Options, path: str, labelled: bool) -> Iterator[Options]:
+    def choices(self, given: Options, path: str, labelled: bool) -> Iterator[Choice]:
         """Ways to read `path` in which these habits add to what is `given`, best first."""
-        expected = given.labels or [place.name or place.index for place in self.labels]
-        columns = given._replace(labels=expected).columns(path)
+        choice = given.choose(path, [place.name or place.index for place in self.labels])
+        columns, settled = choice.opened.columns, {*choice.labels, *choice.ignore}
         by_index = not given.labels and not given.ignore
-        settled = {*given.ignored(columns), *given.labelled(columns)}
         labels, ignore = (
-            [
-                i
-                for place in places
-                for i in self._find(place, columns, by_index)
-                if i not in settled
-            ]
+            [i for i in self._find(places, columns, by_index) if i not in settled]
             for places in (self.labels, self.ignore)
         )
 
-        def adding(labels: list[int], ignore: list[int]) -> Options:
-            chosen = [("label", i) for i in labels] + [("ignore", i) for i in ignore]
-            names = columns.names or [""] * columns.width
-            return given._replace(
-                labels=labels or given.labels,
-                ignore=[*given.ignore, *ignore],
-                recalled=[
-                    *given.recalled,
-                    *(option(kind, names[i] or i) for kind, i in chosen),
-                ],
-                # A header that only the label's name revealed must be found again.
-                dialect=given.dialect | ({"header": columns.line} if columns.names else {}),
-            )
+        def adding(labels: list[int], ignore: list[int], guessed: bool = False) -> Choice:
+            added = [("label", i) for i in labels] + [("ignore", i) for i in ignore]
+            recalled = [option(kind, columns.name(i) or i) for kind, i in added]
+            options = given._replace(recalled=[*given.recalled, *recalled])
+            labels = columns.labelled(labels) or choice.labels
+            return Choice(choice.opened, options, labels, choice.ignore + ignore, guessed)
 
         if labels and not given.labels:
             guessed = columns.names is None or self.labels[0].name is None
-            yield adding(labels, ignore)._replace(guessed=guessed)
+            yield adding(labels, ignore, guessed)
             if labelled or guessed:
                 return
         # New recordings may have the label's column, but nothing in it yet.
@@ -104,45 +92,45 @@ class Habits:
 
     def dialects(self, given: Options, path: str) -> Iterator[Options]:
         """`given`, and then with the training table's dialect: what a file shows comes first."""
-        encoding = self.dialect.get("encoding")
-        # No file shows which code page it is in: all are taken for Western European.
-        if (
-            encoding
-            and not given.dialect.get("encoding")
-            and Source(path, None).encoding == "cp1252"
-        ):
-            dialect = given.dialect | {"encoding": encoding}
-            yield given._replace(dialect=dialect, recalled=[option("encoding", encoding)])
-        yield given
-        added = {k: value for k, value in self.dialect.items() if given.dialect.get(k) is None}
-        if added:
+        given = given._replace(keep=[*given.keep, *self.keep])
+        added = {name: value for name, value in self.dialect.items() if name not in given.dialect}
+
+        def recalling(dialect: dict[str, Any]) -> Options:
             recalled = [
                 option("header-line" if type(value) is int else name, value)
-                for name, value in added.items()
+                for name, value in dialect.items()
             ]
-            yield given._replace(dialect=given.dialect | added, recalled=recalled)
+            return given._replace(dialect=given.dialect | dialect, recalled=recalled)
 
-    def _find(self, place: Place, columns: Columns, by_index: bool) -> list[int]:
-        """Where `place` is in another table: by name, or else by index in one of the same width."""
-        if place.name is None or columns.names is None:
-            return [place.index] if by_index and columns.width == self.width else []
-        found = [i for i, name in enumerate(columns.names) if folded(name) == folded(place.name)]
-        return [place.index] if place.index in found else found if len(found) == 1 else []
+        # No file shows which code page it is in: all are taken for Western European.
+        if "encoding" in added and Source(path, None).encoding == "cp1252":
+            yield recalling({"encoding": added["encoding"]})
+        yield given
+        if added:
+            yield recalling(added)
+
+    def _find(self, places: list[Place], columns: Columns, by_index: bool) -> Iterator[int]:
+        """Where they are in another table: by name, or else by index in one of the same width."""
+        for index, name in map(astuple, places):
+            if name is None or columns.names is None:
+                found = [index] if by_index and columns.width == self.width else []
+            else:
+                found = [
+                    i for i, other in enumerate(columns.names) if folded(other) == folded(name)
+                ]
+            if index in found:
+                yield index
+            elif len(found) == 1:
+                yield found[0]
 
 
-def habits_of(options: Options, path: str, dialect: dict[str, Any]) -> Habits:
-    columns = options.columns(path)
-
-    def place(index: int) -> Place:
-        return Place(index, columns.names[index] if columns.names else None)
-
-    return Habits(
-        columns.width,
-        [place(index) for index in options.labelled(columns)],
-        [place(index) for index in sorted(set(options.ignored(columns)))],
-        sorted(set(options.keep)),
-        {name: value for name, value in dialect.items() if value is not None},
+def habits_of(choice: Choice) -> Habits:
+    columns, options = choice.opened.columns, choice.options
+    labels, ignore = (
+        [Place(index, columns.names[index] if columns.names else None) for index in chosen]
+        for chosen in (choice.labels, sorted(set(choice.ignore)))
     )
+    return Habits(columns.width, labels, ignore, sorted(set(options.keep)), options.dialect)
 
 
 def stored_habits(stored: Any) -> Habits:

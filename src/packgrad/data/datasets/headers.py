@@ -4,10 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from packgrad.core.errors import FileFormatError
 from packgrad.data.columns import folded
@@ -49,12 +45,6 @@ def names_a_remark(name: str) -> bool:
 
 def is_unnamed(name: str) -> bool:
     return not name.strip() or folded(name).startswith("unnamed:")
-
-
-def steps(column: NDArray[Any], restarts: Sequence[int]) -> NDArray[Any]:
-    """From each value to the next, but for the rows at which a clock may start again."""
-    every = np.diff(column)
-    return every if (every > 0).all() else np.delete(every, [row - 1 for row in restarts if row])
 
 
 def order_of(path: str, columns: Sequence[str], wanted: Sequence[str], source: str) -> list[int]:

@@ -14,9 +14,9 @@ from packgrad.data.columns import label_columns
 from packgrad.data.datasets import naming
 from packgrad.data.datasets.classes import classes_for, classes_in
 from packgrad.data.datasets.cutting import Content, Cutter, Form, TooShort
-from packgrad.data.datasets.dataset import Conventions, Dataset, conventions_of, joined
+from packgrad.data.datasets.dataset import Conventions, Dataset, joined
 from packgrad.data.datasets.folders import TRAINING_PARTS, files_in, identity
-from packgrad.data.datasets.habits import Options
+from packgrad.data.datasets.habits import DIALECT, Options
 from packgrad.data.datasets.interleaving import header_order, plain_order
 from packgrad.data.datasets.notes import Notes
 from packgrad.data.datasets.reading import Reader
@@ -78,9 +78,10 @@ def load(
     parts = [split] if isinstance(split, str) else split or TRAINING_PARTS
     files = _distinct(files_in(given, parts, notes))
 
-    dialect = {"delimiter": delimiter, "decimal": decimal, "header": header, "encoding": encoding}
+    stated = zip(DIALECT, (delimiter, decimal, header, encoding, bad_rows), strict=True)
+    dialect = {name: value for name, value in stated if value is not None}
     kept = [keep] if isinstance(keep, str) else keep
-    options = Options(wanted, label_columns(ignore), kept, dialect | {"bad_rows": bad_rows})
+    options = Options(wanted, label_columns(ignore), kept, dialect)
     # Beside column names, the order is on record even against what those names say.
     settled = known.interleaved if known.channels else None
     reader = Reader(shape, task, labelled, options, by_position, known, notes)
@@ -103,7 +104,7 @@ def load(
     if labelled and not classes and task in (Task.CLASSES, Task.FLAGS):
         classes = _classes(data, outputs, known)
     own_task = task if labelled else None
-    return replace(data, classes=classes, notes=notes.summary(), _task=own_task, _conventions=known)
+    return replace(data, classes=classes, notes=notes.summary(), _task=own_task, conventions=known)
 
 
 def _expectations(
@@ -111,7 +112,7 @@ def _expectations(
 ) -> tuple[Shape, Shape | None, Conventions]:
     """The shapes of a sample and of the model's output, and what the files must agree with."""
     if isinstance(like, Dataset):
-        known = replace(conventions_of(like), classes=like.classes)
+        known = replace(like.conventions, classes=like.classes)
     elif isinstance(like, Conventions | None):
         known = replace(like or Conventions())
     else:

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -18,7 +19,7 @@ from packgrad.data.datasets.arrays import as_labels, class_labels, holds_arrays,
 from packgrad.data.datasets.classes import name_of
 from packgrad.data.datasets.cutting import Content, Form
 from packgrad.data.datasets.dataset import Conventions
-from packgrad.data.datasets.habits import Options, habits_of
+from packgrad.data.datasets.habits import Choice, Options, habits_of
 from packgrad.data.datasets.notes import Notes
 from packgrad.data.datasets.targets import Task
 from packgrad.support.wording import listing, option
@@ -95,60 +96,48 @@ class Reader:
 
     def _table(self, path: str) -> Content:
         """Reads with the model's habits if they suit the file, and else with the options alone."""
-        given = self.given
-        if (habits := self._remembered) is None:
-            return self._table_with(path, given, given)
-        errors, noted = [], len(self.notes)
-        for base in habits.dialects(given._replace(keep=[*given.keep, *habits.keep]), path):
+        errors: list[PackgradError] = []
+        noted = len(self.notes)
+        for choice in self._choices(path, errors):
             try:
-                ways = list(habits.complete(base, path, self.labelled))
-            except PackgradError:  # reading with `base` reports it
-                ways = []
-            for options in [*ways, base]:
-                try:
-                    return self._table_with(path, options, base)
-                except PackgradError as error:
-                    errors.append(error)
-                    del self.notes[noted:]
+                return self._table_by(path, choice)
+            except PackgradError as error:
+                errors.append(error)
+                del self.notes[noted:]
         raise errors[0]
 
-    def _table_with(self, path: str, options: Options, base: Options) -> Content:
-        if self.task is Task.ANOMALIES and not options.labels:
-            options = self._with_evident_label(path, options)
-        content = self._content(path, options)
+    def _choices(self, path: str, errors: list[PackgradError]) -> Iterator[Choice]:
+        habits = self._remembered
+        for options in habits.dialects(self.given, path) if habits else [self.given]:
+            if habits:
+                with suppress(PackgradError):  # reported below, if the habits are not its cause
+                    yield from habits.choices(options, path, self.labelled)
+            try:
+                yield options.choose(path)
+            except PackgradError as error:
+                errors.append(error)
+
+    def _table_by(self, path: str, choice: Choice) -> Content:
+        if self.task is Task.ANOMALIES and not choice.labels:
+            choice = channels.with_evident_label(choice, self.labelled, self.notes)
+        choice = choice._replace(labels=self._in_output_order(path, choice))
+        content = self._content(path, choice)
         classes = set(map(name_of, self.known.classes))
-        found = content.labels if options.guessed and len(options.labels) == 1 else None
+        found = content.labels if choice.guessed and len(choice.labels) == 1 else None
         if found is not None and classes and classes.isdisjoint(map(name_of, set(found))):
             raise FileFormatError(
-                f"{path}: column {options.labels[0]} held the labels in training, but has none of "
+                f"{path}: column {choice.labels[0]} held the labels in training, but has none of "
                 f"the model's classes here; pass {option('label')} or {option('ignore')}"
             )
-        if options.recalled:
-            self.notes.add(f"as in training, reading with {' '.join(options.recalled)}")
+        if choice.options.recalled:
+            self.notes.add(f"as in training, reading with {' '.join(choice.options.recalled)}")
         if self._is_first_table:
-            self.known.habits, self._is_first_table = habits_of(options, path, base.dialect), False
+            self.known.habits, self._is_first_table = habits_of(choice), False
         return content
 
-    def _with_evident_label(self, path: str, options: Options) -> Options:
-        """Nobody need name the labels of data that is learned without them."""
-        table, kept = options.columns(path), set(map(folded, options.keep))
-        for index, name in enumerate(table.names or ()):
-            settled = index in options.ignored(table) or folded(name) in kept
-            if headers.names_a_label(name) and not settled:
-                if self.labelled and channels.labels_in(path, options, index):
-                    self.notes.add(
-                        f"taking {name!r} for labels; {option('keep')} makes it a channel"
-                    )
-                    return options._replace(labels=[index])
-                self.notes.add(f"left out as labels, which are no channel: {name!r}")
-                return options._replace(ignore=[*options.ignore, index])
-        return options
-
-    def _content(self, path: str, options: Options) -> Content:
-        wanted, label_names = self._label_order(path, options)
-        options = options._replace(labels=wanted, keep=[*options.keep, *label_names])
+    def _content(self, path: str, choice: Choice) -> Content:
         needs_labels = self.labelled and self.task is not Task.ANOMALIES
-        table, clocks = channels.read(path, options, self.shape, needs_labels, self.notes)
+        table, clocks = channels.read(choice, self.shape, needs_labels, self.notes)
         for note in table.notes:
             self.notes.add(note, path)
         labels = None if table.labels is None else as_labels(table.labels)
@@ -178,15 +167,16 @@ class Reader:
                 f"{rate:g} Hz; resample the sound, or use a model for its rate"
             )
 
-    def _label_order(self, path: str, options: Options) -> tuple[Sequence[int | str], list[str]]:
-        """Several label columns in the order of the model's outputs, and their names."""
-        if len(options.labels) < 2 or (table := options.columns(path)).names is None:
-            return options.labels, []
-        names = [table.names[index] for index in options.labelled(table)]
+    def _in_output_order(self, path: str, choice: Choice) -> list[int]:
+        """Several label columns go to the outputs of their names, however they were typed."""
+        columns, labels = choice.opened.columns, choice.labels
+        if len(labels) < 2 or columns.names is None:
+            return labels
+        names = list(map(columns.name, labels))
         known = self.known.label_names = self.known.label_names or names
         if self.by_position or {*map(folded, names)} != {*map(folded, known)}:
-            return options.labels, names
-        return [options.labels[i] for i in headers.order_of(path, names, known, path)], names
+            return labels
+        return [labels[i] for i in headers.order_of(path, names, known, path)]
 
     def _in_order(
         self, path: str, values: NDArray[Any], names: list[str] | None

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import re
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, compress, dropwhile, islice, product
+from functools import partial
+from itertools import chain, compress, dropwhile, islice, pairwise, product
 
 import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.data.columns import Columns
-from packgrad.data.contents import Request, Table
+from packgrad.data.contents import Opened, Request, Table
 from packgrad.data.delimited.delimiters import find_delimiter, sample_lines, sample_rows
 from packgrad.data.delimited.dividers import Gaps
 from packgrad.data.delimited.ends import drop_cut_ends
@@ -26,12 +27,20 @@ from packgrad.data.delimited.serial_logs import (
 )
 from packgrad.data.labels import Labels
 from packgrad.data.mending import how_to_mend, mended
-from packgrad.data.numerals import Numerals, find_decimal, is_missing, is_number, is_time
+from packgrad.data.numerals import (
+    Numerals,
+    find_decimal,
+    is_missing,
+    is_number,
+    is_numberlike,
+    is_time,
+)
 from packgrad.data.source import File, Row, Source
-from packgrad.support.wording import option, shown
+from packgrad.support.wording import option
 
 _BLOCK_CELLS = 2048
-_READING = re.compile(r"^\W?\d|\d[.,]\d|[:=] ?[+-]?\d|^0x")
+_NUMBER_IN_TEXT = re.compile(r"\d[.,]\d|[:=] *[+-]?\d")
+_READING = re.compile(rf"^\W?\d|{_NUMBER_IN_TEXT.pattern}")
 
 
 @dataclass(frozen=True)
@@ -77,14 +86,29 @@ def survey(file: File, request: Request) -> Survey:
     if plotter and not names and len(plotter.columns) >= layout.width:
         names = plotter.columns[: layout.width]
     line = layout.header.line if layout.header else layout.first_line
-    return Survey(source, layout, Columns(source, names, layout.width, line), notes)
+    words = [column for column in sorted(layout.text_columns) if _holds_words(layout, column)]
+    columns = Columns(source, names, layout.width, line, layout.blank, words)
+    return Survey(source, layout, columns, notes)
 
 
-def read_delimited(file: File, request: Request) -> Table:
+def _holds_words(layout: Layout, column: int) -> bool:
+    """Whether a column of text has no reading in it, as `Accel: 0.88` has."""
+    if layout.mostly(column, is_numberlike) or layout.mostly(column, is_time):
+        return False
+    # Labels such as `fan 0.5` come in runs.
+    cells = layout.cells_of(column)
+    changes = sum(a != b for a, b in pairwise(cells))
+    return 2 * changes <= len(cells) or not all(map(_NUMBER_IN_TEXT.search, cells))
+
+
+def open_delimited(file: File, request: Request) -> Opened:
     found = survey(file, request)
+    return Opened(found.columns, partial(_read, found, request))
+
+
+def _read(found: Survey, request: Request, labelled: Sequence[int], chosen: Sequence[int]) -> Table:
     source, layout, names = found.source, found.layout, found.columns.names
-    labelled, kept = found.columns.choose(request.labels, request.ignored, layout.blank)
-    kept, notes = _channels(found, kept)
+    kept, notes = _channels(found, chosen)
 
     # Where commas or spaces separate the cells, nobody groups thousands with a point.
     usual = "." if layout.delimiter in ", " and layout.width > 1 else ""
@@ -107,7 +131,7 @@ def read_delimited(file: File, request: Request) -> Table:
         values,
         None,
         columns=[names[column] for column in kept] if names else None,
-        label_name=names[labelled[0]] if names and request.single_label else None,
+        label_name=names[labelled[0]] if names and len(labelled) == 1 else None,
         starts=starts,
         notes=found.notes + notes + divided,
     )
@@ -119,25 +143,24 @@ def read_delimited(file: File, request: Request) -> Table:
         mark = find_decimal(source, chain(*(each.numbers() for each in collectors)), usual)
         numerals = Numerals(mark or ".", certain=False, delimited=True)
     labels = [collector.finish(numerals) for collector in collectors]
-    return replace(table, labels=labels[0] if request.single_label else np.stack(labels, axis=1))
+    return replace(table, labels=labels[0] if len(labels) == 1 else np.stack(labels, axis=1))
 
 
-def _channels(found: Survey, kept: list[int]) -> tuple[list[int], list[str]]:
+def _channels(found: Survey, kept: Sequence[int]) -> tuple[list[int], list[str]]:
     """`kept` without the columns of dates and times and the empty ones, and notes on those."""
-    layout, names = found.layout, found.columns.names
+    layout = found.layout
     empty = [column for column in kept if not layout.cells_of(column)]
     for row in layout.data_rows(found.source) if empty else ():
         empty = [column for column in empty if not row.cells[column].strip()]
     times = [column for column in kept if layout.mostly(column, is_time)]
     notes = [
-        f"left out as {kind}: "
-        + ", ".join(shown(names[i]) if names and names[i] else f"column {i + 1}" for i in columns)
+        f"left out as {kind}: {found.columns.listed(columns)}"
         for kind, columns in (("dates or times", times), ("empty", empty))
         if columns
     ]
-    if not (kept := sorted(set(kept) - {*empty, *times})):
+    if not (left := sorted(set(kept) - {*empty, *times})):
         raise found.source.error("expected numbers, but found none", layout.first_line, 0)
-    return kept, notes
+    return left, notes
 
 
 def _mend(
