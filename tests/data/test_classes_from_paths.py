@@ -69,6 +69,8 @@ def test_the_class_that_is_plainly_meant(names, expected, knows_outputs):
     [
         (cross("{}/{}.csv", "jog sit", "ann bob"), ("folder", "jog sit"), ("name", "ann bob")),
         (cross("{}/{}_01.csv", "0 1", "ann bob"), ("folder", "0 1"), ("prefix", "ann bob")),
+        (cross("{}_{}_1.csv", "ann bob", "jog sit"), ("word", "ann bob"), ("last-word", "jog sit")),
+        (cross("0{}_{}.csv", "1 2", "jog sit"), ("word", "01 02"), ("last-word", "jog sit")),
     ],
 )
 def test_an_ambiguity_is_refused_with_the_ways_out(names, first, second):
@@ -133,3 +135,10 @@ def test_counters_that_happen_to_match_the_outputs_do_not_beat_folders():
 def test_a_deeper_file_does_not_make_the_whole_folder_a_class():
     write("imu/jog/sub_1.csv imu/jog/old/sub_2.csv imu/sit/sub_1.csv")
     assert pg.data.load("imu", model(2)).labels.tolist() == ["old", "jog", "sit"]
+
+
+@pytest.mark.parametrize("names", ["walk walk_fast", "normal not_normal"])
+def test_a_known_class_may_hold_the_name_of_another(names):
+    named = model(2)
+    named.classes = names.split()
+    assert pg.data.load(write(cross("{}_{}.csv", names, "1 2")), named).y.tolist() == [0, 0, 1, 1]

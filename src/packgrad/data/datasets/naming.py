@@ -32,6 +32,11 @@ def _before_counter(name: str) -> str:
     return found[1] if found else name
 
 
+def _last_word(name: str) -> str:
+    """`jog` of `ann_jog_1` and `01-jog2_26Hz`."""
+    return str(["", *re.findall(r"(?<![^\W_])[^\W\d_]+", name)][-1])
+
+
 class Way(NamedTuple):
     words: str
     read: Callable[[PurePath], str]
@@ -43,6 +48,7 @@ WAYS = {
     "name": Way("its name up to the first dot", _name),
     "prefix": Way("its name before the counter", lambda path: _before_counter(_name(path))),
     "word": Way("the first word of its name", lambda path: re.split("[ _-]", _name(path))[0]),
+    "last-word": Way("the last word of its name", lambda path: _last_word(_name(path))),
     "folder": Way("its folder", lambda path: path.parent.name, 1),
     "folder-prefix": Way(
         "its folder's name before the counter", lambda path: _before_counter(path.parent.name), 1
@@ -107,20 +113,23 @@ class Naming:
     def _familiar(self) -> list[str]:
         """The ways that give known classes, or else ones that differ from those in a number."""
         # Where new classes may come, `walk_fast` is one, and no take of `walk`.
-        ways = [w for w in self._labels if w != "word" or self.outputs or w == self.recorded]
+        unasked = {"last-word"} if self.outputs else {"last-word", "word"}
+        ways = [way for way in self._labels if way not in unasked or way == self.recorded]
         for spelling in (name_of, _without_numbers):
             known = set(map(spelling, self.known))
-            hits = {way: sum(spelling(x) in known for x in self._labels[way]) for way in ways}
+            hits = {way: [x for x in self._labels[way] if spelling(x) in known] for way in ways}
             for usual in (self.recorded, None if self.outputs else "name"):
                 if usual and hits.get(usual):
                     return [usual]
-            if most := max(hits.values(), default=0):
-                return [way for way in ways if hits[way] == most]
+            # The most files, and then the most classes: `walk_fast` may be known beside `walk`.
+            scores = {way: (len(x), len({*map(spelling, x)})) for way, x in hits.items() if x}
+            if scores:
+                return [way for way in scores if scores[way] == max(scores.values())]
         return []
 
     def _likely(self) -> list[str]:
         labels = self._labels
-        ways = [way for way in labels if self._rank(way) > _UNLIKELY]
+        ways = [way for way in labels if way != "last-word" and self._rank(way) > _UNLIKELY]
         if not self.known:
             ways = [way for way in ways if len({*labels[way]}) > 1 or self._is_padded(way)] or ways
         if self.outputs:
@@ -145,7 +154,17 @@ class Naming:
         # With one file for each class, a number may well belong to the name.
         if not (WAYS[ways[0]].depth or self._is_padded(ways[0])) and self._alike("name", ways[0]):
             ways[0] = "name"
+        # Nothing tells `ann_jog` from `jog_ann`.
+        if "word" in ways and self._could_be_meant("last-word"):
+            ways.append("last-word")
         return ways
+
+    def _could_be_meant(self, way: str) -> bool:
+        if way not in self._labels or self._rank(way) < _WORDS:
+            return False
+        return (
+            suit(self.outputs, self._labels[way]) if self.outputs else len({*self._labels[way]}) > 1
+        )
 
     def _rank(self, way: str) -> int:
         names = set(self._labels[way])
