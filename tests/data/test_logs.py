@@ -24,7 +24,7 @@ def text(lines):
 @given(
     gap=st.sampled_from([",", ", ", ";", "\t", " ", "   ", " \t"]),
     naming=st.sampled_from(["", "header", "units", "{}:", "{}: ", "{} = "]),
-    prefix=st.sampled_from(["", "14:03:07.110 -> "]),
+    prefix=st.sampled_from(["", "14:03:07.110 -> ", "14:03:07.110 > ", "[2025-03-04 14:03:07] "]),
     suffix=st.sampled_from(["", ";", " "]),
     date=st.sampled_from([None, "2025-03-04T10:00:00Z", "10:00:01.5", "4.3.2025"]),
     divider=st.sampled_from([None, "", "-----"]),
@@ -139,7 +139,14 @@ def test_dividers_are_told_from_strays(read, after, line, starts):
 
 @pytest.mark.parametrize(
     "form",
-    ["{},{},{}", "{} {} {}", "x:{},y:{},z:{}", "x: {} y: {} z: {}", "10:00:00.100 -> {},{},{};"],
+    [
+        "{},{},{}",
+        "{} {} {}",
+        "x:{},y:{},z:{}",
+        "x: {} y: {} z: {}",
+        "10:00:00.100 -> {},{},{};",
+        "[10:00:00.100] {},{},{}",
+    ],
 )
 def test_wherever_a_capture_is_cut_no_wrong_number_is_read(read, form):
     whole, ends = [form.format(*line.split(",")) for line in LINES[:8]], [1.25, 2.75, 3.25]

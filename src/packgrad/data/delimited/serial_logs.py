@@ -10,8 +10,8 @@ from functools import partial
 from packgrad.data.numerals import is_time
 
 # The time may be cut, on a capture's first line.
-_TIME = re.compile(r"^([\d:.]* ?-)?> ?")
-_WHOLE_TIME = re.compile(r"\d\d:\d\d:\d\d(\.\d+)? ->")
+_TIME = re.compile(r"^(?:[\d:.]* ?-?>|\[?(?:[\w :./-]*\d)?\]) ?")
+_WHOLE_TIME = re.compile(r"\d\d:\d\d:\d\d(\.\d+)? -?>|\[[\w ./-]*\d:\d\d:\d\d[\d. ]*\] (?![,;])")
 _WORD = r"[^\W\d][\w./%°]{0,40}+(?: ?[(\[][^\s,;:]{1,20}[)\]])?"
 _NAME = re.compile(
     rf"(?<![^\s,;|])>?({_WORD}(?: {_WORD}){{0,2}}) ?[:=] *(?=[+-]?(?:\.?\d|(?i:nan|inf|ovf)))"
@@ -25,7 +25,7 @@ without_semicolon = partial(_SEMICOLON.sub, "", count=1)
 
 
 def have_times(lines: list[str]) -> bool:
-    """Whether the Arduino IDE has put `14:03:07.110 -> ` before the lines."""
+    """Whether a monitor has put `14:03:07.110 -> ` or `[14:03:07] ` before the lines."""
     return _mostly(_WHOLE_TIME, lines)
 
 
