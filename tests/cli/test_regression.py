@@ -66,6 +66,14 @@ def test_further_training_keeps_each_target_with_its_output(user, oven):
     assert user.out.startswith("file\trow\tshare\theat\n")
 
 
+@pytest.mark.parametrize(("end", "rate"), [("", 0.01), ('"Sigmoid"', 0.001)])
+def test_adamw_starts_faster_only_on_standardized_targets(user, oven, end, rate):
+    linear([2], 1, end)
+    options = "--loss mse --optimizer adamw --epochs 1"
+    user.json(f"train r.toml oven.csv --label share --ignore heat {options}")
+    assert pg.Trainer.load("model.safetensors").optimizer.lr == rate
+
+
 def test_a_run_of_the_first_release_resumes_with_unscaled_targets(user, oven):
     linear([2], 1)
     train = "train r.toml oven.csv --label share --ignore heat --loss mse --optimizer adamw"

@@ -226,9 +226,7 @@ def optimizer_for(arguments: argparse.Namespace, opened: ModelFile) -> Optimizer
     if arguments.momentum is not None:
         raise ArgumentError("--momentum belongs to --optimizer sgd")
     # A step moves a weight by the rate at most, and standardized targets need weights near 1.
-    scaled = (
-        opened.task is Task.NUMBERS and getattr(arguments, "standardize_targets", None) is not False
-    )
+    scaled = opened.model.target_standardization is not None
     lr = 0.01 if scaled and not opened.pretrained else 0.001
     return AdamW(_learning_rate(arguments, lr), **settings)
 

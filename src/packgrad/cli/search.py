@@ -48,14 +48,13 @@ def run(arguments: argparse.Namespace) -> None:
             "'packgrad plan --budget' names the options that make a model fit"
         )
     model_options.check_outputs(opened)
-    optimizer = model_options.optimizer_for(arguments, opened)
     int8_option.check(arguments, opened)
     data = training_data.training_data_for(arguments, opened)
     opened = int8_option.converted(arguments, opened, data.training[0])
     assert data.validation is not None
     result = packgrad.search(
         opened.model,
-        optimizer,
+        model_options.optimizer_for(arguments, opened),
         *data.training,
         validation=data.validation,
         budget=arguments.budget,

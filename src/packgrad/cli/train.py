@@ -55,9 +55,10 @@ def run(arguments: argparse.Namespace) -> None:
     model_options.check_outputs(opened)
     if arguments.standardize_targets is None and _resumes_an_older_run(arguments, opened):
         arguments.standardize_targets = False
-    # A mistake in the options shows before the data is read, unless the model depends on the data.
-    waits = opened.has_replay or any(getattr(arguments, name) for name in _NEED_DATA)
-    trainer = None if waits else model_options.trainer_for(arguments, opened)
+    # A mistake in the options shows before the data is read, where that is possible.
+    trainer = (
+        None if _needs_data(arguments, opened) else model_options.trainer_for(arguments, opened)
+    )
     data = training_data.training_data_for(arguments, opened)
     opened = int8_option.converted(arguments, opened, data.training[0])
     trainer = trainer or model_options.trainer_for(arguments, opened)
@@ -103,6 +104,12 @@ def run(arguments: argparse.Namespace) -> None:
         scored += f", and {len(data.anomalies):,} anomalies"
     scores.show(scored)
     show("", f"the model is in {one_line(arguments.output)}")
+
+
+def _needs_data(arguments: argparse.Namespace, opened: ModelFile) -> bool:
+    """Whether the trainer depends on the data. AdamW's usual rate goes by the targets' scaling."""
+    by_targets = opened.task is Task.NUMBERS and arguments.optimizer == "adamw"
+    return by_targets or opened.has_replay or any(getattr(arguments, name) for name in _NEED_DATA)
 
 
 def _scored(data: TrainingData) -> Pair:
