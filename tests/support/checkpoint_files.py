@@ -33,10 +33,10 @@ def varied_trainer(optimizer="AdamW"):
 
 def state_of(trainer):
     """Read from the live trainer, so that it shows what a snapshot has missed."""
-    tensors = trainer._tensors | pg.training.graphs.weights_of(trainer.model)
-    counters = trainer._counters
+    held = trainer._held
+    tensors, counters = held.tensors(), held.counters
     numbers = trainer.epoch, counters.seed, counters.steps, counters.samples, counters.pending
-    return {name: stored(t) for name, t in tensors.items()}, numbers, trainer._first_steps
+    return {name: stored(t) for name, t in tensors.items()}, numbers, held._first_steps
 
 
 def take_apart(content):

@@ -138,6 +138,16 @@ def test_rehearsing_is_training_the_head_on_the_packed_features(format):
     assert np.array_equal(trainer.model[4].weight.value.data, head[0].weight.value.data)
 
 
+def test_rehearsing_in_mid_batch_is_refused_and_keeps_the_gradients():
+    trainer = pg.Trainer(head_only(trained()), pg.SGD(0.05), replay=pg.Replay(4))
+    trainer.remember(X[OLD], Y[OLD])
+    trainer.backward(X[OLD], Y[OLD])
+    before = state_bytes(trainer)
+    with pytest.raises(pg.PackgradError, match="call step before rehearse"):
+        trainer.rehearse(1)
+    assert state_bytes(trainer) == before
+
+
 def test_the_store_is_a_fair_sample_with_an_equal_share_for_each_class():
     x, kept = np.arange(40.0)[:, None], np.zeros(40)
     model = pg.Sequential(L.Linear(1, 2), input_shape=1)

@@ -14,7 +14,7 @@ from packgrad.core.errors import ArgumentError, StateError
 from packgrad.graph.plan import Plan
 from packgrad.graph.targets import DEVICE, HOST
 from packgrad.registry import Layer, Parameter
-from packgrad.training import runner
+from packgrad.training import holdings
 from support.firmware import state_bytes
 from support.needs import shared
 from support.poison import GUARD, GUARD_BYTE, PoisonedBinding
@@ -126,8 +126,8 @@ def test_blocks_change_no_byte_and_touch_only_live_ones(weights, optimizer, monk
 
     roomy = trained()
     like_device = replace(HOST, block_bytes=DEVICE.block_bytes, alignment=DEVICE.alignment)
-    monkeypatch.setattr(runner, "Plan", lambda graph: Plan(graph, like_device, 0))
-    monkeypatch.setattr(runner, "Binding", PoisonedBinding)
+    monkeypatch.setattr(holdings, "Plan", lambda graph: Plan(graph, like_device, 0))
+    monkeypatch.setattr(holdings, "Binding", PoisonedBinding)
     assert trained() == roomy
     block = PoisonedBinding.latest.block
     assert (block[:GUARD] == GUARD_BYTE).all() and (block[-GUARD:] == GUARD_BYTE).all()

@@ -34,7 +34,9 @@ class Problem(Callback):
     budget: int | None
     #: Setting it ends the trials that run in this process.
     abandoned: bool = False
-    _judges = True
+
+    def on_fit_begin(self, fit: Fit) -> None:
+        fit.warn_of_guessing = False  # Many trials are poor, and the result has its own caveats.
 
     def on_samples(self, fit: Fit, count: int) -> None:
         # Only the main thread sees Ctrl-C, so a trainer in another one has to be told.

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from packgrad.core import Tensor, checks, quantize
 from packgrad.core.checks import Shape
-from packgrad.core.errors import ArgumentError, ShapeError
+from packgrad.core.errors import ArgumentError, ShapeError, StateError
 from packgrad.training.losses import Loss
 
 ClassWeight = ArrayLike | Mapping[Any, float] | str
@@ -36,6 +36,13 @@ class ClassWeights:
     def known(self) -> bool:
         """False until balanced weights have been counted."""
         return bool(self._tensor.data.any())
+
+    def check_known(self) -> None:
+        if not self.known:
+            raise StateError(
+                "class_weight='balanced' has seen no labels yet; call trainer.balance(y) with "
+                "those of all training samples, or fit on arrays"
+            )
 
     def tensor(self, shape: Shape) -> Tensor:
         """For a model with this output. A class that was added since counts 1."""

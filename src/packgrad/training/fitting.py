@@ -36,13 +36,12 @@ class Fit:
     metrics: dict[str, float] = field(default_factory=dict)
     #: Setting it ends the fit before the next epoch.
     stop: bool = False
+    #: Whether it warns at its end if the model is no better than guessing.
+    warn_of_guessing: bool = True
 
 
 class Callback:
     """Watches or steers a fit. Override the methods that you need."""
-
-    #: Whether its owner says itself when a run is no better than guessing, so `fit` need not.
-    _judges = False
 
     def on_fit_begin(self, fit: Fit) -> None:
         """Before the first epoch, once the data has been checked."""
@@ -66,7 +65,7 @@ def run_epochs(
     callbacks: Sequence[Callback],
     progress: bool | None,
     by_batches: bool = False,
-) -> History:
+) -> Fit:
     """`train(lr, report)` runs one epoch, reports its samples as it goes, and returns the loss.
 
     An epoch has that many `samples` or, `by_batches`, that many reports.
@@ -98,7 +97,7 @@ def run_epochs(
                 callback.on_epoch_end(fit)
     for callback in callbacks:
         callback.on_fit_end(fit)
-    return fit.history
+    return fit
 
 
 def warn_of_guessing(

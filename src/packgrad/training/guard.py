@@ -1,4 +1,4 @@
-"""Keeps trainers that run at the same moment off each other's state."""
+"""Keeps a trainer's state whole, whatever fails and whatever else runs at the same moment."""
 
 from __future__ import annotations
 
@@ -14,20 +14,55 @@ _Result = TypeVar("_Result")
 _claims: dict[Any, tuple[int, frozenset[int]]] = {}
 
 
-def alone(trainer: object, parameters: frozenset[int], action: Callable[[], _Result]) -> _Result:
-    """Runs `action`, unless `trainer` is running, or another that writes one of `parameters`.
+class Guard:
+    """For one trainer. `written` gives the `id` of each parameter that it may write."""
 
-    `parameters` holds the `id` of each.
-    """
+    def __init__(self, written: Callable[[], frozenset[int]]) -> None:
+        self._written = written
+        #: What makes the state whole again, for as long as a change to it is unfinished.
+        self._repair: Callable[[], None] | None = None
+
+    def alone(self, action: Callable[[], _Result], writes: bool = False) -> _Result:
+        """Runs `action` on a whole state. If it `writes` the model, no other trainer may."""
+
+        def run() -> _Result:
+            self._mend()  # A second Ctrl-C can cut a repair short.
+            return action()
+
+        return _claiming(self, self._written() if writes else frozenset(), run)
+
+    def changing(self, action: Callable[[], _Result], repair: Callable[[], None]) -> _Result:
+        """Runs `action` alone, and `repair` if that does not finish."""
+
+        def run() -> _Result:
+            try:
+                self._repair = repair
+                result = action()
+                self._repair = None
+            except BaseException:
+                self._mend()
+                raise
+            return result
+
+        return self.alone(run, writes=True)
+
+    def _mend(self) -> None:
+        if self._repair is not None:
+            self._repair()
+            self._repair = None
+
+
+def _claiming(guard: Guard, parameters: frozenset[int], action: Callable[[], _Result]) -> _Result:
+    """Runs `action`, unless `guard` has a claim already, or another has one of `parameters`."""
 
     def claimed() -> Generator[_Result | StopIteration, None, None]:
-        _claims[claim] = id(trainer), parameters
+        _claims[claim] = id(guard), parameters
         for other, (owner, written) in _claims.copy().items():
             if other is claim:
                 break
             if not other.gi_running:
                 _claims.pop(other, None)
-            elif owner == id(trainer):
+            elif owner == id(guard):
                 raise StateError("this trainer is already running; give each thread its own")
             elif not parameters.isdisjoint(written):
                 raise StateError(

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import copy
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,8 +16,11 @@ from packgrad.core import Tensor, checks
 from packgrad.core.errors import ArgumentError, ShapeError, StateError
 from packgrad.core.loop import Counters
 from packgrad.graph.binding import Binding, fresh_tensors, loop_for
+from packgrad.graph.memory import Memory, account
 from packgrad.graph.plan import Plan
 from packgrad.training.batches import Batches, are_batches
+from packgrad.training.budget import Setup, parse_budget
+from packgrad.training.class_weights import ClassWeight, ClassWeights
 from packgrad.training.fitting import (
     Callback,
     UsualBatch,
@@ -26,19 +30,26 @@ from packgrad.training.fitting import (
 )
 from packgrad.training.front_cache import FrontCache
 from packgrad.training.graphs import tracing_graph, weights_of
+from packgrad.training.guard import Guard
 from packgrad.training.heads import TAUGHT
-from packgrad.training.metrics import Evaluation, History, guessing_loss
+from packgrad.training.holdings import Holdings
+from packgrad.training.inference import Inference
+from packgrad.training.losses import loss_named
+from packgrad.training.metrics import Evaluation, History, evaluation, guessing_loss
 from packgrad.training.model import Sequential
-from packgrad.training.runner import Runner
+from packgrad.training.optimizers import Optimizer
+from packgrad.training.replay import Replay, source_of
+from packgrad.training.runner import Report, Runner
 from packgrad.training.samples import Samples, checked_targets
 from packgrad.training.state import Snapshot
 
+_Result = TypeVar("_Result")
 _USUAL_BATCH = UsualBatch(32)
 #: A shorter fit is a trial, or a part of a longer run, so how it ends tells nothing.
 _STEPS_TO_JUDGE = 30
 
 
-class Trainer(Runner):
+class Trainer:
     """Trains `model` in place. `loss` is "cross_entropy", "binary_cross_entropy", "mse", "huber"
     or "reconstruction", which takes no `y`.
 
@@ -52,6 +63,107 @@ class Trainer(Runner):
     `class_weight` is a number for each class, or "balanced"; it and `label_smoothing` are as in
     PyTorch. `replay` is a store of examples for `remember` and `rehearse`.
     """
+
+    #: Set on a trainer from a file, which must open even if its loss refuses its model.
+    _loss_unchecked = False
+
+    def __init__(
+        self,
+        model: Sequential,
+        optimizer: Optimizer,
+        loss: str = "cross_entropy",
+        micro_batch: int = 1,
+        seed: int = 0,
+        budget: int | str | None = None,
+        online: bool = False,
+        class_weight: ClassWeight | None = None,
+        replay: Replay | None = None,
+        label_smoothing: float = 0.0,
+    ) -> None:
+        if not isinstance(model, Sequential) or not isinstance(optimizer, Optimizer):
+            raise ArgumentError(
+                "a Trainer takes a pg.Sequential and one of packgrad's optimizers, but got "
+                f"{type(model).__name__} and {type(optimizer).__name__}"
+            )
+        self._model = model
+        self._loss = loss_named(loss, class_weight is not None, label_smoothing)
+        weights = None
+        if class_weight is not None:
+            weights = ClassWeights(class_weight, self._loss, model.output_shape, model.classes)
+        if replay is not None and not (isinstance(replay, Replay) and self._loss.needs_classes):
+            raise ArgumentError(
+                "replay takes a pg.Replay, and needs loss='cross_entropy'; got "
+                f"{type(replay).__name__} and {loss!r}"
+            )
+        if not self._loss.needs_targets:
+            model.threshold = model.threshold  # A device keeps one, even if it is not set yet.
+        micro_batch = checks.whole_number("micro_batch", micro_batch)
+        online = checks.flag("online", online)
+        self._setup = Setup(model, optimizer, self._loss, micro_batch, online, replay)
+        self._held = Holdings(self._setup, weights, checks.seed_number(seed), parse_budget(budget))
+        self._runner, self._guard = Runner(self._held), Guard(self._held.written)
+        self._inference = Inference(self._loss, micro_batch)
+        if not self._loss_unchecked:
+            self._check_loss()
+        model._check_standardization()
+
+    @property
+    def model(self) -> Sequential:
+        return self._model
+
+    @property
+    def optimizer(self) -> Optimizer:
+        return self._setup.optimizer
+
+    @property
+    def loss(self) -> str:
+        return self._loss.name
+
+    @property
+    def micro_batch(self) -> int:
+        return self._setup.micro_batch
+
+    @property
+    def seed(self) -> int:
+        return self._held.counters.seed
+
+    @property
+    def budget(self) -> int | None:
+        return self._held.budget
+
+    @property
+    def online(self) -> bool:
+        return self._setup.online
+
+    @property
+    def class_weight(self) -> str | list[float] | None:
+        weights = self._held.class_weights
+        return None if weights is None else weights.argument(self._model.output_shape)
+
+    @property
+    def label_smoothing(self) -> float:
+        return self._loss.smoothing
+
+    @property
+    def replay(self) -> Replay | None:
+        return self._setup.replay
+
+    @property
+    def epoch(self) -> int:
+        """How many whole epochs `fit` has run and `end_epoch` has ended."""
+        return self._held.epoch
+
+    @property
+    def plan(self) -> Plan:
+        """The next batch's plan."""
+        return self._held.plan
+
+    @property
+    def memory(self) -> Memory:
+        """The exact bytes that the next batch needs in the firmware, and as `.host` here."""
+        return account(self.plan, self.budget)
+
+    # ---- Training ----
 
     def fit(
         self,
@@ -73,10 +185,10 @@ class Trainer(Runner):
         """
         epochs = checks.whole_number("epochs", epochs, least=0)
         is_chosen = not isinstance(batch_size, UsualBatch)
-        if self._online and not is_chosen:
+        if self.online and not is_chosen:
             batch_size = 1
         batch_size = checks.whole_number("batch_size", batch_size)
-        if self._online:
+        if self.online:
             check_one_at_a_time("batch_size", batch_size)
         shuffle = checks.flag("shuffle", shuffle)
         progress = None if progress is None else checks.flag("progress", progress)
@@ -89,7 +201,7 @@ class Trainer(Runner):
             )
         validate = None
         if y is None and are_batches(x, self._model, self._loss):
-            if is_chosen and not self._online:
+            if is_chosen and not self.online:
                 raise ArgumentError("batches have their own size, so leave batch_size out")
             batches = Batches(cast(Any, x), self._model, self._loss, epochs)
             train, count = partial(self._run_batches, batches), batches.expected()
@@ -97,52 +209,88 @@ class Trainer(Runner):
         else:
             samples = self._samples(cast(ArrayLike, x), y)
             cache = FrontCache(samples, watchful=bool(callbacks)) if epochs > 1 else None
-            train = partial(self._guarded, self._run_epoch, samples, cache, shuffle, batch_size)
+            train = partial(
+                self._training, self._runner.run_epoch, samples, cache, shuffle, batch_size
+            )
             count = len(samples)
         if validation is not None:
             held_out = Samples.for_validation(self._model, self._loss, validation)
             validate = partial(self._evaluate, held_out)
         if samples is not None and self.class_weight == "balanced":
             self.balance(cast(ArrayLike, y))
-        first_epoch, first_step = self._epoch, self._counters.steps
-        history = run_epochs(self, epochs, count, train, validate, callbacks, progress, not samples)
-        is_a_run = epochs > 1 and self._counters.steps - first_step >= _STEPS_TO_JUDGE
-        if is_a_run and not any(callback._judges for callback in callbacks):
+        counters = self._held.counters
+        first_epoch, first_step = self.epoch, counters.steps
+        fit = run_epochs(self, epochs, count, train, validate, callbacks, progress, not samples)
+        if fit.warn_of_guessing and epochs > 1 and counters.steps - first_step >= _STEPS_TO_JUDGE:
             # Early stopping may have gone back to an earlier epoch.
-            last = min(self._epoch - first_epoch, len(history.loss)) - 1
+            last = min(self.epoch - first_epoch, len(fit.history.loss)) - 1
             guess = partial(guessing_loss, self._model, self._loss, samples)
-            warn_of_guessing(history, last, guess)
-        return history
+            warn_of_guessing(fit.history, last, guess)
+        return fit.history
 
     def balance(self, y: ArrayLike) -> None:
         """Counts the weights of `class_weight="balanced"` from `y`, as `fit` does from arrays."""
-        if self._class_weights is None or not self._class_weights.balanced:
+        if (weights := self._held.class_weights) is None or not weights.balanced:
             raise StateError("balance needs a trainer with class_weight='balanced'")
         shape, count = self._model.output_shape, len(np.atleast_1d(y))
-        self._class_weights.balance(*checked_targets(y, count, shape, self._loss), shape)
+        weights.balance(*checked_targets(y, count, shape, self._loss), shape)
 
     def learn(self, x: ArrayLike, y: ArrayLike | None = None, lr: float | None = None) -> float:
         """Takes one step for each of these samples, in order, and returns their mean loss."""
         samples = self._samples(x, y)
         if lr is None:
-            self._schedule_watch.note_samples(self._optimizer, x)
-        return self._guarded(self._feed, samples, None, 1, self._rate(lr))
+            self._runner.schedule_watch.note_samples(self.optimizer, x)
+        return self._training(self._runner.feed, samples, 1, self._runner.rate(lr))
 
     def backward(self, x: ArrayLike, y: ArrayLike | None = None) -> float:
         """Accumulates the gradients of these samples, and returns their mean loss."""
         self._check_batched("backward")
-        loss = self._guarded(self._feed, self._samples(x, y))
-        self._schedule_watch.note_samples(self._optimizer, x)
+        loss = self._training(self._runner.feed, self._samples(x, y))
+        self._runner.schedule_watch.note_samples(self.optimizer, x)
         return loss
+
+    def step(self, lr: float | None = None) -> None:
+        """Updates from the mean of the gradients since the last step, and zeroes them."""
+        self._check_batched("step")
+        self._training(self._runner.step, self._runner.rate(lr))
+
+    def end_epoch(self) -> None:
+        """Counts an epoch of your own loop of `backward` and `step`, which moves a schedule on."""
+        self._guard.alone(self._runner.count_epoch)
+        self._runner.schedule_watch.active = False
+
+    def grads(self) -> dict[str, Tensor]:
+        """Copies of the gradient sums so far, for the parameters that train."""
+        self._check_batched("grads")
+        if self._held.counters.pending:
+            self._training(self._held.current_loop)
+        weights = weights_of(self._model)
+        tensors = fresh_tensors(self.plan.graph, self._held.tensors())
+        return {key: tensors[f"{key}.grad"].copy() for key in weights if f"{key}.grad" in tensors}
 
     def remember(self, x: ArrayLike, y: ArrayLike) -> None:
         """Offers these examples to the replay store. It keeps all or none, and trains nothing."""
-        self._alone(partial(self._remember, self._samples(x, y)))
+        samples = self._samples(x, y)
+        self._guard.alone(lambda: self._runner.remember(self._fresh_store(), samples))
 
     def rehearse(self, steps: int, lr: float | None = None) -> float:
         """Takes steps, each on one stored example of every class. Returns their mean loss."""
         steps = checks.whole_number("steps", steps)
-        return self._guarded(self._rehearse, self._fresh_store(), steps, self._rate(lr))
+        store = self._fresh_store()
+        if not any(store.counts):
+            raise StateError("the replay store is empty; call remember first")
+        if self._held.counters.pending:
+            raise StateError("gradients are waiting for a step; call step before rehearse")
+        return self._training(self._runner.rehearse, store, steps, self._runner.rate(lr))
+
+    # ---- Judging ----
+
+    def evaluate(self, x: ArrayLike, y: ArrayLike | None = None) -> Evaluation:
+        """The loss on these samples, and the scores that suit it. It changes nothing.
+
+        With the reconstruction loss, `y` may mark each sample as normal (0) or an anomaly (1).
+        """
+        return self._evaluate(self._samples(x, y, Samples.for_evaluation))
 
     def score(self, x: ArrayLike) -> NDArray[np.float32]:
         """Each sample's reconstruction loss."""
@@ -157,32 +305,6 @@ class Trainer(Runner):
         threshold = self._model.threshold = float(np.float32(np.quantile(self.score(x), quantile)))
         return threshold
 
-    def step(self, lr: float | None = None) -> None:
-        """Updates from the mean of the gradients since the last step, and zeroes them."""
-        self._check_batched("step")
-        self._guarded(self._step, self._rate(lr))
-
-    def end_epoch(self) -> None:
-        """Counts an epoch of your own loop of `backward` and `step`, which moves a schedule on."""
-        self._alone(self._count_epoch)
-        self._schedule_watch.active = False
-
-    def grads(self) -> dict[str, Tensor]:
-        """Copies of the gradient sums so far, for the parameters that train."""
-        self._check_batched("grads")
-        if self._counters.pending:
-            self._guarded(self._current)
-        weights = weights_of(self._model)
-        tensors = fresh_tensors(self.plan.graph, self._tensors | weights)
-        return {key: tensors[f"{key}.grad"].copy() for key in weights if f"{key}.grad" in tensors}
-
-    def evaluate(self, x: ArrayLike, y: ArrayLike | None = None) -> Evaluation:
-        """The loss on these samples, and the scores that suit it. It changes nothing.
-
-        With the reconstruction loss, `y` may mark each sample as normal (0) or an anomaly (1).
-        """
-        return self._evaluate(self._samples(x, y, Samples.for_evaluation))
-
     def trace(self, x: ArrayLike, y: ArrayLike | None = None) -> dict[str, NDArray[np.float32]]:
         """Every value of one sample's forward and backward pass, in execution order.
 
@@ -192,16 +314,18 @@ class Trainer(Runner):
         samples = self._samples(x, y)
         if len(samples) != 1:
             raise ShapeError(f"trace takes one sample, but got {len(samples)}; pass x[:1], y[:1]")
-        plan = Plan(tracing_graph(self._model, self._loss, self._online))
-        tensors = weights_of(self._model) | self._loss_tensors()
+        plan = Plan(tracing_graph(self._model, self._loss, self.online))
+        tensors = weights_of(self._model) | self._held.loss_tensors()
         if TAUGHT in tensors:  # A trace teaches no class for good.
             tensors[TAUGHT] = tensors[TAUGHT].copy()
         binding = Binding(plan, fresh_tensors(plan.graph, tensors))
         counters = Counters()
         counters.seed = self.seed
-        counters.samples = self._counters.samples + self._counters.pending
+        counters.samples = self._held.counters.samples + self._held.counters.pending
         loop_for(binding, counters).feed(samples.piece(range(1)), 0)
         return {name: binding.tensor(slot).numpy() for name, slot in plan.graph.probes.items()}
+
+    # ---- Taking the state out and putting it back ----
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes all that is needed to go on byte for byte. If that fails, an old file is kept."""
@@ -225,11 +349,9 @@ class Trainer(Runner):
         Trainer.__init__(trainer, *arguments, **options)
         return trainer
 
-    # ---- Taking the state out and putting it back ----
-
     def snapshot(self) -> Snapshot:
         """A copy of the state as the next batch would find it. The trainer does not change."""
-        return self._alone(self._snapshot)
+        return self._guard.alone(self._held.snapshot)
 
     def restore(self, snapshot: Snapshot) -> None:
         """Sets weights, gradients, optimizer state and counters, or nothing if they do not fit."""
@@ -238,14 +360,14 @@ class Trainer(Runner):
                 f"expected what snapshot() gives, but got {type(snapshot).__name__}"
             )
         snapshot.check_fits(self.snapshot())
-        put_back = partial(self._put_back, snapshot)
-        self._changing(put_back, repair=put_back)
+        put_back = partial(self._held.put_back, snapshot)
+        self._guard.changing(put_back, repair=put_back)
 
     def copy_with(self, micro_batch: int, budget: int | None) -> Trainer:
         """An independent trainer in the same state."""
-        snapshot, optimizer = self.snapshot(), copy.copy(self._optimizer)
+        snapshot, optimizer = self.snapshot(), copy.copy(self.optimizer)
         options = self._options() | {"micro_batch": micro_batch, "budget": budget}
-        options["replay"] = copy.deepcopy(self._replay)
+        options["replay"] = copy.deepcopy(self.replay)
         other = Trainer._reopened(self._model.copy(), optimizer, **options)
         other.restore(snapshot)
         return other
@@ -256,8 +378,64 @@ class Trainer(Runner):
         return {name: getattr(self, name) for name in (*names, "label_smoothing")}
 
     def __reduce__(self) -> tuple[Any, ...]:
-        arguments = (self._model, self._optimizer, *self._options().values())
+        arguments = (self._model, self.optimizer, *self._options().values())
         return type(self), arguments, self.snapshot()
 
     def __setstate__(self, snapshot: Snapshot) -> None:
         self.restore(snapshot)
+
+    # ---- What the calls share ----
+
+    def _training(self, action: Callable[..., _Result], *arguments: object) -> _Result:
+        """Runs `action` alone. If it fails, the gradients since the last step are dropped."""
+        return self._guard.changing(partial(action, *arguments), repair=self._held.drop_batch)
+
+    def _run_batches(self, batches: Batches, lr: float, report: Report) -> float:
+        total, count = 0.0, 0
+        for samples in batches:
+            self._model._check_standardization(samples.x)
+            size = 1 if self.online else len(samples)
+            total += len(samples) * self._training(self._runner.feed, samples, size, lr)
+            count += len(samples)
+            report(len(samples))
+        self._guard.alone(self._runner.count_epoch)
+        return total / count
+
+    def _evaluate(self, samples: Samples) -> Evaluation:
+        inference, weights = self._inference, self._held.class_weights
+        if weights is not None and not weights.known:
+            inference = Inference(replace(self._loss, weighted=False), self.micro_batch)
+        results = inference.run(self._model, samples, self._held.loss_tensors())
+        return evaluation(results, self._model, self._loss, self._model.threshold)
+
+    def _samples(
+        self, x: ArrayLike, y: ArrayLike | None, make: Callable[..., Samples] = Samples.labelled
+    ) -> Samples:
+        if self._loss_unchecked:
+            self._check_loss()
+        samples = make(self._model, self._loss, x, y)
+        self._model._check_standardization(x)
+        return samples
+
+    def _fresh_store(self) -> Replay:
+        if (store := self.replay) is None:
+            raise StateError("this trainer has no store of examples; give it replay=pg.Replay(...)")
+        source = source_of(self._model, self._model.classes)
+        store._check(source, self._model.output_shape[0])
+        store._source = source
+        return store
+
+    def _check_balanced(self) -> None:
+        if self._held.class_weights is not None:
+            self._held.class_weights.check_known()
+
+    def _check_batched(self, call: str) -> None:
+        if self.online:
+            raise StateError(
+                f"an online trainer stores no gradients, so it has no {call}; call learn(x, y) or "
+                "fit, or trace to see the gradients of one sample"
+            )
+
+    def _check_loss(self) -> None:
+        self._loss.check(self._model.layers, self._model.input_shape)
+        self._loss_unchecked = False
