@@ -40,6 +40,14 @@ def test_no_window_crosses_the_gap_between_recordings(divider, loss):
     assert noted(data, "dropped 1 of 4 recordings")
 
 
+@pytest.mark.parametrize("shape", [(4, 2), (4, 2, 1), (1, 4, 2)])
+def test_a_model_may_have_its_channels_last(shape):
+    data = pg.data.load(write("hop.csv", "a,b", *SAMPLE.T), shape, stride=3)
+    windows = [SAMPLE.T[start : start + 4].reshape(shape) for start in (0, 3, 6)]
+    np.testing.assert_array_equal(data.x, windows)
+    assert noted(data, "4 rows, channels last")
+
+
 def test_a_short_file_is_dropped_unless_its_class_would_go():
     for name, rows in {"hop.1": 4, "hop.2": 3, "sit.1": 4}.items():
         write(f"{name}.csv", "a,b", *[[5, 2]] * rows)

@@ -110,7 +110,7 @@ def _counters(choice: Choice, table: Table, shape: Shape, notes: Notes) -> list[
                 sure.append(index)
             elif rises or (counts and (steps >= 0).all()):
                 spare.append(index)
-    if not fits(width - len(sure), shape) and fits(width - len(sure) - len(spare), shape):
+    if not _form(width - len(sure), shape) and _form(width - len(sure) - len(spare), shape):
         return sure + spare
     if spare[:1] == [0] and headers.is_unnamed(names[0]) and len(values) > 10:
         notes.add(
@@ -126,8 +126,15 @@ def _steps(column: NDArray[Any], restarts: Sequence[int]) -> NDArray[Any]:
     return every if (every > 0).all() else np.delete(every, [row - 1 for row in restarts if row])
 
 
-def fits(width: int, shape: Shape) -> bool:
-    return width == math.prod(shape) or (len(shape) == 2 and width == shape[0])
+def _form(width: int, shape: Shape) -> Form | None:
+    if width == math.prod(shape):
+        return Form.ROWS
+    if len(shape) == 2 and width == shape[0]:
+        return Form.SIGNAL
+    # Models from Keras take [rows, channels], often with a further axis of 1.
+    rows, *rest = [size for size in shape if size > 1] or [1]
+    is_turned = len(shape) > 1 and len(rest) < 2 and math.prod(rest) == width < rows
+    return Form.TURNED_SIGNAL if is_turned else None
 
 
 def form_of(
@@ -138,15 +145,15 @@ def form_of(
     clocks: Sequence[str] = (),
 ) -> Form:
     """How rows of this width become samples."""
-    if fits(width := rows.shape[1], shape):
-        return Form.ROWS if width == math.prod(shape) else Form.SIGNAL
+    if form := _form(width := rows.shape[1], shape):
+        return form
     wanted = f"{math.prod(shape)} for a whole sample in each row"
     wanted = f"{shape[0]} for a signal, or {wanted}" if len(shape) == 2 else wanted
     hint = f"for this signal, the model's input_shape is [{width}, rows in a window]"
     surplus = f"name it with {option('label')} or {option('ignore')}"
-    if fits(width - 1, shape):
+    if _form(width - 1, shape):
         hint = f"if one is no channel, {surplus}"
-    elif clocks and fits(width + 1, shape):
+    elif clocks and _form(width + 1, shape):
         hint = f"if {clocks[-1]!r} is a channel, name it with {option('keep')}"
     elif width > shape[0]:
         hint = f"if any is a time, a label or a person's number, {surplus}; else, {hint}"

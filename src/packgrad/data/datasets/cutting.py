@@ -28,6 +28,8 @@ class Form(Enum):
     ROWS = "rows"
     #: Each row holds one reading of every channel.
     SIGNAL = "signal"
+    #: The same, for a model that has its channels last.
+    TURNED_SIGNAL = "turned signal"
     SOUND = "sound"
 
 
@@ -65,7 +67,7 @@ class Cutter:
 
     def cut(self, content: Content, name: str | None) -> Dataset:
         """`name` is the class of a file without labels."""
-        if content.form is Form.SIGNAL:
+        if content.form in (Form.SIGNAL, Form.TURNED_SIGNAL):
             return self._signal(content, name)
         if content.form is Form.SOUND:
             return self._sound(content, name)
@@ -108,7 +110,8 @@ class Cutter:
 
     def _signal(self, content: Content, name: str | None) -> Dataset:
         path, rows, y = content.path, content.values, content.labels
-        size, stride = self.shape[1], self.stride or self.shape[1]
+        size = math.prod(self.shape) // rows.shape[1]
+        stride = self.stride or size
         recordings = _spans(content.starts, len(rows))
         stretches = _spans([*content.starts, *self._label_edges(y, size)], len(rows))
         whole = [(start, stop) for start, stop in stretches if stop - start >= size]
@@ -138,6 +141,9 @@ class Cutter:
             if lost := [label for label in dict.fromkeys(y) if label not in cut]:
                 self.notes.add(f"no whole window has the label {listing(lost)}", path)
         x = np.concatenate([windows(rows[start:stop], size, stride) for start, stop in whole])
+        if content.form is Form.TURNED_SIGNAL:
+            self.notes.add(f"taking input_shape {list(self.shape)} for {size} rows, channels last")
+            x = x.swapaxes(1, 2).reshape(-1, *self.shape)
         starts = np.concatenate([np.arange(a, b - size + 1, stride) for a, b in whole])
         return self._samples(content, name, x, starts, size)
 

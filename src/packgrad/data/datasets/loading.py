@@ -199,7 +199,7 @@ def _cut(cutter: Cutter, contents: list[Content], names: dict[str, str]) -> Data
     for path, reason in short.items():
         if names.get(path) not in present:
             raise ShapeError(str(reason))
-        cutter.notes.add(f"dropped, since it fills no window of {cutter.shape[1]} rows", path)
+        cutter.notes.add("dropped, since it fills no window", path)
     return joined(parts)
 
 
