@@ -81,3 +81,10 @@ def test_a_budget_errors_advice_works_as_options(user):
     for options, ram in advice:
         budget = int(ram.replace(",", ""))
         assert user.json(f"plan m.toml {options} --budget {budget}")["ram"] == budget
+
+
+def test_freezing_all_but_a_final_softmax_is_pointed_out(user):
+    Path("s.toml").write_text(Path("m.toml").read_text().replace("},\n]", '}, "Softmax"]'))
+    assert user.json("plan s.toml --freeze -1")["grads"] == 0
+    assert "nothing to train; --freeze -2" in user.err
+    assert user.json("plan s.toml --freeze -2")["grads"] > 0 and not user.err

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from functools import partial
 
-from packgrad import SGD, AdamW, Trainer, schedules
+from packgrad import SGD, AdamW, Sequential, Trainer, schedules
 from packgrad.cli import learning_options, repeats, values
 from packgrad.cli.model_files import KINDS_IN_WORDS, ModelFile, open_model
 from packgrad.cli.output import tell
@@ -14,6 +14,7 @@ from packgrad.data.datasets.targets import Task
 from packgrad.registry.layer import named_parameters
 from packgrad.training.budget import skeleton
 from packgrad.training.fitting import UsualBatch
+from packgrad.training.heads import head_of
 from packgrad.training.losses import LOSSES
 from packgrad.training.optimizers import LearningRate, Optimizer
 
@@ -161,12 +162,7 @@ def tuned_model_for(arguments: argparse.Namespace, weights: bool = True) -> Mode
     if arguments.unfreeze:
         model.unfreeze()
     if arguments.freeze:
-        if abs(arguments.freeze) >= len(model):
-            raise ArgumentError(
-                f"--freeze must be between {1 - len(model)} and {len(model) - 1}, since the model "
-                f"has {len(model)} layers, but got {arguments.freeze}"
-            )
-        model[: arguments.freeze].freeze()
+        _freeze_first(model, arguments.freeze)
     if arguments.bias_only:
         model.freeze("weight")
     for layers, factor in arguments.lr_factor:
@@ -179,6 +175,21 @@ def tuned_model_for(arguments: argparse.Namespace, weights: bool = True) -> Mode
             )
         model[layers].set_lr_factor(factor)
     return opened
+
+
+def _freeze_first(model: Sequential, count: int) -> None:
+    if abs(count) >= len(model):
+        raise ArgumentError(
+            f"--freeze must be between {1 - len(model)} and {len(model) - 1}, since the model "
+            f"has {len(model)} layers, but got {count}"
+        )
+    model[:count].freeze()
+    head = head_of(model.layers)
+    if head is not None and not named_parameters(model.layers[count:]):
+        tell(
+            f"--freeze {count} leaves nothing to train; --freeze {head - len(model)} leaves the "
+            "last layer that has weights"
+        )
 
 
 def check_outputs(opened: ModelFile, refuse: bool = True) -> None:
