@@ -80,7 +80,7 @@ def settle(arguments: argparse.Namespace, opened: ModelFile, data: Dataset) -> N
     model = opened.model
     if arguments.add_classes:
         check_growth(opened, "--add-classes")
-    if opened.task in (Task.CLASSES, Task.FLAGS):
+    if opened.has_classes:
         if arguments.new_classes:
             model.standardize_targets(None, None).classes = opened.record.negative = None
         if model.classes is None and not (arguments.add_classes and opened.pretrained):
@@ -101,10 +101,8 @@ def settle(arguments: argparse.Namespace, opened: ModelFile, data: Dataset) -> N
     try:
         targets_of(opened, data)
     except ArgumentError as error:
-        hint = "--new-classes replaces the model's" + ", and --add-classes adds to them" * (
-            not opened.is_two_way
-        )
-        raise ArgumentError(f"{error}; {hint}") from None
+        adding = "" if opened.is_two_way else ", and --add-classes adds to them"
+        raise ArgumentError(f"{error}; --new-classes replaces the model's{adding}") from None
     keep_spares(arguments, opened)
 
 
@@ -130,7 +128,7 @@ def _name_outputs(opened: ModelFile, data: Dataset, seed: int | None) -> None:
 
 def targets_of(opened: ModelFile, data: Dataset) -> Any:
     """`y` as a trainer takes it: an array, or None if the loss needs none."""
-    if opened.task in (Task.ANOMALIES, Task.NUMBERS) or data.labels.ndim > 1:
+    if not opened.has_classes or data.labels.ndim > 1:
         return targets(data, opened.task, [])
     if opened.is_two_way and opened.model.classes and opened.record.negative is None:
         others = [

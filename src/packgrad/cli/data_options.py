@@ -70,15 +70,15 @@ def add_data(parser: argparse.ArgumentParser) -> None:
 def conventions_for(arguments: argparse.Namespace, opened: ModelFile) -> Conventions:
     """What MODEL expects of DATA."""
     record = opened.record
-    named = opened.model.classes is not None and opened.task in (Task.CLASSES, Task.FLAGS)
+    named = opened.model.classes is not None and opened.has_classes
     flags = list(map(str, opened.classes)) if named and opened.task is Task.FLAGS else None
     return Conventions(
-        record.channels or None,
-        flags or record.label_names,
-        record.habits,
-        record.class_from,
-        record.interleaved,
-        record.sample_rate,
+        channels=record.channels or None,
+        label_names=flags or record.label_names,
+        habits=record.habits,
+        class_from=record.class_from,
+        interleaved=record.interleaved,
+        sample_rate=record.sample_rate,
         classes=opened.classes if named else (),
         normal=getattr(arguments, "normal", None) or record.normal,
     )

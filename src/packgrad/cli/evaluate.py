@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
     data = data_options.read_data(arguments, opened, TEST_PARTS)
     y = class_options.targets_of(opened, data)
     if opened.task is Task.ANOMALIES:
-        y = _anomalous(arguments, opened.record.normal, data, data.notes)
+        y = _anomalous(arguments, opened.record.normal, data)
     finite_outputs(opened.model, data)
     scores = scores_of(Trainer(opened.model.freeze(), SGD(lr=0), opened.loss), opened, data.x, y)
     data_options.tell_notes(data.notes)
@@ -51,15 +51,15 @@ def run(arguments: argparse.Namespace) -> None:
 
 
 def _anomalous(
-    arguments: argparse.Namespace, trained: list[str], data: Dataset, notes: list[str]
+    arguments: argparse.Namespace, trained: list[str], data: Dataset
 ) -> NDArray[Any] | None:
     """Which samples are anomalies, if the labels tell."""
     present = anomaly_options.labels_in(data)
     anomaly_options.check_normal(arguments.normal or (), present)
-    normal = arguments.normal or anomaly_options.evident_normal(present, trained, notes)
+    normal = arguments.normal or anomaly_options.evident_normal(present, trained, data.notes)
     if (y := anomaly_options.anomalous(data, normal)).any() and not y.all():
         return y.astype(int)
-    notes.append(
+    data.notes.append(
         "the area under the ROC curve needs normal samples and anomalies; --normal says which of "
         f"the labels ({listing(present)}) are normal"
     )

@@ -26,7 +26,8 @@ def check(arguments: argparse.Namespace, opened: ModelFile, needs_weights: bool 
             f"--int8 fits its grids to trained weights, but {arguments.model} has none; train it "
             "without --int8, and then give the checkpoint as MODEL"
         )
-    fields = [*["weights"] * bool(arguments.weights), *dict(arguments.precision)]
+    fields = ["weights"] if arguments.weights else []
+    fields += dict(arguments.precision)
     if clashing := [name for name in fields if name in DECIDED_FIELDS]:
         raise ArgumentError(f"--int8 decides the field {clashing[0]!r}; leave one of them out")
 

@@ -11,7 +11,6 @@ from packgrad.cli.model_files import ModelFile
 from packgrad.cli.output import tell
 from packgrad.core.errors import ArgumentError
 from packgrad.data.datasets.classes import name_of
-from packgrad.data.datasets.targets import Task
 from packgrad.support.wording import listing
 from packgrad.training.losses import LOSSES
 from packgrad.training.replay import source_of
@@ -53,7 +52,7 @@ def refuse(arguments: argparse.Namespace, reason: str) -> None:
 
 def settings_for(arguments: argparse.Namespace, opened: ModelFile) -> dict[str, Any]:
     """Arguments for a `Trainer`."""
-    if opened.task in (Task.NUMBERS, Task.ANOMALIES):
+    if not opened.has_classes:
         refuse(arguments, f"needs classes, but the loss is {opened.loss}")
     replay = replay_for(arguments, opened)
     if replay is not None and any(replay.counts):

@@ -69,6 +69,10 @@ class ModelFile(NamedTuple):
         return task_of(self.loss, self.model.output_shape)
 
     @property
+    def has_classes(self) -> bool:
+        return self.task in (Task.CLASSES, Task.FLAGS)
+
+    @property
     def is_two_way(self) -> bool:
         """Whether one output tells two classes apart."""
         return LOSSES[self.loss].is_binary and self.model.output_shape == (1,)
@@ -153,29 +157,35 @@ def _imported(read: Callable[[str], Sequential], request: Request) -> ModelFile:
 
 def _open_checkpoint(request: Request) -> ModelFile:
     with loading.opened(request.path) as (document, arrays):
-        stored, record = document.get(_KEY), Record()
-        if stored is not None:
-            record = Record(
-                [str(name) for name in container.field(stored, "channels", list)],
-                container.field(stored, "settings", dict),
-                [float(loss) for loss in container.field(stored, "losses", list)],
-                [float(loss) for loss in container.field(stored, "validation_losses", list)],
-                None if stored.get("habits") is None else stored_habits(stored["habits"]),
-                stored.get("negative"),
-                [str(name) for name in stored.get("normal", [])],
-                # Where these two are absent, the run had no choice.
-                _optional({"class_from": "name"} | stored, "class_from", str),
-                _optional({"interleaved": False} | stored, "interleaved", bool),
-                _optional(stored, "sample_rate", float),
-            )
+        record = Record() if document.get(_KEY) is None else _stored_record(document[_KEY])
         model = loading.read_model(document, arrays, Sequential)
         trainer = document.get("trainer", {})
         loss = one_of("loss", trainer.get("loss", _evident_loss(model)), LOSSES)
         return ModelFile(model, True, record, loss, "trainer" in document, "replay" in trainer)
 
 
-def _optional(stored: dict[str, Any], key: str, kind: type) -> Any:
-    return None if stored.get(key) is None else container.field(stored, key, kind)
+def _stored_record(stored: Any) -> Record:
+    def items(key: str, convert: type) -> list[Any]:
+        return [convert(item) for item in container.field(stored, key, list)]
+
+    def optional(key: str, kind: type, absent: object = None) -> Any:
+        if key not in stored:
+            return absent
+        return None if stored[key] is None else container.field(stored, key, kind)
+
+    return Record(
+        channels=items("channels", str),
+        settings=container.field(stored, "settings", dict),
+        losses=items("losses", float),
+        validation_losses=items("validation_losses", float),
+        habits=None if stored.get("habits") is None else stored_habits(stored["habits"]),
+        negative=stored.get("negative"),
+        normal=items("normal", str) if "normal" in stored else [],
+        # Where these two are absent, the run had no choice.
+        class_from=optional("class_from", str, "name"),
+        interleaved=optional("interleaved", bool, False),
+        sample_rate=optional("sample_rate", float),
+    )
 
 
 def _evident_loss(model: Sequential) -> str:

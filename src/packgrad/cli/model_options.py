@@ -166,9 +166,8 @@ def tuned_model_for(arguments: argparse.Namespace, weights: bool = True) -> Mode
     if arguments.bias_only:
         model.freeze("weight")
     for layers, factor in arguments.lr_factor:
-        if max(abs(layers.start or 0), abs(layers.stop or 0)) > len(model) or not named_parameters(
-            model.layers[layers]
-        ):
+        reach = max(abs(layers.start or 0), abs(layers.stop or 0))
+        if reach > len(model) or not named_parameters(model.layers[layers]):
             raise ArgumentError(
                 f"--lr-factor must name layers with parameters, among the model's 0:{len(model)}; "
                 "'packgrad plan' numbers them"
@@ -219,11 +218,9 @@ def _scheduled(arguments: argparse.Namespace, lr: float) -> LearningRate:
         return schedules.Step(lr, arguments.step_size or 10, 0.1 if gamma is None else gamma)
     if schedule == "exponential":
         return schedules.Exponential(lr, 0.9 if gamma is None else gamma)
-    return (
-        schedules.Cosine(lr, max(1, arguments.epochs - (arguments.warmup or 0)))
-        if schedule == "cosine"
-        else lr
-    )
+    if schedule == "cosine":
+        return schedules.Cosine(lr, max(1, arguments.epochs - (arguments.warmup or 0)))
+    return lr
 
 
 def optimizer_for(arguments: argparse.Namespace, opened: ModelFile) -> Optimizer:

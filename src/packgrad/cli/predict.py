@@ -104,9 +104,8 @@ def _printed(
 ) -> tuple[Sequence[object], Iterable[Iterable[object]]]:
     """The header, and each sample's cells."""
     if "score" in found:
-        return list(found), zip(
-            *(found | {"score": np.float32(found["score"])}).values(), strict=True
-        )
+        shortened = found | {"score": np.float32(found["score"])}
+        return list(found), zip(*shortened.values(), strict=True)
     if "class" in found:
         shares = (f"{share:.3f}" for share in found["probability"])
         return ["class", "probability"], zip(found["class"], shares, strict=True)

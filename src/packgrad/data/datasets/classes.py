@@ -63,11 +63,11 @@ def classes_for(outputs: int, labels: NDArray[Any], listed: list[Any] | None) ->
         )
     if len(names) != outputs:
         numeric = not any(isinstance(label, str) for label in labels)
+        advice = "; if the labels are numbers to fit, pass --loss mse" if numeric else ""
         raise ShapeError(
             f"the model has {outputs} outputs, but the data has {len(names)} classes "
             f"({listing(names)}); give the last layer one output for each class ({_origin()})"
-            + "; if the labels are numbers to fit, pass --loss mse"
-            * numeric
+            f"{advice}"
         )
     return names
 

@@ -118,9 +118,9 @@ class Cutter:
         if not whole:
             part = "the longest recording" if len(recordings) > 1 else "the file"
             part = "the longest stretch of one class" if stretches != recordings else part
-            hint = f"; if the labels are numbers to fit, pass {loss_option('mse')}" * (
-                len(label_changes(y)) + 1 > len(rows) / 2 > 1 and self.task is Task.CLASSES
-            )
+            hint = ""
+            if self.task is Task.CLASSES and len(label_changes(y)) + 1 > len(rows) / 2 > 1:
+                hint = f"; if the labels are numbers to fit, pass {loss_option('mse')}"
             if self.skips_rows and len(recordings) > 1:
                 hint += f", or pass {option('bad_rows', 'fill')}, since a skipped row ends a window"
             raise TooShort(

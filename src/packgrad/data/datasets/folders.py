@@ -19,6 +19,7 @@ TEST_PARTS = ("test", "testing", "", *VALIDATION_PARTS, "train", "training")
 
 _SOUND = (".wav", ".flac")
 _OTHER_DATA = (".csv", ".tsv", ".txt", ".dat", ".log", ".json", ".ts", ".npy", ".npz")
+_SUFFIXES = _SOUND + _OTHER_DATA
 _DOCUMENT = re.compile(
     r"((readme|licen[cs]es?)([-_][a-z]+)?|copying|notice|changelog)(\.txt)?|.*\.(md|rst|pdf)"
     r"|(testing|validation)_list\.txt",
@@ -63,7 +64,7 @@ def files_within(paths: Sequence[str]) -> Iterator[str]:
     """Every file that `files_in` could choose."""
     for path in _expanded(paths):
         if os.path.isdir(path):
-            yield from (f for f in _walk(path, []) if f.lower().endswith(_SOUND + _OTHER_DATA))
+            yield from (f for f in _walk(path, []) if f.lower().endswith(_SUFFIXES))
         else:
             yield path
 
@@ -102,10 +103,8 @@ def _in_folder(folder: str, parts: Sequence[str], passed: list[str], notes: Note
     # Tables beside sound describe it.
     files = max(sound, other, key=len)
     if not files:
-        raise ArgumentError(
-            f"{folder} holds no file that ends in {', '.join(_SOUND + _OTHER_DATA)}"
-            + f"; to read others, such as {found[0] if found else ''}, name them" * bool(found)
-        )
+        advice = f"; to read others, such as {found[0]}, name them" if found else ""
+        raise ArgumentError(f"{folder} holds no file that ends in {', '.join(_SUFFIXES)}{advice}")
     passed += sorted({*found} - {*files})
     return files
 

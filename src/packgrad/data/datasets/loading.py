@@ -11,24 +11,23 @@ from typing import Any
 from packgrad.core.checks import Shape, checked_shape, one_of, whole_number
 from packgrad.core.errors import ArgumentError, PackgradError, ShapeError
 from packgrad.data.columns import label_columns
-from packgrad.data.datasets import naming
 from packgrad.data.datasets.classes import classes_for, classes_in
 from packgrad.data.datasets.cutting import Content, Cutter, Form, TooShort
 from packgrad.data.datasets.dataset import Conventions, Dataset, joined
 from packgrad.data.datasets.folders import TRAINING_PARTS, files_in, identity
 from packgrad.data.datasets.habits import DIALECT, Options
-from packgrad.data.datasets.interleaving import header_order, plain_order
+from packgrad.data.datasets.interleaving import arranged
+from packgrad.data.datasets.naming import WAYS, classes_from_paths
 from packgrad.data.datasets.notes import Notes
 from packgrad.data.datasets.reading import Reader
 from packgrad.data.datasets.targets import Task, task_of
 from packgrad.support.files import checked_path
-from packgrad.support.wording import listing, option
+from packgrad.support.wording import option
 from packgrad.training.losses import LOSSES
 from packgrad.training.model import Sequential
 
 _Path = str | os.PathLike[str]
 _Columns = int | str | Sequence[int | str] | None
-_ORDERS = ("one channel after the other (x, x, ..., y, y, ...)", "interleaved (x, y, x, y, ...)")
 
 
 def load(
@@ -71,7 +70,7 @@ def load(
             f"each, and {option('loss')} mse, huber or binary_cross_entropy"
         )
     if class_from is not None:
-        one_of("class_from", class_from, naming.WAYS)
+        one_of("class_from", class_from, WAYS)
     notes, stride = Notes(), None if stride is None else whole_number("stride", stride)
     many = paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
     given = list(map(checked_path, many))
@@ -86,15 +85,13 @@ def load(
     settled = known.interleaved if known.channels else None
     reader = Reader(shape, task, labelled, options, by_position, known, notes)
     contents = reader.read(files, parts, None if labels is None else checked_path(labels))
-    contents = [_arranged(each, shape, interleaved, settled, known, notes) for each in contents]
+    contents = [arranged(each, shape, interleaved, settled, known, notes) for each in contents]
 
     names: dict[str, str] = {}
     unnamed = [each.path for each in contents if each.labels is None]
     if unnamed and labelled and task is not Task.NUMBERS:
-        expected = [*known.normal, "normal"] if task is Task.ANOMALIES else known.classes
         from_folders = any(map(os.path.isdir, given))
-        chooser = naming.Naming(unnamed, expected, known.class_from, outputs, from_folders)
-        names = _names(chooser, class_from, task, known, notes)
+        names = classes_from_paths(unnamed, class_from, task, known, outputs, from_folders, notes)
     elif class_from and labelled:
         notes.add(f"{option('class_from')} does not apply to files that hold their own labels")
 
@@ -135,54 +132,6 @@ def _distinct(files: list[str]) -> list[str]:
     if not files:
         raise ArgumentError("expected a file or a folder, but got none")
     return files
-
-
-def _arranged(
-    content: Content,
-    shape: Shape,
-    given: bool | None,
-    settled: bool | None,
-    known: Conventions,
-    notes: Notes,
-) -> Content:
-    """Rows of whole samples, in the order of the model's input."""
-    if content.form is not Form.ROWS or shape[0] in (1, content.values.shape[1]):
-        return content
-    names, chosen = content.names or known.channels or [], settled if given is None else given
-    order = header_order(shape, names) if names and chosen is None else None
-    if order is None:
-        known.interleaved = taken = bool(known.interleaved if chosen is None else chosen)
-        order = plain_order(shape, taken)
-        if given is None:
-            notes.add(
-                f"taking each row as {_ORDERS[taken]}; if it is {_ORDERS[not taken]}, pass "
-                f"{option('interleaved', not taken)}"
-            )
-    else:
-        known.interleaved = None if known.channels else known.interleaved
-        if (order != plain_order(shape, False)).any():
-            notes.add(f"by the header, a sample begins with {listing(names[i] for i in order)}")
-    return content._replace(values=content.values[:, order])
-
-
-def _names(
-    chooser: naming.Naming, way: str | None, task: Task, known: Conventions, notes: Notes
-) -> dict[str, str]:
-    """The class of each file that has no labels."""
-    given = way is not None
-    try:
-        way = way or chooser.way()
-    except ArgumentError:
-        if task is not Task.ANOMALIES or known.normal:
-            raise
-        way = "name"  # all of it is normal, whatever its names
-    names = dict(zip(chooser.files, naming.labels_by(way, chooser.files), strict=True))
-    if nameless := [path for path, name in names.items() if not name]:
-        raise ArgumentError(f"{nameless[0]} has no class for {option('class_from', way)}")
-    if not given and not chooser.is_plain(way):
-        notes.add(naming.describe(way, list(names.values())))
-    known.class_from = way if given else known.class_from or way
-    return names
 
 
 def _cut(cutter: Cutter, contents: list[Content], names: dict[str, str]) -> Dataset:

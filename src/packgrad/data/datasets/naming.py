@@ -10,6 +10,9 @@ from typing import NamedTuple
 
 from packgrad.core.errors import ArgumentError
 from packgrad.data.datasets.classes import classes_in, name_of, suit
+from packgrad.data.datasets.dataset import Conventions
+from packgrad.data.datasets.notes import Notes
+from packgrad.data.datasets.targets import Task
 from packgrad.support.wording import listing, option
 
 _NO_CLASS = re.compile(
@@ -57,20 +60,45 @@ WAYS = {
 }
 
 
-def labels_by(way: str, files: Sequence[str]) -> list[str]:
+def classes_from_paths(
+    files: Sequence[str],
+    way: str | None,
+    task: Task,
+    known: Conventions,
+    outputs: int | None,
+    from_folders: bool,
+    notes: Notes,
+) -> dict[str, str]:
+    """The class of each file, by `way` or else by the one that is plainly meant."""
+    given = way is not None
+    expected = [*known.normal, "normal"] if task is Task.ANOMALIES else known.classes
+    naming = _Naming(files, expected, known.class_from, outputs, from_folders)
+    try:
+        way = way or naming.way()
+    except ArgumentError:
+        if task is not Task.ANOMALIES or known.normal:
+            raise
+        way = "name"  # all of it is normal, whatever its names
+    labels = _labels_by(way, files)
+    if not all(labels):
+        nameless = files[labels.index("")]
+        raise ArgumentError(f"{nameless} has no class for {option('class_from', way)}")
+    if not given and not naming.is_plain(way):
+        notes.add(
+            f"a file's class is {WAYS[way].words}: {listing(classes_in(labels))}; "
+            f"{option('class_from')} changes that"
+        )
+    known.class_from = way if given else known.class_from or way
+    return dict(zip(files, labels, strict=True))
+
+
+def _labels_by(way: str, files: Sequence[str]) -> list[str]:
     labels = [name_of(WAYS[way].read(PurePath(file))) for file in files]
     return ["" if label == ".." else label for label in labels]
 
 
-def describe(way: str, labels: Sequence[str]) -> str:
-    return (
-        f"a file's class is {WAYS[way].words}: {listing(classes_in(labels))}; "
-        f"{option('class_from')} changes that"
-    )
-
-
 @dataclass
-class Naming:
+class _Naming:
     """Finds the way that is plainly meant, or refuses to guess."""
 
     files: Sequence[str]
@@ -84,7 +112,7 @@ class Naming:
     from_folders: bool
 
     def __post_init__(self) -> None:
-        every = {way: labels_by(way, self.files) for way in WAYS}
+        every = {way: _labels_by(way, self.files) for way in WAYS}
         self._labels = {way: labels for way, labels in every.items() if all(labels)}
         outer = {PurePath(file).parent.parent for file in self.files}
         if any(not outer.isdisjoint(folder.parents) for folder in outer):

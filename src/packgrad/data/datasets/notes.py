@@ -19,6 +19,6 @@ class Notes(list[tuple[str, str]]):
             kind = re.sub(r"\d[\d,]*", "", sentence.removeprefix(path)) if path else sentence
             alike.setdefault(kind, []).append(sentence)
         for sentences in alike.values():
-            if (more := len(sentences) - _MOST_ALIKE) > 0:
-                sentences[1:] = [f"likewise in {more + _MOST_ALIKE - 1:,} more files"]
+            if len(sentences) > _MOST_ALIKE:
+                sentences[1:] = [f"likewise in {len(sentences) - 1:,} more files"]
         return [sentence for sentences in alike.values() for sentence in sentences]

@@ -72,6 +72,8 @@ class Reader:
         elif y is None and key is not None and self.task is not Task.ANOMALIES:
             raise FileFormatError(f"{path} has {key}, but no labels named y{key[1:]}")
         if y is not None:
+            if y.dtype.kind not in "biufSU":
+                raise FileFormatError(f"{path}: expected numbers or text as labels, not {y.dtype}")
             if y.shape[:1] != x.shape[:1]:
                 raise ShapeError(f"{path} has {len(x)} samples, but labels of shape {y.shape}")
             if self.task is not Task.NUMBERS and (self.task is not Task.FLAGS or y.ndim == 1):
