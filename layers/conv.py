@@ -3,7 +3,6 @@
 import math
 
 from packgrad.core.checks import Shape, flag, whole_number
-from packgrad.core.counterparts import BuiltIn
 from packgrad.core.errors import ArgumentError, ShapeError
 from packgrad.core.kernels import conv
 from packgrad.core.kernels.geometry import Axis
@@ -139,10 +138,7 @@ class TransposedConvolution(Convolution):
 
     def forward(self, tape: Tape, x: Wire, y: Wire) -> None:
         geometry = (self.out_channels, self.in_channels, self.groups, self.axes(x.shape))
-        kernel = conv.ConvInputGrad(*geometry, self.bias is not None)
-        # Without a panel of scratch, a device's sums have one order in any blocks and tiles.
-        assert isinstance(kernel.c_counterpart, BuiltIn)
-        kernel.c_counterpart = kernel.c_counterpart._replace(work_bytes=lambda rows, integer: 0)
+        kernel = conv.ConvTransposed(*geometry, self.bias is not None)
         tape.write(kernel, [x, *present(self.weight, self.bias)], y)
 
     def backward(self, tape: Tape, x: Wire, y: Wire, dy: Wire, dx: Wire | None) -> None:

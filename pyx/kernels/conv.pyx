@@ -27,7 +27,7 @@ from functools import partial
 from packgrad.core.blocks import Blocks
 from packgrad.core.checks import checked_shape
 from packgrad.core.counterparts import BuiltIn
-from packgrad.core.kernels.geometry import absorbing, two_axes
+from packgrad.core.kernels.geometry import sliced, two_axes, unpadded
 from packgrad.core.kernels.int8 import Int8Conv
 from packgrad.core.kernels.integer_products import with_integer_twin
 from packgrad.core.peepholes import Peepholes
@@ -98,11 +98,17 @@ cdef class _Convolution(Kernel):
             peepholes=peepholes
         ))
 
-    def _padding_itself(self, padding, *more):
+    def _unpadded(self, padding):
         """The same kernel for an input that has not been through the movement `padding`."""
         inputs, outputs, groups, axes = self.geometry
-        axes = absorbing(padding, inputs, axes)
-        return axes and type(self)(inputs, outputs, groups, axes, *more)
+        axes = unpadded(padding, inputs, axes)
+        return axes and type(self)(inputs, outputs, groups, axes, self.has_bias)
+
+    def _sliced(self, gradient):
+        """The same kernel for a slice of the output, whose gradient has that movement."""
+        inputs, outputs, groups, axes = self.geometry
+        axes = sliced(gradient, outputs, axes)
+        return axes and type(self)(inputs, outputs, groups, axes, self.has_bias)
 
     def work_bytes(self, rows, integer):
         if self.depthwise and not integer:
@@ -173,7 +179,10 @@ cdef class ConvForward(_Convolution):
         )
 
     def after_move(self, index, movement):
-        return self._padding_itself(movement, self.has_bias) if index == 0 else None
+        return self._unpadded(movement) if index == 0 else None
+
+    def then_move(self, movement):
+        return self._sliced(movement.backward())
 
     def on_grids(self, operands, target):
         return Int8Conv(self.c_counterpart.parameters, operands, target)
@@ -249,8 +258,11 @@ cdef class ConvInputGrad(_Convolution):
             "pg_conv_input_grad", SPREADING, [], with_dy, self.row
         )
 
+    def after_move(self, index, movement):
+        return self._sliced(movement) if index == 0 else None
+
     def then_move(self, movement):
-        return self._padding_itself(movement.backward(), self.has_bias)
+        return self._unpadded(movement.backward())
 
     cdef Work work(self, void* work, Py_ssize_t rows, bint integer) noexcept nogil:
         # The sums go first: they last from block to block, and the last block may be shorter.
@@ -341,6 +353,15 @@ cdef class ConvInputGrad(_Convolution):
                 multiply(p, call)
 
 
+cdef class ConvTransposed(ConvInputGrad):
+    """(x, weight[, bias]): the same product as a forward pass."""
+
+    def __init__(self, *geometry):
+        super().__init__(*geometry)
+        # Without a panel of scratch, a device's sums have one order in any blocks and tiles.
+        self.c_counterpart = self.c_counterpart._replace(work_bytes=lambda rows, integer: 0)
+
+
 cdef class ConvWeightGrad(_Convolution):
     """(dy, x). It vectorizes along a row of the weight, reading x through a transposed panel, or
     along the positions if there are many.
@@ -348,7 +369,7 @@ cdef class ConvWeightGrad(_Convolution):
 
     cdef bint long_planes
 
-    def __init__(self, inputs, outputs, groups, axes):
+    def __init__(self, inputs, outputs, groups, axes, has_bias=False):
         Kernel.__init__(
             self, [outputs * self.out_size, inputs * self.in_size], outputs * self.row,
             blocks=Blocks(outputs, (0,)), integer=True, adds=True
@@ -359,7 +380,7 @@ cdef class ConvWeightGrad(_Convolution):
         )
 
     def after_move(self, index, movement):
-        return self._padding_itself(movement) if index == 1 else None
+        return self._unpadded(movement) if index == 1 else self._sliced(movement)
 
     cdef Panels panels(self, Py_ssize_t rows, bint integer) noexcept nogil:
         return panels_for(

@@ -63,20 +63,30 @@ def slide(size: int, kernel: int, stride: int, dilation: int, padding: int | str
     return axis._replace(out=(size + 2 * pad - axis.span) // stride + 1, pad=pad)
 
 
-def absorbing(padding: Movement, channels: int, axes: Sequence[Axis]) -> list[Axis] | None:
+def unpadded(padding: Movement, channels: int, axes: Sequence[Axis]) -> list[Axis] | None:
     """The same windows over the source of `padding`, if it only puts zeros around each channel."""
-    if padding.result != (channels, *(axis.size for axis in axes)):
+    if padding.result != (channels, *(axis.size for axis in axes)) or not padding.only_spreads:
         return None
-    before = [run.start for run in padding.placed]
-    amounts = [
-        (first, total - first - size)
-        for first, size, total in zip(before, padding.source, padding.result, strict=True)
+    if any(run.step > 1 for run in padding.placed):
+        return None
+    sides = zip(axes, padding.placed[1:], strict=True)
+    return [axis._replace(size=len(run), pad=axis.pad + run.start) for axis, run in sides]
+
+
+def sliced(gradient: Movement, channels: int, axes: Sequence[Axis]) -> list[Axis] | None:
+    """Only the windows that a slice of the output keeps, from the movement of its `gradient`.
+
+    The first of them must not begin inside the input, since `pad` cannot be negative.
+    """
+    if gradient.result != (channels, *(axis.out for axis in axes)) or not gradient.only_spreads:
+        return None
+    kept = [
+        axis._replace(
+            out=len(run), stride=axis.stride * run.step, pad=axis.pad - run.start * axis.stride
+        )
+        for axis, run in zip(axes, gradient.placed[1:], strict=True)
     ]
-    only_pads = min(map(min, amounts)) >= 0 and amounts[0] == (0, 0)
-    if not only_pads or padding != type(padding).padding(padding.source, amounts, 0.0):
-        return None
-    sides = zip(axes, padding.source[1:], before[1:], strict=True)
-    return [axis._replace(size=size, pad=axis.pad + first) for axis, size, first in sides]
+    return kept if all(axis.pad >= 0 for axis in kept) else None
 
 
 def two_axes(axes: Sequence[Axis]) -> tuple[Axis, Axis]:

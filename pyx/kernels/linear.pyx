@@ -11,6 +11,8 @@ from packgrad.core.kernels.products cimport (
 )
 from packgrad.core.simd cimport PG_ADD, PG_FRESH, PG_RESUME, is_zero, pg_product, pg_tap, vec
 
+import math
+
 from packgrad.core.blocks import Blocks
 from packgrad.core.counterparts import BuiltIn
 from packgrad.core.kernels.int8 import Int8Linear
@@ -219,6 +221,11 @@ cdef class ChannelSums(Kernel):
             "linear", "pg_channel_sums", "pg_channels", shape,
             peepholes=narrow(1, 1 if outer == 1 else max(NARROW // inner, 1))
         )
+
+    def after_move(self, index, movement):
+        if self.outer == 1 and movement.only_spreads and movement.source[0] == self.channels:
+            return ChannelSums(1, self.channels, math.prod(movement.source[1:]))
+        return None
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* x = call.operands[0].values

@@ -90,6 +90,14 @@ class Movement(NamedTuple):
         size = math.prod(self.source)
         return self.legs() == [Leg(size, 0, size)]
 
+    @property
+    def only_spreads(self) -> bool:
+        """Whether it only puts zeros around and between the values of each channel."""
+        whole = tuple(map(range, self.source))
+        in_order = self.order == tuple(range(len(whole))) and self.taken == whole
+        once = tuple(map(len, self.placed)) == self.source
+        return in_order and once and self.fill == 0 and self.result[0] == self.source[0]
+
     def offset(self) -> int:
         return sum(run.start * self._stride(axis) for axis, run in enumerate(self.taken))
 

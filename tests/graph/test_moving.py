@@ -1,4 +1,4 @@
-"""Padding before a convolution and turning a sample cost no copy, and change no result."""
+"""Padding and slices beside a convolution, and turning a sample, cost no copy."""
 
 import numpy as np
 import pytest
@@ -82,6 +82,37 @@ def test_a_convolution_absorbs_zeros_in_all_three_products(int8, monkeypatch):
         model = padded_convolution(seed, int8)
         assert moves_in(model) == 0
         assert_passes_change_nothing(model, monkeypatch)
+
+
+def sliced_convolution(seed, int8):
+    """The slice may begin late, as far as the padding reaches."""
+    rng = np.random.default_rng(seed)
+
+    def draw(least, most):
+        return tuple(rng.integers(least, most + 1, 1 + seed % 2).tolist())
+
+    kind, (inputs, outputs, groups) = [L.Conv1d, L.Conv2d][seed % 2], GROUPS[seed % 3]
+    conv = kind(inputs, outputs, draw(1, 4), draw(1, 2), draw(2, 4), draw(1, 2), groups)
+    dim, start, stop, step = rng.integers([-kind.dims, 0, -4, 1], [0, 2, 0, 4]).tolist()
+    layers = [kind(2, inputs, 1), conv, L.Slice(dim, start, stop, step), kind(outputs, 2, 1)]
+    return made(*layers, shape=(2, *draw(14, 25)), int8=int8)
+
+
+@pytest.mark.parametrize("int8", [False, True])
+def test_a_convolution_computes_only_what_a_slice_keeps(int8, monkeypatch):
+    for seed in range(18):
+        model = sliced_convolution(seed, int8)
+        if int8:  # backward would ask the whole output where it was clamped
+            model[:3].freeze()
+        assert moves_in(model) == 0
+        assert_passes_change_nothing(model, monkeypatch)
+
+
+@pytest.mark.parametrize("layer", [L.Slice(2, 2, None), L.Slice(2, 9, 0, -1), L.Slice(1, 0, 2)])
+def test_other_slices_are_copied(layer, monkeypatch):
+    model = made(L.Conv1d(2, 2, 1), L.Conv1d(2, 3, 3, padding=1), layer, shape=(2, 12), int8=False)
+    assert moves_in(model) == 2
+    assert_passes_change_nothing(model, monkeypatch)
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ def move_in_readers(graph: Graph) -> Graph:
 
 
 def move_in_writers(graph: Graph) -> Graph:
-    """A move goes if the op before it can write its result, as one that takes a sample in can."""
+    """A move goes if the op before it can write its result, as a convolution can for a slice."""
     return _spare_moves(graph, _into_writer)
 
 
@@ -51,23 +51,20 @@ def _into_readers(graph: Graph, move: Op, movement: Movement) -> Changes:
 
 
 def _into_writer(graph: Graph, move: Op, movement: Movement) -> Changes:
-    for source in wires_among(move.operands):
-        writer = next((op for op in graph.ops if op.target is source), None)
-        if writer is None or writer.kernel is None or writer.integer:
-            break
-        rounds_once = not source.format.quantized or source.format == move.target.format
-        # The merged kernel would need such a wire whole in float.
-        stages = any(wire.format.quantized for wire in wires_among(writer.operands))
-        is_alone = _can_go(source, graph) and _readers(source, graph) == [move]
-        if (
-            rounds_once
-            and is_alone
-            and not stages
-            and (merged := writer.kernel.then_move(movement))
-        ):
-            both = replace(move, kernel=merged, operands=writer.operands, twin_of=None)
-            return {move: None, writer: replace(both, owner=writer.owner)}
-    return {}
+    source = move.operands[0]
+    if not isinstance(source, Wire) or not _can_go(source := source.owner, graph):
+        return {}
+    writer = next((op for op in graph.ops if op.target is source), None)
+    if not writer or not writer.kernel or writer.integer or _readers(source, graph) != [move]:
+        return {}
+    rounds_twice = source.format.quantized and source.format != move.target.format
+    if rounds_twice or not (merged := (writer.twin_of or writer.kernel).then_move(movement)):
+        return {}
+    both = replace(move, kernel=merged, operands=writer.operands, owner=writer.owner, twin_of=None)
+    both = in_int8(both) if writer.twin_of else both
+    # A float kernel that moves would need such a wire whole in float.
+    stages = not both.twin_of and any(w.format.quantized for w in wires_among(both.operands))
+    return {} if stages else {move: None, writer: both}
 
 
 def _readers(wire: Wire, graph: Graph) -> list[Op]:
