@@ -189,3 +189,10 @@ def test_exported_c_learns_the_same(tmp_path):
     device, host = (pg.Trainer(pg.to_int8(model, job.x), pg.SGD(0.1)) for _ in range(2))
     start = host.model.state_dict()
     assert_close(job.in_c(device, tmp_path), job.in_python(host), start, quantized=True)
+
+
+def test_a_threshold_found_in_float_is_kept_with_a_warning():
+    model = pg.Sequential(L.Linear(4, 2), L.Linear(2, 4), input_shape=4)
+    model.threshold = 0.25
+    with pytest.warns(UserWarning, match="calibrate"):
+        assert pg.to_int8(model, noise(8, 4)).threshold == 0.25

@@ -118,8 +118,6 @@ def _in_int8(arguments: argparse.Namespace, opened: ModelFile) -> ModelFile:
     int8_option.check(arguments, opened)
     like = data_options.conventions_for(arguments, opened)
     data = load(arguments.int8, opened.model, like=like, labelled=False)
-    if opened.model.threshold is not None:
-        data.notes.append("the threshold is the float model's; 'train --int8' would set it anew")
     data_options.tell_notes(data.notes)
     return int8_option.converted(arguments, opened, data.x)
 

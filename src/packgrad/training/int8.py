@@ -17,6 +17,8 @@ from packgrad.graph.slots import Stored, Wire
 from packgrad.graph.tape import Recording
 from packgrad.registry import Layer, Precision
 from packgrad.registry.layer import named_parameters, shapes_through, walk
+from packgrad.support.wording import worded
+from packgrad.training.alerts import warn
 from packgrad.training.calibration import INPUT, calibrated_grids
 from packgrad.training.folding import checked_model, fold_batch_norm
 from packgrad.training.graphs import inference_graph
@@ -39,6 +41,9 @@ def to_int8(model: Sequential, x: ArrayLike) -> Sequential:
     The standardization, the classes and what is frozen carry over.
     """
     checked_model(model)._check_standardization(x)
+    if model.threshold is not None:
+        remedy = worded("Trainer.calibrate", "'packgrad train'")
+        warn(f"int8 changes the scores, but the threshold stays as it is until {remedy} sets it")
     model = fold_batch_norm(model.copy().set_precision(**dict.fromkeys(DECIDED_FIELDS)))
     grids, exact = calibrated_grids(model, x), model.state_dict()
     _convert(_before_probabilities(model.layers), model.input_shape, "", grids, grids[INPUT], None)
