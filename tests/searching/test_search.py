@@ -166,3 +166,16 @@ def test_regression_is_scored_by_negative_loss():
 def test_a_bad_argument_is_named(options, words):
     with pytest.raises(pg.PackgradError, match=words):
         search(small_model(), sgd(), *blobs(), **options)
+
+
+@pytest.mark.parametrize("marked", [False, True])
+def test_an_autoencoder_is_ranked_without_targets(marked, tmp_path):
+    model = pg.Sequential(L.Linear(4, 2), L.Linear(2, 4), input_shape=4)
+    model.threshold = 0.5
+    x, marks = np.random.default_rng(0).normal(size=(40, 4)), np.arange(40) % 2
+    options = {"loss": "reconstruction", "epochs": 1, "configurations": [{}], "folder": tmp_path}
+    result = search(model, sgd(), x, validation=(x, marks) if marked else x, **options)
+    scores = result.best.score(x)
+    area = np.mean(scores[marks == 1][:, None] > scores[marks == 0])
+    assert result.best_row.score == pytest.approx(area if marked else -scores.mean())
+    assert "8 of the 40" in search(model, sgd(), x, **options).validation

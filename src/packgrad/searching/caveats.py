@@ -56,7 +56,7 @@ def _first_accuracy(problem: Problem) -> float:
 
 
 def _labels(problem: Problem) -> NDArray[Any]:
-    y = problem.validation[1]
+    y = np.asarray(problem.validation[1])
     return y if y.ndim == 1 else y.argmax(axis=1)
 
 

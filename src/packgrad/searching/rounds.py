@@ -40,8 +40,8 @@ def search(
     model: Sequential,
     optimizer: Optimizer,
     x: ArrayLike,
-    y: ArrayLike,
-    validation: tuple[ArrayLike, ArrayLike] | None = None,
+    y: ArrayLike | None = None,
+    validation: tuple[ArrayLike, ArrayLike] | ArrayLike | None = None,
     budget: int | str | None = None,
     epochs: int = 10,
     seeds: int | Iterable[int] = 1,
@@ -74,11 +74,6 @@ def search(
     epochs, seeds = checks.whole_number("epochs", epochs), _checked_seeds(seeds)
     batch_size, budget = checks.whole_number("batch_size", batch_size), parse_budget(budget)
     criterion = LOSSES[checks.one_of("loss", loss, LOSSES)]
-    if not criterion.needs_targets:
-        raise ArgumentError(
-            "search needs targets; for an autoencoder, pass loss='mse' and the standardized "
-            "inputs as y"
-        )
     training, held_out, origin = split(model, criterion, x, y, validation)
     planner = Planner(model, optimizer, criterion, budget, batch_size)
     sweep = configurations is not None

@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
 from packgrad.core.errors import ShapeError
 from packgrad.searching.trials import Pair
@@ -17,26 +15,27 @@ _ONE_IN = 5
 
 
 def split(
-    model: Sequential, loss: Loss, x: ArrayLike, y: ArrayLike, validation: object
+    model: Sequential, loss: Loss, x: ArrayLike, y: ArrayLike | None, validation: object
 ) -> tuple[Pair, Pair, str]:
     """Checked training data, validation data, and words for where the second came from."""
     data = Samples.labelled(model, loss, x, y)
-    assert data.y is not None
     if validation is None:
-        return _hold_out(data.x, data.y, data.has_labels)
+        return _hold_out(data)
     given = Samples.for_validation(model, loss, validation)
-    assert given.y is not None
     return (data.x, data.y), (given.x, given.y), f"{len(given):,} samples that were given"
 
 
-def _hold_out(x: NDArray[Any], y: NDArray[Any], has_labels: bool) -> tuple[Pair, Pair, str]:
+def _hold_out(data: Samples) -> tuple[Pair, Pair, str]:
+    x, y = data.x, data.y
     if len(x) < 2:
         raise ShapeError("one sample is too few to hold any out; give more, or give validation")
     order = np.random.default_rng(0).permutation(len(x))
     held, how = np.zeros(len(x), bool), "at random from each class"
-    for label in np.unique(y) if has_labels else ():
-        held[order[y[order] == label][_ONE_IN - 1 :: _ONE_IN]] = True
+    if y is not None and data.has_labels:
+        for label in np.unique(y):
+            held[order[y[order] == label][_ONE_IN - 1 :: _ONE_IN]] = True
     if not held.any():
         held[order[: max(1, len(x) // _ONE_IN)]], how = True, "at random"
     text = f"{held.sum():,} of the {len(x):,} samples, held out {how}"
-    return (x[~held], y[~held]), (x[held], y[held]), text
+    training, held_out = ((x[rows], None if y is None else y[rows]) for rows in (~held, held))
+    return training, held_out, text

@@ -73,7 +73,8 @@ def _fingerprint(problem: Problem) -> str:
     digest = hashlib.sha256()
     with np.printoptions(threshold=sys.maxsize, floatmode="unique"):
         digest.update(repr([*_settings(problem), *weights]).encode())
-    for array in (*weights.values(), *problem.training, *problem.validation):
+    data = (array for array in (*problem.training, *problem.validation) if array is not None)
+    for array in (*weights.values(), *data):
         digest.update(repr((array.shape, array.dtype.str)).encode())
         # In pieces, so that a strided array is never copied whole.
         for piece in np.nditer(array, ["external_loop", "buffered", "zerosize_ok"], order="C"):

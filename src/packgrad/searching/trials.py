@@ -18,7 +18,8 @@ from packgrad.training.optimizers import Optimizer
 from packgrad.training.state import Snapshot
 from packgrad.training.trainer import Trainer
 
-Pair = tuple[NDArray[Any], NDArray[Any]]
+#: Samples, and their labels or targets if they have any.
+Pair = tuple[NDArray[Any], NDArray[Any] | None]
 
 
 @dataclass(eq=False, repr=False)
@@ -88,7 +89,9 @@ def run_trial(problem: Problem, trial: Trial) -> Outcome:
     except NonFiniteError as error:
         failure = f"diverged with seed {trial.seed}: {error}"
         return Outcome(trainer.epoch, time.perf_counter() - began, failure=failure)
-    score, metric = result.accuracy, "accuracy"
+    # An autoencoder's accuracy would rest on a threshold from before this training.
+    has_targets = problem.training[1] is not None
+    score, metric = (result.accuracy, "accuracy") if has_targets else (result.auc, "ROC area")
     if score is None:
         score, metric = -result.loss, "negative loss"
     seconds = time.perf_counter() - began
