@@ -2,7 +2,9 @@
  *
  * A step's gates are rows of `hidden` values after their sigmoid or tanh: reset, update and new for a
  * GRU, and input, forget, cell and output for an LSTM. Its memory is an LSTM's cell state, or a GRU's
- * output. Memories and outputs follow from the gates without a weight, so only the gates are kept. */
+ * output. Memories and outputs follow from the gates without a weight, so only the gates are kept.
+ *
+ * Indices into the gates are intptr_t. Under Python's -fwrapv, a sum of int32_t keeps a loop from being vectorized. */
 #ifndef PACKGRAD_KERNELS_RECURRENT_H
 #define PACKGRAD_KERNELS_RECURRENT_H
 
@@ -58,7 +60,7 @@ static inline void pg_step_output(const pg_step_loops *loops, const pg_recurrent
     const int32_t n = shape->hidden;
     if (shape->lstm) {
         loops->tanhs(memory, n, out);
-        for (int32_t i = 0; i < n; i++) out[i] *= gates[3 * n + i];
+        for (intptr_t i = 0; i < n; i++) out[i] *= gates[3 * n + i];
     } else {
         memcpy(out, memory, (size_t)n * sizeof *out);
     }
@@ -80,7 +82,7 @@ static inline void pg_run_gates(const pg_step_loops *loops, const void *call, co
         loops->sigmoids(sums, 2 * n, gates);
         if (shape->lstm) loops->sigmoids(sums + 3 * n, n, gates + 3 * n);
         else
-            for (int32_t i = 0; i < n; i++) sums[2 * n + i] = given[2 * n + i] + gates[i] * sums[2 * n + i];
+            for (intptr_t i = 0; i < n; i++) sums[2 * n + i] = given[2 * n + i] + gates[i] * sums[2 * n + i];
         loops->tanhs(sums + 2 * n, n, gates + 2 * n);
         pg_advance_memory(shape, gates, memory);
         pg_step_output(loops, shape, gates, memory, output);
@@ -111,15 +113,15 @@ static inline void pg_lstm_slopes(const pg_recurrent *shape, const float *restri
                                   float *restrict d_memory, float *restrict d_sums) {
     const int32_t n = shape->hidden;
     const float clip = shape->clip;
-    for (int32_t i = 0; i < n; i++) {
+    for (intptr_t i = 0; i < n; i++) {
         const float output = gates[3 * n + i];
         d_memory[i] += d_output[i] * output * (1.0f - squashed[i] * squashed[i]);
         d_sums[3 * n + i] = d_output[i] * squashed[i] * output * (1.0f - output);
     }
     if (clip > 0)
-        for (int32_t i = 0; i < n; i++)
+        for (intptr_t i = 0; i < n; i++)
             d_memory[i] = fabsf(gates[n + i] * earlier[i] + gates[i] * gates[2 * n + i]) > clip ? 0.0f : d_memory[i];
-    for (int32_t i = 0; i < n; i++) {
+    for (intptr_t i = 0; i < n; i++) {
         const float input = gates[i], forget = gates[n + i], cell = gates[2 * n + i], slope = d_memory[i];
         d_sums[i] = slope * cell * input * (1.0f - input);
         d_sums[n + i] = slope * earlier[i] * forget * (1.0f - forget);
@@ -131,7 +133,7 @@ static inline void pg_lstm_slopes(const pg_recurrent *shape, const float *restri
 /* `share` comes as what the reset gate multiplied, and leaves as the gradient at the new gate's tanh. */
 static inline void pg_gru_slopes(int32_t n, const float *restrict gates, const float *restrict earlier,
                                  float *restrict share, float *restrict d_output, float *restrict d_sums) {
-    for (int32_t i = 0; i < n; i++) {
+    for (intptr_t i = 0; i < n; i++) {
         const float reset = gates[i], update = gates[n + i], fresh = gates[2 * n + i];
         const float renewed = d_output[i] * (1.0f - update), slope = renewed * (1.0f - fresh * fresh);
         d_sums[i] = slope * share[i] * reset * (1.0f - reset);
@@ -174,7 +176,7 @@ static inline void pg_run_gates_grad(const pg_step_loops *loops, const void *cal
 static inline void pg_run_reset_grad(const float *d_sums, const float *resets, int32_t steps, int32_t n, float *out) {
     if (out != d_sums) memcpy(out, d_sums, (size_t)(3 * n * steps) * sizeof *out);
     for (; steps > 0; steps--, out += 3 * n, resets += n)
-        for (int32_t i = 0; i < n; i++) out[2 * n + i] *= resets[i];
+        for (intptr_t i = 0; i < n; i++) out[2 * n + i] *= resets[i];
 }
 
 /* ---- On a device. A peephole shows one row of a weight, or one step of a sequence. ---- */
