@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import packgrad as pg
-from packgrad.importing import keras_file, keras_hdf5
+from packgrad.importing.keras import file as keras_file
+from packgrad.importing.keras import hdf5
 from support.firmware import Job, run_on_host
 from support.keras_files import small_model, write
 from support.needs import shared
@@ -21,7 +22,7 @@ KERNEL = "model_weights/m_1/m_1/w9:0"
 @pytest.fixture
 def _in_this_process(monkeypatch):
     """For files that are sound HDF5."""
-    monkeypatch.setattr(keras_file, "_unpacked_apart", keras_hdf5.unpacked)
+    monkeypatch.setattr(keras_file, "_unpacked_apart", hdf5.unpacked)
 
 
 sound = pytest.mark.usefixtures("_in_this_process")
@@ -130,7 +131,7 @@ def test_a_zip_file_unpacks_only_so_far(tmp_path, name, size, method, words):
 )
 def test_the_library_may_crash_or_hang(tmp_path, monkeypatch, program, seconds, words):
     (tmp_path / "program.py").write_text(program)
-    monkeypatch.setattr(keras_hdf5, "__file__", str(tmp_path / "program.py"))
+    monkeypatch.setattr(hdf5, "__file__", str(tmp_path / "program.py"))
     monkeypatch.setattr(keras_file, "_SECONDS", seconds)
     with pytest.raises(pg.FileFormatError, match=words):
         pg.from_keras(write(tmp_path, small_model()))

@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import packgrad as pg
-from packgrad.importing import keras_file, keras_hdf5
+from packgrad.importing.keras import file as keras_file
+from packgrad.importing.keras import hdf5
 from support.keras_files import STYLES, Layer, layer, model, write
 
 torch = pytest.importorskip("torch")
@@ -24,7 +25,7 @@ def drawn(*shape):
 
 @pytest.fixture(autouse=True)
 def _in_this_process(monkeypatch):
-    monkeypatch.setattr(keras_file, "_unpacked_apart", keras_hdf5.unpacked)
+    monkeypatch.setattr(keras_file, "_unpacked_apart", hdf5.unpacked)
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ import numpy as np
 import pytest
 
 import packgrad as pg
-from packgrad.importing.onnx_folding import FOLDS
-from packgrad.importing.onnx_operators import READERS
+from packgrad.importing.onnx.folding import FOLDS
+from packgrad.importing.onnx.operators import READERS
 from support.needs import ROOT
 from support.onnx_files import onnx, saved
 

@@ -16,7 +16,10 @@ from packgrad.core.checks import one_of
 from packgrad.core.errors import ArgumentError, FileFormatError, ShapeError
 from packgrad.data.datasets.habits import Habits, stored_habits
 from packgrad.data.datasets.targets import Task, task_of
-from packgrad.importing import keras, keras_file, onnx, tflite
+from packgrad.importing.keras import reader as keras
+from packgrad.importing.keras.file import HDF5_MAGIC
+from packgrad.importing.onnx import reader as onnx
+from packgrad.importing.tflite import reader as tflite
 from packgrad.odts.encoding import MAGIC
 from packgrad.training.checkpoints import container, loading, saving
 from packgrad.training.losses import LOSSES
@@ -199,9 +202,7 @@ _KINDS = (
     Kind(MAGIC, 0, (".odts",), _open_odts),
     Kind(b"\0{", 7, (".safetensors",), _open_checkpoint),
     # A zip file may as well be NumPy's or PyTorch's, so a .keras file is known by its suffix.
-    Kind(
-        keras_file.HDF5_MAGIC, 0, (".h5", ".hdf5", ".keras"), partial(_imported, keras.from_keras)
-    ),
+    Kind(HDF5_MAGIC, 0, (".h5", ".hdf5", ".keras"), partial(_imported, keras.from_keras)),
     Kind(
         tflite.MAGIC,
         tflite.MAGIC_OFFSET,

@@ -7,11 +7,11 @@ import struct
 
 from packgrad.core.errors import ArgumentError, FileFormatError, PackgradError
 from packgrad.importing.building import to_model
-from packgrad.importing.c_arrays import array_in
 from packgrad.importing.graph import Graph, Node, UnsupportedError, Value, blaming_the_file
 from packgrad.importing.operators import PASSING
-from packgrad.importing.tflite_file import File, Operator
-from packgrad.importing.tflite_operators import READERS
+from packgrad.importing.tflite.c_arrays import array_in
+from packgrad.importing.tflite.file import File, Operator
+from packgrad.importing.tflite.operators import READERS
 from packgrad.support.extras import require
 from packgrad.support.wording import prefixed
 from packgrad.training.checkpoints.limits import check_limit

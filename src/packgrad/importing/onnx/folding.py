@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from packgrad.core.checks import Shape
 from packgrad.core.errors import ShapeError
 from packgrad.importing.graph import UnsupportedError
-from packgrad.importing.onnx_file import dtype_of
+from packgrad.importing.onnx.file import dtype_of
 from packgrad.training.checkpoints.limits import check_limit
 
 Array = NDArray[Any]

@@ -15,11 +15,11 @@ import numpy as np
 from packgrad.core.errors import ArgumentError, FileFormatError, PackgradError
 from packgrad.importing.building import to_model
 from packgrad.importing.graph import Graph, UnsupportedError, Value, blaming_the_file
-from packgrad.importing.onnx_file import File, declared_shape, dtype_of, name_of
-from packgrad.importing.onnx_folding import FOLDS, RESHAPES
-from packgrad.importing.onnx_int8 import in_int8
-from packgrad.importing.onnx_operators import HARMLESS, MODES, READERS
-from packgrad.importing.onnx_tensors import Integers, Nodes, array, computed, is_constant
+from packgrad.importing.onnx.file import File, declared_shape, dtype_of, name_of
+from packgrad.importing.onnx.folding import FOLDS, RESHAPES
+from packgrad.importing.onnx.int8 import in_int8
+from packgrad.importing.onnx.operators import HARMLESS, MODES, READERS
+from packgrad.importing.onnx.tensors import Integers, Nodes, array, computed, is_constant
 from packgrad.support.wording import prefixed
 from packgrad.training.alerts import warn
 from packgrad.training.checkpoints.limits import check_limit

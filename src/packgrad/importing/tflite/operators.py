@@ -12,7 +12,7 @@ import numpy as np
 
 from packgrad.core.errors import FileFormatError
 from packgrad.importing.graph import Constant, UnsupportedError
-from packgrad.importing.tflite_file import Operator
+from packgrad.importing.tflite.file import Operator
 
 
 class Step(NamedTuple):

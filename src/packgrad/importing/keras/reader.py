@@ -1,4 +1,4 @@
-"""Reads a Keras file into the neutral graph. `keras_layers` has what each kind of layer does."""
+"""Reads a Keras file into the neutral graph. `layers` has what each kind of layer does."""
 
 from __future__ import annotations
 
@@ -9,11 +9,12 @@ from typing import Any
 
 from packgrad.core.checks import checked_shape
 from packgrad.core.errors import ArgumentError, FileFormatError, PackgradError
-from packgrad.importing import keras_file
 from packgrad.importing.building import to_model
 from packgrad.importing.graph import Graph, UnsupportedError, Value, blaming_the_file
-from packgrad.importing.keras_file import Entry, Weights
-from packgrad.importing.keras_layers import READERS, Call, kind_of, lacking_in, left_out_of
+from packgrad.importing.keras.call import Call, kind_of
+from packgrad.importing.keras.file import Entry, File, Weights, read
+from packgrad.importing.keras.layers import READERS
+from packgrad.importing.keras.options import lacking_in, left_out_of
 from packgrad.support.extras import require
 from packgrad.support.wording import prefixed
 from packgrad.training.alerts import warn
@@ -35,7 +36,7 @@ def from_keras(path: str | os.PathLike[str]) -> Sequential:
     require("h5py", "keras")
     with prefixed(os.fspath(path)), blaming_the_file():
         try:
-            reader = _Reader(keras_file.read(path))
+            reader = _Reader(read(path))
             graph = reader.graph()
         except PackgradError:
             raise
@@ -53,7 +54,7 @@ def from_keras(path: str | os.PathLike[str]) -> Sequential:
 class _Reader:
     """After a layer that is lacking, values are None, and layers are judged by their options."""
 
-    def __init__(self, file: keras_file.File) -> None:
+    def __init__(self, file: File) -> None:
         self.file = file
         self.result = Graph(Value(()), Value(()), [])
         self.left_out: set[str] = set()
@@ -112,7 +113,7 @@ class _Reader:
         self.left_out.update(left_out_of(entry))
         call = Call(entry, weights.arrays(), inputs, self.file.version, self.result.nodes)
         try:
-            return call.output()
+            return call.output(READERS[call.kind])
         except UnsupportedError as error:
             self.result.lacking.append(f"{kind_of(entry)} {error}")
             return None

@@ -1,4 +1,4 @@
-"""Copies what Keras stores out of an HDF5 file. `keras_file` runs this as a program of its own.
+"""Copies what Keras stores out of an HDF5 file. `file` runs this as a program of its own.
 
 The HDF5 library can crash or loop on a damaged file, and no Python code can catch either. The
 program reads the file from its standard input, and writes a line of JSON and then float32 values.

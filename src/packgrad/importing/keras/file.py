@@ -20,7 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.core.errors import FileFormatError
-from packgrad.importing import keras_hdf5
+from packgrad.importing.keras import hdf5
 from packgrad.training.checkpoints.limits import LIMITS, check_json_depth, check_limit
 
 HDF5_MAGIC, ZIP_MAGIC = b"\x89HDF\r\n\x1a\n", b"PK\3\4"
@@ -116,7 +116,7 @@ def _hdf5_contents(data: bytes) -> tuple[dict[str, Any], dict[str, Array]]:
 
 
 def _unpacked_apart(data: bytes, most_values: int) -> bytes:
-    """`keras_hdf5.unpacked`, in another process."""
+    """`hdf5.unpacked`, in another process."""
     settings = {
         "PYTHONPATH": os.pathsep.join(filter(None, map(str, sys.path))),
         "PYTHONSAFEPATH": "1",
@@ -125,7 +125,7 @@ def _unpacked_apart(data: bytes, most_values: int) -> bytes:
     }
     try:
         return subprocess.run(
-            [sys.executable, keras_hdf5.__file__, str(most_values)],
+            [sys.executable, hdf5.__file__, str(most_values)],
             input=data,
             env=os.environ | settings,
             timeout=_SECONDS + len(data) / 2**23,
