@@ -73,7 +73,8 @@ cdef extern from "hosted.h" nogil:
         float share
         int weighted
     ctypedef struct pg_softmax:
-        int size, stride
+        pg_axis height, width
+        int length
     ctypedef struct pg_conv:
         pg_axis height, width
         int group_inputs, group_outputs

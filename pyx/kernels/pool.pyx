@@ -78,8 +78,7 @@ cdef class _Pool(Kernel):
         sums = 8 * self.x_size * (spreads_codes and self.crowded)
         # Each row of a window moves the peephole, unless one line holds them all.
         jumps = NARROW * self.height.kernel * self.y_size // self.x_size * (self.height.kernel > 1)
-        collects = self.adaptive and "winner_bits" not in more
-        peepholes = narrow(1, 1 + jumps) if way is GATHERING or collects else None
+        peepholes = narrow(1, 1 + jumps) if way is GATHERING or self.adaptive else None
         way = None if self.adaptive else way._replace(note_bits=more.get("winner_bits", 1))
         return BuiltIn(
             "pool", name, "pg_pool", more, lambda rows, integer: sums * integer, way,

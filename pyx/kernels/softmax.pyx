@@ -5,6 +5,8 @@ from packgrad.core.simd cimport vec
 
 from packgrad.core.blocks import Blocks
 from packgrad.core.counterparts import BuiltIn
+from packgrad.core.kernels.geometry import Axis
+from packgrad.core.tiles import ELEMENTWISE
 
 
 cdef class AlongAxis(Kernel):
@@ -18,8 +20,11 @@ cdef class AlongAxis(Kernel):
         size, operands = rows * length * stride, tuple(range(count))
         super().__init__([size] * count, size, blocks=Blocks(rows, operands), in_place=operands)
         function = f"pg_log_softmax_{direction}" if logarithms else f"pg_softmax_{direction}"
-        row = {"size": length * stride, "stride": stride}
-        self.c_counterpart = BuiltIn("softmax", function, "pg_softmax", row)
+        row = {"height": Axis()._asdict(), "width": Axis(stride, stride)._asdict()}
+        tiles = ELEMENTWISE._replace(windows=()) if stride > 1 else None
+        self.c_counterpart = BuiltIn(
+            "softmax", function, "pg_softmax", row | {"length": length}, tiles=tiles
+        )
 
 
 cdef class Softmax(AlongAxis):

@@ -132,8 +132,42 @@ static inline int pg_max_pool_winners(pg_call *call, const pg_pool *pool) {
     return PG_OK;
 }
 
-/* (dy, winners) */
+/* The adaptive windows that hold a position. */
+static inline pg_reach pg_holding(const pg_axis *axis, int32_t position) {
+    const pg_axis inverse = {axis->out, axis->size, 1, 1, 1, 0};
+    return pg_pooled(&inverse, 1, position);
+}
+
+/* The number of the tap that won window `index`. */
+static inline int32_t pg_winner_of(const pg_call *call, const pg_pool *pool, int32_t index) {
+    const uint8_t *stream = (const uint8_t *)call->operands[1].values;
+    size_t bit = (size_t)index * (size_t)pool->winner_bits;
+    int32_t tap = 0;
+    for (int32_t place = 0; place < pool->winner_bits; place++, bit++) tap |= (stream[bit / 8] >> bit % 8 & 1) << place;
+    return tap;
+}
+
+/* Element `at` of an adaptive pool's input gradient, where the pool `takes_maxima` or else averages. */
+PG_INLINE float pg_collect_shares(const pg_call *call, const pg_pool *pool, int takes_maxima, int32_t at) {
+    const int32_t line = at / pool->width.size, channel = line / pool->height.size;
+    const int32_t row = line % pool->height.size, column = at % pool->width.size;
+    const pg_reach down = pg_holding(&pool->height, row), across = pg_holding(&pool->width, column);
+    float sum = 0.0f;
+    for (int32_t y = down.start; y < down.start + down.count; y++)
+        for (int32_t x = across.start; x < across.start + across.count; x++) {
+            const pg_reach rows = pg_pooled(&pool->height, 1, y), taps = pg_pooled(&pool->width, 1, x);
+            const int32_t index = (channel * pool->height.out + y) * pool->width.out + x;
+            if (!takes_maxima) sum += pg_at(call, 0, index) / (float)(rows.count * taps.count);
+            else if (pg_winner_of(call, pool, index) == (row - rows.start) * pool->width.kernel + column - taps.start)
+                sum += pg_at(call, 0, index);
+        }
+    return sum;
+}
+
+/* (dy, winners). Only adaptive windows have peepholes. */
 static inline int pg_max_pool_grad(pg_call *call, const pg_pool *pool) {
+    for (int32_t i = 0; call->peep && i < call->rows; i++) call->out[i] = pg_collect_shares(call, pool, 1, call->first + i);
+    if (call->peep) return PG_OK;
     const uint8_t *stream = (const uint8_t *)call->operands[1].values;
     const float *dy = call->operands[0].values;
     const int32_t bits = pool->winner_bits, windows = call->operands[0].size, kernel = pool->width.kernel;
@@ -168,29 +202,9 @@ static inline int pg_avg_pool(pg_call *call, const pg_pool *pool) {
     return PG_OK;
 }
 
-/* The adaptive windows that hold a position. */
-static inline pg_reach pg_holding(const pg_axis *axis, int32_t position) {
-    const pg_axis inverse = {axis->out, axis->size, 1, 1, 1, 0};
-    return pg_pooled(&inverse, 1, position);
-}
-
-/* Element `at` of an adaptive pool's input gradient. */
-static inline float pg_collect_shares(const pg_call *call, const pg_pool *pool, int32_t at) {
-    const int32_t line = at / pool->width.size, channel = line / pool->height.size;
-    const pg_reach down = pg_holding(&pool->height, line % pool->height.size);
-    const pg_reach across = pg_holding(&pool->width, at % pool->width.size);
-    float sum = 0.0f;
-    for (int32_t y = down.start; y < down.start + down.count; y++)
-        for (int32_t x = across.start; x < across.start + across.count; x++) {
-            const int32_t taps = pg_pooled(&pool->height, 1, y).count * pg_pooled(&pool->width, 1, x).count;
-            sum += pg_at(call, 0, (channel * pool->height.out + y) * pool->width.out + x) / (float)taps;
-        }
-    return sum;
-}
-
 /* (dy). Only adaptive windows have peepholes. */
 static inline int pg_avg_pool_grad(pg_call *call, const pg_pool *pool) {
-    for (int32_t i = 0; call->peep && i < call->rows; i++) call->out[i] = pg_collect_shares(call, pool, call->first + i);
+    for (int32_t i = 0; call->peep && i < call->rows; i++) call->out[i] = pg_collect_shares(call, pool, 0, call->first + i);
     if (call->peep) return PG_OK;
     call->gives_codes = call->integer && (pool->rounds_shares || !pool->adaptive);
     const int wide = pg_begin_spreading(call, pool);

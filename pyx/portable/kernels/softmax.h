@@ -19,7 +19,9 @@ static inline void pg_probabilities(const float *x, int32_t end, int32_t stride,
 }
 
 typedef struct {
-    int32_t size, stride; /* a row of `size` elements interleaves `stride` distributions */
+    /* A row interleaves one distribution of `length` elements for each position of `width`. `height` is 1. */
+    pg_axis height, width;
+    int32_t length;
 } pg_softmax;
 
 /* Repeats a statement for the `first` element of each distribution. */
@@ -29,14 +31,14 @@ typedef struct {
 
 /* (x) */
 static inline int pg_softmax_forward(pg_call *call, const pg_softmax *softmax) {
-    const int32_t size = softmax->size, stride = softmax->stride;
+    const int32_t stride = softmax->width.size, size = softmax->length * stride;
     PG_EACH_DISTRIBUTION(first) pg_probabilities(call->operands[0].values + first, size, stride, call->out + first);
     return PG_OK;
 }
 
 /* (dy, y) */
 static inline int pg_softmax_grad(pg_call *call, const pg_softmax *softmax) {
-    const int32_t size = softmax->size, stride = softmax->stride;
+    const int32_t stride = softmax->width.size, size = softmax->length * stride;
     const float *dy = call->operands[0].values, *y = call->operands[1].values;
     PG_EACH_DISTRIBUTION(first) {
         float mean = 0.0f;
@@ -48,7 +50,7 @@ static inline int pg_softmax_grad(pg_call *call, const pg_softmax *softmax) {
 
 /* (x) */
 static inline int pg_log_softmax_forward(pg_call *call, const pg_softmax *softmax) {
-    const int32_t size = softmax->size, stride = softmax->stride;
+    const int32_t stride = softmax->width.size, size = softmax->length * stride;
     const float *x = call->operands[0].values;
     PG_EACH_DISTRIBUTION(first) {
         const float largest = pg_largest_of(x + first, size, stride);
@@ -62,7 +64,7 @@ static inline int pg_log_softmax_forward(pg_call *call, const pg_softmax *softma
 
 /* (dy, y) */
 static inline int pg_log_softmax_grad(pg_call *call, const pg_softmax *softmax) {
-    const int32_t size = softmax->size, stride = softmax->stride;
+    const int32_t stride = softmax->width.size, size = softmax->length * stride;
     const float *dy = call->operands[0].values, *y = call->operands[1].values;
     PG_EACH_DISTRIBUTION(first) {
         float total = 0.0f;
