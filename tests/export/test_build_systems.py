@@ -125,11 +125,12 @@ def test_no_float_becomes_a_double_unasked(compiler, folder):
 @pytest.mark.parametrize("framework", FRAMEWORKS)
 def test_cmake_builds_both_models_into_a_program(framework, folder, tmp_path):
     commands, targets = FRAMEWORKS[framework]
-    (tmp_path / "main.c").write_text(USES_BOTH)
+    language, main = ("CXX", "main.cpp") if framework == "cmake" else ("C", "main.c")
+    (tmp_path / main).write_text(USES_BOTH)
     (tmp_path / "CMakeLists.txt").write_text(
-        f"cmake_minimum_required(VERSION 3.16)\nproject(user C)\n{commands}\n"
+        f"cmake_minimum_required(VERSION 3.16)\nproject(user {language})\n{commands}\n"
         'add_subdirectory("${FOLDER}" models)\n'
-        f"add_executable(user main.c)\ntarget_link_libraries(user {targets})\n"
+        f"add_executable(user {main})\ntarget_link_libraries(user {targets})\n"
     )
     run(program("cmake"), "-B", "build", f"-DFOLDER={folder}", cwd=tmp_path)
     run(program("cmake"), "--build", "build", cwd=tmp_path)

@@ -191,7 +191,7 @@ def test_the_self_check_notices_a_step_that_does_nothing(lr, tmp_path):
 
 
 SHIFT_IN_C = """#include "kernel.h"
-static int shift_add(pg_call *call) {
+static int packgrad_shift_add(pg_call *call) {
     const float *x = call->operands[0].values, *bias = call->operands[1].values;
     for (int32_t i = 0; i < call->out_size; i++)
         call->out[i] = x[i] + (float)call->reals[0] * bias[i];
@@ -232,10 +232,12 @@ def test_a_plugin_can_supply_c_and_is_refused_by_name_without(tmp_path):
         random_job(model),
     )
     (tmp_path / "shift.c").write_text(SHIFT_IN_C)
-    add.c_counterpart = CFunction("shift_add", tmp_path / "shift.c", reals=[3])
+    add.c_counterpart = CFunction("packgrad_shift_add", tmp_path / "shift.c", reals=[3])
     with pytest.raises(pg.CapabilityError, match=r"layer 0 \(Shift\): kernel gradient has no C"):
         pg.export_c(trainer, tmp_path / "c")
     assert not (tmp_path / "c").exists()
     gradient.c_counterpart = add.c_counterpart._replace(name="shift_gradient")
     in_c = job.in_c(copy.deepcopy(trainer), tmp_path / "c")
     assert_close(in_c, job.in_python(trainer), start, quantized=False)
+    pg.export_c(trainer, tmp_path / "c", prefix="other")
+    run(program("cc"), "-Werror", "-fsyntax-only", tmp_path / "c/other_model.c")

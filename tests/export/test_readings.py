@@ -93,6 +93,16 @@ def test_readings_take_no_more_ram_and_can_be_measured(tmp_path):
     assert int(macro(tmp_path, "RAM_BYTES")) == trainer.memory.ram
 
 
+@pytest.mark.parametrize("input", ["float32", "int16"])
+def test_converting_readings_fits_the_least_budget(input, tmp_path):
+    model = pg.Sequential(L.Flatten(), L.Linear(63, 3), input_shape=(3, 21))
+    with pytest.raises(pg.BudgetError) as refusal:
+        pg.Trainer(model, pg.SGD(0.01), budget=0)
+    trainer = pg.Trainer(model, pg.SGD(0.01), budget=refusal.value.least)
+    pg.export_c(trainer, tmp_path, input=input, interleaved=True)
+    assert int(macro(tmp_path, "RAM_BYTES")) == trainer.budget
+
+
 def test_the_header_has_the_type_and_the_standardization(tmp_path):
     pg.export_c(pg.Trainer(signal_model(), pg.SGD(0.01)), tmp_path, input="int16")
     header = (tmp_path / "packgrad_model.h").read_text()
@@ -140,9 +150,10 @@ def test_dropping_and_resetting(tmp_path):
         return 0
 
     assert firmware.c.packgrad_restore(Reader(read), None) == STATE_LOST
-    firmware.c.packgrad_reset()
     assert firmware.blob() == start
     assert firmware.backward(1) == firmware.step(0.1) == OK and firmware.blob() == learned
+    firmware.c.packgrad_reset()
+    assert firmware.blob() == start
 
 
 @slow

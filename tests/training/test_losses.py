@@ -78,7 +78,7 @@ def test_a_step_on_one_sample_keeps_its_weight(online):
     np.testing.assert_allclose(weighted.predict(X), plain.predict(X), atol=1e-5)
 
 
-def test_balanced_weights_are_scikit_learns():
+def test_balanced_weights_are_scikit_learns(tmp_path):
     utilities = pytest.importorskip("sklearn.utils.class_weight")
     for loss, outputs, y in (
         ("cross_entropy", 3, Y * (X[:, 0, 0] > 0)),
@@ -92,6 +92,8 @@ def test_balanced_weights_are_scikit_learns():
         ]
         with pytest.raises(pg.PackgradError, match="has seen no labels"):
             trainers[0].backward(X, y)
+        with pytest.raises(pg.PackgradError, match="has seen no labels"):
+            pg.export_c(trainers[0], tmp_path)
         for trainer in trainers:
             trainer.fit(X, y, batch_size=5)
         assert state_bytes(trainers[0]) == state_bytes(trainers[1])

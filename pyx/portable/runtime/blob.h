@@ -41,9 +41,13 @@ int packgrad_restore(packgrad_reader read, void *context) {
     if (read(context, end, &stored_crc, sizeof stored_crc)) return PACKGRAD_IO_FAILED;
     if (crc != stored_crc) return PACKGRAD_WRONG_BLOB;
 
-    pg_started = 1;
-    pg_backup_taken = 0; /* it belongs to the state that is replaced */
     const int failed = read(context, sizeof piece, &pg_counters, sizeof pg_counters) ||
                        read(context, sizeof piece + sizeof pg_counters, pg_state.bytes, PG_STATE_BYTES);
-    return failed || pg_state_crc(header) != crc ? PACKGRAD_STATE_LOST : PACKGRAD_OK;
+    if (failed || pg_state_crc(header) != crc) {
+        packgrad_reset(); /* or the next save would give the damage a valid checksum */
+        return PACKGRAD_STATE_LOST;
+    }
+    pg_started = 1;
+    pg_backup_taken = 0; /* it belongs to the state that was replaced */
+    return PACKGRAD_OK;
 }

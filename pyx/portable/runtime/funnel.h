@@ -5,7 +5,7 @@
 static struct {
     const pg_op *op;
     const pg_orders *orders;
-    const float *sample; /* the caller's */
+    const void *sample; /* where the region PG_SAMPLE lies */
     pg_call call;
     pg_mapping staging[PG_INTEGER_OPERANDS]; /* the most of any op in integer arithmetic */
     uint8_t measured;     /* a bit for each operand whose `staging` is known */

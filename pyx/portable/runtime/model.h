@@ -24,7 +24,7 @@ enum {
     PACKGRAD_KERNEL_FAILED, /* in a plugin's kernel; those gradients are dropped too */
     PACKGRAD_IO_FAILED,     /* the reader or writer returned something other than 0 */
     PACKGRAD_WRONG_BLOB,    /* it is damaged, or belongs to another model */
-    PACKGRAD_STATE_LOST,    /* a blob read well once and badly the second time: restore again, or call packgrad_reset */
+    PACKGRAD_STATE_LOST,    /* a blob read well once and badly the second time: the state is the exported one again */
     PACKGRAD_ONLY_LEARNS    /* an online export stores no gradients, so it has no backward and no step */
 };
 

@@ -1,12 +1,12 @@
-/* The caller's sample, where it is not floats in the model's order. The funnel stages it as it does
- * a packed wire, so it never exists whole in float. */
+/* The caller's sample, where it is not floats in the model's order. It is converted into the arena if
+ * the plan has a float sample there. Otherwise the funnel stages it as it does a packed wire. */
 
 static const packgrad_reading *pg_readings;
 /* The sample's slot points here, for its data and its scale alike. That tells it from other slots. */
 static const float pg_readings_mark = 1.0f;
 
 static int pg_is_readings(const pg_tensor *t) {
-    return PG_STAGES_SAMPLE && (const void *)t->data == (const void *)&pg_readings_mark;
+    return !PG_PLAIN_READINGS && (const void *)t->data == (const void *)&pg_readings_mark;
 }
 
 /* Writes or adds what elements of the sample are worth. They count in the model's order. */

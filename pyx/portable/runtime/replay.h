@@ -1,4 +1,4 @@
-/* The replay store: a row of `pg_store` for each example. training/replay.py is its twin. */
+/* The replay store: a row of PG_SLOT_EXAMPLES for each example. training/rehearsal.py is its twin. */
 
 #define PG_MOST_OFFERED 0x3FFFFFFF
 
@@ -14,7 +14,7 @@ static void pg_copy_example(int32_t row, int32_t wire_slot, int to_store) {
     const size_t length = (size_t)store.size / (PACKGRAD_OUTPUT_SIZE * PACKGRAD_REPLAY_PER_CLASS);
     uint8_t *data = store.data + (size_t)row * (length * (size_t)store.stored_bits / 8);
     if (pg_slots[wire_slot].region == PG_SAMPLE) {
-        pg_now.sample = (const float *)(const void *)data;
+        pg_now.sample = data;
         return;
     }
     const pg_tensor wire = pg_tensor_at(wire_slot);
@@ -33,7 +33,7 @@ int packgrad_remember(const packgrad_reading *x, const float *target) {
     const pg_clock clock = {0, 0, 0.0f, 1.0f, 1};
     int32_t label = 0;
     pg_start();
-    if (!target || !pg_are_finite(target, PACKGRAD_OUTPUT_SIZE) || !pg_is_one_hot(target)) return PACKGRAD_BAD_ARGUMENT;
+    if (!pg_is_target(target)) return PACKGRAD_BAD_ARGUMENT;
     while (label < PACKGRAD_OUTPUT_SIZE && target[label] != 1) label++;
     if (label == PACKGRAD_OUTPUT_SIZE || !pg_take_input(pg_remembering.x, x)) return PACKGRAD_BAD_ARGUMENT;
 
@@ -44,7 +44,7 @@ int packgrad_remember(const packgrad_reading *x, const float *target) {
         const int status = pg_run_tape(&pg_remembering, clock);
         if (status != PACKGRAD_OK) return status;
         const pg_tensor example = pg_tensor_at(pg_remembering.result);
-        if (!example.scale && !pg_are_finite((const float *)(void *)example.data, (int32_t)example.size)) return PACKGRAD_DIVERGED;
+        if (!example.scale && !pg_are_finite(pg_floats_at(pg_remembering.result), (int32_t)example.size)) return PACKGRAD_DIVERGED;
         pg_copy_example(label * PACKGRAD_REPLAY_PER_CLASS + (int32_t)place, pg_remembering.result, 1);
     }
     pg_offered()[label] += before < PG_MOST_OFFERED;
@@ -61,12 +61,12 @@ int packgrad_rehearse(float lr, float *loss) {
         const int32_t count = packgrad_remembered(label);
         if (count <= 0) continue;
         const uint32_t place = pg_draw(PG_SEED, step, 2 * (uint32_t)label + 1, (uint32_t)count);
-        float *target = (float *)(void *)pg_tensor_at(pg_rehearsal.target).data;
+        float *target = pg_floats_at(pg_rehearsal.target);
         pg_copy_example(label * PACKGRAD_REPLAY_PER_CLASS + (int32_t)place, pg_rehearsal.x, 0);
         for (int32_t i = 0; i < PACKGRAD_OUTPUT_SIZE; i++) target[i] = (float)(i == label);
         int status = pg_run_sample(&pg_rehearsal, lr);
         if (status != PACKGRAD_OK) return status;
-        total += pg_float_at(pg_rehearsal.result);
+        total += *pg_floats_at(pg_rehearsal.result);
         weight += pg_weight_in(&pg_rehearsal);
         classes++;
         if (PG_ONLINE && (status = pg_take_step(lr, 1)) != PACKGRAD_OK) return status;

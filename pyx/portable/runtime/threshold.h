@@ -21,7 +21,7 @@ int packgrad_score(const packgrad_reading *x, float *score) {
 
 float packgrad_threshold(void) {
     pg_start();
-    return pg_float_at(PG_SLOT_THRESHOLD);
+    return *pg_floats_at(PG_SLOT_THRESHOLD);
 }
 
 static void pg_make_room(pg_histogram *h, int32_t key) {

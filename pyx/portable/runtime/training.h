@@ -37,55 +37,39 @@ static int pg_run_tape(const pg_tape *tape, pg_clock clock) {
     return PACKGRAD_OK;
 }
 
+static float *pg_floats_at(int32_t slot) { return (float *)(void *)pg_tensor_at(slot).data; }
+
 static int pg_are_finite(const float *values, int32_t count) {
     for (int32_t i = 0; i < count; i++)
         if (!pg_is_finite(values[i])) return 0;
     return 1;
 }
 
-static int pg_take_floats(int32_t slot, const float *values) {
-    const int32_t size = pg_slots[slot].form.size;
-    if (!values || !pg_are_finite(values, size)) return 0;
-    if (pg_slots[slot].region == PG_SAMPLE) pg_now.sample = values;
-    else memcpy(pg_tensor_at(slot).data, values, (size_t)size * sizeof *values);
+static int pg_take_input(int32_t slot, const packgrad_reading *x) {
+    if (!x || (!PG_WHOLE_READINGS && !pg_are_finite((const float *)(const void *)x, PACKGRAD_INPUT_SIZE))) return 0;
+    if (!PG_PLAIN_READINGS) pg_readings = x;
+    if (pg_slots[slot].region == PG_SAMPLE) pg_now.sample = PG_PLAIN_READINGS ? (const void *)x : &pg_readings_mark;
+    else if (PG_PLAIN_READINGS) memcpy(pg_floats_at(slot), x, PACKGRAD_INPUT_SIZE * sizeof *x);
+    else pg_read_readings(0, PACKGRAD_INPUT_SIZE, 0, pg_floats_at(slot));
     return 1;
-}
-
-static int pg_take_input(int32_t slot, const void *x) {
-    if (!PG_STAGES_SAMPLE) return pg_take_floats(slot, (const float *)x);
-    pg_readings = (const packgrad_reading *)x;
-    pg_now.sample = &pg_readings_mark;
-    return x && (PG_WHOLE_READINGS || pg_are_finite((const float *)x, PACKGRAD_INPUT_SIZE));
 }
 
 #if PACKGRAD_INPUT_IN_ARENA
 packgrad_reading *packgrad_input(void) { return (packgrad_reading *)(void *)pg_arena.bytes; }
 #endif
 
-static int pg_is_one_hot(const float *target) {
+/* For classes, it must be one-hot or else probabilities. */
+static int pg_is_target(const float *target) {
     float total = 0.0f;
-    for (int32_t i = 0; i < PACKGRAD_OUTPUT_SIZE; i++) {
-        if (target[i] < 0) return 0;
+    if (!target || !pg_are_finite(target, PACKGRAD_OUTPUT_SIZE)) return 0;
+    for (int32_t i = 0; (PG_NEEDS_CLASSES || PG_BINARY) && i < PACKGRAD_OUTPUT_SIZE; i++) {
+        if (target[i] < 0 || (PG_BINARY && target[i] > 1)) return 0;
         total += target[i];
     }
-    return fabsf(total - 1.0f) <= 1e-3f; /* probabilities will do too */
+    return !PG_NEEDS_CLASSES || fabsf(total - 1.0f) <= 1e-3f;
 }
 
-static int pg_take_target(const float *target) {
-    if (!PG_NEEDS_TARGETS) return 1;
-    if (!pg_take_floats(pg_training.target, target)) return 0;
-    for (int32_t i = 0; PG_BINARY && i < PACKGRAD_OUTPUT_SIZE; i++)
-        if (target[i] < 0 || target[i] > 1) return 0;
-    return !PG_NEEDS_CLASSES || pg_is_one_hot(target);
-}
-
-static float pg_float_at(int32_t slot) {
-    float value;
-    memcpy(&value, pg_tensor_at(slot).data, sizeof value);
-    return value;
-}
-
-static float pg_weight_in(const pg_tape *tape) { return tape->weight == PG_NONE ? 1.0f : pg_float_at(tape->weight); }
+static float pg_weight_in(const pg_tape *tape) { return tape->weight == PG_NONE ? 1.0f : *pg_floats_at(tape->weight); }
 
 /* Copies the statistics to their backup before a batch, or back from it if the batch has failed. */
 static void pg_copy_statistics(int to_backup) {
@@ -130,20 +114,22 @@ static int pg_run_sample(const pg_tape *tape, float lr) {
 /* A class's weight would cancel in the mean of a `single` sample, so that is not divided by it. */
 static int pg_take_sample(const packgrad_reading *x, const float *target, float lr, float *loss, int single) {
     pg_start();
-    if (!pg_take_input(pg_training.x, x) || !pg_take_target(target)) return PACKGRAD_BAD_ARGUMENT;
+    if ((PG_NEEDS_TARGETS && !pg_is_target(target)) || !pg_take_input(pg_training.x, x)) return PACKGRAD_BAD_ARGUMENT;
+    if (PG_NEEDS_TARGETS) memcpy(pg_floats_at(pg_training.target), target, PACKGRAD_OUTPUT_SIZE * sizeof *target);
     const int status = pg_run_sample(&pg_training, lr);
     if (status != PACKGRAD_OK || !loss) return status;
     const float weight = pg_weight_in(&pg_training);
-    *loss = pg_float_at(pg_training.result) / (single || weight == 0 ? 1.0f : weight);
+    *loss = *pg_floats_at(pg_training.result) / (single || weight == 0 ? 1.0f : weight);
     return PACKGRAD_OK;
 }
 
 static int pg_take_step(float lr, int single) {
     pg_clock clock = {PG_SEED, pg_counters.steps, lr, 1.0f / (float)(pg_counters.pending * PG_MEAN_SIZE), 1};
-    if (!single && pg_update.weight != PG_NONE && pg_weight_in(&pg_update) > 0) clock.mean_factor = 1 / pg_weight_in(&pg_update);
+    const float batch_weight = single || pg_update.weight == PG_NONE ? 0.0f : *pg_floats_at(pg_update.weight);
+    if (batch_weight > 0) clock.mean_factor = 1 / batch_weight;
     int status = pg_run_tape(&pg_clipping, clock);
     if (status != PACKGRAD_OK) return pg_drop_batch(status);
-    if (pg_clipping.end > pg_clipping.first) clock.mean_factor = pg_float_at(pg_clipping.result);
+    if (pg_clipping.end > pg_clipping.first) clock.mean_factor = *pg_floats_at(pg_clipping.result);
     /* The tape checks every parameter before it writes the first. */
     status = pg_run_tape(&pg_update, clock);
     if (status != PACKGRAD_OK) return pg_drop_batch(status);
@@ -171,6 +157,7 @@ int packgrad_step(float lr) {
     return pg_counters.pending ? pg_take_step(lr, 0) : PACKGRAD_NO_SAMPLES;
 }
 
+/* Until then, an int8 model's output keeps the fixed grid that it was exported with. */
 static int pg_has_learned(void) {
     pg_start();
     return pg_counters.samples + pg_counters.pending != PG_EXPORTED_SAMPLES;
@@ -181,10 +168,8 @@ static int pg_infer(const pg_tape *tape, const packgrad_reading *x, float *out, 
     if (!out || !pg_take_input(tape->x, x)) return PACKGRAD_BAD_ARGUMENT;
     const int status = pg_run_tape(tape, clock);
     if (status != PACKGRAD_OK) return status;
-    const float *result = (const float *)(const void *)pg_tensor_at(tape->result).data;
-    pg_span span = PG_EMPTY_SPAN;
-    if (!pg_widen(&span, result, count)) return PACKGRAD_DIVERGED;
-    memcpy(out, result, (size_t)count * sizeof *out);
+    if (!pg_are_finite(pg_floats_at(tape->result), count)) return PACKGRAD_DIVERGED;
+    memcpy(out, pg_floats_at(tape->result), (size_t)count * sizeof *out);
     return PACKGRAD_OK;
 }
 

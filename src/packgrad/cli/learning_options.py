@@ -13,7 +13,7 @@ from packgrad.core.errors import ArgumentError
 from packgrad.data.datasets.classes import name_of
 from packgrad.support.wording import listing
 from packgrad.training.losses import LOSSES
-from packgrad.training.replay import source_of
+from packgrad.training.replay import source_of, why_stale
 
 NAMES = ("class_weight", "label_smoothing", "replay", "replay_format")
 
@@ -77,7 +77,7 @@ def replay_for(arguments: argparse.Namespace, opened: ModelFile) -> Replay | Non
 
 
 def _clear_if_stale(arguments: argparse.Namespace, model: Sequential, replay: Replay) -> None:
-    reason = replay._staleness(source_of(model, model.classes), model.output_shape[0])
+    reason = why_stale(replay, source_of(model, model.classes), model.output_shape[0])
     if reason or getattr(arguments, "new_classes", False):
         replay.clear()
         tell(f"leaving out MODEL's stored examples: {reason or 'the classes are new'}")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
-from dataclasses import replace
+from collections.abc import Iterator
 from pathlib import Path
 
 from numpy.typing import ArrayLike
@@ -16,24 +16,18 @@ from packgrad.export.fingerprints import fingerprints
 from packgrad.export.folder import write_files
 from packgrad.export.kernels import PORTABLE
 from packgrad.export.layout import Layout
+from packgrad.export.plans import Plans
 from packgrad.export.readings import Readings
 from packgrad.export.self_check import self_check
 from packgrad.export.tapes import Tables
-from packgrad.graph.graph import Graph
-from packgrad.graph.memory import device_plan, ram_of
-from packgrad.graph.plan import Plan
-from packgrad.graph.targets import DEVICE
-from packgrad.training.graphs import inference_graph
-from packgrad.training.heads import free_output, freed_precisions
 from packgrad.training.losses import LOSSES
+from packgrad.training.replay import renew_source
 from packgrad.training.state import Snapshot
 from packgrad.training.trainer import Trainer
 
 _HERE = Path(__file__).parent
 _LIBRARY = _HERE / "library"
 _PREFIX = re.compile(r"(?!pg(_|$))[a-z][a-z0-9_]{0,39}", re.ASCII | re.IGNORECASE)
-# Offsets in the tables have 32 bits.
-_MOST_BYTES = 2**31 - 1
 
 
 def export_c(
@@ -73,36 +67,17 @@ def exported_files(
             f"'pg', which the runtime uses; got {prefix!r}"
         )
     twin, snapshot, layout = _on_device(trainer)
-    twin._check_balanced()
     if twin.replay is not None:
-        twin._fresh_store()
+        renew_source(twin.replay, twin.model, twin.model.classes)
     loss = LOSSES[twin.loss]
     readings = Readings(twin.model, input, interleaved)
-    plan = device_plan(twin.plan.recorded, twin.budget)
-    if max(plan.graph.stored_bytes + plan.arena_bytes, layout.blob_bytes) > _MOST_BYTES:
-        raise ArgumentError(f"an exported model can take at most {_MOST_BYTES:,} bytes")
-    graphs, room = _graphs_for_samples(twin, plan.graph), plan.arena_bytes
-    distinct = list({id(graph): graph for graph in graphs.values()}.values())
-    if readings.staged:
-        plan, *planned = readings.plans([plan.recorded, *distinct], room)
-    else:
-        planned = [Plan(graph, DEVICE, room) for graph in distinct]
-    others = {name: p for name, graph in graphs.items() for p in planned if p.recorded is graph}
-    if rehearsal := plan.graph.companions.get("rehearsal"):
-        # It shares the training's update.
-        rehearsal = replace(rehearsal, update=(), mean_factor=None)
-        others["rehearsal"] = Plan(_folding_as(plan.graph, rehearsal), DEVICE, room)
-    tables = Tables(plan, others, layout)
-    ram = ram_of(plan)
-    if twin.budget is not None and ram > twin.budget:
-        raise ArgumentError(
-            f"staging these readings takes the RAM to {ram:,} bytes; raise the budget to that"
-        )
+    plans = Plans(twin, readings)
+    tables = Tables(plans, layout)
     constants = {
         "PG_SEED": twin.seed,
         "PG_EXPORTED_SAMPLES": snapshot.samples + snapshot.pending,
         "PG_MEAN_SIZE": loss.mean_size(twin.model.output_shape),
-        "PG_STAGES_SAMPLE": int(readings.staged),
+        "PG_PLAIN_READINGS": int(readings.are_plain),
         "PG_WHOLE_READINGS": int(readings.whole),
         "PG_ONLINE": int(twin.online),
         "PG_NEEDS_CLASSES": int(loss.needs_classes),
@@ -110,30 +85,14 @@ def exported_files(
         "PG_BINARY": int(loss.is_binary),
     }
 
-    def renamed(text: str) -> str:
-        spellings = {"packgrad": prefix, "PACKGRAD": prefix.upper()}
-        return re.sub("(packgrad|PACKGRAD)(?=_)", lambda match: spellings[match[0]], text)
-
-    def fixed(path: Path) -> str:
-        return renamed(path.read_text(encoding="utf-8"))
-
-    runtime = {name: fixed(source) for name, source in tables.kernels.files().items()}
-    runtime |= {f.name: fixed(f) for f in PORTABLE.glob("runtime/*.h") if f.stem != "model"}
-    runtime["tables.h"] = tables.source(snapshot, readings.constants(), constants, prefix)
-
-    header = fixed(PORTABLE / "runtime/model.h").replace(
-        "/* SIZES */", _sizes(twin, plan, readings, layout, prefix)
-    )
-    header = header.replace("const float *x", f"const {readings.c_type} *x")
-    files = {
-        f"{prefix}_model.h": header,
-        f"{prefix}_model.c": fixed(PORTABLE / "runtime/model.c"),
-    }
-    files |= {f"{prefix}_runtime/{name}": text for name, text in runtime.items()}
-    example = (path for path in (_HERE / "example").rglob("*") if path.is_file())
-    files |= {path.relative_to(_HERE).as_posix(): fixed(path) for path in example}
-    library = (path for path in _LIBRARY.rglob("*") if path.is_file())
-    files |= {renamed(path.relative_to(_LIBRARY).as_posix()): fixed(path) for path in library}
+    files = {_renamed(name, prefix): _text_of(path, prefix) for name, path in _templates()}
+    for name, path in tables.kernels.files().items():
+        files[f"{prefix}_runtime/{name}"] = _text_of(path, prefix)
+    header = files[f"{prefix}_model.h"].replace("const float *x", f"const {readings.c_type} *x")
+    sizes = _sizes(twin, plans, readings, layout, prefix)
+    files[f"{prefix}_model.h"] = header.replace("/* SIZES */", sizes)
+    source = tables.source(snapshot, readings.constants(), constants, prefix)
+    files[f"{prefix}_runtime/tables.h"] = source
     files["example/self_check.h"] = self_check(twin, samples, readings)
     return files
 
@@ -162,44 +121,38 @@ def _on_device(trainer: Trainer) -> tuple[Trainer, Snapshot, Layout]:
     return twin, snapshot, Layout(twin.plan.graph, fingerprints(twin, snapshot))
 
 
-def _graphs_for_samples(trainer: Trainer, training: Graph) -> dict[str, Graph]:
-    """By tape, all but training that takes a sample. A "first" serves until the firmware learns."""
-    model, loss = trainer.model, LOSSES[trainer.loss]
-    freed = model
-    if freed_precisions(model.layers):
-        free_output((freed := model.copy()).layers)
-    graphs = {}
-    for name, with_loss in {
-        "inference": None,
-        **({} if loss.needs_targets else {"scoring": loss}),
-    }.items():
-        graphs[name] = graphs[f"first_{name}"] = _folding_as(
-            training, inference_graph(freed, with_loss, 1)
-        )
-        if freed is not model:
-            graphs[f"first_{name}"] = _folding_as(training, inference_graph(model, with_loss, 1))
-    if front := training.companions.get("remembering"):
-        graphs["remembering"] = _folding_as(training, front)
-    return graphs
+def _templates() -> Iterator[tuple[str, Path]]:
+    """The files that every export has, with their paths in it under the default prefix."""
+    for path in PORTABLE.glob("runtime/*.[ch]"):
+        start = "packgrad_" if path.stem == "model" else "packgrad_runtime/"
+        yield start + path.name, path
+    for folder, root in ((_HERE / "example", _HERE), (_LIBRARY, _LIBRARY)):
+        yield from ((p.relative_to(root).as_posix(), p) for p in folder.rglob("*") if p.is_file())
 
 
-def _folding_as(training: Graph, inference: Graph) -> Graph:
-    """`inference` with only the folds of `training`, so that both read the same flash."""
-    names = {each.fold.y.name for each in training.folded}
-    return replace(inference, folds=[fold for fold in inference.folds if fold.y.name in names])
+def _text_of(path: Path, prefix: str) -> str:
+    """A plugin's file keeps its names, since the tables call its functions by them."""
+    text = path.read_text(encoding="utf-8")
+    is_ours = path.is_relative_to(PORTABLE) or path.is_relative_to(_HERE)
+    return _renamed(text, prefix) if is_ours else text
 
 
-def _sizes(trainer: Trainer, plan: Plan, readings: Readings, layout: Layout, prefix: str) -> str:
+def _renamed(text: str, prefix: str) -> str:
+    spellings = {"packgrad": prefix, "PACKGRAD": prefix.upper()}
+    return re.sub("(packgrad|PACKGRAD)(?=_)", lambda match: spellings[match[0]], text)
+
+
+def _sizes(trainer: Trainer, plans: Plans, readings: Readings, layout: Layout, prefix: str) -> str:
     model = trainer.model
     macros: dict[str, object] = {
         "INPUT_SIZE": f"{math.prod(model.input_shape)} {c_text.comment(str(model.input_shape))}",
         **readings.macros(),
-        "INPUT_IN_ARENA": int(bool(plan.staged and plan.staged.in_arena)),
+        "INPUT_IN_ARENA": int(plans.input_in_arena),
         "OUTPUT_SIZE": f"{math.prod(model.output_shape)} {c_text.comment('and of a target')}",
         "ONLINE": int(trainer.online),
         "REPLAY_PER_CLASS": trainer.replay.per_class if trainer.replay else 0,
         "SCORES": int(not LOSSES[trainer.loss].needs_targets),
-        "RAM_BYTES": max(trainer.memory.ram, ram_of(plan)),
+        "RAM_BYTES": plans.ram,
         "BLOB_BYTES": layout.blob_bytes,
     }
     if model.classes is not None:

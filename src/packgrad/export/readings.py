@@ -12,10 +12,6 @@ from packgrad.core.checks import one_of
 from packgrad.core.errors import ArgumentError
 from packgrad.core.formats import Grid
 from packgrad.export import c_text
-from packgrad.graph.graph import Graph
-from packgrad.graph.passes.staging import StagedSample
-from packgrad.graph.plan import Plan
-from packgrad.graph.targets import DEVICE
 from packgrad.training.alerts import warn
 from packgrad.training.graphs import STANDARDIZATION, before_standardization
 from packgrad.training.model import Sequential
@@ -37,8 +33,10 @@ class Readings:
         self.dtype = np.dtype(INPUTS[input])
         self.whole = self.dtype.kind != "f"
         self.c_type = f"{self.dtype}_t" if self.whole else "float"
-        #: Whether the funnel has to stage them.
-        self.staged = self.whole or interleaved
+        #: Whether they are floats in the model's order, which need no converting.
+        self.are_plain = not (self.whole or interleaved)
+        #: The width of the packed wire that stands for them in a plan.
+        self.bits = min(8 * self.dtype.itemsize, 16)
 
         format = model.layers[0].precision.inputs if model.layers else None
         grid = format.grid if format else None
@@ -59,19 +57,6 @@ class Readings:
                 f"values from {low:.4g} to {high:.4g}; if you hold the int8 codes that TensorFlow "
                 "Lite takes, use input='codes'"
             )
-
-    def plans(self, graphs: list[Graph], room: int) -> list[Plan]:
-        """With a place for the readings in the arena if all fit `room` so, and else without."""
-        bits = min(8 * self.dtype.itemsize, 16)
-        for in_arena in (True, False) if self.whole else (False,):
-            plans = []
-            for graph in graphs:
-                plans.append(Plan(graph, DEVICE, room, staged=StagedSample(bits, in_arena)))
-                if in_arena and plans[-1].arena_bytes > room:
-                    break
-            else:
-                break
-        return plans
 
     def constants(self) -> dict[str, Tensor]:
         """The tensors that differ from the model's. Codes are standardized already."""

@@ -9,6 +9,7 @@ from packgrad.core.lowering import Fields, form_of, operand_rows, orders_for
 from packgrad.export import c_text
 from packgrad.export.kernels import Kernels
 from packgrad.export.layout import Layout
+from packgrad.export.plans import Plans
 from packgrad.export.tiles import TileTables
 from packgrad.graph.folds import FoldedTensors
 from packgrad.graph.plan import Plan, Task
@@ -30,13 +31,11 @@ def _fields(fields: Fields) -> str:
 
 
 class Tables:
-    """The tapes of a training plan and of `others`, by name, which all share one arena."""
+    """A tape for each plan, and three for that of training."""
 
-    def __init__(self, training: Plan, others: Mapping[str, Plan], layout: Layout) -> None:
-        self.layout = layout
-        plans = (training, *others.values())
-        self.arena_bytes = max(plan.arena_bytes for plan in plans)
-        ops = (task.op for plan in plans for task in plan.tasks)
+    def __init__(self, plans: Plans, layout: Layout) -> None:
+        self.layout, self._arena_bytes, training = layout, plans.arena_bytes, plans.training
+        ops = (task.op for plan in plans.all for task in plan.tasks)
         self._integer_operands = max((len(op.operands) for op in ops if op.integer), default=0)
         self.kernels = Kernels()
         self._slots: dict[str, int] = {}
@@ -54,8 +53,8 @@ class Tables:
             "clipping": self._tape(training, training.tasks[count:cut], graph.mean_factor or loss),
             "update": self._tape(training, training.tasks[cut:], loss, graph.batch_weight),
         }
-        rows = {plan: self._whole_tape(plan) for plan in dict.fromkeys(others.values())}
-        self._tapes |= {name: rows[plan] for name, plan in others.items()}
+        rows = {plan: self._whole_tape(plan) for plan in dict.fromkeys(plans.others.values())}
+        self._tapes |= {name: rows[plan] for name, plan in plans.others.items()}
         #: The tensors that the runtime's own calls change.
         self._named = {
             f"PG_SLOT_{name.rpartition('.')[2].upper()}": self._slot(training, slot)
@@ -172,7 +171,7 @@ class Tables:
                 f"static const uint8_t pg_blob_headers[][24] = {{{', '.join(headers)}}};",
                 "static pg_counts pg_counters;",
                 f"static const pg_counts pg_first_counters = {{{counters}}};",
-                f"static PG_MEMORY({self.arena_bytes}) pg_arena;",
+                f"static PG_MEMORY({self._arena_bytes}) pg_arena;",
                 f"static uint8_t pg_backup[{max(self._backup_bytes, 1)}], pg_backup_taken;",
                 f"static PG_MEMORY({max(len(state), 4)}) pg_state;",
                 c_text.table(

@@ -22,7 +22,7 @@ from packgrad.training.graphs import weights_of
 from packgrad.training.heads import TAUGHT, free_output, freed_precisions, untaught
 from packgrad.training.inference import Watch
 from packgrad.training.losses import WEIGHTS
-from packgrad.training.replay import source_of
+from packgrad.training.replay import source_of, why_stale
 from packgrad.training.state import Snapshot
 
 _Value = TypeVar("_Value")
@@ -37,6 +37,7 @@ class _Bound(NamedTuple):
     folded: FoldedTensors
     #: The precisions and frozen parameters that it was made for.
     settings: object
+    first_steps: dict[str, int]
     #: The `id` of each parameter that it may write.
     written: frozenset[int]
     #: Whether the model's output still lies on a fixed grid, which the first sample ends.
@@ -140,7 +141,7 @@ class Holdings:
         tensors = self.tensors_for(plan)
         if (replay := self.setup.replay) is not None:
             source = source_of(self._model, self._model.classes)
-            is_stale = replay._staleness(source, self._model.output_shape[0])
+            is_stale = why_stale(replay, source, self._model.output_shape[0])
             source = replay._source if is_stale else source
         return Snapshot(
             {name: tensor.copy() for name, tensor in tensors.items()},
@@ -159,7 +160,8 @@ class Holdings:
         self._backup.forget()
         if snapshot.samples or snapshot.pending:
             free_output(self._model.layers)
-        self._bind()
+        if self._watch.changed(self._model) or self._first_steps != self._bound.first_steps:
+            self._bind()
         if self.setup.replay is not None and snapshot.source is not None:
             self.setup.replay._source = snapshot.source
         for name, tensor in self.tensors().items():
@@ -180,6 +182,7 @@ class Holdings:
             Program(step for step in binding.update if step.op.kernel is None),
             binding.folded,
             self._settings(),
+            first_steps,
             self._trainable(),
             holds_output=bool(freed_precisions(layers)),
             cannot_teach=bool(untaught(layers)) and graph.stored.get(TAUGHT) not in graph.written(),

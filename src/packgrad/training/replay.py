@@ -1,10 +1,10 @@
-"""A store of examples as they leave the frozen front. portable/runtime/replay.h is its twin."""
+"""A store of examples as they leave the frozen front. rehearsal.py fills and reads it."""
 
 from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -14,7 +14,6 @@ from numpy.typing import NDArray
 from packgrad.core import Format, Tensor, checks
 from packgrad.core.errors import CapabilityError, StateError
 from packgrad.core.formats import movable
-from packgrad.core.loop import draw
 from packgrad.core.op import conversion
 from packgrad.core.tensor import location_of
 from packgrad.graph.graph import Graph
@@ -27,7 +26,6 @@ from packgrad.training.heads import head_of
 
 EXAMPLES, OFFERED = "replay.examples", "replay.offered"
 _COUNTS = Format("sym_int32:31")
-_MOST_OFFERED = 2**30 - 1
 _MOST_PER_CLASS = 2**16
 
 
@@ -119,65 +117,29 @@ class Replay:
             self._tensors, self._revision = tensors, revisions.advance()
         return self._tensors
 
-    # ---- What the examples mean ----
 
-    def _staleness(self, now: Source, outputs: int) -> str | None:
-        if not self._offered.any():
-            return None
-        if now.front != self._source.front:
-            return "the frozen front has changed, or now ends elsewhere"
-        pairs = zip(self._source.classes or (), now.classes or (), self._offered, strict=False)
-        if outputs < len(self._offered) or any(count and old != new for old, new, count in pairs):
-            return "the model's classes have changed"
+def why_stale(store: Replay, now: Source, outputs: int) -> str | None:
+    """Why its examples mean nothing to a model with this source and so many outputs, if so."""
+    kept, offered = store._source, store._offered
+    if not offered.any():
         return None
+    if now.front != kept.front:
+        return "the frozen front has changed, or now ends elsewhere"
+    pairs = zip(kept.classes or (), now.classes or (), offered, strict=False)
+    if outputs < len(offered) or any(count and old != new for old, new, count in pairs):
+        return "the model's classes have changed"
+    return None
 
-    def _check(self, now: Source, outputs: int) -> None:
-        if reason := self._staleness(now, outputs):
-            raise StateError(
-                f"the replay store is stale: {reason} since its examples were kept; undo that, or "
-                "call replay.clear() and remember them again"
-            )
 
-    # ---- Examples in and out. One is a row of bytes, laid out as its wire is. ----
-
-    def _places(self, labels: Sequence[int], seed: int) -> tuple[dict[int, int], list[int]]:
-        """Which sample each row of the store would get, and the counts of offers after that."""
-        offered, chosen = self._offered.tolist(), {}
-        for sample, label in enumerate(labels):
-            place = before = offered[label]
-            if before >= self._per_class:
-                place = draw(seed, before, 2 * label, before + 1)
-            if place < self._per_class:
-                chosen[label * self._per_class + place] = sample
-            offered[label] = min(before + 1, _MOST_OFFERED)
-        return chosen, offered
-
-    def _spans(self, wire: Wire) -> Iterator[tuple[NDArray[np.uint8], slice]]:
-        """Data, scales and zero points: a row of the store's for each example, and its place."""
-        examples, grids = self._tensors[EXAMPLES], 4 * wire.format.groups(wire.size)
-        starts = 0, wire.scale_offset, wire.zero_point_offset
-        sizes = wire.format.data_bytes(wire.size), grids, grids
-        for part, start, size in zip(_parts(examples), starts, sizes, strict=True):
-            if part.size:
-                yield part.reshape(examples.shape[0], -1)[:, :size], slice(start, start + size)
-
-    def _put(self, wire: Wire, rows: Sequence[int], examples: NDArray[np.float32]) -> None:
-        for part, span in self._spans(wire):
-            part[list(rows)] = examples.view(np.uint8)[:, span]
-
-    def _examples(self, wire: Wire) -> NDArray[np.float32]:
-        examples = np.zeros((self._tensors[EXAMPLES].shape[0], wire.sample_bytes), np.uint8)
-        for part, span in self._spans(wire):
-            examples[:, span] = part
-        return examples.view(np.float32)
-
-    def _picks(self, seed: int, step: int) -> list[int]:
-        """The rows that this step rehearses: one of each class that has any."""
-        return [
-            label * self._per_class + draw(seed, step, 2 * label + 1, count)
-            for label, count in enumerate(self.counts)
-            if count
-        ]
+def renew_source(store: Replay, model: Network, classes: list[Any] | None) -> None:
+    """Ties the store to the model as it is now, which is an error if the store is stale."""
+    now = source_of(model, classes)
+    if reason := why_stale(store, now, model.output_shape[0]):
+        raise StateError(
+            f"the replay store is stale: {reason} since its examples were kept; undo that, or "
+            "call replay.clear() and remember them again"
+        )
+    store._source = now
 
 
 def _parts(tensor: Tensor) -> Sequence[NDArray[np.uint8]]:

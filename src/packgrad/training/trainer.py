@@ -38,7 +38,7 @@ from packgrad.training.losses import loss_named
 from packgrad.training.metrics import Evaluation, History, evaluation, guessing_loss
 from packgrad.training.model import Sequential
 from packgrad.training.optimizers import Optimizer
-from packgrad.training.replay import Replay, source_of
+from packgrad.training.replay import Replay, renew_source
 from packgrad.training.runner import Report, Runner
 from packgrad.training.samples import Samples, checked_targets
 from packgrad.training.state import Snapshot
@@ -420,14 +420,8 @@ class Trainer:
     def _fresh_store(self) -> Replay:
         if (store := self.replay) is None:
             raise StateError("this trainer has no store of examples; give it replay=pg.Replay(...)")
-        source = source_of(self._model, self._model.classes)
-        store._check(source, self._model.output_shape[0])
-        store._source = source
+        renew_source(store, self._model, self._model.classes)
         return store
-
-    def _check_balanced(self) -> None:
-        if self._held.class_weights is not None:
-            self._held.class_weights.check_known()
 
     def _check_batched(self, call: str) -> None:
         if self.online:

@@ -10,6 +10,7 @@ if(ZEPHYR_CURRENT_MODULE_DIR)
 elseif(ESP_PLATFORM)
     idf_component_register(SRCS ${sources} INCLUDE_DIRS .)
 else()
+    enable_language(C) # in a project of C++ alone
     foreach(source IN LISTS sources)
         get_filename_component(model "${source}" NAME_WE)
         add_library(${model} STATIC "${source}")
