@@ -44,18 +44,26 @@ def _norm(values: NDArray[Any]) -> float:
     return float(np.linalg.norm(values.astype(np.float64).ravel()))
 
 
-def _one_step(trainer: Trainer, x: NDArray[Any], y: NDArray[Any], lr: float) -> Results:
-    copy = trainer.copy_with(1, None)
-    before = copy.model.predict(x[:1])
-    take = partial(copy.learn, lr=lr) if copy.online else copy.backward
-    targets = y[:, None] if LOSSES[copy.loss].needs_targets else [None] * len(x)
-    losses = np.array([take(*sample) for sample in zip(x[:, None], targets, strict=True)])
-    if not copy.online:
-        copy.step(lr)
-    after = copy.model.predict(x[:1])
-    if not np.isfinite([before, after]).all():
-        raise NonFiniteError("the self-check's predictions overflow; lower the learning rate")
-    return {"before": before, "losses": losses, "after": after}
+class _Steps:
+    """Steps that all start from the state of `trainer`, which does not change."""
+
+    def __init__(self, trainer: Trainer) -> None:
+        self.trainer, self._start = trainer, trainer.snapshot()
+        self._copy = trainer.copy_with(1, None)
+
+    def take(self, x: NDArray[Any], y: NDArray[Any], lr: float) -> Results:
+        copy = self._copy
+        copy.restore(self._start)
+        before = self.trainer.model.predict(x[:1])
+        take = partial(copy.learn, lr=lr) if copy.online else copy.backward
+        targets = y[:, None] if LOSSES[copy.loss].needs_targets else [None] * len(x)
+        losses = np.array([take(*sample) for sample in zip(x[:, None], targets, strict=True)])
+        if not copy.online:
+            copy.step(lr)
+        after = copy.model.predict(x[:1])
+        if not np.isfinite([before, after]).all():
+            raise NonFiniteError("the self-check's predictions overflow; lower the learning rate")
+        return {"before": before, "losses": losses, "after": after}
 
 
 def _rounds(trainer: Trainer) -> bool:
@@ -85,16 +93,16 @@ def _tolerances(trainer: Trainer, expected: Results) -> dict[str, float]:
     }
 
 
-def _trial(trainer: Trainer, x: NDArray[Any], y: NDArray[Any], lr: float) -> _Trial:
+def _trial(steps: _Steps, x: NDArray[Any], y: NDArray[Any], lr: float) -> _Trial:
     """Raises `lr` until the step stands out; otherwise a step that does nothing would pass."""
     while True:
-        expected = _one_step(trainer, x, y, lr)
-        tolerances = _tolerances(trainer, expected)
+        expected = steps.take(x, y, lr)
+        tolerances = _tolerances(steps.trainer, expected)
         change = _norm(expected["after"] - expected["before"])
         if change > 2 * tolerances["after"] or lr >= 0.1:
             # Some plans magnify a last bit: a code flips, or AdamW makes a whole step of a gradient
             # that is only rounding noise, as a bias before a norm has. Nudges show by how much.
-            others = [_one_step(trainer, nudged, y, lr) for nudged in _nudged(trainer, x)]
+            others = [steps.take(nudged, y, lr) for nudged in _nudged(steps.trainer, x)]
             allowed = {
                 name: error + 3 * max(_norm(other[name] - expected[name]) for other in others)
                 for name, error in tolerances.items()
@@ -105,13 +113,14 @@ def _trial(trainer: Trainer, x: NDArray[Any], y: NDArray[Any], lr: float) -> _Tr
         lr *= 8
 
 
-def _steadiest_trial(trainer: Trainer, x: NDArray[Any], y: NDArray[Any], lr: float) -> _Trial:
+def _steadiest_trial(steps: _Steps, x: NDArray[Any], y: NDArray[Any], lr: float) -> _Trial:
     """Prefers samples in which no code flips, since allowing for a flip would hide faults too."""
+    trainer = steps.trainer
     predictions = np.stack([trainer.model.predict(nudged) for nudged in _nudged(trainer, x)])
     order = np.argsort(np.ptp(predictions, axis=0).reshape(len(x), -1).max(axis=1), kind="stable")
     trials = []
     for rows in order.reshape(-1, SAMPLES)[:4]:
-        trials.append(_trial(trainer, x[rows], y[rows], lr))
+        trials.append(_trial(steps, x[rows], y[rows], lr))
         if trials[-1].widening < 2:
             break
     return min(trials, key=lambda trial: trial.widening)
@@ -138,7 +147,8 @@ def self_check(
     with warnings.catch_warnings(action="ignore"):  # of a schedule that has ended
         lr = float(np.float32(trainer.optimizer.lr_at(trainer.epoch))) or 2**-10
 
-    x, y, lr, expected, allowed, _ = (_steadiest_trial if chooses else _trial)(trainer, x, y, lr)
+    choose = _steadiest_trial if chooses else _trial
+    x, y, lr, expected, allowed, _ = choose(_Steps(trainer), x, y, lr)
     macros = {f"{name.upper()}_ALLOWED": error for name, error in allowed.items()}
     macros["LEARNING_RATE"] = lr
     arrays = {"inputs": readings.of(x), "targets": y} | {
