@@ -58,7 +58,7 @@ def register(kind: Kind) -> Kind:
     if not (isinstance(kind, type) and issubclass(kind, Layer)):
         raise ArgumentError(f"register takes a subclass of Layer, but got {kind!r}")
     name = kind.__name__
-    _check_capabilities(kind, f"layer {name!r}")
+    _check_capabilities(kind, name)
     _scan.cache_clear()
     entries, package = _claims().get(name, []), kind.__module__.partition(".")[0]
     if any((e.module.partition(".")[0], e.attr) == (package, name) for e in entries):
@@ -103,10 +103,11 @@ def get(name: str) -> type[Layer]:
         ) from error
     if not (isinstance(found, type) and issubclass(found, Layer)):
         raise PluginError(f"layer {name!r} of {origin(name)} is {found!r}, not a Layer class")
-    _check_capabilities(found, f"layer {name!r} of {origin(name)}")
+    _check_capabilities(found, name)
     return found
 
 
-def _check_capabilities(kind: type[Layer], owner: str) -> None:
+def _check_capabilities(kind: type[Layer], name: str) -> None:
     if not isinstance(kind.capabilities, Capabilities):
-        raise PluginError(f"{owner} must declare a Capabilities object")
+        owner = f" of {origin(name)}" if name in _claims() else ""
+        raise PluginError(f"layer {name!r}{owner} must declare a Capabilities object")
