@@ -17,6 +17,7 @@ from support.firmware import (
     random_job,
     run,
     run_on_cortex_m4,
+    sizes_of,
     sizes_on_cortex_m4,
 )
 from support.needs import program
@@ -27,7 +28,7 @@ pytestmark = pytest.mark.slow
 def train_on_device(name, job, trainer, folder, **options):
     """The outcome, once RAM and stack are seen to stay within what is promised."""
     outcome = job.in_c(copy.deepcopy(trainer), folder, run_on_cortex_m4, **options)
-    text, data, bss = sizes_on_cortex_m4(folder)
+    text, data, bss = sizes_of(folder / "library.o")
     ram = trainer.memory.ram
     print(
         f"\n{name}: flash {text + data}, RAM {data + bss} of {ram} planned, stack {outcome.stack}"

@@ -54,7 +54,8 @@ def test_every_built_in_layer_trains_in_c_as_in_python(name, tmp_path):
         assert_close(*both(trainer, tmp_path / str(number)), quantized)
 
     has_integers = "sym_int32" in getattr(L, name).capabilities.arithmetic
-    precisions = [{}, INTEGER if has_integers else {"weights": "sym:12"}]
+    has_weights = any(make().parameters() for make, _ in LAYER_EXAMPLES[name])
+    precisions = [{}, INTEGER] if has_integers else [{}, {"weights": "sym:12"}][: 1 + has_weights]
     cases = [(t, bool(fields)) for fields in precisions for t in trainers_for(name, fields)]
     with ThreadPoolExecutor(2) as pool:
         list(pool.map(compare, enumerate(cases)))
@@ -73,6 +74,7 @@ def test_every_kernel_has_a_counterpart_that_these_tests_run():
         for kind in family(Kernel) - {Kernel, ElementwiseKernel}
         if kind.__module__.startswith(kernels.__name__) and not kind.__subclasses__()
     }
+    built_in.add(kernels.conv.ConvInputGrad)  # the only one that runs and has a subclass too
     trainers = [trainer for name in L.__all__ for trainer in trainers_for(name, {})]
     trainers += [classifier(*case) for case in CLASSIFIERS]
     # tests/layers and tests/training run the rest in C.

@@ -7,7 +7,7 @@ import pytest
 
 import packgrad as pg
 from packgrad import layers as L
-from support.firmware import run_on_cortex_m4, sizes_on_cortex_m4
+from support.firmware import run_on_cortex_m4, sizes_of
 
 RNG = np.random.default_rng(0)
 TIME = np.arange(4000)
@@ -110,4 +110,4 @@ def test_firmware_never_holds_the_clip_in_float(input, int8, tmp_path):
     trainer = pg.Trainer(model, pg.SGD(0.05), replay=pg.Replay(2))
     pg.export_c(copy.deepcopy(trainer), tmp_path, input=input)
     assert "passed" in run_on_cortex_m4(tmp_path, tmp_path / "example/main.c")
-    assert sum(sizes_on_cortex_m4(tmp_path)[1:]) - 512 <= trainer.memory.ram < 4000
+    assert sum(sizes_of(tmp_path / "library.o")[1:]) - 512 <= trainer.memory.ram < 4000

@@ -1,6 +1,7 @@
 """Builds exported C, for this machine or an emulated Cortex-M4, and trains it beside Python."""
 
 import copy
+import os
 import subprocess
 from dataclasses import dataclass, replace
 from functools import partial
@@ -29,29 +30,43 @@ def run(*command, cwd=None):
     return result.stdout
 
 
+def compile_for_host(folder, *arguments):
+    """Compiles the export in `folder`, with the command in PACKGRAD_TEST_CC if that is set."""
+    compiler, *flags = os.environ.get("PACKGRAD_TEST_CC", "cc").split()
+    run(program(compiler), *flags, *STRICT, f"-I{folder}", *folder.glob("*.c"), *arguments, "-lm")
+
+
 def run_on_host(folder, *sources):
-    """Compiles the export in `folder` with `sources`, and runs it under the sanitizers."""
-    flags = [*STRICT, *SANITIZED, f"-I{folder}"]
-    run(program("cc"), *flags, *folder.glob("*.c"), *sources, "-lm", "-o", folder / "main")
+    """Runs the export in `folder` with `sources`, under the sanitizers."""
+    compile_for_host(folder, *SANITIZED, *sources, "-o", folder / "main")
     return run(folder / "main", cwd=folder)
 
 
+def library_for_cortex_m4(folder):
+    library = folder / "library.o"
+    run(program("arm-none-eabi-gcc"), *STRICT, *CORTEX_M4, "-c", *folder.glob("*.c"), "-o", library)
+    return library
+
+
 def run_on_cortex_m4(folder, *sources, ram_bytes=1 << 20):
+    """Leaves "library.o" in the folder."""
     board, emulator = folder / "example/cortex_m4", program("qemu-system-arm")
     linking = ["--specs=rdimon.specs", "-nostartfiles", f"-T{board / 'memory.ld'}"]
     linking += [f"-Wl,--defsym=ram_bytes={ram_bytes}", "-lm", "-o", folder / "main.elf"]
-    sources = [*folder.glob("*.c"), board / "startup.c", *sources]
+    sources = [library_for_cortex_m4(folder), board / "startup.c", *sources]
     run(program("arm-none-eabi-gcc"), *STRICT, *CORTEX_M4, f"-I{folder}", *sources, *linking)
     options = ["-M", "mps2-an386", "-display", "none", "-serial", "null", "-monitor", "none"]
     semihosting = ["-semihosting-config", "enable=on,target=native"]
     return run(emulator, *options, *semihosting, "-kernel", "main.elf", cwd=folder)
 
 
-def sizes_on_cortex_m4(folder):
-    """The bytes of the library's code and constants, of its `.data`, and of its `.bss`."""
-    library = folder / "library.o"
-    run(program("arm-none-eabi-gcc"), *STRICT, *CORTEX_M4, "-c", *folder.glob("*.c"), "-o", library)
+def sizes_of(library):
+    """The bytes of its code and constants, of its `.data`, and of its `.bss`."""
     return tuple(map(int, run(program("arm-none-eabi-size"), library).splitlines()[1].split()[:3]))
+
+
+def sizes_on_cortex_m4(folder):
+    return sizes_of(library_for_cortex_m4(folder))
 
 
 @dataclass

@@ -6,8 +6,7 @@ import numpy as np
 
 import packgrad as pg
 from packgrad import layers as L
-from support.firmware import STRICT, run
-from support.needs import program
+from support.firmware import compile_for_host
 
 OK, BAD_ARGUMENT, DIVERGED, NO_SAMPLES, _, IO_FAILED, WRONG_BLOB, STATE_LOST = range(8)
 pointer, size_t = ctypes.c_void_p, ctypes.c_size_t
@@ -28,16 +27,7 @@ class Firmware:
 
     def __init__(self, trainer, folder, **options):
         pg.export_c(trainer, folder, **options)
-        run(
-            program("cc"),
-            *STRICT,
-            "-shared",
-            "-fPIC",
-            *folder.glob("*.c"),
-            "-lm",
-            "-o",
-            folder / "l.so",
-        )
+        compile_for_host(folder, "-shared", "-fPIC", "-o", folder / "l.so")
         self.c = ctypes.CDLL(str(folder / "l.so"))
 
     def backward(self, x, target=(0, 1, 0)):

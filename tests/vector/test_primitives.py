@@ -13,7 +13,7 @@ from support.needs import ROOT, program
 pytestmark = pytest.mark.slow
 
 SOURCES = [Path(__file__).with_name("dump_primitives.c"), *(ROOT / "pyx/vector").glob("*.c")]
-FLAGS = ["-O3", "-ffp-contract=off", "-fno-strict-aliasing", "-fno-math-errno"]
+FLAGS = ["-ffp-contract=off", "-fno-strict-aliasing", "-fno-math-errno"]
 FLAGS += ["-fno-trapping-math", "-Wall", "-Wextra", "-Werror"]
 
 
@@ -29,7 +29,8 @@ def results(*command):
 
 @pytest.fixture(scope="module")
 def native(tmp_path_factory):
-    return build("cc", tmp_path_factory.mktemp("native"))
+    """The other tests run these at -O3, which takes several times as long to compile."""
+    return build("cc", tmp_path_factory.mktemp("native"), "-O1")
 
 
 def assert_same(actual, expected):
@@ -52,6 +53,7 @@ def test_this_machines_vector_path_agrees_with_the_baseline(native, isa):
 
 
 def test_aarch64_agrees_with_the_baseline(native, tmp_path):
-    emulator, binary = program("qemu-aarch64"), build("aarch64-linux-gnu-gcc", tmp_path, "-static")
+    emulator = program("qemu-aarch64")
+    binary = build("aarch64-linux-gnu-gcc", tmp_path, "-O3", "-static")
     for isa in ("neon", "baseline"):
         assert_same(results(emulator, binary, isa), results(native, "baseline"))
