@@ -9,7 +9,7 @@ INLINE floats load_strided(const float *x, const ptrdiff_t stride, const ptrdiff
     if (stride == 4 && count == LANES)
         return evens_then_odds(evens(load(x), load(x + LANES)),
                                evens_then_odds(load(x + 2 * LANES - 2), load(x + 3 * LANES - 3)));
-    floats lanes;
+    floats lanes = {0};
     UNROLLED for (int lane = 0; lane < LANES; lane++) lanes[lane] = x[least(lane, count - 1) * stride];
     return lanes;
 }
