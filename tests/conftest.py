@@ -12,8 +12,6 @@ from packgrad.graph.passes.verifier import verify
 
 # PyTorch's threads would only wait for each other, and take the cores from the other tests.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
-# librosa would take half a minute to compile what the tests never call.
-os.environ.setdefault("NUMBA_DISABLE_JIT", "1")
 
 # Seeded, so that a failure repeats; and without deadlines, since no test depends on time.
 settings.register_profile(
