@@ -94,7 +94,7 @@ def test_recurrent_layers_in_both_directions(kind, pick, tmp_path):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["conv_lstm", "mobilenet_v3"])
+@pytest.mark.parametrize("name", MODELS)
 def test_exported_c_takes_that_update_too(name, tmp_path):
     torch.manual_seed(0)
     module, shape = MODELS[name][0](), MODELS[name][1]
