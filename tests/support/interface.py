@@ -1,6 +1,6 @@
-"""The public interface as lines of text. At a release, write it down with
+"""What the docs show, as text. At a release, write it down in tests/released with
 
-python -P tests/support/interface.py > tests/released/interface.txt
+python -P tests/support/interface.py
 """
 
 import argparse
@@ -15,6 +15,9 @@ from pathlib import Path
 
 import packgrad as pg
 
+ROOT = Path(__file__).resolve().parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+EXAMPLE = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
 SPECIAL_METHODS = {"__array__", "__call__", "__getitem__", "__iter__", "__len__"}
 
 
@@ -93,7 +96,7 @@ def declarations_in(header):
     yield from re.findall(r"#define \w+", text)
     for body in re.findall(r"enum \{(.*?)\}", text, re.DOTALL):
         value = -1
-        for name, given in re.findall(r"(\w+)(?: = (\d+))?", body):
+        for name, given in re.findall(r"(\w+)(?: = (-?\d+))?", body):
             value = int(given) if given else value + 1
             yield f"{name} = {value}"
     for body, name in re.findall(r"typedef struct \{(.*?)\} (\w+);", text, re.DOTALL):
@@ -106,14 +109,35 @@ def other_lines(folder):
     """The commands, and the headers of a model that is exported to `folder`."""
     for module, command in (("cli", "packgrad"), ("parity.command", "python -m packgrad.parity")):
         yield from options_of(importlib.import_module(f"packgrad.{module}")._parser(), command)
-    model = pg.Sequential(pg.layers.Linear(4, 2), input_shape=4)
+    model = pg.Sequential(pg.layers.Linear(4, 2), input_shape=4).standardize(1, 2)
+    model.classes = ["a", "b"]
     pg.export_c(pg.Trainer(model, pg.SGD(0.1)), folder)
-    for name in ("packgrad_model.h", "kernel.h"):
+    for name in ("packgrad_model.h", "packgrad_store.h", "kernel.h"):
         yield from (f"{name}: {line}" for line in declarations_in(next(folder.rglob(name))))
 
 
-if __name__ == "__main__":
+def documented_lines():
+    """The names that a page or the example plugin mentions, and all options of the commands."""
+    sources = [*PAGES, *(ROOT / "examples").rglob("*.py"), *(ROOT / "examples").rglob("*.pyx")]
+    words = {word for path in sources for word in re.findall(r"\w+", path.read_text())}
     for name, signature in python_names().items():
-        print(f"{name}{signature or ''}")
+        if name.rpartition(".")[2] in words | SPECIAL_METHODS:
+            yield f"{name}{signature or ''}"
     with tempfile.TemporaryDirectory() as scratch:
-        print(*other_lines(Path(scratch, "firmware")), sep="\n")
+        for line in dict.fromkeys(other_lines(Path(scratch, "firmware"))):
+            # The store's header has its own helpers beside the two calls.
+            names = re.findall(r"(?i)packgrad_store_\w+", line.partition(": ")[2])
+            if set(names) <= words:
+                yield line
+
+
+def documented_programs():
+    """Each page's Python examples, which continue each other."""
+    for page in PAGES:
+        if examples := EXAMPLE.findall(page.read_text()):
+            yield f"# {page.stem}\n\n```python\n{''.join(examples)}```\n"
+
+
+if __name__ == "__main__":
+    (ROOT / "tests/released/interface.txt").write_text("\n".join(documented_lines()) + "\n")
+    (ROOT / "tests/released/programs.md").write_text("\n".join(documented_programs()))
