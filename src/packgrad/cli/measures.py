@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 
 from packgrad.core.errors import NonFiniteError
 from packgrad.data import Dataset
+from packgrad.support.outliers import wild_readings
+from packgrad.support.wording import counted
 from packgrad.training.model import Sequential
 
 
@@ -31,13 +33,28 @@ def finite_outputs(model: Sequential, data: Dataset) -> NDArray[np.float32]:
     return outputs
 
 
-def channel_statistics(x: NDArray[np.float32]) -> tuple[NDArray[Any], NDArray[Any]]:
-    """The mean and std of each channel. A constant channel gets a std of 1."""
-    channels = [x[:, channel] for channel in range(x.shape[1])]
-    mean = np.array([values.mean(dtype=np.float64) for values in channels])
-    std = np.array([values.std(dtype=np.float64) for values in channels])
-    constant = std <= np.maximum(np.abs(mean) * 1e-9, np.finfo(np.float32).tiny)
-    return mean, np.where(constant, 1, std)
+def channel_statistics(
+    x: NDArray[np.float32], notes: list[str], kind: str = "channel"
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """The mean and std of each channel, without its glitches. A note calls a channel `kind`."""
+    wild = wild_readings(x)
+    mean, std = np.empty((2, x.shape[1]))
+    glitches = []
+    for channel in range(x.shape[1]):
+        values, left_out = x[:, channel], x[:, channel][wild[:, channel]]
+        if left_out.size:
+            values = values[~wild[:, channel]]
+            glitches.append(f"{left_out[0]:g} in {kind} {channel}")
+        mean[channel], std[channel] = values.mean(dtype=np.float64), values.std(dtype=np.float64)
+        if std[channel] <= max(abs(mean[channel]) * 1e-9, np.finfo(np.float32).tiny):
+            # A constant has no scale. With this one, another flicker cannot swamp the rest.
+            std[channel] = np.abs(left_out - mean[channel]).max(initial=1)
+    if glitches:
+        notes.append(
+            f"the scaling leaves out glitches in {counted(len(glitches), kind)}, such as "
+            f"{glitches[0]} (counted from 0)"
+        )
+    return mean, std
 
 
 def digest(*arrays: NDArray[Any]) -> str:

@@ -169,7 +169,7 @@ def _scale_inputs(
     if arguments.standardize is False:
         model.standardize(None, None)
     elif arguments.standardize or not opened.pretrained:
-        model.standardize(*channel_statistics(model.features(data.x)))
+        model.standardize(*channel_statistics(model.features(data.x), notes))
     elif model.standardization is None:
         notes.append(
             f"{arguments.model} has weights for unscaled data; --standardize would scale it"
@@ -188,7 +188,7 @@ def _scale_targets(
     if wanted is False or data.labels.ndim == 1:  # the latter are the indices of classes
         model.standardize_targets(None, None)
     elif wanted or not (opened.pretrained or _is_bounded(model)):
-        model.standardize_targets(*channel_statistics(data.labels))
+        model.standardize_targets(*channel_statistics(data.labels, notes, "target"))
     elif not opened.pretrained:
         notes.append(
             "the targets stay unscaled, since the model's last layers bound its outputs; "
