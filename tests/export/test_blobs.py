@@ -1,26 +1,36 @@
 """Which blobs belong to a model."""
 
+import copy
+import pickle
+import struct
+import zlib
+from itertools import product
+
 import numpy as np
 import pytest
 
 import packgrad as pg
 from packgrad import layers as L
 from packgrad.export.fingerprints import fingerprints
+from packgrad.export.firmware import _on_device
 from packgrad.registry import Layer
 from support.firmware import state_bytes
-from support.loaded_firmware import OK, WRONG_BLOB, Firmware, small_trainer
+from support.loaded_firmware import OK, OTHER_ORIGIN, WRONG_BLOB, Firmware, small_trainer
 from support.needs import ROOT
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*batch statistics")
 
 # Firmware exported from NAME.safetensors trained and saved NAME.blob, in version 1. Loading that
-# gave NAME_trained.safetensors. NAME.version2.blob holds the same state.
+# gave NAME_trained.safetensors. NAME.version2.blob holds the same state. The files named
+# version3 were made in the same way, in that version.
 DATA = ROOT / "tests/export/data"
 STORED = ["version1", "batch_norm", "frozen", "integer", "ending"]
 
 
-@pytest.mark.parametrize("suffix", [".blob", ".version2.blob"])
-@pytest.mark.parametrize("name", STORED)
+@pytest.mark.parametrize(
+    ("name", "suffix"),
+    [*product(STORED, [".blob", ".version2.blob"]), ("version3", ".blob")],
+)
 def test_stored_blobs_keep_loading_in_python(name, suffix):
     trainer = pg.Trainer.load(DATA / f"{name}.safetensors")
     pg.import_c(trainer, DATA / f"{name}{suffix}")
@@ -30,14 +40,32 @@ def test_stored_blobs_keep_loading_in_python(name, suffix):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", STORED)
-def test_new_firmware_restores_version_1_and_saves_version_2(name, tmp_path):
+def test_new_firmware_restores_versions_1_and_2_and_saves_version_3(name, tmp_path):
     firmware = Firmware(pg.Trainer.load(DATA / f"{name}.safetensors"), tmp_path)
-    old = (DATA / f"{name}.blob").read_bytes()
-    assert firmware.restore(old[:4] + b"\x02" + old[5:]) == WRONG_BLOB
-    assert firmware.restore(old) == OK
-    new = firmware.blob()
-    assert (old[4], new[4], new[24:-4]) == (1, 2, old[24:-4])
-    assert new == (DATA / f"{name}.version2.blob").read_bytes()
+    first, second = ((DATA / f"{name}{end}.blob").read_bytes() for end in ("", ".version2"))
+    assert firmware.restore(first[:4] + b"\x02" + first[5:]) == WRONG_BLOB
+    fresh = firmware.blob()
+    guarded = sealed(fresh[:48] + struct.pack("<4f", 1, 2, 3, 4) + fresh[64:-4])
+    for old in (first, second):
+        assert firmware.restore(guarded) == OK and firmware.blob() == guarded
+        assert firmware.restore(old) == OK
+        new = firmware.blob()
+        assert (new[4], new[8:48], new[48:64]) == (3, second[8:48], bytes(16))
+        assert new[104:-4] == old[48:-4]
+
+
+@pytest.mark.slow
+def test_an_old_state_does_not_undo_an_update_but_outlives_other_settings(tmp_path):
+    blob, exported = (DATA / "version3.blob").read_bytes(), stored_trainer()
+    retuned = pg.Trainer(exported.model, pg.SGD(0.5, 0.9, clip=3), budget="1KiB")
+    firmware = Firmware(retuned, tmp_path / "retuned")
+    assert firmware.restore(blob) == OK and firmware.blob() == blob
+
+    firmware = Firmware(corrected(exported), tmp_path / "corrected")
+    before = firmware.blob()
+    assert firmware.restore(blob) == OTHER_ORIGIN
+    assert firmware.restore(blob[:-1] + bytes([blob[-1] ^ 1])) == WRONG_BLOB
+    assert firmware.blob() == before
 
 
 @pytest.mark.slow
@@ -46,8 +74,137 @@ def test_reordered_classes_refuse_a_blob(tmp_path):
     first.model.classes, second.model.classes = ["a", "b", "c"], ["b", "a", "c"]
     blob = Firmware(first, tmp_path / "first").blob()
     assert Firmware(second, tmp_path / "second").restore(blob) == WRONG_BLOB
-    with pytest.raises(pg.FileFormatError, match="classes"):
+    with pytest.raises(pg.FileFormatError, match="differ in the class names or their order;"):
         pg.import_c(second, blob)
+
+
+def stored_trainer():
+    return pg.Trainer.load(DATA / "version3.safetensors")
+
+
+def corrected(trainer, change=0.5):
+    bias = trainer.model[-1].bias
+    bias.value = bias.value.numpy() + change
+    return trainer
+
+
+def sealed(body):
+    return body + struct.pack("<I", zlib.crc32(body))
+
+
+def blob_of(exported, learned):
+    """What the firmware of `exported` saves in the state of `learned`, by the documented layout."""
+    *_, blobs = _on_device(exported)
+    _, now, layout, _ = _on_device(learned)
+    counts = struct.pack("<3Q16x", now.samples, now.steps, now.pending)
+    label = struct.pack("<Ii", blobs.nbytes, ~blobs.nbytes) + blobs.origin + blobs.traits
+    return sealed(blobs.headers[3] + counts + label + layout.state.join(now.tensors))
+
+
+def test_python_keeps_a_corrected_model_unless_told_to_overwrite_it():
+    trainer = corrected(stored_trainer())
+    before = state_bytes(trainer)
+    with pytest.raises(pg.FileFormatError, match="started from other values"):
+        pg.import_c(trainer, DATA / "version3.blob")
+    assert state_bytes(trainer) == before
+    pg.import_c(trainer, DATA / "version3.blob", overwrite=True)
+    assert state_bytes(trainer) == state_bytes(
+        pg.Trainer.load(DATA / "version3_trained.safetensors")
+    )
+
+
+@pytest.mark.parametrize("kind", ["threshold", "replay"])
+def test_a_new_threshold_and_new_examples_are_updates_too(kind):
+    model, x = pg.Sequential(L.Linear(2, 2), input_shape=2), np.eye(2)
+    options = {"replay": pg.Replay(2)} if kind == "replay" else {"loss": "reconstruction"}
+    trainer = pg.Trainer(model, pg.SGD(0.1), **options)
+    blob = blob_of(trainer, trainer)
+    trainer.remember(x, [0, 1]) if kind == "replay" else trainer.calibrate(x)
+    with pytest.raises(pg.FileFormatError, match="started from other values"):
+        pg.import_c(trainer, blob)
+
+
+def reloaded(trainer, folder):
+    trainer.save(folder / "trainer.safetensors")
+    return pg.Trainer.load(folder / "trainer.safetensors")
+
+
+@pytest.mark.parametrize(
+    "kept",
+    [
+        reloaded,
+        lambda trainer, _: pickle.loads(pickle.dumps(trainer)),
+        lambda trainer, _: trainer.copy_with(2, None),
+    ],
+)
+def test_a_trainer_takes_one_blob_after_another_until_it_is_changed(kept, tmp_path):
+    trainer, later = stored_trainer(), corrected(stored_trainer())
+    first, second = (DATA / "version3.blob").read_bytes(), blob_of(trainer, later)
+    for blob in (first, first, second, first, second):
+        pg.import_c(trainer, blob)
+        trainer = kept(trainer, tmp_path)
+    assert state_bytes(trainer) == state_bytes(later)
+    with pytest.raises(pg.FileFormatError, match="started from other values"):
+        pg.import_c(corrected(copy.deepcopy(trainer)), first)
+
+    # Exported again, it is an update, whose own blobs the first export's must not replace.
+    pg.import_c(trainer, blob_of(trainer, corrected(stored_trainer(), 2)))
+    with pytest.raises(pg.FileFormatError, match="started from other values"):
+        pg.import_c(trainer, first)
+
+
+def test_a_blob_of_version_3_follows_one_of_version_2():
+    exported, trainer = (pg.Trainer.load(DATA / "frozen.safetensors") for _ in range(2))
+    pg.import_c(trainer, DATA / "frozen.version2.blob")
+    pg.import_c(trainer, blob_of(exported, exported))
+    assert state_bytes(trainer) == state_bytes(exported)
+
+
+def varied(width=3, optimizer=None, change=lambda model: None, **options):
+    model = pg.Sequential(L.Linear(2, width), L.ReLU(), L.Linear(width, 2), input_shape=2, seed=0)
+    model[0].freeze("weight")
+    change(model)
+    return pg.Trainer(model, optimizer or pg.SGD(0.1, 0.9), **options)
+
+
+DIFFERENCES = {
+    "the layers": {"width": 4},
+    "which parameters are frozen": {"change": lambda model: model.unfreeze()},
+    "the precisions": {"change": lambda model: model.set_precision(weights="sym:8")},
+    "the frozen weights": {"change": lambda m: setattr(m[0].weight, "value", np.ones((3, 2)))},
+    "the standardization": {"change": lambda model: model.standardize(1, 2)},
+    "the class names or their order": {"change": lambda m: setattr(m, "classes", ["a", "b"])},
+    "the loss": {"loss": "mse"},
+    "the class weights": {"class_weight": [1, 2]},
+    "the optimizer": {"optimizer": pg.AdamW()},
+    "the replay store": {"replay": pg.Replay(2)},
+    "whether the trainer is online": {"online": True},
+    "the layers and in the seed": {"width": 2, "seed": 1},
+}
+
+
+@pytest.mark.parametrize("difference", DIFFERENCES)
+def test_the_error_names_what_differs_and_nothing_else(difference):
+    one, other = varied(), varied(**DIFFERENCES[difference])
+    for exported, trainer in ((one, other), (other, one)):
+        with pytest.raises(pg.FileFormatError, match=f"trainer differ in {difference}; load"):
+            pg.import_c(trainer, blob_of(exported, exported), overwrite=True)
+
+
+def test_a_stored_blob_still_tells_what_differs():
+    model = stored_trainer().model
+    with pytest.raises(pg.FileFormatError, match="differ in the seed;"):
+        pg.import_c(pg.Trainer(model, pg.SGD(0.1, 0.9), seed=1), DATA / "version3.blob")
+    with pytest.raises(pg.FileFormatError, match="version 2 does not record what differs"):
+        pg.import_c(stored_trainer(), DATA / "frozen.version2.blob")
+
+
+def test_a_change_to_any_byte_of_a_blob_is_not_blamed_on_the_trainer():
+    blob, (*_, blobs) = (DATA / "version3.blob").read_bytes(), _on_device(stored_trainer())
+    for at in range(8, len(blob)):
+        for bad in (blob[:at] + bytes([blob[at] ^ 16]) + blob[at + 1 :], blob[:at]):
+            with pytest.raises(pg.FileFormatError, match=r"damaged|not a blob"):
+                blobs.read(bad, "it")
 
 
 def fingerprint(layer=None, optimizer=None, loss="mse", change=lambda model: None, **options):

@@ -135,5 +135,5 @@ def test_a_device_scores_and_renews_its_threshold(int8, tmp_path):
             assert all(c.packgrad_note_normal(Float(value)) == OK for value in scores)
             assert c.packgrad_renew_threshold(Float(quantile)) == OK
             assert c.packgrad_threshold() == pytest.approx(np.quantile(scores, quantile), 0.04)
-    pg.import_c(trainer, firmware.blob())
+    pg.import_c(trainer, firmware.blob(), overwrite=True)
     assert model.threshold == c.packgrad_threshold()

@@ -85,7 +85,7 @@ def test_python_takes_only_a_whole_blob_of_its_own_plan(firmware):
     before = state_bytes(trainer)
     for bad, reason in [
         (b"", "not a blob"),
-        (blob[:4] + b"\x03" + blob[5:], "version 3"),
+        (blob[:4] + b"\x04" + blob[5:], "version 4"),
         (blob[:-1], "damaged"),
         (blob + b"\0", "damaged"),
         (blob[:60] + bytes([blob[60] ^ 1]) + blob[61:], "damaged"),

@@ -7,11 +7,10 @@ import pytest
 
 import packgrad as pg
 from support.firmware import assert_close, random_job, run_on_host
-from support.loaded_firmware import BAD_ARGUMENT, DIVERGED, OK, Firmware, small_trainer
+from support.loaded_firmware import BAD_ARGUMENT, DIVERGED, OK, ONLY_LEARNS, Firmware, small_trainer
 from support.trainers import small_model
 
 pytestmark = pytest.mark.slow
-ONLY_LEARNS = 8
 
 
 def learn(firmware, x, lr=0.125, target=(0, 1, 0)):

@@ -1,53 +1,80 @@
-/* The trained state as one blob: a header, the counters, the state's bytes, and a CRC-32 of all that. */
+/* The trained state as one blob: its front, the state's bytes, and a CRC-32 of all that. */
+
+#include <stddef.h>
 
 #include "crc.h"
 
-static uint32_t pg_state_crc(const uint8_t *header) {
-    const uint32_t crc = pg_crc(pg_crc(0, header, sizeof *pg_blob_headers), &pg_counters, sizeof pg_counters);
-    return pg_crc(crc, pg_state.bytes, PG_STATE_BYTES);
+/* In versions 1 and 2 it ends before the guard. */
+typedef struct {
+    uint8_t header[sizeof *pg_blob_headers];
+    pg_counts counts;
+    pg_label label;
+} pg_blob_front;
+
+enum { PG_OLD_FRONT_BYTES = sizeof *pg_blob_headers + 3 * sizeof(uint64_t) };
+
+/* The size of the front of a blob with this header, or 0 if that is another model's. */
+static size_t pg_front_bytes(const void *header) {
+    for (size_t i = 0; i < sizeof pg_blob_headers / sizeof *pg_blob_headers; i++)
+        if (!memcmp(header, pg_blob_headers[i], sizeof *pg_blob_headers))
+            return i == 0 ? sizeof(pg_blob_front) : (size_t)PG_OLD_FRONT_BYTES;
+    return 0;
 }
 
-/* The header that a blob starts with, if it is this model's in any version. The first is the newest. */
-static const uint8_t *pg_own_header(const uint8_t *start) {
-    for (size_t i = 0; i < sizeof pg_blob_headers / sizeof *pg_blob_headers; i++)
-        if (!memcmp(start, pg_blob_headers[i], sizeof *pg_blob_headers)) return pg_blob_headers[i];
-    return NULL;
+int packgrad_fit_of_blob(const void *front) {
+    const size_t count = pg_front_bytes(front);
+    if (count < sizeof(pg_blob_front)) return count ? PACKGRAD_OK : PACKGRAD_WRONG_BLOB;
+    const uint8_t *origin = (const uint8_t *)front + offsetof(pg_blob_front, label) + offsetof(pg_label, origin);
+    return memcmp(origin, pg_blob_label.origin, sizeof pg_blob_label.origin) ? PACKGRAD_OTHER_ORIGIN : PACKGRAD_OK;
 }
 
 int packgrad_save(packgrad_writer write, void *context) {
-    pg_start();
-    const uint32_t crc = pg_state_crc(pg_blob_headers[0]);
     if (!write) return PACKGRAD_BAD_ARGUMENT;
-    const int failed = write(context, pg_blob_headers[0], sizeof *pg_blob_headers) ||
-                       write(context, &pg_counters, sizeof pg_counters) ||
-                       write(context, pg_state.bytes, PG_STATE_BYTES) || write(context, &crc, sizeof crc);
+    pg_start();
+    pg_blob_front front = {{0}, pg_counters, pg_blob_label};
+    memcpy(front.header, pg_blob_headers[0], sizeof front.header);
+    const uint32_t crc = pg_crc(pg_crc(0, &front, sizeof front), pg_state.bytes, PG_STATE_BYTES);
+    const int failed = write(context, &front, sizeof front) || write(context, pg_state.bytes, PG_STATE_BYTES) ||
+                       write(context, &crc, sizeof crc);
     return failed ? PACKGRAD_IO_FAILED : PACKGRAD_OK;
 }
 
-/* There is no room for a second copy, so the blob is read once to check it and again to take it. */
-int packgrad_restore(packgrad_reader read, void *context) {
-    const size_t end = PACKGRAD_BLOB_BYTES - sizeof(uint32_t);
+/* Adds the blob's bytes from `at` to `end` to a CRC, and copies them to their place in `kept` unless that is NULL. */
+static int pg_read_pieces(packgrad_reader read, void *context, size_t at, size_t end, void *kept, uint32_t *crc) {
     uint8_t piece[sizeof *pg_blob_headers];
-    const uint8_t *header = NULL;
-    uint32_t crc = 0, stored_crc;
-    if (!read) return PACKGRAD_BAD_ARGUMENT;
-    for (size_t at = 0, count; at < end; at += count) {
+    for (size_t count; at < end; at += count) {
         count = end - at < sizeof piece ? end - at : sizeof piece;
-        if (read(context, at, piece, count)) return PACKGRAD_IO_FAILED;
-        if (at == 0) header = pg_own_header(piece);
-        if (!header) return PACKGRAD_WRONG_BLOB;
-        crc = pg_crc(crc, piece, count);
+        if (read(context, at, piece, count)) return 1;
+        if (kept) memcpy((uint8_t *)kept + at, piece, count);
+        *crc = pg_crc(*crc, piece, count);
     }
-    if (read(context, end, &stored_crc, sizeof stored_crc)) return PACKGRAD_IO_FAILED;
-    if (crc != stored_crc) return PACKGRAD_WRONG_BLOB;
+    return 0;
+}
 
-    const int failed = read(context, sizeof piece, &pg_counters, sizeof pg_counters) ||
-                       read(context, sizeof piece + sizeof pg_counters, pg_state.bytes, PG_STATE_BYTES);
-    if (failed || pg_state_crc(header) != crc) {
+/* There is no room for a second copy, so the state is read once to check it and again to take it. */
+int packgrad_restore(packgrad_reader read, void *context) {
+    pg_blob_front front;
+    uint32_t front_crc = 0, stored_crc;
+    if (!read) return PACKGRAD_BAD_ARGUMENT;
+    memset(&front, 0, sizeof front);
+    if (pg_read_pieces(read, context, 0, sizeof front.header, &front, &front_crc)) return PACKGRAD_IO_FAILED;
+    const size_t start = pg_front_bytes(front.header), end = start + (size_t)PG_STATE_BYTES;
+    if (!start) return PACKGRAD_WRONG_BLOB;
+    if (pg_read_pieces(read, context, sizeof front.header, start, &front, &front_crc)) return PACKGRAD_IO_FAILED;
+    uint32_t crc = front_crc;
+    if (pg_read_pieces(read, context, start, end, NULL, &crc) || read(context, end, &stored_crc, sizeof stored_crc))
+        return PACKGRAD_IO_FAILED;
+    const int status = crc == stored_crc ? packgrad_fit_of_blob(&front) : PACKGRAD_WRONG_BLOB;
+    if (status != PACKGRAD_OK) return status;
+
+    if (read(context, start, pg_state.bytes, PG_STATE_BYTES) || pg_crc(front_crc, pg_state.bytes, PG_STATE_BYTES) != crc) {
         packgrad_reset(); /* or the next save would give the damage a valid checksum */
         return PACKGRAD_STATE_LOST;
     }
+    pg_counters = front.counts;
     pg_started = 1;
     pg_backup_taken = 0; /* it belongs to the state that was replaced */
     return PACKGRAD_OK;
 }
+
+packgrad_store_history packgrad_store_last;

@@ -25,7 +25,8 @@ enum {
     PACKGRAD_IO_FAILED,     /* the reader or writer returned something other than 0 */
     PACKGRAD_WRONG_BLOB,    /* it is damaged, or belongs to another model */
     PACKGRAD_STATE_LOST,    /* a blob read well once and badly the second time: the state is the exported one again */
-    PACKGRAD_ONLY_LEARNS    /* an online export stores no gradients, so it has no backward and no step */
+    PACKGRAD_ONLY_LEARNS,   /* an online export stores no gradients, so it has no backward and no step */
+    PACKGRAD_OTHER_ORIGIN   /* a blob has these layers, but started from other exported values: it would undo an update */
 };
 
 /* One step on one sample. A class is one-hot. `loss` may be NULL. In an online export, an error
@@ -83,6 +84,19 @@ typedef void (*packgrad_probe_writer)(void *context, const char *name, const cha
                                       const float *values, size_t count);
 void packgrad_set_probe_writer(packgrad_probe_writer writer, void *context);
 #endif
+
+/* The rest is private, for packgrad_store.h. */
+
+/* What packgrad_restore returns for a whole blob that starts with these 80 bytes. */
+int packgrad_fit_of_blob(const void *front);
+
+/* What the last load or save found. It is here so that every file that includes the store shares it. */
+typedef struct {
+    const void *context;  /* of that flash */
+    uint32_t sequence;    /* of the slot that is kept */
+    uint8_t kept, missed; /* a bit for each slot: it holds the state to keep; a load could not read it */
+} packgrad_store_history;
+extern packgrad_store_history packgrad_store_last;
 
 #ifdef __cplusplus
 }

@@ -72,7 +72,15 @@ typedef struct {
     uint64_t samples; /* in all whole steps so far */
     uint64_t steps;
     uint64_t pending; /* samples whose gradients wait for a step */
+    float guard[4];   /* the state of the guard against steps that wreck a model */
 } pg_counts;
+
+/* What a blob says of itself. */
+typedef struct {
+    uint32_t size, complement; /* its bytes, and that number inverted */
+    uint8_t origin[8];         /* a digest of the exported values that it started from */
+    uint8_t traits[24];        /* for Python to say how another model differs */
+} pg_label;
 
 /* Bytes of the exported state. Those that are copied follow each other in flash. */
 enum { PG_COPIED, PG_ZEROS, PG_ONES };

@@ -1,4 +1,4 @@
-"""What a blob's bytes mean, as a digest for each version of the blob.
+"""What a blob's bytes mean, as a digest for each version of the blob, and as traits.
 
 These are stored data: whatever a release changes, the same trainer must keep its fingerprints. So
 they come from the model and the graph as recorded, and from no op, pass, block size or budget.
@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import hashlib
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import Enum
 from functools import singledispatch
 from numbers import Number
@@ -19,19 +19,40 @@ import numpy as np
 
 from packgrad.core import Format, Tensor
 from packgrad.export.layout import Region
-from packgrad.graph.slots import Slot
+from packgrad.graph.slots import Slot, Stored
 from packgrad.layers import Flatten
 from packgrad.layers._windows import Windowed
 from packgrad.layers.softmax import Shares
 from packgrad.registry import Layer, Parameter
 from packgrad.registry.arguments import constructor_of
-from packgrad.registry.layer import walk
+from packgrad.registry.layer import named_parameters, walk
 from packgrad.training.endings import softmax_of
 from packgrad.training.graphs import training_graph
 from packgrad.training.heads import with_free_output
-from packgrad.training.losses import LOSSES
+from packgrad.training.losses import LOSSES, WEIGHTS
 from packgrad.training.state import Snapshot
 from packgrad.training.trainer import Trainer
+
+#: What a fingerprint covers, in the order in which a blob has a short digest of each.
+_TRAITS = (
+    "the layers",
+    "which parameters are frozen",
+    "the precisions",
+    "the frozen weights",
+    "the standardization",
+    "the class names or their order",
+    "the loss",
+    "the class weights",
+    "the optimizer",
+    "the seed",
+    "the replay store",
+    "whether the trainer is online",
+)
+#: A change in one of the first so many can change those that follow it among them.
+_CHAINED = 4
+_FORMAT_FIELDS = ("weights", "bias", "grads", "bias_grads", "inputs", "wires", "grad_wires")
+_TRAIT_BYTES = 2
+TRAITS_BYTES = len(_TRAITS) * _TRAIT_BYTES
 
 
 def fingerprints(trainer: Trainer, snapshot: Snapshot) -> dict[int, bytes]:
@@ -63,7 +84,47 @@ def fingerprints(trainer: Trainer, snapshot: Snapshot) -> dict[int, bytes]:
         meaning["replay"] = trainer.replay.per_class
     if trainer.online:
         meaning["online"] = True
-    return {1: first, 2: _digest(meaning, first)}
+    second = _digest(meaning, first)
+    return {1: first, 2: second, 3: second}
+
+
+def traits(trainer: Trainer, snapshot: Snapshot) -> bytes:
+    """They only explain why fingerprints differ, and never decide whether a blob loads."""
+    graph, model, optimizer = trainer.plan.recorded, trainer.model, trainer.optimizer
+    parameters, written = named_parameters(model.layers), graph.written()
+    frozen = [slot for slot in graph.stored.values() if slot not in written]
+
+    def values(slots: Iterable[Stored]) -> str:
+        return hashlib.sha256(Region(slots).join(snapshot.tensors)).hexdigest()
+
+    layers = {path: [type(each).__name__, _settings(each)] for path, each in walk(model.layers)}
+    formats = {
+        path: [str(getattr(layer.precision, field)) for field in _FORMAT_FIELDS]
+        for path, layer in walk(with_free_output(model.layers))
+    }
+    betas = getattr(optimizer, "betas", None)
+    late_starts = {key: step for key, step in snapshot.first_steps.items() if betas and step}
+    described = (
+        [model.input_shape, layers, _inner_softmax_axes(model.layers, graph.probes)],
+        [key for key, parameter in parameters.items() if parameter.frozen],
+        formats,
+        values(slot for slot in frozen if slot.name in parameters),
+        values(slot for slot in frozen if slot.layer == "input" and slot.name != WEIGHTS),
+        [str(name) for name in model.classes or ()],
+        trainer.loss,
+        values(slot for slot in frozen if slot.name == WEIGHTS),
+        [_plain(betas or getattr(optimizer, "momentum", 0)), str(optimizer.state), late_starts],
+        trainer.seed,
+        repr(trainer.replay),
+        trainer.online,
+    )
+    return b"".join(_digest(trait, b"")[:_TRAIT_BYTES] for trait in described)
+
+
+def differences(traits: bytes, others: bytes) -> list[str]:
+    """The traits that differ, in words, without those that only follow from another."""
+    places = sorted({at // _TRAIT_BYTES for at in range(TRAITS_BYTES) if traits[at] != others[at]})
+    return [_TRAITS[place] for place in places if place == places[0] or place >= _CHAINED]
 
 
 def _inner_softmax_axes(layers: Sequence[Layer], probes: Mapping[str, Slot]) -> dict[str, int]:

@@ -10,9 +10,10 @@ from pathlib import Path
 
 from numpy.typing import ArrayLike
 
-from packgrad.core.errors import ArgumentError
+from packgrad.core import checks
+from packgrad.core.errors import ArgumentError, FileFormatError
 from packgrad.export import c_text
-from packgrad.export.fingerprints import fingerprints
+from packgrad.export.blobs import BlobFormat
 from packgrad.export.folder import write_files
 from packgrad.export.kernels import PORTABLE
 from packgrad.export.layout import Layout
@@ -66,7 +67,7 @@ def exported_files(
             "prefix must be a letter and up to 39 more letters, digits or underscores, and not "
             f"'pg', which the runtime uses; got {prefix!r}"
         )
-    twin, snapshot, layout = _on_device(trainer)
+    twin, snapshot, layout, blobs = _on_device(trainer)
     if twin.replay is not None:
         renew_source(twin.replay, twin.model, twin.model.classes)
     loss = LOSSES[twin.loss]
@@ -89,36 +90,55 @@ def exported_files(
     for name, path in tables.kernels.files().items():
         files[f"{prefix}_runtime/{name}"] = _text_of(path, prefix)
     header = files[f"{prefix}_model.h"].replace("const float *x", f"const {readings.c_type} *x")
-    sizes = _sizes(twin, plans, readings, layout, prefix)
+    sizes = _sizes(twin, plans, readings, blobs, prefix)
     files[f"{prefix}_model.h"] = header.replace("/* SIZES */", sizes)
-    source = tables.source(snapshot, readings.constants(), constants, prefix)
+    source = tables.source(snapshot, blobs, readings.constants(), constants, prefix)
     files[f"{prefix}_runtime/tables.h"] = source
     files["example/self_check.h"] = self_check(twin, samples, readings)
     return files
 
 
-def import_c(trainer: Trainer, blob: bytes | str | os.PathLike[str]) -> None:
+def import_c(
+    trainer: Trainer, blob: bytes | str | os.PathLike[str], *, overwrite: bool = False
+) -> None:
     """Loads what exported firmware has saved, as bytes or a file, into the trainer it came from.
 
     Weights, gradients, optimizer state and counters are all replaced, or none if that fails.
+    The trainer must hold the values that were exported, or those of another blob of that export.
+    With `overwrite` it may hold any, such as those of later training, and they are lost.
     """
-    _, snapshot, layout = _on_device(trainer)
+    overwrite = checks.flag("overwrite", overwrite)
+    *_, blobs = _on_device(trainer)
     if isinstance(blob, bytes | bytearray | memoryview):
         name, content = "the blob", bytes(blob)
     elif isinstance(blob, str | os.PathLike):
         with open(blob, "rb") as file:
-            name, content = os.fspath(blob), file.read(layout.blob_bytes + 1)
+            name, content = os.fspath(blob), file.read(blobs.nbytes + 1)
     else:
         raise ArgumentError(f"blob must be bytes or a path, but got {type(blob).__name__}")
-    trainer.restore(layout.read_blob(content, name, snapshot))
+    snapshot, recorded = blobs.read(content, name)
+    # If the present values came from a blob, they belong to its export as well as to a new one.
+    present, values = blobs.origin.hex(), blobs.origin_of(snapshot.tensors).hex()
+    inherited = trainer._origins.get(present, present)
+    origin = inherited if recorded is None else recorded.hex()
+    if origin not in (present, inherited) and values != present and not overwrite:
+        raise FileFormatError(
+            f"{name} started from other values than this trainer holds, and would undo what has "
+            "changed since; load it into the trainer that was saved at its export, or pass "
+            "overwrite=True"
+        )
+    trainer.restore(snapshot)
+    if values != origin:
+        trainer._origins = {values: origin}
 
 
-def _on_device(trainer: Trainer) -> tuple[Trainer, Snapshot, Layout]:
+def _on_device(trainer: Trainer) -> tuple[Trainer, Snapshot, Layout, BlobFormat]:
     """An independent trainer in the same state that holds one sample at a time."""
     if not isinstance(trainer, Trainer):
         raise ArgumentError(f"expected a pg.Trainer, but got {type(trainer).__name__}")
     snapshot, twin = trainer.snapshot(), trainer.copy_with(1, trainer.budget)
-    return twin, snapshot, Layout(twin.plan.graph, fingerprints(twin, snapshot))
+    layout = Layout(twin.plan.graph)
+    return twin, snapshot, layout, BlobFormat(twin, snapshot, layout.state)
 
 
 def _templates() -> Iterator[tuple[str, Path]]:
@@ -142,7 +162,9 @@ def _renamed(text: str, prefix: str) -> str:
     return re.sub("(packgrad|PACKGRAD)(?=_)", lambda match: spellings[match[0]], text)
 
 
-def _sizes(trainer: Trainer, plans: Plans, readings: Readings, layout: Layout, prefix: str) -> str:
+def _sizes(
+    trainer: Trainer, plans: Plans, readings: Readings, blobs: BlobFormat, prefix: str
+) -> str:
     model = trainer.model
     macros: dict[str, object] = {
         "INPUT_SIZE": f"{math.prod(model.input_shape)} {c_text.comment(str(model.input_shape))}",
@@ -153,7 +175,7 @@ def _sizes(trainer: Trainer, plans: Plans, readings: Readings, layout: Layout, p
         "REPLAY_PER_CLASS": trainer.replay.per_class if trainer.replay else 0,
         "SCORES": int(not LOSSES[trainer.loss].needs_targets),
         "RAM_BYTES": plans.ram,
-        "BLOB_BYTES": layout.blob_bytes,
+        "BLOB_BYTES": blobs.nbytes,
     }
     if model.classes is not None:
         macros["CLASS_NAMES"] = f"{{{', '.join(c_text.string(str(c)) for c in model.classes)}}}"

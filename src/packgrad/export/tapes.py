@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from packgrad.core import Tensor
 from packgrad.core.lowering import Fields, form_of, operand_rows, orders_for
 from packgrad.export import c_text
+from packgrad.export.blobs import BlobFormat
 from packgrad.export.kernels import Kernels
 from packgrad.export.layout import Layout
 from packgrad.export.plans import Plans
@@ -136,6 +137,7 @@ class Tables:
     def source(
         self,
         snapshot: Snapshot,
+        blobs: BlobFormat,
         replaced: Mapping[str, Tensor],
         constants: Mapping[str, int],
         prefix: str,
@@ -153,7 +155,9 @@ class Tables:
             "PG_INTEGER": int(self._integer_operands > 0),
             "PG_INTEGER_OPERANDS": max(self._integer_operands, 1),
         }
-        headers = (c_text.initializer(map(str, header)) for header in self.layout.headers.values())
+        headers = (c_text.initializer(map(str, header)) for header in blobs.headers.values())
+        digests = (c_text.initializer(map(str, each)) for each in (blobs.origin, blobs.traits))
+        label = f"{blobs.nbytes}u, ~UINT32_C({blobs.nbytes}), {', '.join(digests)}"
         return "\n".join(
             [
                 "/* Generated from a plan. tape.h explains the tables. */",
@@ -169,8 +173,9 @@ class Tables:
                 f"\n#ifdef {prefix.upper()}_PROBES",
                 c_text.table("pg_probe pg_probes", self._probes) + "#endif\n",
                 f"static const uint8_t pg_blob_headers[][24] = {{{', '.join(headers)}}};",
+                f"static const pg_label pg_blob_label = {{{label}}};",
                 "static pg_counts pg_counters;",
-                f"static const pg_counts pg_first_counters = {{{counters}}};",
+                f"static const pg_counts pg_first_counters = {{{counters}, {{0}}}};",
                 f"static PG_MEMORY({self._arena_bytes}) pg_arena;",
                 f"static uint8_t pg_backup[{max(self._backup_bytes, 1)}], pg_backup_taken;",
                 f"static PG_MEMORY({max(len(state), 4)}) pg_state;",

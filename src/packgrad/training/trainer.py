@@ -103,6 +103,8 @@ class Trainer:
         self._held = Holdings(self._setup, weights, checks.seed_number(seed), parse_budget(budget))
         self._runner, self._guard = Runner(self._held), Guard(self._held.written)
         self._inference = Inference(self._loss, micro_batch)
+        #: From the digest of the values that `import_c` last gave, to the origin of that blob.
+        self._origins: dict[str, str] = {}
         if not self._loss_unchecked:
             self._check_loss()
         model._check_standardization()
@@ -369,7 +371,7 @@ class Trainer:
         options = self._options() | {"micro_batch": micro_batch, "budget": budget}
         options["replay"] = copy.deepcopy(self.replay)
         other = Trainer._reopened(self._model.copy(), optimizer, **options)
-        other.restore(snapshot)
+        other.__setstate__((snapshot, self._origins))
         return other
 
     def _options(self) -> dict[str, Any]:
@@ -379,9 +381,10 @@ class Trainer:
 
     def __reduce__(self) -> tuple[Any, ...]:
         arguments = (self._model, self.optimizer, *self._options().values())
-        return type(self), arguments, self.snapshot()
+        return type(self), arguments, (self.snapshot(), self._origins)
 
-    def __setstate__(self, snapshot: Snapshot) -> None:
+    def __setstate__(self, state: tuple[Snapshot, dict[str, str]]) -> None:
+        snapshot, self._origins = state
         self.restore(snapshot)
 
     # ---- What the calls share ----

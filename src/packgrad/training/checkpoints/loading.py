@@ -59,6 +59,8 @@ class Model(Network, Protocol):
 
 
 class Training(Protocol):
+    _origins: dict[str, str]
+
     @property
     def model(self) -> Model: ...
     @property
@@ -222,6 +224,8 @@ def read_trainer(
             stacklevel=3,
         )
     trainer.restore(snapshot)
+    origins = field({"origins": {}} | described, "origins", dict)
+    trainer._origins = {values: field(origins, values, str) for values in origins}
     return trainer
 
 

@@ -58,6 +58,8 @@ def save_trainer(
             "classes": _encode("the classes", classes),
         }
     described |= later
+    if trainer._origins:
+        described["origins"] = trainer._origins
     if (
         later
         or trainer.loss not in ("cross_entropy", "mse")
