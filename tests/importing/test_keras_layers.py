@@ -10,6 +10,8 @@ import pytest
 import packgrad as pg
 from packgrad.importing.keras import file as keras_file
 from packgrad.importing.keras import hdf5
+from packgrad.importing.keras.layers import READERS
+from packgrad.registry.layer import named_parameters
 from support.keras_files import STYLES, Layer, layer, model, write
 
 torch = pytest.importorskip("torch")
@@ -350,3 +352,63 @@ def test_a_description_with_any_field_changed_opens_or_is_refused(tmp_path):
         except pg.FileFormatError:
             refused += 1
     assert 30 < refused < 60
+
+
+def trained(imported):
+    return [key for key, p in named_parameters(imported.layers).items() if p.trainable]
+
+
+@pytest.mark.parametrize("style", STYLES)
+def test_what_keras_would_not_train_is_frozen(tmp_path, style):
+    def dense(**more):
+        return layer("Dense", drawn(3, 3), drawn(3), units=3, **more)
+
+    base = model((3,), dense(), layer("Add", reads=(0, 1)))
+    base.config["trainable"] = False
+    norm = layer("BatchNormalization", SHIFT, SHIFT, VARIANCE, scale=False)
+    item = model((3,), dense(trainable=False), base, norm, dense(trainable=True))
+    assert trained(pg.from_keras(write(tmp_path, item, *style))) == ["2.bias", "3.weight", "3.bias"]
+    item.config["trainable"] = False
+    assert trained(pg.from_keras(write(tmp_path, item, *style))) == []
+
+
+@pytest.mark.parametrize("frozen", [False, True])
+@pytest.mark.parametrize("names", ["a b dense dense", "a b a b", "dense b dense c"])
+def test_nested_layers_may_share_a_name(tmp_path, names, frozen):
+    """Keras finds an .h5 file's weights by their order: those that train, and then the others."""
+    first, second, inner, other = names.split()
+    a, b, c, d = drawn(3, 3), drawn(3), drawn(3, 3), drawn(3)
+    dense = layer("Dense", units=3, name=inner, trainable=not frozen)
+    blocks = [model((3,), dense, layer("BatchNormalization", name="norm", epsilon=0))]
+    blocks += [model((3,), layer("Dense", units=3, name=other))]
+    for block, name in zip(blocks, (first, second), strict=True):
+        block.config["name"] = name
+    early = {f"{first}/{inner}/kernel": a, f"{first}/{inner}/bias": b}
+    late = {f"{first}/norm/gamma": GAIN, f"{first}/norm/beta": SHIFT}
+    late |= {f"{second}/{other}/kernel": c, f"{second}/{other}/bias": d}
+    weights = late | early if frozen else early | late
+    weights |= {f"{first}/norm/moving_mean": -GAIN, f"{first}/norm/moving_variance": VARIANCE}
+
+    def store(file):
+        file["model_weights/m_1"].update(weights)
+        file["model_weights/m_1"].attrs["weight_names"] = list(weights)
+
+    path, x = write(tmp_path, model((3,), model((3,), *blocks)), change=store), drawn(4, 3)
+    expected = ((x @ a + b + GAIN) / np.sqrt(VARIANCE) * GAIN + SHIFT) @ c + d
+    np.testing.assert_allclose(pg.from_keras(path).predict(x), expected, atol=1e-5)
+
+
+def test_operations_are_refused_by_name(tmp_path):
+    """One has no name in its `config`, and one has a whole number as its first operand."""
+    nameless = Layer("Mean", {}, reads=(0,), extra={"module": "keras.src.ops.numpy", "config": {}})
+    one_less = {"inbound_nodes": [["_CONSTANT_VALUE", -1, 1, {"y": ["m_1", 0, 0]}]]}
+    item = model((3,), nameless, Layer("TFOpLambda", {}, extra=one_less))
+    with pytest.raises(pg.CapabilityError, match=r"cannot import TFOpLambda; .*numpy\.Mean$"):
+        pg.from_keras(write(tmp_path, item))
+
+
+def test_a_gap_in_the_reader_is_not_blamed_on_the_file(tmp_path, monkeypatch):
+    monkeypatch.setitem(READERS, "ReLU", lambda call: {}["gap"])
+    with pytest.raises(pg.FileFormatError, match=r"KeyError: 'gap'.*bug in packgrad") as failure:
+        pg.from_keras(write(tmp_path, model((3,), layer("ReLU"))))
+    assert "damaged" not in str(failure.value)

@@ -180,3 +180,11 @@ def test_a_damaged_file_is_refused_or_runs(dtype, rounds, tmp_path):
                 model.predict(np.ones((1, *model.input_shape)))
             ran += 1
     assert 0 < ran < rounds / 2
+
+
+@pytest.mark.parametrize("field", ["BuiltinCode", "DeprecatedBuiltinCode"])
+def test_an_operator_may_have_its_code_in_either_field(field, tmp_path):
+    net = Net((3,), "float32")
+    net.op("MUL", [net.input, net.input], net.like(net.input, net.input.shape))
+    net.code_fields = lambda code: {field: code}
+    assert pg.from_tflite(net.save(tmp_path)).predict([[1, 2, 3]]).tolist() == [[1, 4, 9]]

@@ -170,6 +170,9 @@ class Net:
             return self.op(name, [x], y, "SoftmaxOptions", Beta=beta)
         return self.op(name, [x], y)
 
+    def code_fields(self, code):
+        return {"BuiltinCode": code, "DeprecatedBuiltinCode": min(code, 127)}
+
     def file(self, *outputs):
         """The file's bytes. Its output is by default that of the last operator."""
         builder = flatbuffers.Builder()
@@ -207,7 +210,7 @@ class Net:
                 fields["BuiltinOptionsType"] = getattr(tflite.BuiltinOptions, options)
             operators.append(_table(builder, "Operator", OpcodeIndex=names.index(name), **fields))
         codes = [
-            _table(builder, "OperatorCode", BuiltinCode=code, DeprecatedBuiltinCode=min(code, 127))
+            _table(builder, "OperatorCode", **self.code_fields(code))
             for code in (getattr(tflite.BuiltinOperator, name) for name in names)
         ]
         graph = _table(

@@ -12,7 +12,7 @@ from packgrad.core.errors import FileFormatError
 from packgrad.importing.chain import Chain
 from packgrad.importing.graph import Graph, Node, UnsupportedError, Value, blaming_the_file
 from packgrad.importing.operators import IN_FLOAT, JOINS, OPERATORS, PASSING
-from packgrad.registry.layer import walk
+from packgrad.registry.layer import set_trainable, walk
 from packgrad.training.alerts import warn
 from packgrad.training.checkpoints.limits import check_activations, check_limit
 from packgrad.training.model import Sequential
@@ -160,12 +160,14 @@ class _Builder:
 
 
 def _add(chain: Chain, node: Node, branches: list[Chain]) -> None:
-    operands = [branches] if branches else []
+    operands, first = [branches] if branches else [], len(chain.layers)
     try:
         with blaming_the_file(node.label):
             OPERATORS[node.op](chain, node.output.grid, *operands, **node.attributes)
     except UnsupportedError as error:
         raise UnsupportedError(f"{node.label} {error}") from None
+    if node.frozen and not branches:
+        set_trainable(chain.layers[first:], (), False)
 
 
 def _refusal(graph: Graph, known: list[str]) -> UnsupportedError:

@@ -14,6 +14,8 @@ from packgrad.core import Format
 from packgrad.core.checks import Shape
 from packgrad.core.errors import CapabilityError, FileFormatError, PackgradError
 
+_UNFORESEEN = (ArithmeticError, AttributeError, LookupError, RecursionError, TypeError, ValueError)
+
 
 class UnsupportedError(FileFormatError, CapabilityError):
     """A model asks for something that packgrad cannot compute as its source does."""
@@ -28,6 +30,21 @@ def blaming_the_file(place: str = "") -> Iterator[None]:
         raise
     except PackgradError as error:
         raise FileFormatError(f"{place}: {error}" if place else str(error)) from None
+
+
+@contextmanager
+def blaming_neither() -> Iterator[None]:
+    """Within this block, Python or NumPy may fail on a damaged file or on a gap in a reader."""
+    try:
+        with np.errstate(all="ignore"):
+            yield
+    except PackgradError:
+        raise
+    except _UNFORESEEN as error:
+        raise FileFormatError(
+            f"packgrad failed to read it ({type(error).__name__}: {str(error)[:200]}); if other "
+            "programs can open the file, please report this as a bug in packgrad"
+        ) from error
 
 
 @dataclass(eq=False)
@@ -63,6 +80,8 @@ class Node:
     attributes: dict[str, Any] = field(default_factory=dict)
     #: What the source calls it, for messages.
     label: str = ""
+    #: Whether the source keeps its parameters from training.
+    frozen: bool = False
 
 
 @dataclass

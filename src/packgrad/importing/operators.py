@@ -155,14 +155,13 @@ def _reduce(
 
 
 def _holding(layer: Layer, **constants: Constant | None) -> Layer:
-    """A parameter that the source lacks keeps the neutral value that it starts with."""
-    for name, constant in constants.items():
-        if constant is not None:
-            parameter = getattr(layer, name)
-            if constant.array.size != math.prod(parameter.shape):
-                raise ShapeError(
-                    f"its {name} has shape {constant.array.shape}, not {parameter.shape}"
-                )
+    """A parameter that the source lacks keeps the neutral value that it starts with, for good."""
+    for name, parameter in layer.parameters().items():
+        if (constant := constants[name]) is None:
+            parameter.trainable = False
+        elif constant.array.size != math.prod(parameter.shape):
+            raise ShapeError(f"its {name} has shape {constant.array.shape}, not {parameter.shape}")
+        else:
             parameter.value = constant.array.reshape(parameter.shape)
     return layer
 

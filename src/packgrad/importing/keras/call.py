@@ -12,7 +12,8 @@ from packgrad.core.checks import Shape, checked_shape
 from packgrad.core.errors import FileFormatError, ShapeError
 from packgrad.importing.building import shape_after
 from packgrad.importing.graph import Constant, Node, UnsupportedError, Value, blaming_the_file
-from packgrad.importing.keras.file import Array, Entry
+from packgrad.importing.keras.entries import Entry, kind_of
+from packgrad.importing.keras.file import Array
 from packgrad.training.checkpoints.limits import check_limit
 
 
@@ -102,11 +103,3 @@ class Call:
                 raise ShapeError(f"it cannot crop {self.x.shape[axis]} by {before} and {after}")
             if before or after:
                 self.add("slice", axis=axis, start=before, stop=self.x.shape[axis] - after, step=1)
-
-
-def kind_of(entry: Entry) -> str:
-    """The class's name. One that is not among Keras's layers comes with its module."""
-    name, module = entry["class_name"], entry.get("module", "keras") or "custom"
-    parts = module.split(".")
-    is_layer = "ops" not in parts or name in ("Add", "Multiply")  # those of x + y and x * y
-    return f"{name}" if parts[0] in ("keras", "tf_keras") and is_layer else f"{module}.{name}"

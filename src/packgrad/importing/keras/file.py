@@ -12,7 +12,7 @@ import sys
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -21,6 +21,9 @@ from numpy.typing import NDArray
 
 from packgrad.core.errors import FileFormatError
 from packgrad.importing.keras import hdf5
+from packgrad.importing.keras.entries import Entry, name_of
+from packgrad.importing.keras.nested_weights import shares_of
+from packgrad.support.wording import shown
 from packgrad.training.checkpoints.limits import LIMITS, check_json_depth, check_limit
 
 HDF5_MAGIC, ZIP_MAGIC = b"\x89HDF\r\n\x1a\n", b"PK\3\4"
@@ -30,8 +33,6 @@ _SECONDS = 20
 _EXPANSION = 100
 
 Array = NDArray[np.float32]
-#: A layer or a model as Keras describes it: its `class_name`, its `config` and more.
-Entry = dict[str, Any]
 
 
 class Weights(Protocol):
@@ -92,7 +93,10 @@ def _member(data: bytes, name: str, limit: str) -> bytes:
 
 def _parsed(text: str | bytes) -> Any:
     check_limit("bytes in the header", len(text))
-    document = json.loads(text, object_hook=_unwrapped)
+    try:
+        document = json.loads(text, object_hook=_unwrapped)
+    except json.JSONDecodeError as error:
+        raise FileFormatError(f"its description is damaged ({error})") from None
     check_json_depth(document)
     return document
 
@@ -148,22 +152,23 @@ class _Listed:
     stored: dict[str, Array]
     lists: dict[str, list[str]]
     group: str = ""
+    #: Those of each layer in the group, by the `id` of its entry.
+    shares: Mapping[int, list[str]] | None = None
     names: Sequence[str] = ()
 
     def arrays(self) -> list[Array]:
-        return [self.stored[f"{self.group}/{name}"] for name in self.names]
+        paths = [f"{self.group}/{name}" for name in self.names]
+        if absent := [path for path in paths if path not in self.stored]:
+            raise FileFormatError(f"it has no integers or IEEE floats for {shown(absent[0])}")
+        return [self.stored[path] for path in paths]
 
     def of_each(self, layers: Sequence[Entry]) -> Iterator[Weights]:
         for layer in layers:
-            own = layer["config"]["name"]
-            group = self.group or f"model_weights/{own}"
-            if not self.group:
-                names = self.lists.get(group, [])
-            elif "layers" in layer["config"]:  # a weight's name need not hold its model's
-                names = list(self.names)
-            else:
-                names = [name for name in self.names if f"/{own}/" in f"/{name}"]
-            yield _Listed(self.stored, self.lists, group, names)
+            group, shares = self.group, self.shares
+            if shares is None:
+                group = f"model_weights/{name_of(layer)}"
+                shares = shares_of(layer, self.lists.get(group, []))
+            yield _Listed(self.stored, self.lists, group, shares, shares.get(id(layer), ()))
 
 
 @dataclass

@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from packgrad.importing.keras import activations
-from packgrad.importing.keras.call import kind_of
-from packgrad.importing.keras.file import Entry
+from packgrad.importing.keras.entries import Entry, kind_of
 from packgrad.importing.keras.layers import FOR_TRAINING, READERS
 from packgrad.importing.keras.recurrent import GATES, directions_of
 

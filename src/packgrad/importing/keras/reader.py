@@ -8,11 +8,18 @@ from collections.abc import Iterator
 from typing import Any
 
 from packgrad.core.checks import checked_shape
-from packgrad.core.errors import ArgumentError, FileFormatError, PackgradError
+from packgrad.core.errors import ArgumentError
 from packgrad.importing.building import to_model
-from packgrad.importing.graph import Graph, UnsupportedError, Value, blaming_the_file
-from packgrad.importing.keras.call import Call, kind_of
-from packgrad.importing.keras.file import Entry, File, Weights, read
+from packgrad.importing.graph import (
+    Graph,
+    UnsupportedError,
+    Value,
+    blaming_neither,
+    blaming_the_file,
+)
+from packgrad.importing.keras.call import Call
+from packgrad.importing.keras.entries import MODELS, Entry, is_frozen, kind_of, layers_of
+from packgrad.importing.keras.file import File, Weights, read
 from packgrad.importing.keras.layers import READERS
 from packgrad.importing.keras.options import lacking_in, left_out_of
 from packgrad.support.extras import require
@@ -21,27 +28,19 @@ from packgrad.training.alerts import warn
 from packgrad.training.checkpoints.limits import check_limit
 from packgrad.training.model import Sequential
 
-_MODELS = ("Sequential", "Functional", "Model")
-#: What Python and NumPy raise where a description lacks a field, or has one of the wrong type.
-_MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, RecursionError)
-
 
 def from_keras(path: str | os.PathLike[str]) -> Sequential:
     """The model in an `.h5` or `.keras` file of Keras 2 or 3. No code in the file is run.
 
-    It takes and gives values in the file's own layout, and all its parameters can train.
+    It takes and gives values in the file's own layout. What Keras would not train is frozen.
     """
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"expected the path of a file, but got {type(path).__name__}")
     require("h5py", "keras")
     with prefixed(os.fspath(path)), blaming_the_file():
-        try:
+        with blaming_neither():
             reader = _Reader(read(path))
             graph = reader.graph()
-        except PackgradError:
-            raise
-        except _MALFORMED as error:
-            raise FileFormatError(f"it is damaged ({type(error).__name__}: {error})") from None
         model = to_model(graph)
     if reader.left_out:
         warn(
@@ -62,7 +61,7 @@ class _Reader:
 
     def graph(self) -> Graph:
         model, start = self.file.model, None
-        if kind_of(model) not in _MODELS:
+        if kind_of(model) not in MODELS:
             raise UnsupportedError(
                 f"packgrad cannot import {kind_of(model)}, a model that is defined by code"
             )
@@ -72,11 +71,11 @@ class _Reader:
         else:
             start = self.result.input = Value((1, *checked_shape("its input", shape[1:])))
             check_limit("activations for one sample", math.prod(start.shape))
-        self.result.output = self.model(model, self.file.weights, start) or Value(())
+        self.result.output = self.layer(model, self.file.weights, [start]) or Value(())
         return self.result
 
     def model(self, entry: Entry, weights: Weights, x: Value | None) -> Value | None:
-        layers = _layers_of(entry)
+        layers = layers_of(entry)
         self.layers += len(layers)
         check_limit("layers", self.layers)
         paired = zip(layers, weights.of_each(layers), strict=True)
@@ -97,15 +96,24 @@ class _Reader:
             calls = layer["inbound_nodes"]
             lacking = [f"{kind_of(layer)} {what}" for what in _lacking_in_calls(calls)]
             # Such calls may read what comes later. A class that is lacking is named by itself.
-            sources: list[Any] = [None] if lacking else [values[name] for name in _sources(calls)]
-            if kind_of(layer) in (*READERS, *_MODELS):
+            sources: list[Any] = [None]
+            if kind_of(layer) in (*READERS, *MODELS):
                 self.result.lacking += lacking
+                sources = sources if lacking else [values[name] for name in _sources(calls)]
             values[layer["name"]] = self.layer(layer, own, sources)
         return values[outputs[0]]
 
     def layer(self, entry: Entry, weights: Weights, inputs: list[Any]) -> Value | None:
-        if kind_of(entry) in _MODELS:
-            return self.model(entry, weights, inputs[0] if len(inputs) == 1 else None)
+        first = len(self.result.nodes)
+        if kind_of(entry) in MODELS:
+            output = self.model(entry, weights, inputs[0] if len(inputs) == 1 else None)
+        else:
+            output = self.call(entry, weights, inputs)
+        for node in self.result.nodes[first:] if is_frozen(entry) else ():
+            node.frozen = True
+        return output
+
+    def call(self, entry: Entry, weights: Weights, inputs: list[Any]) -> Value | None:
         lacking = list(lacking_in(entry))
         self.result.lacking += lacking
         if lacking or None in inputs:
@@ -119,15 +127,10 @@ class _Reader:
             return None
 
 
-def _layers_of(model: Entry) -> list[Entry]:
-    config = model["config"]
-    return list(config if isinstance(config, list) else config["layers"])  # a list before 2.2.3
-
-
 def _input_shapes(entry: Entry) -> Iterator[list[Any]]:
     """Whatever says which shape a model takes, the surest first."""
-    if kind_of(entry) in _MODELS:
-        yield from _input_shapes(_layers_of(entry)[0])
+    if kind_of(entry) in MODELS:
+        yield from _input_shapes(layers_of(entry)[0])
     config = entry["config"] if isinstance(entry["config"], dict) else {}
     shapes = [config.get(key) for key in ("batch_shape", "batch_input_shape", "build_input_shape")]
     yield from filter(None, [*shapes, (entry.get("build_config") or {}).get("input_shape")])

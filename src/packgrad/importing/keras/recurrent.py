@@ -6,8 +6,9 @@ from collections.abc import Callable
 from typing import Any
 
 from packgrad.importing.graph import Constant, UnsupportedError
-from packgrad.importing.keras.call import Call, kind_of
-from packgrad.importing.keras.file import Array, Entry
+from packgrad.importing.keras.call import Call
+from packgrad.importing.keras.entries import Entry, kind_of
+from packgrad.importing.keras.file import Array
 
 
 def _direction(call: Call, cell: str, config: dict[str, Any]) -> dict[str, Constant | None]:

@@ -12,9 +12,15 @@ from typing import Any
 
 import numpy as np
 
-from packgrad.core.errors import ArgumentError, FileFormatError, PackgradError
+from packgrad.core.errors import ArgumentError, FileFormatError
 from packgrad.importing.building import to_model
-from packgrad.importing.graph import Graph, UnsupportedError, Value, blaming_the_file
+from packgrad.importing.graph import (
+    Graph,
+    UnsupportedError,
+    Value,
+    blaming_neither,
+    blaming_the_file,
+)
 from packgrad.importing.onnx.file import File, declared_shape, dtype_of, name_of
 from packgrad.importing.onnx.folding import FOLDS, RESHAPES
 from packgrad.importing.onnx.int8 import in_int8
@@ -38,25 +44,13 @@ def from_onnx(path: str | os.PathLike[str]) -> Sequential:
     """
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"expected the path of a file, but got {type(path).__name__}")
-    with prefixed(os.fspath(path)), blaming_the_file(), _as_damage():
+    with prefixed(os.fspath(path)), blaming_the_file(), blaming_neither():
         file = File(path)
         scores = _before_argmax(file)
         model = to_model(_Reader(file, [scores] if scores else file.outputs).graph())
     if scores:
         warn("this model's final ArgMax is left out, so it gives the scores, which can be trained")
     return model
-
-
-@contextmanager
-def _as_damage() -> Iterator[None]:
-    """Nothing in the format ties a node's settings to its tensors. NumPy finds where they clash."""
-    try:
-        with np.errstate(all="ignore"):
-            yield
-    except PackgradError:
-        raise
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        raise FileFormatError(f"it is damaged ({str(error)[:200]})") from None
 
 
 def _before_argmax(file: File) -> str | None:
@@ -114,7 +108,7 @@ class _Reader:
     @contextmanager
     def _noting(self, label: str) -> Iterator[None]:
         try:
-            with blaming_the_file(label), _as_damage():
+            with blaming_the_file(label), blaming_neither():
                 yield
         except UnsupportedError as error:
             self.lacking.append(f"{label} {error}".strip())

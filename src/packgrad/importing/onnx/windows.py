@@ -44,12 +44,15 @@ class _Window:
         axes = list(zip(sizes, self.spans, self.stride, strict=True))
         totals = [max((-(-n // step) - 1) * step + span - n, 0) for n, span, step in axes]
         self._same = [(total // 2, total - total // 2) for total in totals]
-        self.pads = {
+        paddings = {
             "NOTSET": pairs(pads, len(sizes)),
             "VALID": pairs(None, len(sizes)),
             "SAME_UPPER": self._same,
             "SAME_LOWER": [(after, before) for before, after in self._same],
-        }[auto_pad]
+        }
+        if auto_pad not in paddings:
+            raise UnsupportedError(f"with auto_pad={auto_pad!r}")
+        self.pads = paddings[auto_pad]
         self.outputs: list[int] = []
         self.reach: Pairs = []
         for (size, span, step), (before, after) in zip(axes, self.pads, strict=True):

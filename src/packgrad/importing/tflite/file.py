@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,8 @@ from packgrad.support.extras import require
 from packgrad.training.checkpoints.limits import check_limit
 
 _DTYPES = {"FLOAT32": "<f4", "FLOAT16": "<f2", "INT8": "i1", "INT32": "<i4", "INT64": "<i8"}
+#: The place of `builtin_code` in the vtable of an `OperatorCode`.
+_BUILTIN_CODE_FIELD = 10
 
 
 def _vector(table: Any, name: str) -> NDArray[Any]:
@@ -33,6 +36,16 @@ def _item(table: Any, name: str, index: int) -> Any:
 def _indices(table: Any, name: str) -> list[int]:
     check_limit("operands of one operator", len(indices := _vector(table, name)))
     return [int(index) for index in indices]
+
+
+def _builtin_code(table: Any) -> int:
+    """The larger of its two fields, as runtimes take it.
+
+    Below 127, the package's `BuiltinCode` gives the deprecated field, which a file may leave out.
+    """
+    offset = table._tab.Offset(_BUILTIN_CODE_FIELD)
+    code = struct.unpack_from("<i", table._tab.Bytes, table._tab.Pos + offset)[0] if offset else 0
+    return int(max(code, table.DeprecatedBuiltinCode()))
 
 
 class File:
@@ -140,7 +153,7 @@ class Operator:
         self.file, self._table = file, table
         self.inputs, self.outputs = _indices(table, "Inputs"), _indices(table, "Outputs")
         code = _item(file.model, "OperatorCodes", table.OpcodeIndex())
-        self.name = file.name_in("BuiltinOperator", code.BuiltinCode())
+        self.name = file.name_in("BuiltinOperator", _builtin_code(code))
         if self.name == "CUSTOM":
             self.name = f"the custom operator {(code.CustomCode() or b'')[:60].decode('latin-1')!r}"
         elif self.name.startswith("number"):
