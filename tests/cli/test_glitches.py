@@ -2,10 +2,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import needs
 
 import packgrad as pg
 from packgrad.cli.measures import channel_statistics
+from support import needs
 
 
 def noise(*shape):

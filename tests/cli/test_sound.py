@@ -79,6 +79,25 @@ def test_a_wrong_sample_rate_is_refused(user, tones):
     assert "the model has 8000 Hz" in user.refused("predict model.safetensors e")
 
 
+@pytest.mark.parametrize("shape", [(200,), (1, 40), (20, 10), (20, 10, 1)])
+def test_sound_is_not_taken_for_the_features_of_a_trained_model(user, tones, shape):
+    head = pg.layers.Linear(int(np.prod(shape)), 2)
+    model = pg.Sequential(pg.layers.Flatten(), head, input_shape=shape)
+    with pytest.raises(pg.ShapeError, match="turns sound into features"):
+        pg.data.load("d", model)
+    model.save("features")
+    for command in ("predict", "eval", "train"):
+        assert "turns sound into features" in user.refused(f"{command} features d")
+
+
+def test_a_model_of_raw_sound_needs_no_features(user, tones):
+    model = pg.Sequential(pg.layers.Flatten(), pg.layers.Linear(200, 2), input_shape=(1, 200))
+    assert np.array_equal(pg.data.load("d", model).x, tones)
+    Path("raw.toml").write_text('input_shape = [50]\nlayers = [{type = "Linear", args = [50, 2]}]')
+    user.json("train raw.toml d --epochs 1")
+    assert user.json("eval model.safetensors d")["samples"] == 10
+
+
 @pytest.mark.slow
 def test_every_command_takes_a_model_of_sound(user, tones):
     user.json("plan s.toml --int8")

@@ -199,8 +199,9 @@ def test_a_wav_in_which_one_cannot_seek_is_read(soundfile, tmp_path):
     )
 
 
-@pytest.mark.parametrize(("peak", "told"), [(1.1, False), (12000, True)])
-def test_codes_saved_as_float_sound_are_told(soundfile, tmp_path, peak, told):
-    soundfile.write(tmp_path / "yes.wav", [0.0, -peak], 8000, "FLOAT")
-    notes = pg.data.read_table(tmp_path / "yes.wav").notes
-    assert any("times full scale" in note for note in notes) == told
+def test_codes_saved_as_float_sound_are_refused(soundfile, tmp_path):
+    soundfile.write(tmp_path / "yes.wav", [0.0, -3], 8000, "FLOAT")
+    assert pg.data.read_table(tmp_path / "yes.wav").values.min() == -3 * 32768
+    soundfile.write(tmp_path / "yes.wav", [0.0, -12000], 8000, "FLOAT")
+    with pytest.raises(pg.FileFormatError, match="12,000 times full scale"):
+        pg.data.read_table(tmp_path / "yes.wav")

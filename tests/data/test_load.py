@@ -200,12 +200,15 @@ def test_an_archives_test_cases_are_not_trained_on():
     assert pg.data.load("Lift", (1, 2), split="test").x.tolist() == [[[3, 4]]]
 
 
-@pytest.mark.parametrize(("interval", "told"), [(10.1, False), (16, True)])
-def test_recordings_at_different_rates_are_told(interval, told):
-    for name, ms in (("hop", 10), ("sit", interval)):
+def test_recordings_at_different_rates_are_refused():
+    for name, ms in (("hop", 10), ("sit", 10.1), ("jog", 16)):
         payload = {"interval_ms": ms, "sensors": [{"name": "a"}], "values": [5, 2]}
         write(f"{name}.json", json.dumps({"payload": payload}))
-    assert noted(pg.data.load(".", (1, 2)), "hop.json at 100 Hz") == told
+    first = pg.data.load(["hop.json", "sit.json"], (1, 2))
+    with pytest.raises(pg.FileFormatError, match=r"62.5 Hz, but hop.json has 100 Hz"):
+        pg.data.load(["hop.json", "jog.json"], (1, 2))
+    with pytest.raises(pg.FileFormatError, match=r"62.5 Hz, but the model has 100 Hz"):
+        pg.data.load("jog.json", (1, 2), like=first)
 
 
 def test_missing_values_in_an_ignored_channel_do_no_harm():
@@ -216,3 +219,88 @@ def test_missing_values_in_an_ignored_channel_do_no_harm():
 def test_evident_labels_are_found_beside_another_column_of_text():
     path = write("log.csv", "a,b,device,label", *([5, -i, "left", i // 2] for i in range(4)))
     assert pg.data.load(path, (2, 2), loss="reconstruction").labels.tolist() == [("0",), ("1",)]
+
+
+@pytest.mark.parametrize(
+    ("row", "values"),
+    [("330 337 378", [330, 337, 378]), ("330,337,378", [330, 337, 378]), ("1,5", [1, 5])],
+)
+def test_the_model_tells_several_numbers_from_one(row, values):
+    path = write("tilt.txt", *[row] * 4)
+    assert pg.data.load(path, (len(values), 4)).x[0, :, 0].tolist() == values
+    with pytest.raises(pg.FileFormatError, match="one number"):
+        pg.data.load(path, (1, 4))
+
+
+def touches(header, numbers=(0, 1, 2)):
+    names = ["tap", "swipe", "hold"]
+    rows = [[-i / 7, i / 3, numbers[i % 3], names[i % 3]] for i in range(12)]
+    return write("touches.csv", *[header] * bool(header), *rows)
+
+
+@pytest.mark.parametrize(
+    ("header", "numbers", "column"),
+    [
+        ("a,b,label,name", (0, 1, 2), "label"),
+        ("a,b,nameID,name", (7, 24, 12), "nameID"),
+        ("a,b,y,name", (3, 1, 2), "y"),
+        ("", (0, 1, 2), "2"),
+    ],
+)
+def test_a_second_column_of_the_labels_is_no_input(header, numbers, column):
+    path = touches(header, numbers)
+    data = pg.data.load(path, 2, label=-1)
+    np.testing.assert_allclose(data.x, np.arange(12)[:, None] / [-7, 3], rtol=1e-6)
+    assert noted(data, f"only numbers the classes: {column!r}")
+    assert np.array_equal(pg.data.load(path, 2, like=data, labelled=False).x, data.x)
+    with pytest.raises(pg.ShapeError, match=f"{column!r} only numbers the classes"):
+        pg.data.load(path, 3, label=-1)
+    kept = pg.data.load(path, 3, label=-1, keep=column)
+    assert kept.x[:3, 2].tolist() == list(numbers)
+    assert np.array_equal(pg.data.load(path, 3, like=kept).x, kept.x)
+
+
+@pytest.mark.parametrize("numbers", [(0, 1, 1), (20, 21, 22)])
+def test_an_input_may_go_with_the_classes(numbers):
+    assert pg.data.load(touches("a,b,c,name", numbers), 3, label="name").x.shape == (12, 3)
+
+
+def test_class_numbers_are_no_input_where_a_file_has_one_class():
+    for number, name in enumerate(("hop", "sit")):
+        write(f"{name}.csv", "a,b,class", *([5, -i, number] for i in range(4)))
+    assert pg.data.load(".", (2, 4)).x[:, 0].tolist() == [[5] * 4] * 2
+
+
+@pytest.mark.parametrize("shape", [(3, 8), (1, 8), 3])
+@pytest.mark.parametrize("options", [{}, {"labelled": False}, {"ignore": ["sensor", "quantity"]}])
+def test_a_log_with_a_row_for_each_quantity_is_refused(shape, options):
+    rows = ["env,heat,20.5", "env,pressure,99768.3", "light,lux,305.8"] * 8
+    with pytest.raises(pg.FileFormatError, match="'heat', 'pressure', 'lux' take turns"):
+        pg.data.load(write("room.csv", "sensor,quantity,value", *rows), shape, **options)
+
+
+def test_words_that_change_in_no_order_can_be_ignored():
+    states = np.random.default_rng(1).choice(["acc", "gyro", "mag"], 40)
+    path = write("hop.csv", "x,y,state", *([5, -i, state] for i, state in enumerate(states)))
+    with pytest.raises(pg.FileFormatError, match=r"row for each quantity.*ignore='state'"):
+        pg.data.load(path, (2, 4))
+    assert len(pg.data.load(path, (2, 4), ignore="state")) == 10
+
+
+@pytest.mark.parametrize("time_axis", [1, 2])
+@pytest.mark.parametrize("stride", [2, 8, 16])
+def test_ready_made_windows_never_share_readings_with_validation(stride, time_axis):
+    rng = np.random.default_rng(0)
+    x = pg.data.windows(rng.normal(size=(16 + 49 * stride, 2)), 16, stride).swapaxes(2, time_axis)
+
+    def parts(x):
+        np.save("hop.npy", x)
+        return split(pg.data.load("hop.npy", x.shape[1:]), 0.2, by_class=True)
+
+    training, validation, _ = parts(x)
+    assert len(training) == 41 - 16 // stride and not np.isin(training.x, validation.x).any()
+    if stride == 16:
+        assert len(parts(rng.permutation(x)).training) == 40
+    else:
+        with pytest.raises(pg.PackgradError, match="overlap and are not in order"):
+            parts(rng.permutation(x))

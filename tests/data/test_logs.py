@@ -92,6 +92,19 @@ def test_units_are_no_header_where_the_last_column_is_empty(read):
     assert (table.columns, table.values.tolist()) == (["x", "y"], [[1.5, 2], [3, 4]])
 
 
+@pytest.mark.parametrize("units", [",-,-,-", ",--,,--", "text,-,-,-", ",\u2013,g,\u2014"])
+def test_dashes_under_the_header_are_units(read, units):
+    table = read(f"label,x,y,z\n{units}\nsit,1,2,3\njog,4,5,6\n", "label")
+    assert (table.values.tolist(), list(table.labels)) == ([[1, 2, 3], [4, 5, 6]], ["sit", "jog"])
+    assert table.notes == ["took line 2 for the units of the columns"]
+
+
+@pytest.mark.parametrize(("first", "second"), [("sit", "sit"), ("10:00:01", "10:00:02")])
+def test_dashes_beside_a_label_or_a_time_are_missing_readings(read, first, second):
+    with pytest.raises(pg.FileFormatError, match="line 2, column 2"):
+        read(f"at,x,y\n{first},-,-\n{second},1,2\n{second},3,4\n", ignore="at")
+
+
 def test_only_a_column_that_stays_empty_is_left_out(read):
     content = "x,gps,y\n" + "1.5,,2\n" * 600
     table = read(content)

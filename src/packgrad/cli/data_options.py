@@ -79,6 +79,7 @@ def conventions_for(arguments: argparse.Namespace, opened: ModelFile) -> Convent
         class_from=record.class_from,
         interleaved=record.interleaved,
         sample_rate=record.sample_rate,
+        untrained=not opened.pretrained,
         classes=opened.classes if named else (),
         normal=getattr(arguments, "normal", None) or record.normal,
     )

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -60,8 +60,8 @@ class Columns:
     line: int | None = None
     #: Those with neither a name nor values, as beside a table in a spreadsheet.
     blank: Sequence[int] = ()
-    #: Those that hold words, and no readings.
-    words: Sequence[int] = ()
+    #: Those that hold words, and no readings, each with its first cells.
+    words: Mapping[int, list[str]] = field(default_factory=dict)
 
     def name(self, column: int) -> str:
         """Empty if it has none."""

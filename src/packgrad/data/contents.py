@@ -48,6 +48,8 @@ class Request:
     encoding: str | None = None
     bad_rows: str = "error"
     cut_ends: bool = False
+    #: One column would not do, so rows such as `330 337` and `1,5` hold several numbers.
+    several_columns: bool = False
 
     def __post_init__(self) -> None:
         gap: object = self.delimiter

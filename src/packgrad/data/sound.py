@@ -13,8 +13,8 @@ from packgrad.data.source import File
 from packgrad.support.extras import require
 
 _FULL_SCALE = 32768
-# Filters overshoot full scale a little.
-_HEADROOM = 2
+# Filters and float recorders overshoot full scale, but by less than this.
+_HEADROOM = 16
 # A program that writes to a pipe cannot know the length, and states about 2 or 4 GiB.
 _UNKNOWN_LENGTH = 0x7FFF0000
 
@@ -34,12 +34,12 @@ def open_sound(file: File, request: Request) -> Opened:
     values *= _FULL_SCALE
     if not np.isfinite(values).all():
         raise file.error("the sound holds a value that is no finite number; remove the file")
-    notes = []
     if (peak := np.abs(values).max() / _FULL_SCALE) > _HEADROOM:
-        notes.append(f"peaks at {peak:,.0f} times full scale; save float sound between -1 and 1")
-    table = Table(
-        values, None, None, None, notes=notes, sample_rate=sound.samplerate, is_sound=True
-    )
+        raise file.error(
+            f"the sound peaks at {peak:,.0f} times full scale; save float sound between -1 and 1, "
+            "or as 16-bit integers"
+        )
+    table = Table(values, None, None, None, sample_rate=sound.samplerate, is_sound=True)
     return Opened(
         Columns(file, None, values.shape[1]), lambda _, kept: replace(table, values=values[:, kept])
     )

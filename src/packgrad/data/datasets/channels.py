@@ -1,4 +1,4 @@
-"""Leaving out a table's columns that are no channels: times, counters and remarks."""
+"""Leaving out a table's columns that are no channels: times, counters, remarks and labels."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.core.checks import Shape
-from packgrad.core.errors import ArgumentError, PackgradError, ShapeError
+from packgrad.core.errors import ArgumentError, FileFormatError, PackgradError, ShapeError
 from packgrad.data.contents import Table
 from packgrad.data.datasets import headers
 from packgrad.data.datasets.cutting import Form, label_changes
@@ -20,14 +20,21 @@ from packgrad.data.datasets.habits import Choice
 from packgrad.data.datasets.notes import Notes
 from packgrad.support.wording import listing, option
 
+# With fewer rows beyond each class's first, a column may follow the classes by chance.
+_LEAST_REPEATS = 8
+_MOSTLY = 0.8
+
 
 def read(choice: Choice, shape: Shape, needs_labels: bool, notes: Notes) -> tuple[Table, list[str]]:
     """The table with only its channels, and the names of the clocks that it had."""
     columns = choice.opened.columns
     timed, words = _times_and_words(choice)
+    left_out = [*choice.ignore, *timed, *words]
+    if 2 * len(columns.others([*choice.labels, *left_out])) <= math.prod(shape):
+        _refuse_mixed_quantities(choice)
     if needs_labels and not choice.labels:
         _refuse_labels(choice, words)
-    table = choice.opened.read(choice.labels, [*choice.ignore, *timed, *words])
+    table = choice.opened.read(choice.labels, left_out)
     if words:
         notes.add(f"left out as text, which is no channel: {columns.listed(words)}")
     clocks = list(map(columns.name, timed))
@@ -35,11 +42,45 @@ def read(choice: Choice, shape: Shape, needs_labels: bool, notes: Notes) -> tupl
     if has_rows and (counters := _counters(choice, table, shape, notes)):
         names = table.columns
         clocks += [(names and names[index]) or "the first column" for index in counters]
-        left = names and [name for index, name in enumerate(names) if index not in counters]
-        table = replace(table, values=np.delete(table.values, counters, axis=1), columns=left)
+        table = _without(table, counters)
     if clocks:
         notes.add(f"left out as time, which is no channel: {listing(clocks)}")
     return table, clocks
+
+
+def without_class_numbers(choice: Choice, table: Table, shape: Shape, notes: Notes) -> Table:
+    """A column that repeats the classes would give the answer away, and a device has none."""
+    if table.values.ndim > 2 or table.is_sound:
+        return table
+    width, columns = table.values.shape[1], choice.opened.columns
+    # Without a header, a column goes by its index in the file.
+    places = columns.others([*choice.labels, *choice.ignore, *columns.words])
+    names = table.columns or [str(place) for place in places[-width:]]
+    labels = np.zeros(len(table.values)) if table.labels is None else table.labels
+    _, firsts, classes = np.unique(labels, return_index=True, return_inverse=True)
+    found = []
+    for index in np.flatnonzero((table.values == table.values[firsts][classes]).all(axis=0)):
+        numbers = np.sort(table.values[firsts, index])
+        counts = numbers[0] in (0, 1) and (np.diff(numbers) == 1).all()
+        is_no_chance = 1 < len(numbers) <= len(classes) - _LEAST_REPEATS
+        is_named = headers.names_class_numbers(names[index], table.label_name or "")
+        if (is_named or (counts and is_no_chance)) and not choice.options.keeps(names[index]):
+            found.append(int(index))
+    if len(found) in (0, width):
+        return table
+    if fits(width, shape) and not fits(width - len(found), shape):
+        raise ShapeError(
+            f"{columns.source.path}: column {names[found[0]]!r} only numbers the classes, which "
+            f"leaves {width - len(found)} for input_shape {list(shape)}; make the model take that "
+            f"many, or pass {option('keep', names[found[0]])} if a device measures it"
+        )
+    notes.add(f"left out, since it only numbers the classes: {listing(names[i] for i in found)}")
+    return _without(table, found)
+
+
+def _without(table: Table, unwanted: list[int]) -> Table:
+    left = table.columns and [name for i, name in enumerate(table.columns) if i not in unwanted]
+    return replace(table, values=np.delete(table.values, unwanted, axis=1), columns=left)
 
 
 def with_evident_label(choice: Choice, labelled: bool, notes: Notes) -> Choice:
@@ -68,6 +109,26 @@ def _times_and_words(choice: Choice) -> tuple[list[int], list[int]]:
     # Where nothing but words would be left, they are a fault, which reading reports.
     left = len(choice.opened.columns.others([*choice.labels, *choice.ignore, *timed]))
     return timed, words if len(words) < left else []
+
+
+def _refuse_mixed_quantities(choice: Choice) -> None:
+    """A few words that take turns say what each row measures, so the rows are not one signal."""
+    columns = choice.opened.columns
+    for index in sorted(columns.words, key=lambda i: -len(set(columns.words[i]))):
+        cells, kinds = np.array(columns.words[index]), list(dict.fromkeys(columns.words[index]))
+        take_turns = 2 * len(kinds) <= len(cells) <= 3 * (cells[1:] != cells[:-1]).sum()
+        if not take_turns or index in choice.labels or headers.names_a_remark(columns.name(index)):
+            continue
+        periods = range(2, min(2 * len(kinds), len(cells) // 2) + 1)
+        in_order = any((cells[rows:] == cells[:-rows]).mean() > _MOSTLY for rows in periods)
+        if in_order or index not in choice.ignore:
+            column = columns.name(index) or index
+            otherwise = f", or pass {option('ignore', column)} if all rows measure the same"
+            raise FileFormatError(
+                f"{columns.source.path} has a row for each quantity: {listing(kinds)} take turns "
+                f"in column {column!r}, and a window would mix them; save it with a column for "
+                f"each quantity and a row for each time{'' if in_order else otherwise}"
+            )
 
 
 def _refuse_labels(choice: Choice, words: list[int]) -> None:
@@ -135,6 +196,11 @@ def _form(width: int, shape: Shape) -> Form | None:
     rows, *rest = [size for size in shape if size > 1] or [1]
     is_turned = len(shape) > 1 and len(rest) < 2 and math.prod(rest) == width < rows
     return Form.TURNED_SIGNAL if is_turned else None
+
+
+def fits(width: int, shape: Shape) -> bool:
+    """Whether so many columns can become samples of this shape."""
+    return _form(width, shape) is not None
 
 
 def form_of(

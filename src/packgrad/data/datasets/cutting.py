@@ -74,11 +74,24 @@ class Cutter:
         x = content.values.reshape(-1, *self.shape)
         return self._samples(content, name, x, np.arange(len(x)), 1)
 
-    def note_clips(self, clips: list[Content]) -> None:
-        channels, size = self._clip_shape(clips[0].path)
+    def check_clips(self, clips: list[Content], may_take_features: bool) -> None:
+        """Refuses sound for a model of its features, and notes how clips are made to fit."""
+        (channels, size), path = self._clip_shape(), clips[0].path
+        lengths = np.array([len(clip.values) for clip in clips])
+        is_waveform = len(self.shape) <= 2 and channels in (1, clips[0].values.shape[1])
+        if may_take_features:
+            # The features of a clip are a flat vector or a table, and far fewer than its readings.
+            covers_clips = self.stride or 2 * size >= np.median(lengths)
+            is_waveform = is_waveform and len(self.shape) == 2 and bool(covers_clips)
+        if not is_waveform and (may_take_features or len(self.shape) > 2):
+            raise ShapeError(
+                f"{path} is sound, but input_shape {list(self.shape)} is not that of a clip, and "
+                "no first layer turns sound into features; give the features that the model takes "
+                "as an .npy or .npz file, or make input_shape [1, frames in a clip] and begin the "
+                "model with LogMel"
+            )
         if mixed := sum(clip.values.shape[1] != channels for clip in clips):
             self.notes.add(f"{mixed:,} clip(s) have several channels; taking their mean")
-        lengths = np.array([len(clip.values) for clip in clips])
         if (lengths != size).any():
             longer = "cut into windows" if self.stride else "cut at that length"
             self.notes.add(
@@ -87,16 +100,11 @@ class Cutter:
                 f"are {longer} (the longest has {lengths.max():,})"
             )
 
-    def _clip_shape(self, path: str) -> tuple[int, int]:
-        if len(self.shape) > 2:
-            raise ShapeError(
-                f"{path} is sound, but input_shape is {list(self.shape)}; make it [1, frames in a "
-                "clip], and begin the model with LogMel"
-            )
+    def _clip_shape(self) -> tuple[int, int]:
         return math.prod(self.shape[:-1]), self.shape[-1]
 
     def _sound(self, content: Content, name: str | None) -> Dataset:
-        (channels, size), frames = self._clip_shape(content.path), content.values
+        (channels, size), frames = self._clip_shape(), content.values
         if channels not in (1, frames.shape[1]):
             raise ShapeError(
                 f"{content.path} has {frames.shape[1]} channel(s) of sound, but input_shape "

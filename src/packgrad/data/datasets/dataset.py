@@ -29,6 +29,8 @@ class Conventions:
     class_from: str | None = None
     interleaved: bool | None = None
     sample_rate: float | None = None
+    #: Whether the model has learned nothing yet, so that readings of any kind suit it.
+    untrained: bool = False
     #: The model's classes, if they have names, and whether their number may change.
     classes: Sequence[Any] = ()
     growing: bool = False

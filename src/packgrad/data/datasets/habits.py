@@ -35,12 +35,15 @@ class Options(NamedTuple):
     keep: Sequence[str]
     #: Those of the options in `DIALECT` that were given.
     dialect: dict[str, Any]
+    #: Whether the model needs more than one column of readings.
+    several_columns: bool
     #: What was taken from a model's habits, as the user would have typed it.
     recalled: Sequence[str] = ()
 
     def choose(self, path: str, expected: Sequence[int | str] = ()) -> Choice:
         """`expected` are labels that the file may have, and which then reveal its header."""
-        request = Request(self.labels or expected, self.ignore, cut_ends=True, **self.dialect)
+        settings = {"cut_ends": True, "several_columns": self.several_columns, **self.dialect}
+        request = Request(self.labels or expected, self.ignore, **settings)
         opened = open_table(path, request)
         columns = opened.columns
         return Choice(opened, self, columns.labelled(self.labels), columns.ignored(self.ignore))

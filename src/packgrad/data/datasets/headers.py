@@ -15,6 +15,7 @@ _CLOCKS |= {"seconds", "milliseconds", "microseconds", "zeit", "zeitstempel", "u
 _COUNTERS = {"t", "ts", "s", "sec", "ms", "us", "ns", "n", "i", "id", "idx", "index", "sample"}
 _COUNTERS |= {"tick", "ticks", "frame", "epoch", "unnamed"}
 _LABELS = {"label", "labels", "class", "category", "activity", "gesture", "anomaly", "is anomaly"}
+_NUMBERINGS = {"id", "idx", "index", "code", "no", "num", "number"}
 _REMARKS = {"remark", "remarks", "note", "notes", "comment", "comments"}
 
 
@@ -37,6 +38,12 @@ def names_a_counter(name: str) -> bool:
 
 def names_a_label(name: str) -> bool:
     return " ".join(_words(name)) in _LABELS
+
+
+def names_class_numbers(name: str, label_name: str) -> bool:
+    """True of "class" and "activityID", and of "pose_id" if the labels are in "pose"."""
+    stem = " ".join(word for word in _words(name) if word not in _NUMBERINGS)
+    return bool(stem) and stem in (*_LABELS, " ".join(_words(label_name)))
 
 
 def names_a_remark(name: str) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 from packgrad.core.checks import Shape, checked_shape, one_of, whole_number
 from packgrad.core.errors import ArgumentError, PackgradError, ShapeError
 from packgrad.data.columns import label_columns
+from packgrad.data.datasets.channels import fits
 from packgrad.data.datasets.classes import classes_for, classes_in
 from packgrad.data.datasets.cutting import Content, Cutter, Form, TooShort
 from packgrad.data.datasets.dataset import Conventions, Dataset, joined
@@ -80,9 +81,10 @@ def load(
     stated = zip(DIALECT, (delimiter, decimal, header, encoding, bad_rows), strict=True)
     dialect = {name: value for name, value in stated if value is not None}
     kept = [keep] if isinstance(keep, str) else keep
-    options = Options(wanted, label_columns(ignore), kept, dialect)
+    options = Options(wanted, label_columns(ignore), kept, dialect, not fits(1, shape))
     # Beside column names, the order is on record even against what those names say.
     settled = known.interleaved if known.channels else None
+    may_take_features = isinstance(model, Sequential) and _may_take_features(model, known)
     reader = Reader(shape, task, labelled, options, by_position, known, notes)
     contents = reader.read(files, parts, None if labels is None else checked_path(labels))
     contents = [arranged(each, shape, interleaved, settled, known, notes) for each in contents]
@@ -96,6 +98,8 @@ def load(
         notes.add(f"{option('class_from')} does not apply to files that hold their own labels")
 
     cutter = Cutter(shape, output_shape, task, labelled, stride, notes, bad_rows == "skip")
+    if clips := [each for each in contents if each.form is Form.SOUND]:
+        cutter.check_clips(clips, may_take_features)
     data = _cut(cutter, contents, names)
     classes = list(known.classes)
     if labelled and not classes and task in (Task.CLASSES, Task.FLAGS):
@@ -123,6 +127,11 @@ def _expectations(
     return model.input_shape, model.output_shape, known
 
 
+def _may_take_features(model: Sequential, known: Conventions) -> bool:
+    """Whether the model may have learned from features of sound, which it does not compute."""
+    return not (model.layers[0].makes_features or known.sample_rate or known.untrained)
+
+
 def _distinct(files: list[str]) -> list[str]:
     seen: dict[object, str] = {}
     for path in files:
@@ -136,8 +145,6 @@ def _distinct(files: list[str]) -> list[str]:
 
 def _cut(cutter: Cutter, contents: list[Content], names: dict[str, str]) -> Dataset:
     """A file that fills no window is dropped, unless its class would go with it."""
-    if clips := [each for each in contents if each.form is Form.SOUND]:
-        cutter.note_clips(clips)
     parts, short = [], {}
     for content in contents:
         try:

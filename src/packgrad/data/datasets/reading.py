@@ -42,7 +42,6 @@ class Reader:
     _named_by: str = "the model's training data"
     _rate_of: str = "the model"
     _headerless: str | None = None
-    _first_rate: tuple[str, float] | None = None
 
     def __post_init__(self) -> None:
         self._remembered, self._is_first_table = self.known.habits, True
@@ -140,33 +139,33 @@ class Reader:
     def _content(self, path: str, choice: Choice) -> Content:
         needs_labels = self.labelled and self.task is not Task.ANOMALIES
         table, clocks = channels.read(choice, self.shape, needs_labels, self.notes)
+        if self.task in (Task.CLASSES, Task.ANOMALIES) and not self._was_trained_on(table):
+            table = channels.without_class_numbers(choice, table, self.shape, self.notes)
         for note in table.notes:
             self.notes.add(note, path)
         labels = None if table.labels is None else as_labels(table.labels)
-        if table.is_sound:
-            self._check_rate(path, table)
-            return Content(path, Form.SOUND, as_float32(table.values))
         if table.sample_rate is not None:
-            first, rate = self._first_rate = self._first_rate or (path, table.sample_rate)
-            if not math.isclose(table.sample_rate, rate, rel_tol=_CLOCK_DRIFT):
-                self.notes.add(
-                    f"sampled at {table.sample_rate:.0f} Hz, but {first} at {rate:.0f} Hz; "
-                    "nothing is resampled",
-                    path,
-                )
+            self._check_rate(path, table.sample_rate, 0 if table.is_sound else _CLOCK_DRIFT)
+        if table.is_sound:
+            return Content(path, Form.SOUND, as_float32(table.values))
         if table.values.ndim > 2:
             return self._ready_made(path, table.values, labels)
         form = channels.form_of(path, table.values, self.shape, table.columns, clocks)
         values, names = self._in_order(path, table.values, table.columns)
         return Content(path, form, values, labels, tuple(table.starts), names)
 
-    def _check_rate(self, path: str, table: Table) -> None:
+    def _was_trained_on(self, table: Table) -> bool:
+        """Whether earlier data has made inputs of as many columns."""
+        is_settled = self._remembered is not None or self.known.channels is not None
+        return is_settled and channels.fits(table.values.shape[1], self.shape)
+
+    def _check_rate(self, path: str, rate: float, drift: float) -> None:
         if self.known.sample_rate is None:
-            self.known.sample_rate, self._rate_of = table.sample_rate, path
-        if table.sample_rate != (rate := self.known.sample_rate):
+            self.known.sample_rate, self._rate_of = rate, path
+        if not math.isclose(rate, self.known.sample_rate, rel_tol=drift):
             raise FileFormatError(
-                f"{path} has a sample rate of {table.sample_rate:g} Hz, but {self._rate_of} has "
-                f"{rate:g} Hz; resample the sound, or use a model for its rate"
+                f"{path} has a sample rate of {rate:g} Hz, but {self._rate_of} has "
+                f"{self.known.sample_rate:g} Hz; resample it, or use a model for its rate"
             )
 
     def _in_output_order(self, path: str, choice: Choice) -> list[int]:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,6 +13,10 @@ from numpy.typing import NDArray
 from packgrad.core.errors import ArgumentError
 from packgrad.data.datasets.classes import name_of
 from packgrad.data.datasets.dataset import Dataset
+
+_PROBES, _MOST_CANDIDATES = 16, 100
+#: So many different readings do not repeat in the same order by chance.
+_NO_CHANCE = 8
 
 
 class Split(NamedTuple):
@@ -46,6 +53,12 @@ def split(data: Dataset, share: float, by_class: bool) -> Split:
     training &= ~_share_rows(data, np.flatnonzero(validation))
     if not training.any():
         raise ArgumentError("every window overlaps one that is held out; pass --validation-data")
+    if _are_shuffled_windows(data[training], data[validation]):
+        raise ArgumentError(
+            "the samples are windows that overlap and are not in order, so any held out would "
+            "share readings with the rest; save them in the order of the recording, or pass "
+            "--validation-data or --validation 0"
+        )
     source = f"the last {share:.0%} of {'each class' if by_class else 'the data'}"
     if not cut:
         source = f"from {len({*data.files[validation]}):,} whole file(s)"
@@ -95,9 +108,40 @@ def _overlap(data: Dataset, earlier: int, later: int) -> bool:
     if data.stops[earlier] - data.starts[earlier] > 1 or data.x.ndim != 3:
         return bool(data.stops[earlier] > data.starts[later])
     # These windows were cut elsewhere, so only their values can tell the stride.
-    first, second, size = data.x[later - 1], data.x[later], data.x.shape[2]
-    for stride in range(1, size):
-        common = first[:, stride:]
-        if np.array_equal(common, second[:, :-stride]) and np.ptp(common) > 0:
-            return bool((later - earlier) * stride < size)
+    for pair in _with_time_last(data.x[later - 1 : later + 1]):
+        for stride, common in _continuations(pair[:1], pair[1]):
+            if np.ptp(common) > 0:
+                return bool((later - earlier) * stride < pair.shape[2])
     return False
+
+
+def _are_shuffled_windows(training: Dataset, held: Dataset) -> bool:
+    """Whether many of the held-out windows that were cut elsewhere begin in a training window."""
+    if held.x.ndim != 3 or (held.stops - held.starts > 1).any():
+        return False
+
+    def overlaps(others: NDArray[Any], window: NDArray[Any]) -> bool:
+        found = islice(_continuations(others, window), _MOST_CANDIDATES)
+        return any(len(np.unique(common)) >= _NO_CHANCE for _, common in found)
+
+    probes = held.x[:: math.ceil(len(held) / _PROBES)]
+    return any(
+        sum(overlaps(others, window) for window in windows) > max(1, len(probes) / 3)
+        for others, windows in zip(*map(_with_time_last, (training.x, probes)), strict=True)
+    )
+
+
+def _with_time_last(windows: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any]]:
+    """One of the two, since an array does not say which axis is time."""
+    return windows, windows.swapaxes(1, 2)
+
+
+def _continuations(
+    others: NDArray[Any], window: NDArray[Any]
+) -> Iterator[tuple[int, NDArray[Any]]]:
+    """Each stride at which one of `others` ends as `window` begins, and what the two share."""
+    first_matches = others[:, 0, 1:] == window[0, 0]
+    last_matches = others[:, -1, -1:] == window[-1, :-1][::-1]
+    for sample, stride in np.argwhere(first_matches & last_matches) + np.array([0, 1]):
+        if np.array_equal(common := others[sample, :, stride:], window[:, :-stride]):
+            yield int(stride), common

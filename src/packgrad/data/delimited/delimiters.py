@@ -50,12 +50,13 @@ def find_delimiter(source: Source, lines: list[str], request: Request) -> str:
     dividing = [delimiter for delimiter, rows in splits.items() if _divided(rows)]
     best = max(dividing or ",;\t", key=lambda delimiter: _numeric_characters(splits[delimiter]))
     may_hold_text = bool(request.labels) or not all(map(callable, request.ignored))
-    if _spaces_divide(lines, splits[best], may_hold_text):
+    several = request.several_columns and not request.decimal
+    if _spaces_divide(lines, splits[best], may_hold_text, several):
         return " "
     if not dividing:
         # One column, with any delimiter left trailing; or a fault that reading will report.
         return best
-    if best != "," or request.labels or request.decimal == ".":
+    if best != "," or request.labels or several or request.decimal == ".":
         return best
 
     # Commas may also be the decimal marks of a single column.
@@ -80,14 +81,18 @@ def _divided(rows: list[Row]) -> int:
     return sum(len(row.cells) > 1 and any(map(is_number, row.cells)) for row in rows)
 
 
-def _spaces_divide(lines: list[str], otherwise: list[Row], may_hold_text: bool) -> bool:
+def _spaces_divide(
+    lines: list[str], otherwise: list[Row], may_hold_text: bool, several_columns: bool
+) -> bool:
     """Whether spaces divide most rows, and far better than the best other delimiter does."""
     lines = [line for line in lines if re.search(r"\d", line) and not line.startswith(("#", "//"))]
     rows = [cells for cells in map(str.split, lines) if any(map(is_number, cells))]
     width = min(multimode(map(len, rows)), default=0)
     usual = [cells for cells in rows if len(cells) == width]
+    if width < 2 or 2 * len(usual) <= len(lines):
+        return False
     # 12 345 may be one number.
-    if width < 2 or 2 * len(usual) <= len(lines) or all(is_number(" ".join(c)) for c in usual):
+    if not several_columns and all(is_number(" ".join(cells)) for cells in usual):
         return False
     if len(usual) > 3 * _divided(otherwise):
         return True

@@ -12,7 +12,7 @@ from itertools import pairwise, takewhile
 from packgrad.data.columns import folded
 from packgrad.data.delimited.delimiters import DECLARATION
 from packgrad.data.delimited.dividers import Gaps
-from packgrad.data.numerals import is_missing, is_number, is_numberlike
+from packgrad.data.numerals import is_missing, is_number, is_numberlike, is_time
 from packgrad.data.source import Row, Source
 from packgrad.support.wording import option, shown, worded
 
@@ -21,7 +21,7 @@ _MARKS = ("-", "=", "*", "_")
 _MARK = re.compile(r"[-=*_]+")
 _RULE = re.compile(r"[-=*_]{3,}( .* [-=*_]{3,})?")
 _UNIT = re.compile(
-    r"-?|[(\[].*[)\]]|.*[/°%²^µμ].*|[^\W\d]{1,4}"
+    r"[-\u2013\u2014]*|[(\[].*[)\]]|.*[/°%²^µμ].*|[^\W\d]{1,4}"
     r"|(?i:(milli|micro|nano)?(sec|deg|rad|volt|amp|gauss|tesla|met|count|celsius|no_unit)\w*)"
 )
 
@@ -205,11 +205,14 @@ def _layout(
 
 def _are_units(row: Row, below: list[Row]) -> bool:
     cells = _pick(row, shape_of(below)[1])
-    return (
-        not any(map(is_number, row.cells))
-        and all(map(_UNIT.fullmatch, cells))
-        and any(cell and not is_missing(cell) for cell in cells)
-    )
+    if any(map(is_number, row.cells)) or not all(map(_UNIT.fullmatch, cells)):
+        return False
+    if any(cell and not is_missing(cell) for cell in cells):
+        return True
+    # Dashes stand for no unit, but beside a time or one of the labels for missing readings.
+    texts = {cell for cell in row.cells if cell.strip(" -")}
+    is_data = any(map(is_time, texts)) or any(texts.intersection(each.cells) for each in below)
+    return any("-" in cell for cell in cells) and not is_data
 
 
 def _is_under_wider_header(above: Row, row: Row, below: list[Row]) -> bool:

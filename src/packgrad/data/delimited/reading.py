@@ -86,7 +86,7 @@ def survey(file: File, request: Request) -> Survey:
     if plotter and not names and len(plotter.columns) >= layout.width:
         names = plotter.columns[: layout.width]
     line = layout.header.line if layout.header else layout.first_line
-    words = [column for column in sorted(layout.text_columns) if _holds_words(layout, column)]
+    words = {i: layout.cells_of(i) for i in sorted(layout.text_columns) if _holds_words(layout, i)}
     columns = Columns(source, names, layout.width, line, layout.blank, words)
     return Survey(source, layout, columns, notes)
 
