@@ -70,6 +70,16 @@ def expect_channels(shape: Shape, dims: int, channels: int | None = None) -> Non
         raise ShapeError(f"it takes ({channels or 'channels'}, {extent})")
 
 
+def reshaped_axis(shape: Shape, result: Shape, axis: int) -> int | None:
+    """The axis of `result` that runs over the same elements as this one of `shape`."""
+    for own, size in enumerate(result):
+        if size == shape[axis] and (
+            size == 1 or math.prod(result[:own]) == math.prod(shape[:axis])
+        ):
+            return own
+    return None
+
+
 def axis_of(dim: int, shape: Shape) -> int:
     """The axis of one sample that `dim` names, which counts the samples' axis as PyTorch does."""
     if not 0 < abs(dim) <= len(shape):

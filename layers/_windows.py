@@ -14,6 +14,7 @@ class Windowed(Layer):
     "same" gives `ceil(size / stride)` outputs, and puts the smaller half of the zeros first.
     """
 
+    channels_on = 0
     dims: ClassVar[int]
     #: What the padding counts as.
     padding_value: ClassVar[float] = 0.0

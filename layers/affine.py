@@ -28,6 +28,7 @@ class Affine(Layer):
     """
 
     capabilities = ALL_ARITHMETICS
+    keeps_scale = True
     torch_counterpart = "packgrad.pytorch.modules.Affine"
 
     def __init__(self, scale: ArrayLike = 1.0, shift: ArrayLike = 0.0) -> None:
@@ -50,6 +51,12 @@ class Affine(Layer):
                 "must broadcast to that"
             )
         return shape
+
+    def keeps_order(self, shape: Shape) -> bool:
+        scale, shift = map(
+            np.asarray, self._call.args
+        )  # A model that is only planned has no values.
+        return bool(0 < scale.min() == scale.max() and shift.min() == shift.max())
 
     def forward(self, tape: Tape, x: Wire, y: Wire) -> None:
         tape.write(Combine(self._shapes(x.shape)), [x, self.scale, self.shift], y)

@@ -34,6 +34,7 @@ class BatchNorm(Norm):
     statistics. With "running", or once the whole layer is frozen, it uses them and leaves them be.
     """
 
+    channels_on = 0
     #: How many axes a sample may have.
     ranks: ClassVar[tuple[int, ...]]
 

@@ -6,7 +6,7 @@ In any arithmetic they compute in float, on the values of the staged codes.
 import math
 from typing import ClassVar
 
-from packgrad.core.checks import one_of, real_number
+from packgrad.core.checks import Shape, one_of, real_number
 from packgrad.core.errors import ArgumentError
 from packgrad.core.kernels.curves import Curve, CurveGrad
 from packgrad.layers._common import ALL_ARITHMETICS
@@ -17,6 +17,7 @@ class Activation(Layer):
     """`inplace` is accepted and ignored: the plan works in place wherever that is safe."""
 
     capabilities = ALL_ARITHMETICS
+    keeps_scale = True
     curve: str
     #: Backward needs only the output, which the next layer often keeps anyway.
     slope_from_output: ClassVar[bool] = False
@@ -25,6 +26,9 @@ class Activation(Layer):
 
     def __init__(self, inplace: bool = False) -> None:
         super().__init__()
+
+    def keeps_order(self, shape: Shape) -> bool:
+        return True
 
     def forward(self, tape: Tape, x: Wire, y: Wire) -> None:
         tape.write(Curve(self.curve, *self._values()), [x], y)
@@ -117,7 +121,6 @@ class Hardtanh(Activation):
 
     torch_counterpart = "torch.nn.Hardtanh"
     curve = "hardtanh"
-    keeps_scale = True
     _constants = ("min_val", "max_val")
 
     def __init__(self, min_val: float = -1.0, max_val: float = 1.0, inplace: bool = False) -> None:
@@ -126,3 +129,6 @@ class Hardtanh(Activation):
         self.max_val = real_number("max_val", max_val, -math.inf, math.inf)
         if self.min_val >= self.max_val:
             raise ArgumentError(f"min_val must be below max_val, but got {min_val} and {max_val}")
+
+    def keeps_order(self, shape: Shape) -> bool:
+        return False

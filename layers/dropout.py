@@ -47,12 +47,12 @@ class Dropout(Layer):
 class Dropout1d(Dropout):
     """Dropout of whole channels of [channels, length]."""
 
-    dims = 1
+    dims, channels_on = 1, 0
     torch_counterpart = "torch.nn.Dropout1d"
 
 
 class Dropout2d(Dropout):
     """Dropout of whole channels of [channels, height, width]."""
 
-    dims = 2
+    dims, channels_on = 2, 0
     torch_counterpart = "torch.nn.Dropout2d"

@@ -4,7 +4,7 @@ import math
 
 from packgrad.core.checks import MAX_AXES, Shape, whole_number
 from packgrad.core.errors import ShapeError
-from packgrad.layers._common import ALL_ARITHMETICS
+from packgrad.layers._common import ALL_ARITHMETICS, reshaped_axis
 from packgrad.registry import Layer, Tape, Wire
 
 
@@ -27,6 +27,9 @@ class Flatten(Layer):
                 f"samples, so they must lie from 1 to {len(shape)}"
             )
         return (*shape[:start], math.prod(shape[start : end + 1]), *shape[end + 1 :])
+
+    def moved_axis(self, shape: Shape, axis: int) -> int | None:
+        return reshaped_axis(shape, self.output_shape(shape), axis)
 
     def forward(self, tape: Tape, x: Wire, y: Wire) -> None:
         tape.view(x, y)

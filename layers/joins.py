@@ -29,6 +29,7 @@ class Join(Layer):
     """The gradient of its input is the sum of those that its branches give."""
 
     capabilities = ALL_ARITHMETICS
+    keeps_scale = True
 
     def joined_shape(self, shapes: list[Shape]) -> Shape:
         """The output's, from those of the branches. By default they broadcast."""
@@ -81,7 +82,6 @@ class Residual(Join):
     An axis of size 1 is repeated to match the other branch.
     """
 
-    keeps_scale = True
     torch_counterpart = "packgrad.pytorch.modules.Residual"
 
     def __init__(self, body: Chain, shortcut: Chain | None = None) -> None:
@@ -140,7 +140,6 @@ class Concat(Join):
     A branch is a layer or a list of them, and `[]` gives x itself.
     """
 
-    keeps_scale = True
     torch_counterpart = "packgrad.pytorch.modules.Concat"
 
     def __init__(self, *branches: Chain, dim: int = 1) -> None:

@@ -8,7 +8,7 @@ from packgrad.core.checks import MAX_AXES, MAX_ELEMENTS, Shape, real_number, who
 from packgrad.core.errors import ArgumentError, ShapeError
 from packgrad.core.kernels.joins import SumRepeats
 from packgrad.core.kernels.moves import Move, Movement
-from packgrad.layers._common import ALL_ARITHMETICS, Sizes, axis_of, only
+from packgrad.layers._common import ALL_ARITHMETICS, Sizes, axis_of, only, reshaped_axis
 from packgrad.registry import Layer, Tape, Wire
 
 
@@ -70,6 +70,9 @@ class Permute(Moving):
             raise ShapeError(f"dims {self.dims} take samples of {len(self.dims) - 1} axes")
         return Movement.permuting(shape, [dim - 1 for dim in self._order()[1:]])
 
+    def moved_axis(self, shape: Shape, axis: int) -> int | None:
+        return self._order().index(axis + 1) - 1
+
 
 class Reshape(Moving):
     """Gives each sample this shape, in which one size may be -1. It copies nothing."""
@@ -91,6 +94,9 @@ class Reshape(Moving):
         if math.prod(result) != size:
             raise ShapeError(f"their {size} elements do not make the shape {self.shape}")
         return result
+
+    def moved_axis(self, shape: Shape, axis: int) -> int | None:
+        return reshaped_axis(shape, self.output_shape(shape), axis)
 
 
 class Pad(Moving):
@@ -167,6 +173,10 @@ class Select(Moving):
             raise ShapeError("it would leave a sample no axis; use Slice")
         return (*result[:axis], *result[axis + 1 :])
 
+    def moved_axis(self, shape: Shape, axis: int) -> int | None:
+        dropped = axis_of(self.dim, shape)
+        return None if axis == dropped else axis - (axis > dropped)
+
 
 class Upsample(Moving):
     """Repeats each value a whole number of times along every axis after the channels.
@@ -175,6 +185,7 @@ class Upsample(Moving):
     """
 
     keeps_scale = True
+    channels_on = 0
     torch_counterpart = "torch.nn.Upsample"
 
     def __init__(

@@ -153,6 +153,7 @@ class LayerNorm(Norm):
 class GroupNorm(Norm):
     """Normalizes each of `num_groups` runs of channels. Weight and bias are per channel."""
 
+    channels_on = 0
     torch_counterpart = "torch.nn.GroupNorm"
 
     def __init__(

@@ -41,6 +41,7 @@ class Recurrent(Layer):
     """From [steps, input_size] to the last layer's output at each step. States start at zero."""
 
     capabilities = Capabilities(grad_storage=PACKED_GRADIENTS.grad_storage)
+    channels_on = -1
     _is_lstm: ClassVar[bool]
 
     def __init__(

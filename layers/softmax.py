@@ -29,6 +29,9 @@ class Shares(Layer):
         self.softmax_axis(shape)
         return shape
 
+    def keeps_order(self, shape: Shape) -> bool:
+        return shape[self.softmax_axis(shape)] == math.prod(shape)
+
     def forward(self, tape: Tape, x: Wire, y: Wire) -> None:
         kernel = softmax.Softmax(*self._around_axis(x.shape), self._logarithms)
         tape.write(kernel, [x], y, arithmetic="float32")

@@ -20,6 +20,7 @@ class LogMel(Layer):
     """
 
     makes_features = True
+    channels_on = 0
     torch_counterpart = "packgrad.pytorch.modules.LogMel"
 
     def __init__(

@@ -32,10 +32,12 @@ class Layer:
     gives_probabilities: ClassVar[bool] = False
     #: Each output lies from 0 to 1 by itself, so cross-entropy must not take it for a logit.
     gives_fractions: ClassVar[bool] = False
-    #: It only picks, averages or adds values, so it cannot make logits of probabilities.
+    #: It cannot make logits of probabilities, as it only picks, averages, adds or bends values.
     keeps_scale: ClassVar[bool] = False
     #: It turns a raw signal into features. If it comes first, those are what is standardized.
     makes_features: ClassVar[bool] = False
+    #: The axis on which it takes and gives channels: 0, -1, or None if it serves either layout.
+    channels_on: ClassVar[int | None] = None
     #: Its output is the sigmoid of its input, so binary cross-entropy can skip its backward pass.
     _is_sigmoid: ClassVar[bool] = False
     #: The argument that counts the rows of all its parameters, if it can be a head that grows.
@@ -82,6 +84,14 @@ class Layer:
     def softmax_axis(self, shape: Shape) -> int:
         """The index in `shape` along which a layer that `gives_probabilities` makes them."""
         return len(shape) - 1
+
+    def keeps_order(self, shape: Shape) -> bool:
+        """Whether the larger of any two probabilities in a sample gives the larger output."""
+        return False
+
+    def moved_axis(self, shape: Shape, axis: int) -> int | None:
+        """The axis of the output that stands for this one of the input, if any does."""
+        return axis if len(self.output_shape(shape)) == len(shape) else None
 
     def branches(self) -> Mapping[str, Sequence[Layer]]:
         """The chains of layers that this one contains, by name."""

@@ -5,6 +5,7 @@ import pytest
 
 import packgrad as pg
 from packgrad import layers as L
+from packgrad.export.fingerprints import fingerprints
 from packgrad.registry import Layer
 from packgrad.training.losses import CrossEntropy
 from support.trainers import labelled, weight_bytes
@@ -40,6 +41,11 @@ PASSED_ON = {
     "packed": ((6,), [L.Softmax(), L.Quantization().set_precision(wires="sym:8")]),
     "several": ((6,), [L.Softmax(), L.Dropout(), L.Quantization(), L.Flatten()]),
     "plugins": ((6,), [Shares(), Relay()]),
+    "percent": ((6,), [L.Softmax(), L.Affine(100)]),
+    "tanh": ((6,), [L.Softmax(), L.Tanh()]),
+    "twice": ((6,), [L.Softmax(), L.Softmax()]),
+    "then logarithms": ((1, 6), [L.Softmax(), L.Flatten(), L.LogSoftmax()]),
+    "curves": ((6,), [L.Softmax(), L.GELU(), L.Affine(2, -1), L.Sigmoid()]),
 }
 
 
@@ -67,6 +73,11 @@ REFUSED = {
     r"1 \(Softmax.*2 \(Hardtanh": ((6,), [L.Softmax(), L.Hardtanh(0.01, 0.99)]),
     r"1 \(Softmax.*2 \(ReLU": ((6,), [L.Softmax(), L.ReLU()]),
     r"1 \(Softmax.*2 \(Residual": ((6,), [L.Softmax(), L.Residual(L.Dropout())]),
+    r"1 \(Softmax.*2 \(Affine": ((6,), [L.Softmax(), L.Affine([1, 2, 3])]),
+    r"1 \(Softmax.*3 \(Affine": ((6,), [L.Softmax(), L.Tanh(), L.Affine(-1), L.Softmax()]),
+    r"1 \(Softmax.*2 \(Multiply": ((6,), [L.Softmax(), L.Multiply([])]),
+    r"1 \(Softmax\) normalizes": ((2, 6), [L.Softmax(), L.Flatten(), L.LogSoftmax()]),
+    r"1 \(Sigmoid\) gives values from": ((6,), [L.Sigmoid(), L.Affine(100), L.Tanh()]),
     r"1.body.0 \(Softmax": ((6,), [L.Residual([L.Softmax(), L.Flatten()], L.Softmax())]),
 }
 
@@ -79,12 +90,31 @@ def test_other_fractions_are_refused_by_name(message):
     trainer_for(*tail, shape=shape, loss="mse")
 
 
-@pytest.mark.parametrize("tail", [[L.Sigmoid(), L.Linear(3, 3)], [L.Residual(L.Softmax())]])
+@pytest.mark.parametrize("last", [L.Sigmoid(), L.Tanh(), L.Affine(100)], ids=repr)
+@pytest.mark.parametrize("first", [L.Sigmoid(), L.Softmax()], ids=repr)
+def test_binary_cross_entropy_takes_no_bent_fractions_for_logits(first, last):
+    with pytest.raises(pg.CapabilityError, match=r"comes from layer 1"):
+        trainer_for(first, last, loss="binary_cross_entropy")
+
+
+@pytest.mark.parametrize(
+    "tail",
+    [[L.Sigmoid(), L.Linear(3, 3)], [L.Residual(L.Softmax())], [L.Sigmoid(), L.LogSoftmax()]],
+)
 def test_logits_that_are_made_from_fractions_are_logits(tail):
     trainer = trainer_for(*tail)
     logits = trainer.model.predict(X)
     losses = np.log(np.exp(logits).sum(axis=1)) - logits[np.arange(len(Y)), Y]
     assert trainer.evaluate(X, Y).loss == pytest.approx(losses.mean(), rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("last", "stored"), [(L.Softmax(), "0e4bc025"), (L.Affine(100), "f06504ce")]
+)
+def test_blobs_from_when_such_outputs_counted_as_logits_still_fit(last, stored):
+    model = pg.Sequential(L.Linear(4, 3), L.Softmax(), last, input_shape=4)
+    trainer = pg.Trainer(model, pg.SGD(0.1), online=True)
+    assert fingerprints(trainer, trainer.snapshot())[2].hex().startswith(stored)
 
 
 def test_a_checkpoint_of_a_refused_trainer_opens_but_does_not_run(tmp_path, monkeypatch):

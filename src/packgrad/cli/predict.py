@@ -26,6 +26,7 @@ from packgrad.training.endings import ending_of, softmax_of
 
 #: For each key of the JSON, a value for each sample.
 Columns = dict[str, Any]
+Floats = NDArray[np.float32]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +43,7 @@ def run(arguments: argparse.Namespace) -> None:
     if opened.task is Task.ANOMALIES:
         found = _verdicts(opened, data.x, data.notes)
     else:
-        found = _classes(opened, outputs) | {"outputs": outputs.tolist()}
+        found = _classes(opened, data.x, outputs) | {"outputs": outputs.tolist()}
     data_options.tell_notes(data.notes)
     place = {"file": data.files.tolist(), "row": data.starts.tolist()}
     if arguments.json:
@@ -57,7 +58,7 @@ def run(arguments: argparse.Namespace) -> None:
         print(*map(spreadsheet_cell, (file, start, *own)), sep="\t")
 
 
-def _verdicts(opened: ModelFile, x: NDArray[np.float32], notes: list[str]) -> Columns:
+def _verdicts(opened: ModelFile, x: Floats, notes: list[str]) -> Columns:
     scores = Trainer(opened.model.freeze(), SGD(lr=0), opened.loss).score(x)
     if (threshold := opened.model.threshold) is None:
         notes.append("the model has no threshold for verdicts; 'packgrad train' sets one")
@@ -66,7 +67,7 @@ def _verdicts(opened: ModelFile, x: NDArray[np.float32], notes: list[str]) -> Co
     return {"score": scores.tolist(), "verdict": verdicts.tolist()}
 
 
-def _classes(opened: ModelFile, outputs: NDArray[np.float32]) -> Columns:
+def _classes(opened: ModelFile, x: Floats, outputs: Floats) -> Columns:
     model = opened.model
     if opened.task is Task.NUMBERS or len(model.output_shape) > 1:
         return {}
@@ -77,7 +78,7 @@ def _classes(opened: ModelFile, outputs: NDArray[np.float32]) -> Columns:
     if opened.is_two_way:
         shares = np.hstack([1 - (positive := _chances(model, outputs)), positive])
     elif model.output_shape[0] > 1:
-        shares = _probabilities(model, outputs)
+        shares = _probabilities(model, x, outputs)
     else:
         return {}
     classes = opened.classes
@@ -85,14 +86,15 @@ def _classes(opened: ModelFile, outputs: NDArray[np.float32]) -> Columns:
     return {"class": best, "probability": shares.max(axis=1).tolist()}
 
 
-def _probabilities(model: Sequential, outputs: NDArray[np.float32]) -> NDArray[np.float32]:
-    if softmax_of(model.layers, model.input_shape) is not None:
-        return outputs
+def _probabilities(model: Sequential, x: Floats, outputs: Floats) -> Floats:
+    if (place := softmax_of(model.layers, model.input_shape)) is not None:
+        is_last = place == len(model) - 1
+        return outputs if is_last else model[: place + 1].predict(x).reshape(outputs.shape)
     powers = np.exp(outputs - outputs.max(axis=1, keepdims=True))
     return np.asarray(powers / powers.sum(axis=1, keepdims=True))
 
 
-def _chances(model: Sequential, outputs: NDArray[np.float32]) -> NDArray[np.float32]:
+def _chances(model: Sequential, outputs: Floats) -> Floats:
     """The probability of each output's own label."""
     if ending_of(model.layers, model.input_shape) is not None:
         return outputs
@@ -100,7 +102,7 @@ def _chances(model: Sequential, outputs: NDArray[np.float32]) -> NDArray[np.floa
 
 
 def _printed(
-    opened: ModelFile, found: Columns, outputs: NDArray[np.float32]
+    opened: ModelFile, found: Columns, outputs: Floats
 ) -> tuple[Sequence[object], Iterable[Iterable[object]]]:
     """The header, and each sample's cells."""
     if "score" in found:

@@ -25,7 +25,7 @@ from packgrad.layers._windows import Windowed
 from packgrad.layers.softmax import Shares
 from packgrad.registry import Layer, Parameter
 from packgrad.registry.arguments import constructor_of
-from packgrad.registry.layer import named_parameters, walk
+from packgrad.registry.layer import named_parameters, shapes_through, walk
 from packgrad.training.endings import softmax_of
 from packgrad.training.graphs import training_graph
 from packgrad.training.heads import with_free_output
@@ -60,10 +60,7 @@ def fingerprints(trainer: Trainer, snapshot: Snapshot) -> dict[int, bytes]:
     graph, model = trainer.plan.recorded, trainer.model
     written = graph.written()
     frozen = Region(slot for slot in graph.stored.values() if slot not in written)
-    probes = graph.probes
-    if softmax_of(model.layers, model.input_shape) not in (None, len(model) - 1):
-        # Version 1 lists the gradients of a Softmax that is not last, which cross-entropy skips.
-        probes = training_graph(model, LOSSES["mse"], trainer.optimizer, 1).probes
+    probes = _listed_probes(trainer)
     slots = {name: (s.shape, str(s.format)) for name, s in {**graph.stored, **probes}.items()}
     names = {path: name for path, name in graph.names.items() if path != "input"}
     # The frozen tensors include the standardization.
@@ -125,6 +122,26 @@ def differences(traits: bytes, others: bytes) -> list[str]:
     """The traits that differ, in words, without those that only follow from another."""
     places = sorted({at // _TRAIT_BYTES for at in range(TRAITS_BYTES) if traits[at] != others[at]})
     return [_TRAITS[place] for place in places if place == places[0] or place >= _CHAINED]
+
+
+def _listed_probes(trainer: Trainer) -> Mapping[str, Slot]:
+    """As version 1 lists them: with the gradients that a loss skips, but for a last Softmax's."""
+    model, last = trainer.model, len(trainer.model) - 1
+    shapes = shapes_through(layers := model.layers, model.input_shape)
+    # It knew a Softmax only if the later layers pass its values on as they are.
+    bending = (i for i, layer in enumerate(layers) if layer.keeps_order(shapes[i]))
+    start = max(bending, default=0)
+    known = softmax_of(layers[start:], shapes[start])
+    known = None if known is None else start + known
+    if known not in (None, last):
+        return training_graph(model, LOSSES["mse"], trainer.optimizer, 1).probes
+    if not LOSSES[trainer.loss].needs_classes or softmax_of(layers, shapes[0]) == known:
+        return trainer.plan.recorded.probes
+    whole = training_graph(model, LOSSES["mse"], trainer.optimizer, 1, online=trainer.online)
+    probes = dict(whole.probes)
+    if known == last and "lossgrad" in probes:
+        probes[f"{last - 1}.agrad"] = probes.pop(f"{last}.agrad")
+    return probes
 
 
 def _inner_softmax_axes(layers: Sequence[Layer], probes: Mapping[str, Slot]) -> dict[str, int]:

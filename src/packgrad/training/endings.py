@@ -20,12 +20,15 @@ class Ending(NamedTuple):
 
     #: How messages name it.
     source: str
-    #: Its place in the chain, if the output is one probability for each class.
+    #: Its place in the chain, if it gives one probability for each class, and the output ranks the
+    #: classes as those do.
     softmax: int | None = None
     #: If not, why not.
     flaw: str = ""
     #: Its place in the chain, if each output is the sigmoid of a logit.
     sigmoid: int | None = None
+    #: Whether that layer is a softmax, on any axis.
+    normalizes: bool = False
 
 
 def ending_of(
@@ -36,12 +39,17 @@ def ending_of(
     for index, layer in enumerate(layers):
         path, before, after = f"{prefix}{index}", shapes[index], shapes[index + 1]
         name = describe(path, layer)
-        if gives_one_distribution(layer, after):
-            ending = Ending(name, softmax=index)
+        if ending and ending.softmax is not None and layer.keeps_order(before):
+            continue
+        if ending and _squashes_again(layer, before, ending):
+            ending = _through(name, ending)
+        elif gives_one_distribution(layer, after):
+            ending = Ending(name, softmax=index, normalizes=True)
         elif layer.gives_probabilities:
             axis = layer.softmax_axis(after)
             part = "row" if axis == len(after) - 1 else f"line along dim {axis + 1}"
-            ending = Ending(name, flaw=f"normalizes each {part} of shape {after} by itself")
+            flaw = f"normalizes each {part} of shape {after} by itself"
+            ending = Ending(name, flaw=flaw, normalizes=True)
         elif layer.gives_fractions:
             flaw = "gives values from 0 to 1 that need not add up to 1"
             ending = Ending(name, flaw=flaw, sigmoid=index if layer._is_sigmoid else None)
@@ -54,9 +62,19 @@ def ending_of(
             ):
                 ending = None
             elif layer.keeps_scale or inputs:
-                flaw = first.flaw or f"gives probabilities that then go through {name}"
-                ending = Ending(first.source, flaw=flaw)
+                ending = _through(name, first)
     return ending
+
+
+def _squashes_again(layer: Layer, shape: Shape, ending: Ending) -> bool:
+    """A softmax of a hidden layer's sigmoids is an ordinary way to end. The rest are mistakes."""
+    takes_logits = layer.gives_probabilities or layer.keeps_order(shape)
+    return layer.gives_fractions or (takes_logits and ending.normalizes)
+
+
+def _through(name: str, ending: Ending) -> Ending:
+    flaw = ending.flaw or f"gives probabilities that then go through {name}"
+    return Ending(ending.source, flaw=flaw, normalizes=ending.normalizes)
 
 
 def gives_one_distribution(layer: Layer, shape: Shape) -> bool:
@@ -67,7 +85,7 @@ def gives_one_distribution(layer: Layer, shape: Shape) -> bool:
 
 
 def softmax_of(layers: Sequence[Layer], shape: Shape) -> int | None:
-    """The place of the layer whose probabilities are the chain's output, if there is one."""
+    """The place of the layer whose probabilities decide the chain's output, if there is one."""
     ending = ending_of(layers, shape)
     return None if ending is None else ending.softmax
 
