@@ -89,7 +89,7 @@ def test_model_and_optimizer_are_unchanged_and_frozen_layers_stay_frozen():
     assert not model[0].precision.given
     assert weights(found.best.model)["3.weight"] == weights(model)["3.weight"]
     assert not found.best.model[3].bias.trainable
-    assert found.validation == "24 of the 120 samples, held out at random from each class"
+    assert found.validation == "24 of the 120 samples, held out in runs from each class"
 
 
 def test_a_layer_without_packed_gradients_keeps_float_ones():
@@ -178,4 +178,17 @@ def test_an_autoencoder_is_ranked_without_targets(marked, tmp_path):
     scores = result.best.score(x)
     area = np.mean(scores[marks == 1][:, None] > scores[marks == 0])
     assert result.best_row.score == pytest.approx(area if marked else -scores.mean())
+    normal = scores[marks == 0] if marked else scores
+    assert result.best.model.threshold == pytest.approx(np.quantile(normal, 0.99))
     assert "8 of the 40" in search(model, sgd(), x, **options).validation
+
+
+def test_neighbouring_windows_do_not_flatter_a_search():
+    """The labels say nothing about the noise, so only a window's neighbours can give one away."""
+    recordings = np.random.default_rng(0).normal(size=(40, 1, 30))
+    x = (recordings + 0.01 * np.random.default_rng(1).normal(size=(40, 10, 30))).reshape(-1, 30)
+    y = np.arange(400) // 10 % 2
+    model = pg.Sequential(L.Linear(30, 32), L.ReLU(), L.Linear(32, 2), input_shape=30)
+    result = search(model, pg.SGD(0.1, 0.9), x, y, epochs=10, configurations=[{}])
+    assert result.best.evaluate(x, y).accuracy >= 0.8
+    assert result.best_row.score < 0.8

@@ -193,6 +193,10 @@ def _result(
         best_row = rows[entries.index(winner)]
         best = problem.trainer(best_row.configuration, seed)
         best.restore(outcome.snapshot)
+        if problem.training[1] is None:  # A threshold from before the training means nothing now.
+            x, marks = problem.validation
+            if len(normal := x if marks is None else x[marks == 0]):
+                best.calibrate(normal)
     return SearchResult(rows, validation, next(metrics, None), problem.budget, best_row, best)
 
 

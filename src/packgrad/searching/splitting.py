@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from packgrad.core.errors import ShapeError
 from packgrad.searching.trials import Pair
@@ -12,6 +12,7 @@ from packgrad.training.model import Sequential
 from packgrad.training.samples import Samples
 
 _ONE_IN = 5
+_MOST_RUNS, _SHORTEST_RUN = 4, 20
 
 
 def split(
@@ -29,13 +30,18 @@ def _hold_out(data: Samples) -> tuple[Pair, Pair, str]:
     x, y = data.x, data.y
     if len(x) < 2:
         raise ShapeError("one sample is too few to hold any out; give more, or give validation")
-    order = np.random.default_rng(0).permutation(len(x))
-    held, how = np.zeros(len(x), bool), "at random from each class"
+    held, how = np.zeros(len(x), bool), "in runs from each class"
     if y is not None and data.has_labels:
         for label in np.unique(y):
-            held[order[y[order] == label][_ONE_IN - 1 :: _ONE_IN]] = True
+            held[_runs_of(np.flatnonzero(y == label))] = True
     if not held.any():
-        held[order[: max(1, len(x) // _ONE_IN)]], how = True, "at random"
+        held[_runs_of(np.arange(len(x))) if len(x) > 2 else -1], how = True, "in runs"
     text = f"{held.sum():,} of the {len(x):,} samples, held out {how}"
     training, held_out = ((x[rows], None if y is None else y[rows]) for rows in (~held, held))
     return training, held_out, text
+
+
+def _runs_of(rows: NDArray[np.intp]) -> NDArray[np.intp]:
+    """A fifth of `rows`. Neighbours in a recording are alike, so single ones would flatter."""
+    runs = min(max(len(rows) // (_ONE_IN * _SHORTEST_RUN), 1), _MOST_RUNS)
+    return np.concatenate(np.array_split(rows, _ONE_IN * runs)[_ONE_IN // 2 :: _ONE_IN])
