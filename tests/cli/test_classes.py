@@ -134,6 +134,20 @@ def test_further_training_keeps_a_store_while_it_fits(left):
     assert "frozen front has changed" in left.err
 
 
+def test_teaching_renews_most_of_a_full_share_and_needs_every_known_class(left):
+    left.json(f"{TUNE} {FILES} --freeze -1 --replay 4 --replay-format float32")
+    Path("up.csv").write_text(Path("left.csv").read_text())
+    left.json("teach tuned up.csv -o taught --steps 1")
+    old, new = (
+        pg.Trainer.load(n).snapshot().tensors["replay.examples"] for n in ("tuned", "taught")
+    )
+    assert (old.data != new.data).any(axis=1).tolist() == [False] * 5 + [True] * 3
+    left.json(f"{TUNE} up.csv --freeze -1 --replay 4")
+    assert "rehearsing will be refused" in left.err
+    assert "no example of the class(es) 'down'" in left.refused("teach tuned left.csv -o refused")
+    assert not Path("refused").exists()
+
+
 def test_search_refuses_what_it_cannot_use(user):
     assert "no option of a search" in user.refused(
         f"search m.toml {FILES} --budget 9KiB --replay 2"

@@ -14,13 +14,14 @@ from packgrad.export.measuring import BENCH
 from support.field import FIELD_TRAINERS, autoencoder, clusters, head_only, net
 from support.firmware import assert_close, random_job, run_on_host, sizes_on_cortex_m4, state_bytes
 from support.loaded_firmware import BAD_ARGUMENT, NO_SAMPLES, OK, Firmware
-from support.needs import program
+from support.needs import ROOT, program
 
 pytestmark = pytest.mark.slow
 
 X, Y = clusters(60, 4)
 ROWS = np.eye(5, dtype=np.float32)[Y]
 Float = ctypes.c_float
+DATA = ROOT / "tests/export/data"
 
 
 @pytest.mark.parametrize("name", FIELD_TRAINERS)
@@ -74,11 +75,34 @@ def test_a_device_remembers_and_rehearses_as_python_does(case, tmp_path):
     assert sum(sizes_on_cortex_m4(tmp_path / "a")[1:]) <= trainer.memory.ram + 512
 
 
-def test_an_empty_store_and_a_waiting_batch_are_refused(tmp_path):
-    firmware = Firmware(pg.Trainer(head_only(net()), pg.SGD(1), replay=pg.Replay(2)), tmp_path)
-    assert firmware.c.packgrad_rehearse(Float(0.1), None) == NO_SAMPLES
-    assert firmware.backward(1) == OK
+@pytest.mark.parametrize("spares", ["", "de"])
+def test_a_store_that_lacks_a_known_class_and_a_waiting_batch_are_refused(spares, tmp_path):
+    model = head_only(net().add_classes(*spares) if spares else net())
+    firmware = Firmware(pg.Trainer(model, pg.SGD(1), replay=pg.Replay(2)), tmp_path)
+    for label in (3, 2, 0, 1) if spares else (2, 0, 1):
+        before = firmware.blob()
+        assert firmware.c.packgrad_rehearse(Float(0.1), None) == NO_SAMPLES
+        assert firmware.blob() == before
+        assert firmware.c.packgrad_remember(X[label].ctypes, ROWS[label].ctypes) == OK
+    assert firmware.c.packgrad_rehearse(Float(0.1), None) == OK
+    assert firmware.backward(1, ROWS[1]) == OK
     assert firmware.c.packgrad_rehearse(Float(0.1), None) == BAD_ARGUMENT
+
+
+def test_a_device_keeps_its_examples_in_a_store_that_an_older_one_saved(tmp_path):
+    """The factory offered the numbers -1 to -500 as each class, and the older device 100 to 129."""
+    trainer = pg.Trainer.load(DATA / "replay.safetensors")
+    firmware, blob = Firmware(trainer, tmp_path), (DATA / "replay.blob").read_bytes()
+    assert firmware.restore(blob) == OK
+    pg.import_c(trainer, blob)
+    own = np.arange(1, 8, dtype=np.float32)[:, None]
+    assert all(firmware.c.packgrad_remember(x.ctypes, ROWS[0].ctypes) == OK for x in own)
+    trainer.remember(own, [0] * 7)
+    in_python = state_bytes(trainer)
+    pg.import_c(trainer, firmware.blob())
+    assert state_bytes(trainer) == in_python
+    kept = np.sort(trainer.snapshot().tensors["replay.examples"].data[:10, 0])
+    assert (kept[:3] < 0).all() and kept[3:].tolist() == own.ravel().tolist()
 
 
 def test_rehearsing_an_example_costs_under_a_twentieth_of_a_prediction(tmp_path):

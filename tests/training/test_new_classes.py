@@ -148,7 +148,7 @@ def test_rehearsing_in_mid_batch_is_refused_and_keeps_the_gradients():
     assert state_bytes(trainer) == before
 
 
-def test_the_store_is_a_fair_sample_with_an_equal_share_for_each_class():
+def test_the_first_examples_of_a_known_class_are_a_fair_sample():
     x, kept = np.arange(40.0)[:, None], np.zeros(40)
     model = pg.Sequential(L.Linear(1, 2), input_shape=1)
     for seed in range(150):
@@ -158,6 +158,53 @@ def test_the_store_is_a_fair_sample_with_an_equal_share_for_each_class():
         kept[trainer.snapshot().tensors["replay.examples"].data[:10, 0].astype(int)] += 1
     assert trainer.replay.counts == [10, 3] and kept.sum() == 1500
     assert ((kept - 37.5) ** 2 / (37.5 * 0.75)).sum() < 73  # chi-squared, at one in a thousand
+
+
+def numbers_in(trainer):
+    """Of a float store whose examples are single numbers: those of class 0."""
+    rows = trainer.snapshot().tensors["replay.examples"].data
+    return set(rows[: trainer.replay.counts[0], 0].tolist())
+
+
+@pytest.mark.parametrize("at_once", [True, False])
+@pytest.mark.parametrize("offered", [3, 10, 14, 200])
+@pytest.mark.parametrize(("share", "newest"), [(1, 1), (2, 1), (4, 3), (10, 7)])
+def test_a_wearers_examples_are_kept_beside_some_of_the_factorys(share, newest, offered, at_once):
+    model = pg.Sequential(L.Linear(1, 2), input_shape=1)
+    trainer = pg.Trainer(model, pg.SGD(0), replay=pg.Replay(share, "float32"))
+    factory = -np.arange(1.0, offered + 1)[:, None]
+    for part in np.array_split(factory, 1 if at_once else 3):
+        trainer.remember(part, np.zeros(len(part), int))
+    for last in range(1, 9):
+        trainer.remember([[last]], [0])
+        assert numbers_in(trainer) >= set(range(max(1, last - newest + 1), last + 1))
+    trainer.remember(np.ones((300, 1)), np.zeros(300, int))
+    assert sum(number < 0 for number in numbers_in(trainer)) == share - newest
+
+
+def test_a_store_goes_on_taking_examples_when_its_count_can_go_no_higher():
+    model = pg.Sequential(L.Linear(1, 2), input_shape=1)
+    trainer = pg.Trainer(model, pg.SGD(0), replay=pg.Replay(4, "float32"))
+    trainer.remember(np.zeros((4, 1)), [0] * 4)
+    (state := trainer.snapshot()).tensors["replay.offered"].data[0] = 2**30 - 1
+    trainer.restore(state)
+    trainer.remember([[1], [2], [3]], [0] * 3)
+    assert numbers_in(trainer) == {0, 1, 2, 3}
+
+
+def test_rehearsing_is_refused_while_a_known_class_has_no_example():
+    trainer = with_store(trained().add_classes("d", "e"))
+    trainer.remember(X[NEW], Y[NEW])
+    trainer.remember(X[1:2], Y[1:2])
+    before = state_bytes(trainer)
+    with pytest.raises(pg.PackgradError, match=r"no example of the class\(es\) 'a', 'c', which"):
+        trainer.rehearse(1)
+    assert state_bytes(trainer) == before
+    trainer.remember(X[:3], Y[:3])
+    trainer.rehearse(1)
+    trainer.learn(X[:1], [4])
+    with pytest.raises(pg.PackgradError, match="'e', which"):
+        trainer.rehearse(1)
 
 
 @pytest.mark.parametrize("format", ["float32", "sym:8/16", "int8"])
@@ -210,5 +257,5 @@ def test_a_stale_store_is_an_error_until_it_is_cleared(change, tmp_path):
             with pytest.raises(pg.PackgradError, match="stale"):
                 call(1)
         stale.replay.clear()
-        stale.remember(X[:2], Y[:2])
+        stale.remember(X[:3], Y[:3] % stale.model.output_shape[0])
         assert stale.rehearse(2) > 0

@@ -20,7 +20,7 @@ enum {
     PACKGRAD_OK = 0,
     PACKGRAD_BAD_ARGUMENT,  /* NULL, NaN, infinity, a negative lr, or a target that the loss cannot take */
     PACKGRAD_DIVERGED,      /* a result was not finite; in training, gradients since the last step are dropped */
-    PACKGRAD_NO_SAMPLES,    /* a step without a backward before it, an empty store, or no noted score */
+    PACKGRAD_NO_SAMPLES,    /* a step without a backward before it, a store that lacks a known class, or no noted score */
     PACKGRAD_KERNEL_FAILED, /* in a plugin's kernel; those gradients are dropped too */
     PACKGRAD_IO_FAILED,     /* the reader or writer returned something other than 0 */
     PACKGRAD_WRONG_BLOB,    /* it is damaged, or belongs to another model */
@@ -44,10 +44,11 @@ void packgrad_drop_gradients(void);
 void packgrad_reset(void);
 
 #if PACKGRAD_REPLAY_PER_CLASS
-/* Offers an example to the store, which keeps a fair sample of each class. It trains nothing. */
+/* Stores an example, and trains nothing. If its class's share is full, it takes the place of the
+ * oldest, except that the first quarter of the share stays for good. */
 int packgrad_remember(const float *x, const float *target);
 /* One step on one stored example of every class, without running the frozen front.
- * It is refused between a backward and its step. */
+ * It is refused between a backward and its step, and while a class that is not spare has no example. */
 int packgrad_rehearse(float lr, float *loss);
 /* How many examples of that class the store holds. */
 int32_t packgrad_remembered(int32_t label);

@@ -1,6 +1,9 @@
 /* The replay store: a row of PG_SLOT_EXAMPLES for each example. training/rehearsal.py is its twin. */
 
 #define PG_MOST_OFFERED 0x3FFFFFFF
+/* The first rows of a class's share are written once. The others are a ring of its newest examples. */
+#define PG_LASTING (PACKGRAD_REPLAY_PER_CLASS > 1 ? (PACKGRAD_REPLAY_PER_CLASS + 3) / 4 : 0)
+#define PG_RENEWED (PACKGRAD_REPLAY_PER_CLASS - PG_LASTING)
 
 static int32_t *pg_offered(void) { return (int32_t *)(void *)pg_tensor_at(PG_SLOT_OFFERED).data; }
 
@@ -37,23 +40,32 @@ int packgrad_remember(const packgrad_reading *x, const float *target) {
     while (label < PACKGRAD_OUTPUT_SIZE && target[label] != 1) label++;
     if (label == PACKGRAD_OUTPUT_SIZE || !pg_take_input(pg_remembering.x, x)) return PACKGRAD_BAD_ARGUMENT;
 
-    /* A reservoir: the n-th example takes the place of an earlier one with a chance of share / n. */
+    const int status = pg_run_tape(&pg_remembering, clock);
+    if (status != PACKGRAD_OK) return status;
+    const pg_tensor example = pg_tensor_at(pg_remembering.result);
+    if (!example.scale && !pg_are_finite(pg_floats_at(pg_remembering.result), (int32_t)example.size)) return PACKGRAD_DIVERGED;
     const uint32_t before = (uint32_t)pg_offered()[label];
-    const uint32_t place = before < PACKGRAD_REPLAY_PER_CLASS ? before : pg_draw(PG_SEED, before, 2 * (uint32_t)label, before + 1);
-    if (place < PACKGRAD_REPLAY_PER_CLASS) {
-        const int status = pg_run_tape(&pg_remembering, clock);
-        if (status != PACKGRAD_OK) return status;
-        const pg_tensor example = pg_tensor_at(pg_remembering.result);
-        if (!example.scale && !pg_are_finite(pg_floats_at(pg_remembering.result), (int32_t)example.size)) return PACKGRAD_DIVERGED;
-        pg_copy_example(label * PACKGRAD_REPLAY_PER_CLASS + (int32_t)place, pg_remembering.result, 1);
-    }
-    pg_offered()[label] += before < PG_MOST_OFFERED;
+    const uint32_t place = before < PACKGRAD_REPLAY_PER_CLASS ? before : PG_LASTING + (before - PG_LASTING) % PG_RENEWED;
+    pg_copy_example(label * PACKGRAD_REPLAY_PER_CLASS + (int32_t)place, pg_remembering.result, 1);
+    pg_offered()[label] = (int32_t)(before + 1 - (before < PG_MOST_OFFERED ? 0 : PG_RENEWED));
     return PACKGRAD_OK;
+}
+
+/* Steps without an example of a class that the model knows would make it forget that class. */
+static int pg_lacks_a_class(void) {
+    for (int32_t label = 0; label < PACKGRAD_OUTPUT_SIZE; label++) {
+#ifdef PG_SLOT_TAUGHT
+        if (pg_floats_at(PG_SLOT_TAUGHT)[label] <= 0) continue;
+#endif
+        if (pg_offered()[label] <= 0) return 1;
+    }
+    return 0;
 }
 
 int packgrad_rehearse(float lr, float *loss) {
     pg_start();
     if (!pg_is_rate(lr) || pg_counters.pending) return PACKGRAD_BAD_ARGUMENT;
+    if (pg_lacks_a_class()) return PACKGRAD_NO_SAMPLES;
     const uint64_t step = pg_counters.steps;
     float total = 0.0f, weight = 0.0f;
     int32_t classes = 0;

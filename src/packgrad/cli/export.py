@@ -110,7 +110,10 @@ def _trainer(arguments: argparse.Namespace) -> Trainer:
     class_options.keep_spares(arguments, opened)
     trainer = model_options.trainer_for(arguments, opened)
     if trainer.replay is not None and not any(trainer.replay.counts):
-        output.tell("the replay store starts empty; 'packgrad train --replay' fills one from data")
+        output.tell(
+            "the replay store starts empty, so the device cannot rehearse until it has an example "
+            "of every class; 'packgrad train --replay' fills one from data"
+        )
     return trainer
 
 

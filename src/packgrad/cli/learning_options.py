@@ -5,6 +5,9 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
 from packgrad import Replay, Sequential, Trainer
 from packgrad.cli import class_options, repeats, values
 from packgrad.cli.model_files import ModelFile
@@ -13,7 +16,7 @@ from packgrad.core.errors import ArgumentError
 from packgrad.data.datasets.classes import name_of
 from packgrad.support.wording import listing
 from packgrad.training.losses import LOSSES
-from packgrad.training.replay import source_of, why_stale
+from packgrad.training.replay import source_of, why_incomplete, why_stale
 
 NAMES = ("class_weight", "label_smoothing", "replay", "replay_format")
 
@@ -74,6 +77,18 @@ def replay_for(arguments: argparse.Namespace, opened: ModelFile) -> Replay | Non
     if arguments.replay is None and opened.has_replay and LOSSES[opened.loss].needs_classes:
         return Trainer.load(arguments.model).replay
     return None
+
+
+def remember(trainer: Trainer, x: NDArray[Any], y: Any) -> None:
+    """In a random order, since a store keeps the newest and the last windows are all alike."""
+    order = np.random.default_rng(trainer.seed).permutation(len(x))
+    trainer.remember(x[order], y[order])
+
+
+def tell_if_incomplete(trainer: Trainer) -> None:
+    store, model = trainer.replay, trainer.model
+    if store is not None and (reason := why_incomplete(store, model, model.classes)):
+        tell(f"rehearsing will be refused, because {reason}")
 
 
 def _clear_if_stale(arguments: argparse.Namespace, model: Sequential, replay: Replay) -> None:

@@ -13,7 +13,14 @@ import argparse
 from dataclasses import replace
 
 from packgrad import Trainer
-from packgrad.cli import class_options, data_options, model_options, output, values
+from packgrad.cli import (
+    class_options,
+    data_options,
+    learning_options,
+    model_options,
+    output,
+    values,
+)
 from packgrad.cli.model_files import save_with_record
 from packgrad.core.errors import ArgumentError
 from packgrad.data.datasets.folders import TRAINING_PARTS
@@ -46,7 +53,7 @@ def run(arguments: argparse.Namespace) -> None:
     arguments.data = sorted(arguments.data)
     data = data_options.read_data(arguments, opened, TRAINING_PARTS, like)
     notes = data.notes + class_options.admit(trainer.model, data.labels)
-    trainer.remember(data.x, class_options.targets_of(opened, data))
+    learning_options.remember(trainer, data.x, class_options.targets_of(opened, data))
     usual = max(map(trainer.optimizer.lr_at, range(max(1, trainer.epoch))))
     loss = trainer.rehearse(arguments.steps, usual if arguments.lr is None else arguments.lr)
     opened.record.settings = {}  # so that --resume does not take this for an unbroken run

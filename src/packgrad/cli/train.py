@@ -17,7 +17,14 @@ from typing import Any
 import numpy as np
 
 from packgrad import Trainer
-from packgrad.cli import anomaly_options, int8_option, model_options, output, training_data
+from packgrad.cli import (
+    anomaly_options,
+    int8_option,
+    learning_options,
+    model_options,
+    output,
+    training_data,
+)
 from packgrad.cli.measures import digest
 from packgrad.cli.model_files import ModelFile, Record, model_digest, open_model, save_with_record
 from packgrad.cli.scores import scores_of
@@ -64,7 +71,8 @@ def run(arguments: argparse.Namespace) -> None:
     trainer = trainer or model_options.trainer_for(arguments, opened)
     record = replace(data.record, settings=_settings(arguments, trainer, data))
     if trainer.replay is not None:
-        trainer.remember(*data.training)
+        learning_options.remember(trainer, *data.training)
+        learning_options.tell_if_incomplete(trainer)
     if opened.task is Task.ANOMALIES:
         _warn_of_a_rough_threshold(arguments, data)
     if arguments.resume:

@@ -16,6 +16,7 @@ from packgrad.graph.folds import FoldedTensors
 from packgrad.graph.plan import Plan, Task
 from packgrad.graph.slots import Slot, Wire
 from packgrad.graph.tiling import TiledSchedule
+from packgrad.training.heads import TAUGHT
 from packgrad.training.state import Snapshot
 
 NONE = "PG_NONE"
@@ -56,11 +57,11 @@ class Tables:
         }
         rows = {plan: self._whole_tape(plan) for plan in dict.fromkeys(plans.others.values())}
         self._tapes |= {name: rows[plan] for name, plan in plans.others.items()}
-        #: The tensors that the runtime's own calls change.
+        #: The tensors that the runtime's own calls use.
         self._named = {
             f"PG_SLOT_{name.rpartition('.')[2].upper()}": self._slot(training, slot)
             for name, slot in graph.stored.items()
-            if slot.changes
+            if name == TAUGHT or (slot.changes and slot.role != "weights")
         }
         self._statistics = [self._slot(training, slot) for slot in graph.statistics()]
         self._backup_bytes = sum(slot.nbytes for slot in graph.statistics())

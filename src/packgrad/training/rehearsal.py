@@ -6,7 +6,7 @@ An example is a row of bytes, laid out as its wire is. portable/runtime/replay.h
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -28,9 +28,14 @@ _STEPS_AT_ONCE = 256
 
 
 def remember(
-    store: Replay, front: Graph, tensors: Mapping[str, Tensor], samples: Samples, seed: int
+    store: Replay,
+    front: Graph,
+    tensors: Mapping[str, Tensor],
+    samples: Samples,
+    spare: Collection[int],
+    seed: int,
 ) -> None:
-    """Only the samples that stay in the store go through the front."""
+    """Only the samples that stay in the store go through the front. `spare` lists such classes."""
     labels = samples.y
     assert labels is not None
     if not samples.has_labels:
@@ -39,7 +44,7 @@ def remember(
                 f"a stored example has one class, but sample {soft.argmax()} of y is not one-hot"
             )
         labels = labels.argmax(axis=1)
-    chosen, offered = _places(store, labels.tolist(), seed)
+    chosen, offered = _places(store, labels.tolist(), spare, seed)
     if chosen:
         kept, wire = copy.copy(samples), front.outputs["y"]
         kept.x, kept.y = samples.x[list(chosen.values())], None
@@ -65,15 +70,26 @@ def rehearsals(store: Replay, graph: Graph, seed: int, ticks: range) -> Iterator
         yield Piece(examples.view(np.float32), labels, order, order)
 
 
-def _places(store: Replay, labels: Sequence[int], seed: int) -> tuple[dict[int, int], list[int]]:
+def _places(
+    store: Replay, labels: Sequence[int], spare: Collection[int], seed: int
+) -> tuple[dict[int, int], list[int]]:
     """Which sample each row of the store would get, and the counts of offers after that."""
     offered, share, chosen = store._tensors[OFFERED].data.tolist(), store.per_class, {}
+    lasting = (share + 3) // 4 if share > 1 else 0
+    renewed = share - lasting
+    # What a known class starts with is the factory's data, of which the last are no better.
+    sampled = {label for label, count in enumerate(offered) if not count and label not in spare}
     for sample, label in enumerate(labels):
         before = offered[label]
-        place = before if before < share else draw(seed, before, 2 * label, before + 1)
+        if before < share:
+            place = before
+        elif label in sampled:
+            place = draw(seed, before, 2 * label, before + 1)
+        else:
+            place = lasting + (before - lasting) % renewed
         if place < share:
             chosen[label * share + place] = sample
-        offered[label] = min(before + 1, _MOST_OFFERED)
+        offered[label] = before + 1 - (0 if before < _MOST_OFFERED else renewed)
     return chosen, offered
 
 

@@ -21,8 +21,9 @@ from packgrad.graph.slots import Stored, Wire
 from packgrad.graph.tape import Recording
 from packgrad.registry import Layer, revisions
 from packgrad.registry.layer import named_parameters, walk
+from packgrad.support.wording import listing, worded
 from packgrad.training.graphs import Draft, Entry, Network
-from packgrad.training.heads import head_of
+from packgrad.training.heads import head_of, untaught
 
 EXAMPLES, OFFERED = "replay.examples", "replay.offered"
 _COUNTS = Format("sym_int32:31")
@@ -40,7 +41,9 @@ class Source(NamedTuple):
 class Replay:
     """Keeps `per_class` examples of each class, in `format`, for `Trainer.rehearse`.
 
-    Once a class's share is full, every example that was offered is equally likely to be in it.
+    The first `remember` that has examples of a class which the model knows keeps a fair sample of
+    them. Any other example is always kept: once its class's share is full, it takes the place of
+    the oldest, except that the first quarter of the share stays for good.
     The examples stay with this object, so it can be handed to a later trainer of the same model.
     """
 
@@ -140,6 +143,18 @@ def renew_source(store: Replay, model: Network, classes: list[Any] | None) -> No
             "call replay.clear() and remember them again"
         )
     store._source = now
+
+
+def why_incomplete(store: Replay, model: Network, classes: list[Any] | None) -> str | None:
+    """Which classes rehearsing would make the model forget, and what to do, if there are any."""
+    covered = {*np.flatnonzero(store.counts).tolist(), *untaught(model.layers)}
+    names = classes or range(model.output_shape[0])
+    if not (lacking := [name for label, name in enumerate(names) if label not in covered]):
+        return None
+    return (
+        f"the replay store has no example of the class(es) {listing(lacking)}, which rehearsing "
+        f"would make the model forget; {worded('remember', 'give it')} some of each first"
+    )
 
 
 def _parts(tensor: Tensor) -> Sequence[NDArray[np.uint8]]:

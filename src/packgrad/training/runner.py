@@ -87,7 +87,8 @@ class Runner:
     def remember(self, store: Replay, samples: Samples) -> None:
         plan = self._holdings.plan
         front, tensors = plan.graph.companions["remembering"], self._holdings.tensors_for(plan)
-        remember(store, front, tensors, samples, self._counters.seed)
+        spare = self._holdings.setup.model.untaught
+        remember(store, front, tensors, samples, spare, self._counters.seed)
 
     def rehearse(self, store: Replay, steps: int, lr: float) -> float:
         holdings, classes = self._holdings, int(np.count_nonzero(store.counts))

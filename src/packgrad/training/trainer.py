@@ -38,7 +38,7 @@ from packgrad.training.losses import loss_named
 from packgrad.training.metrics import Evaluation, History, evaluation, guessing_loss
 from packgrad.training.model import Sequential
 from packgrad.training.optimizers import Optimizer
-from packgrad.training.replay import Replay, renew_source
+from packgrad.training.replay import Replay, renew_source, why_incomplete
 from packgrad.training.runner import Report, Runner
 from packgrad.training.samples import Samples, checked_targets
 from packgrad.training.state import Snapshot
@@ -276,11 +276,16 @@ class Trainer:
         self._guard.alone(lambda: self._runner.remember(self._fresh_store(), samples))
 
     def rehearse(self, steps: int, lr: float | None = None) -> float:
-        """Takes steps, each on one stored example of every class. Returns their mean loss."""
+        """Takes steps, each on one stored example of every class. Returns their mean loss.
+
+        It is refused while the store has no example of a class that the model knows.
+        """
         steps = checks.whole_number("steps", steps)
         store = self._fresh_store()
         if not any(store.counts):
             raise StateError("the replay store is empty; call remember first")
+        if reason := why_incomplete(store, self._model, self._model.classes):
+            raise StateError(reason)
         if self._held.counters.pending:
             raise StateError("gradients are waiting for a step; call step before rehearse")
         return self._training(self._runner.rehearse, store, steps, self._runner.rate(lr))
