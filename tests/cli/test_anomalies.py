@@ -58,7 +58,7 @@ def test_eval_ranks_anomalies_against_the_labels_of_training(pump):
     assert "--normal" in pump.err
 
 
-@pytest.mark.parametrize("labels", [("ok", "odd"), (0, 1), ("", "odd")])
+@pytest.mark.parametrize("labels", [("ok", "odd"), (1, 2), ("", "odd")])
 @pytest.mark.slow
 def test_a_label_column_is_no_input_and_cuts_no_window(pump, labels):
     plain = pump.json(f"{TRAIN} pump.csv")
@@ -66,6 +66,31 @@ def test_a_label_column_is_no_input_and_cuts_no_window(pump, labels):
     pump.write("log.csv", rows, "a,b,Label")
     assert pump.json(f"{TRAIN} log.csv --validation 0.2")["loss"] == plain["loss"]
     assert len(pump.json("predict model.safetensors log.csv")["predictions"]) == 30
+
+
+@pytest.mark.parametrize("labels", [("normal", "worn"), (0, 1)])
+def test_evident_anomalies_are_not_learned_as_normal(pump, labels):
+    rows = [(*row, labels[i >= 300]) for i, row in enumerate([*hum(300, 0.1), *hum(110, 0.3)])]
+    pump.write("log.csv", rows, "a,b,label")
+    assert pump.json(f"{TRAIN} log.csv")["samples"] == {"training": 24, "validation": 6}
+    assert f"taking '{labels[0]}' as normal" in pump.err
+
+
+def test_an_autoencoder_that_cannot_give_back_its_input_is_refused(pump):
+    Path("a.toml").write_text(MODEL.replace("}]", '}, "Sigmoid"]'))
+    assert "bound its outputs" in pump.refused(f"{TRAIN} pump.csv")
+    pump.json(f"{TRAIN} pump.csv --no-standardize")
+
+
+@pytest.mark.parametrize(("stride", "glitch"), [(10, 20), (2, 1000), (1, 32767)])
+def test_a_wild_held_out_reading_does_not_raise_the_threshold(pump, stride, glitch):
+    rows = hum(10 + 17 * stride, 0.1)
+    rows[9 * stride, 0] = glitch
+    pump.write("pump.2.csv", rows)
+    result = pump.json(f"{TRAIN} pump.csv --validation-data pump.2.csv --stride {stride}")
+    trainer, x = pg.Trainer.load("model.safetensors"), pg.data.windows(rows, 10, stride)
+    right = np.quantile(trainer.score(x[(x != glitch).all(axis=(1, 2))]), 0.99)
+    assert result["threshold"] == trainer.calibrate(x) == pytest.approx(right)
 
 
 @pytest.mark.slow

@@ -149,7 +149,7 @@ def _set_anomalies_aside(
     if normal := arguments.normal:
         anomaly_options.check_normal(normal, anomaly_options.labels_in(*parts))
     else:
-        normal = anomaly_options.labels_in(data)
+        normal = anomaly_options.evident_normal(anomaly_options.labels_in(data), (), notes)
         if len(normal) > 1:
             notes.append(f"training on {listing(normal)} as normal; --normal picks among them")
         if held_out and not set(present := anomaly_options.labels_in(held_out)) <= set(normal):
@@ -175,10 +175,13 @@ def _scale_inputs(
             f"{arguments.model} has weights for unscaled data; --standardize would scale it"
         )
     if opened.task is Task.ANOMALIES and model.standardization and _is_bounded(model):
-        notes.append(
+        problem = (
             "the model's last layers bound its outputs, so it cannot give back standardized "
             "readings; end it with a layer that has weights, or pass --no-standardize"
         )
+        if not (arguments.standardize or opened.pretrained):
+            raise ArgumentError(problem)
+        notes.append(problem)
 
 
 def _scale_targets(

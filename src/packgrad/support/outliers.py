@@ -12,7 +12,7 @@ _GAP = 10
 _MOST_READINGS = 5
 #: The largest share of a channel's values that one wild reading may be, and that several may be.
 #: In a channel that is otherwise constant, several are more likely a rare category.
-_SHARE_OF_ONE, _SHARE_OF_SEVERAL, _SHARE_OF_FLICKERS = 1 / 20, 1 / 100, 1 / 2000
+_SHARE_OF_ONE, _SHARE_OF_SEVERAL, _SHARE_OF_FLICKERS = 1 / 10, 1 / 100, 1 / 2000
 
 
 def wild_readings(x: NDArray[Any]) -> NDArray[np.bool_]:
@@ -44,3 +44,18 @@ def _count_readings(windows: NDArray[Any], marked: NDArray[np.bool_]) -> int:
     samples, positions = marked.nonzero()
     distinct = np.unique(windows[samples, :, positions], axis=0)
     return max(len(distinct), int(np.bincount(positions).max()))
+
+
+def ordinary_scores(scores: NDArray[Any], x: NDArray[Any]) -> NDArray[Any]:
+    """The anomaly scores of the samples `x`, in ascending order, without those of glitches."""
+    clean = ~wild_readings(x).reshape(len(x), -1).any(axis=1)
+    if clean.any():
+        scores = scores[scores <= _GAP * float(scores[clean].max())]
+    # The rest goes by the scores alone, as on a device: see portable/runtime/threshold.h.
+    ordered = np.sort(scores)
+    lower, upper = ordered[:-1].astype(np.float64), ordered[1:]
+    above = np.arange(len(lower), 0, -1, dtype=np.float64)
+    gaps = (
+        (lower > 0) & (2 * above < len(ordered)) & (upper > lower * _GAP * above * (above + 1) / 2)
+    )
+    return ordered[: gaps.argmax() + 1] if gaps.any() else ordered

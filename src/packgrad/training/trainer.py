@@ -18,6 +18,7 @@ from packgrad.core.loop import Counters
 from packgrad.graph.binding import Binding, fresh_tensors, loop_for
 from packgrad.graph.memory import Memory, account
 from packgrad.graph.plan import Plan
+from packgrad.support.outliers import ordinary_scores
 from packgrad.training.batches import Batches, are_batches
 from packgrad.training.budget import Setup, parse_budget
 from packgrad.training.class_weights import ClassWeight, ClassWeights
@@ -307,9 +308,13 @@ class Trainer:
         return np.concatenate([result.outputs[:, 0] for result in results])
 
     def calibrate(self, x: ArrayLike, quantile: float = 0.99) -> float:
-        """Sets `model.threshold` to that quantile of the scores of normal, held-out samples."""
+        """Sets `model.threshold` to that quantile of the scores of normal, held-out samples.
+
+        The scores of samples with a wild reading are left out.
+        """
         quantile = checks.real_number("quantile", quantile, most=1)
-        threshold = self._model.threshold = float(np.float32(np.quantile(self.score(x), quantile)))
+        scores = ordinary_scores(self.score(x), self._samples(x, None).x)
+        threshold = self._model.threshold = float(np.float32(np.quantile(scores, quantile)))
         return threshold
 
     def trace(self, x: ArrayLike, y: ArrayLike | None = None) -> dict[str, NDArray[np.float32]]:
