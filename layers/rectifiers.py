@@ -47,12 +47,14 @@ class ReLU(Rectifier):
     """max(x, 0)"""
 
     torch_counterpart = "torch.nn.ReLU"
+    _rectifies = True
 
 
 class ReLU6(Rectifier):
     """min(max(x, 0), 6)"""
 
     torch_counterpart = "torch.nn.ReLU6"
+    _rectifies = True
     ceiling = 6.0
 
 

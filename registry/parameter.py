@@ -25,6 +25,8 @@ class Parameter:
     """
 
     _lr_factor = 1.0
+    #: How often its value was rounded to another format.
+    _packings = 0
 
     def __init__(
         self, shape: int | Sequence[int], init: Initializer, *, statistic: bool = False
@@ -121,6 +123,7 @@ def reencoded(parameter: Parameter, format: Format) -> Tensor | None:
 
 def replace_value(parameter: Parameter, value: Tensor | None, format: Format) -> None:
     """Gives `parameter` a value that is checked and encoded already."""
+    parameter._packings += format.quantized and format != parameter._format
     parameter._value, parameter._format = value, format
     parameter._revision = revisions.advance()
 

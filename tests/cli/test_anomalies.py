@@ -134,3 +134,10 @@ def test_what_does_not_apply_is_refused(pump):
     assert "reconstruction" in pump.refused("train a.toml pump.csv")
     search = "search a.toml pump.csv --loss reconstruction --budget 9KiB"
     assert "cannot take --loss reconstruction" in pump.refused(search)
+
+
+def test_no_threshold_is_exported_for_another_precision(pump):
+    pump.json(f"{TRAIN} pump.csv")
+    words = pump.refused("export model.safetensors c --new-trainer --weights sym:4")
+    assert "threshold was found for another precision" in words
+    assert not Path("c").exists()

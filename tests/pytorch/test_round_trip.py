@@ -58,3 +58,11 @@ def test_same_padding_for_another_shape_is_refused():
     model = pg.Sequential(L.Conv1d(1, 1, 3, stride=2, padding="same"), input_shape=(1, 8))
     with pytest.raises(pg.CapabilityError, match="another input_shape"):
         pg.from_torch(pg.to_torch(model), (1, 9))
+
+
+def test_spare_classes_stay_hidden():
+    model = pg.Sequential(L.Linear(4, 2), L.Softmax(), input_shape=4).add_classes("spare")
+    x = np.random.default_rng(0).standard_normal((5, 4), np.float32)
+    with pytest.warns(UserWarning, match="cannot teach"):
+        module = pg.to_torch(model)
+    np.testing.assert_allclose(module(torch.tensor(x)).detach(), model.predict(x), rtol=1e-4)

@@ -191,8 +191,79 @@ def test_exported_c_learns_the_same(tmp_path):
     assert_close(job.in_c(device, tmp_path), job.in_python(host), start, quantized=True)
 
 
-def test_a_threshold_found_in_float_is_kept_with_a_warning():
-    model = pg.Sequential(L.Linear(4, 2), L.Linear(2, 4), input_shape=4)
-    model.threshold = 0.25
-    with pytest.warns(UserWarning, match="calibrate"):
-        assert pg.to_int8(model, noise(8, 4)).threshold == 0.25
+def accuracy(model, x, y):
+    return (model.predict(x).argmax(axis=1) == y).mean()
+
+
+@pytest.mark.parametrize("reading", [100, 32767, -1e35])
+@pytest.mark.parametrize(("samples", "spoiled"), [(10, 1), (200, 1), (200, 8)])
+def test_wild_readings_do_not_coarsen_the_grids(listener, reading, samples, spoiled):
+    x, test = tones(1, 0)[0][:samples], tones(2, 0)
+    x[:spoiled, 0, 5] = reading
+    assert accuracy(pg.to_int8(listener, x), *test) > accuracy(listener, *test) - 0.02 > 0.9
+
+
+def test_a_rare_loud_class_is_not_clamped():
+    model, x = chain(L.Linear(2, 2), shape=2), noise(200, 2)
+    model.load_state_dict({"0.weight": [[1, 0], [0, 0]], "0.bias": [-6, 0]})
+    x[:6, 0] = 12
+    assert (pg.to_int8(model, x).predict(x).argmax(axis=1) == (x[:, 0] < 6)).all()
+
+
+MEAN, STD = np.array([101300, 0, 22, 0]), np.array([300, 0.05, 8, 0.5])
+
+
+def weather(*scaling):
+    """It tells which of the last two readings lies further above its mean."""
+    model, z = pg.Sequential(*scaling, L.Linear(4, 2), input_shape=4), noise(400, 4)
+    model[-1].weight.value, model[-1].bias.value = 5 * np.eye(4)[2:], [0, 0]
+    return model, z * STD + MEAN, z[:, 2:].argmax(axis=1)
+
+
+def running_norm():
+    norm = L.BatchNorm1d(4)
+    norm.running_mean.value, norm.running_var.value = MEAN, STD**2
+    return [norm]
+
+
+@pytest.mark.parametrize(
+    "scaling",
+    [lambda: [L.Affine(shift=-MEAN), L.Affine(1 / STD)], running_norm],
+    ids=["Affine", "BatchNorm"],
+)
+def test_a_scaling_at_the_start_stays_in_float(scaling):
+    model, x, y = weather(*scaling())
+    converted = pg.to_int8(model, x[:100])
+    assert accuracy(converted, x, y) > 0.98
+    assert any(isinstance(kernel, Int8Kernel) for kernel in kernels(converted))
+
+
+def test_pixels_still_enter_as_codes():
+    model = chain(L.Affine(1 / 127.5, -1), conv())
+    assert pg.to_int8(model, np.arange(256.0)[:240].reshape(5, 3, 16))[0].precision.inputs.grid
+
+
+@pytest.mark.parametrize("in_a_layer", [False, True])
+def test_outputs_in_their_own_units_stay_in_float(in_a_layer):
+    model, x = chain(L.Linear(4, 4), *[L.Affine(STD, MEAN)] * in_a_layer, shape=4), noise(50, 4)
+    model[0].weight.value = np.eye(4) if in_a_layer else np.diag(STD)
+    model[0].bias.value = np.zeros(4) if in_a_layer else MEAN
+    assert np.abs((pg.to_int8(model, x).predict(x) - MEAN) / STD - x).max() < 0.05
+
+
+def test_a_bad_result_is_refused_and_its_layer_named():
+    model, x, y = weather(L.Linear(4, 4), L.Linear(4, 4))
+    for layer, gain, bias in ((model[0], STD, MEAN), (model[1], 1 / STD, -MEAN / STD)):
+        layer.weight.value, layer.bias.value = np.diag(gain), bias
+    x = (x - MEAN) / STD
+    assert accuracy(model, x, y) > 0.99
+    with pytest.raises(pg.CapabilityError, match=r"another class, mostly through layer 0 \(Lin"):
+        pg.to_int8(model, x)
+    assert accuracy(pg.to_int8(model, x, check=False), x, y) < 0.7
+
+
+def test_bad_numbers_are_refused_too():
+    model, x = chain(L.Linear(1, 1), shape=1), noise(50, 1) * 30 + 101300
+    model.load_state_dict({"0.weight": [[1]], "0.bias": [-101300]})
+    with pytest.raises(pg.CapabilityError, match=r"miss the outputs by \d+% .* layer 0"):
+        pg.to_int8(model, x)

@@ -9,6 +9,7 @@ from packgrad.graph.memory import Memory, account
 from packgrad.graph.plan import Plan
 from packgrad.support.console import show
 from packgrad.training.budget import Setup, check_budget
+from packgrad.training.int8 import to_int8
 from packgrad.training.losses import LOSSES, loss_named
 from packgrad.training.model import random_samples
 
@@ -28,7 +29,7 @@ def _memory(arguments: argparse.Namespace) -> Memory:
     if arguments.int8:
         int8_option.check(arguments, opened, needs_weights=False)
         x, _ = random_samples(opened.model, LOSSES[opened.loss], 8, arguments.seed)
-        opened = int8_option.converted(arguments, opened, x)
+        opened = opened._replace(model=to_int8(opened.model, x, check=False))
     optimizer = model_options.optimizer_for(arguments, opened)
     model_options.check_outputs(opened, refuse=False)
     class_options.keep_spares(arguments, opened)

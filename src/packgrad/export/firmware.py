@@ -11,7 +11,7 @@ from pathlib import Path
 from numpy.typing import ArrayLike
 
 from packgrad.core import checks
-from packgrad.core.errors import ArgumentError, FileFormatError
+from packgrad.core.errors import ArgumentError, FileFormatError, StateError
 from packgrad.export import c_text
 from packgrad.export.blobs import BlobFormat
 from packgrad.export.folder import write_files
@@ -21,7 +21,10 @@ from packgrad.export.plans import Plans
 from packgrad.export.readings import Readings
 from packgrad.export.self_check import self_check
 from packgrad.export.tapes import Tables
+from packgrad.support.wording import worded
+from packgrad.training.alerts import warn
 from packgrad.training.losses import LOSSES
+from packgrad.training.model import Sequential
 from packgrad.training.replay import renew_source
 from packgrad.training.state import Snapshot
 from packgrad.training.trainer import Trainer
@@ -71,6 +74,8 @@ def exported_files(
     if twin.replay is not None:
         renew_source(twin.replay, twin.model, twin.model.classes)
     loss = LOSSES[twin.loss]
+    if not loss.needs_targets:
+        _check_threshold(twin.model, prefix)
     readings = Readings(twin.model, input, interleaved)
     plans = Plans(twin, readings)
     tables = Tables(plans, layout)
@@ -139,6 +144,16 @@ def _on_device(trainer: Trainer) -> tuple[Trainer, Snapshot, Layout, BlobFormat]
     snapshot, twin = trainer.snapshot(), trainer.copy_with(1, trainer.budget)
     layout = Layout(twin.plan.graph)
     return twin, snapshot, layout, BlobFormat(twin, snapshot, layout.state)
+
+
+def _check_threshold(model: Sequential, prefix: str) -> None:
+    """Firmware without one raises no alarm."""
+    if model.threshold is not None:
+        return
+    if model._kept_threshold and model._kept_threshold.is_outdated:
+        remedy = worded("call Trainer.calibrate", "give these options to 'packgrad train'")
+        raise StateError(f"the anomaly threshold was found for another precision; {remedy} first")
+    warn(f"the model has no threshold, so nothing is an anomaly until {prefix}_renew_threshold")
 
 
 def _templates() -> Iterator[tuple[str, Path]]:

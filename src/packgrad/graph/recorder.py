@@ -9,13 +9,14 @@ from packgrad import registry
 from packgrad.core import Format
 from packgrad.core.errors import PluginError
 from packgrad.core.formats import FLOAT32
-from packgrad.core.kernels.elementwise import PassMarked, words_for
-from packgrad.core.kernels.int8 import MarkInside
+from packgrad.core.kernels.elementwise import MarkBetween, PassMarked, Rectify, words_for
+from packgrad.core.kernels.int8 import MarkInside, rectified_codes
 from packgrad.graph.contract import blaming, check_capabilities
 from packgrad.graph.slots import Stored, Wire
 from packgrad.graph.tape import LayerTape, Recording
 from packgrad.registry import Layer
 from packgrad.registry.layer import shapes_through, trained_keys
+from packgrad.registry.rectifiers import ceiling_of
 
 #: What layers are told when one sample is inspected. It then counts as a short micro-batch, which
 #: every layer must take, whereas a layer may refuse to train at a micro-batch of one.
@@ -59,6 +60,8 @@ class Node(LayerTape):
         # layer itself it would count as a change, and so make every plan stale.
         self._stand_in = copy.copy(layer)
         self._writable.add(y)
+        #: What the layer itself writes. It differs from `y` if a noted rectifier follows.
+        self._result = y
         self._branches: dict[str, tuple[Wire, list[Node]]] = {}
 
     def forward(self) -> None:
@@ -71,7 +74,15 @@ class Node(LayerTape):
         if (format := self.layer.precision.inputs) and format != self.x.format:
             self.x = self._own(f"{self.path}.input", self.x, format)
             self.view(self._arrived, self.x)
-        self._call("forward", "y", self.x, self.y)
+        ceiling, grid = ceiling_of(self.layer), self.y.format.grid
+        if ceiling and not (grid and rectified_codes(grid, ceiling) == (0, 255)):
+            result = self._result = self._own(f"{self.path}.unrectified", self.y, FLOAT32)
+            self._call("forward", "y", self.x, result)
+            marking = MarkBetween(result.size, ceiling)
+            self.write(marking, [result], self._mask_of(result), arithmetic="float32")
+            self.write(Rectify(0, ceiling), [result], self.y, arithmetic="float32")
+        else:
+            self._call("forward", "y", self.x, self.y)
         self.recording.probes[self.y.name] = self.y
 
     def backward(self, dy: Wire) -> Wire | None:
@@ -79,8 +90,10 @@ class Node(LayerTape):
         probes[f"{self.path}.agrad"] = dy
         self._in_backward = True
         dy = self._where_unclamped(dy, self.y)
+        if self._result is not self.y:
+            dy = self._where_marked(dy, self._result)
         outputs = map(self.branch_output, self._branches)
-        for wire in (self.x, self.y, *self._wires.values(), *outputs):
+        for wire in (self.x, self._result, *self._wires.values(), *outputs):
             packs = wire.written and wire.per_sample and not wire.opaque
             if packs and precision.saved is not None and precision.saved != wire.format:
                 name = f"{self.path}: saved {'input' if wire is self.x else wire.name}"
@@ -92,7 +105,7 @@ class Node(LayerTape):
                 gradient = Stored(key, parameter.shape, format, self.path, role="grads")
                 self.recording.stored[key] = probes[key] = gradient
         dx = self._own(f"{self.path}.dx", self.x, precision.grad_wires)
-        self._call("backward", "dx", self.x, self.y, dy, dx if self.x.needs_grad else None)
+        self._call("backward", "dx", self.x, self._result, dy, dx if self.x.needs_grad else None)
         if not self.x.needs_grad:
             return None
         return dx if self.x is self._arrived else self._where_unclamped(dx, self.x)
@@ -128,11 +141,18 @@ class Node(LayerTape):
         """The gradient at `wire`, with zeros where that lies at an end of its fixed grid."""
         if not wire.clamped:
             return gradient
-        mask = self.wire(f"mask of {wire.name}", words_for(wire.size), opaque=True)
-        passed = self._own(f"{wire.name}: unclamped gradient", gradient, gradient.format)
+        mask = self._mask_of(wire)
         marking = self._op(MarkInside(wire, mask), (wire,), self._claim(mask), "int8")
         self.recording.ops.append(marking)
-        self.write(PassMarked(wire.size), [gradient, mask], passed, arithmetic="float32")
+        return self._where_marked(gradient, wire)
+
+    def _mask_of(self, wire: Wire) -> Wire:
+        return self.wire(f"mask of {wire.name}", words_for(wire.size), opaque=True)
+
+    def _where_marked(self, gradient: Wire, wire: Wire) -> Wire:
+        passed = self._own(f"{wire.name}: unclamped gradient", gradient, gradient.format)
+        operands = [gradient, self._mask_of(wire)]
+        self.write(PassMarked(wire.size), operands, passed, arithmetic="float32")
         return passed
 
     def _call(self, method: str, name: str, *wires: Wire | None) -> None:

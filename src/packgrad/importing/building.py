@@ -13,6 +13,7 @@ from packgrad.importing.chain import Chain
 from packgrad.importing.graph import Graph, Node, UnsupportedError, Value, blaming_the_file
 from packgrad.importing.operators import IN_FLOAT, JOINS, OPERATORS, PASSING
 from packgrad.registry.layer import set_trainable, walk
+from packgrad.registry.rectifiers import note_rectifiers
 from packgrad.training.alerts import warn
 from packgrad.training.checkpoints.limits import check_activations, check_limit
 from packgrad.training.model import Sequential
@@ -44,6 +45,7 @@ def to_model(graph: Graph) -> Sequential:
             f"this model has {', '.join(sorted(rounded))} between int8 operators; packgrad "
             "computes that in float and rounds, so a code there can differ from the source's"
         )
+    note_rectifiers(chain.layers)
     return Sequential(*chain.layers, input_shape=input_shape)
 
 

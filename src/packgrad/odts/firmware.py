@@ -12,6 +12,7 @@ from packgrad.odts.fields import Math
 from packgrad.odts.records import FLATTEN, Record
 from packgrad.odts.settings import GRADIENT_ARITHMETICS
 from packgrad.registry import Layer
+from packgrad.registry.rectifiers import ceiling_of
 
 #: The note on a Flatten that has no record, and the one on a layer that came with conflicts.
 ADDED, AS_FOUND = "added", "as_found"
@@ -70,5 +71,7 @@ def conflicts(record: Record, layers: Sequence[Layer], index: int) -> Iterator[s
     for name in ("saved", "inputs"):
         if (value := getattr(precision, name)) is not None:
             yield f"ODTS has no place for {name}={value}; use set_precision({name}=None)"
+    if ceiling_of(layer):
+        yield "ODTS has no place for the ReLU that its int8 grid stood for; save the float model"
     if "int8" in precision.given.values():
         yield "ODTS has no int8 arithmetic; save the float model instead"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -11,9 +12,11 @@ from packgrad.core.errors import ArgumentError, CapabilityError
 from packgrad.core.formats import Grid
 from packgrad.registry import Layer
 from packgrad.registry.layer import describe, shapes_through
+from packgrad.registry.rectifiers import ceiling_of
 from packgrad.support.extras import require
 from packgrad.training.alerts import warn
 from packgrad.training.graphs import before_standardization
+from packgrad.training.heads import head_of
 from packgrad.training.model import Sequential
 
 
@@ -29,10 +32,10 @@ def to_torch(model: Sequential) -> Any:
     torch = require("torch", "torch")
     from packgrad.pytorch.modules import Affine, Standardized
 
-    if model.untaught:
-        warn(f"PyTorch does not hide spare classes, so it gives outputs {model.untaught} a share")
     with torch.random.fork_rng(devices=[]):  # constructors draw weights, which are replaced
         modules = _chain(model.layers, model.input_shape, "")
+    if model.untaught:
+        _hide_untaught(model, modules)
     if model.target_standardization is not None:
         axes = (-1,) + (1,) * (len(model.output_shape) - 1)
         shift, scale = (values.reshape(axes) for values in model.target_standardization)
@@ -45,6 +48,25 @@ def to_torch(model: Sequential) -> Any:
         modules[0].register_forward_hook(partial(_standardize, mean, std))
         return torch.nn.Sequential(*modules).eval()
     return Standardized(modules, mean, std).eval()
+
+
+def _hide_untaught(model: Sequential, modules: Sequence[Any]) -> None:
+    """As `Gate` does, where there is first one score for each class."""
+    import torch
+
+    warn(f"a hook hides the spare classes {model.untaught}, so PyTorch cannot teach them")
+    hidden = torch.zeros(model.output_shape, dtype=torch.bool)
+    hidden[model.untaught] = True
+
+    shapes = shapes_through(model.layers, model.input_shape)[1:]
+    places = range(head_of(model.layers) or 0, len(model))
+    place = next(index for index in places if math.prod(shapes[index]) == len(hidden))
+    modules[place].register_forward_hook(partial(_hide, hidden.reshape(shapes[place])))
+
+
+def _hide(hidden: Any, module: Any, inputs: tuple[Any], output: Any) -> Any:
+    lowest = output.detach().masked_fill(hidden, 0).flatten(1).amin(1)
+    return output.where(~hidden, (2 * lowest - 30).reshape(-1, *[1] * hidden.ndim))
 
 
 def _standardize(mean: Any, std: Any, module: Any, inputs: tuple[Any], output: Any) -> Any:
@@ -76,15 +98,21 @@ def _module(layer: Layer, shape: Shape, path: str) -> Any:
         tensor.data = torch.from_numpy(parameter.value.numpy())
         tensor.requires_grad_(parameter.trainable)
     if (inputs := layer.precision.inputs) and inputs.grid:
-        module.register_forward_pre_hook(partial(_clamp, inputs.grid), prepend=True)
+        module.register_forward_pre_hook(partial(_clamp, _ends_of(inputs.grid)), prepend=True)
+    if ceiling := ceiling_of(layer):
+        module.register_forward_hook(partial(_clamp, (0, ceiling)))
     if grid := layer.precision.wires.grid:
-        module.register_forward_hook(partial(_clamp, grid))
+        module.register_forward_hook(partial(_clamp, _ends_of(grid)))
     return module
 
 
-def _clamp(grid: Grid, module: Any, inputs: tuple[Any], output: Any = None) -> Any:
+def _ends_of(grid: Grid) -> tuple[float, float]:
+    return grid.zero * grid.scale, (grid.zero + 255) * grid.scale
+
+
+def _clamp(ends: tuple[float, float], module: Any, inputs: tuple[Any], output: Any = None) -> Any:
     """A hook for before or after a module. A grid's range may stand in for a ReLU."""
     values = inputs[0] if output is None else output
-    clamped = values.clamp(grid.zero * grid.scale, (grid.zero + 255) * grid.scale)
+    clamped = values.clamp(*ends)
     # A value that already lies at an end keeps its gradient, in any release of PyTorch.
     return values.where(clamped == values, clamped.detach())

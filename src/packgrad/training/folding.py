@@ -11,7 +11,7 @@ from packgrad.core.errors import ArgumentError, NonFiniteError
 from packgrad.graph.folds import Fold
 from packgrad.registry import Layer, Parameter
 from packgrad.registry.arguments import constructor_of
-from packgrad.registry.layer import describe
+from packgrad.registry.layer import describe, named_parameters
 from packgrad.training.graphs import inference_graph, weights_of
 from packgrad.training.model import Sequential
 
@@ -25,7 +25,12 @@ def fold_batch_norm(model: Sequential) -> Sequential:
     folds = {fold.y.name: fold for fold in inference_graph(model, None, 1).folds}
     layers = _folded_chain(model.layers, "", folds, weights_of(model))
     result = Sequential(*layers, input_shape=model.input_shape)
-    result.classes, result._threshold = model.classes, model._threshold
+    result.classes = model.classes
+    if model.threshold is not None:
+        result.threshold, parameters = model.threshold, named_parameters(layers)
+        packed = any(parameter.value.format.quantized for parameter in parameters.values())
+        if packed and folds and result._kept_threshold:  # Folding has rounded weights again.
+            result._kept_threshold.end()
     if model.target_standardization:
         result.standardize_targets(*model.target_standardization)
     return result.standardize(*model.standardization or (None, None))
@@ -89,4 +94,5 @@ def _with_branches(layer: Layer, branches: Mapping[str, list[Layer]]) -> Layer:
     kind, args, kwargs = layer._call.updated_from(layer).replacing(**branches)
     rebuilt: Layer = kind(*args, **kwargs)
     vars(rebuilt).update(layer.parameters(), _precision=layer.precision)
+    vars(rebuilt)["notes"] = vars(layer).get("notes", {})
     return rebuilt

@@ -14,6 +14,12 @@ from packgrad.core.tensor import location_of
 from packgrad.registry import Capabilities, Layer, Parameter, Precision, Tape, Wire
 from packgrad.registry.layer import describe, named_parameters
 from packgrad.registry.parameter import replace_value
+from packgrad.registry.rectifiers import (
+    NO_RECTIFIER,
+    implied_rectifiers,
+    note_rectifier,
+    note_rectifiers,
+)
 
 #: The path of the `Gate`, and the name of its tensor.
 GATE, TAUGHT = "classes", "classes.taught"
@@ -65,6 +71,7 @@ def resized(layers: Sequence[Layer], outputs: int) -> tuple[int, Layer]:
     kind, args, kwargs = old._call.updated_from(old).replacing(**{old._outputs_argument: outputs})
     new: Layer = kind(*args, **kwargs)
     new.precision = old.precision
+    note_rectifiers([new], NO_RECTIFIER)
     for name, parameter in new.parameters().items():
         parameter.lr_factor = old.parameters()[name].lr_factor
     return head, new
@@ -79,16 +86,20 @@ def take_over(new: Layer, old: Layer, classes: int) -> None:
     taught = np.zeros(new.parameters()["weight"].shape[0], np.float32)
     taught[:classes] = 1 if old._taught is None else old._taught.data
     new._taught = quantize(taught, "float32")
+    vars(new)["notes"] = dict(vars(old).get("notes", {}))
 
 
 def widen_ending(layers: Sequence[Layer]) -> None:
     """For the layers after a head: a fixed grid between them would clamp a hidden class's logit."""
     for index, layer in enumerate(layers, 1):
-        fields = ["inputs", *["wires"] * (index < len(layers))]
-        layer.precision = _without_grids(layer.precision, fields)
+        drop_grids(layer, ["inputs", "wires"] if index < len(layers) else ["inputs"])
 
 
-def _without_grids(precision: Precision, fields: Sequence[str]) -> Precision:
+def drop_grids(layer: Layer, fields: Sequence[str]) -> None:
+    layer.precision = without_grids(layer.precision, fields)
+
+
+def without_grids(precision: Precision, fields: Sequence[str]) -> Precision:
     held = [name for name in fields if getattr(getattr(precision, name), "grid", None)]
     return Precision(**precision.given | dict.fromkeys(held)) if held else precision
 
@@ -116,6 +127,11 @@ def _with_rows(old: Tensor, rows: int) -> Tensor:
     return new
 
 
+def freed_fields(index: int, head: int) -> list[str]:
+    """Those that lose their grid, from the head on."""
+    return ["wires", "inputs"] if index > head else ["wires"]
+
+
 def freed_precisions(layers: Sequence[Layer]) -> dict[int, Precision]:
     """If anything trains: the new precision, by index, from the head on.
 
@@ -126,7 +142,7 @@ def freed_precisions(layers: Sequence[Layer]) -> dict[int, Precision]:
         return {}
     changes = {}
     for index, layer in enumerate(layers[head:], head):
-        precision = _without_grids(layer.precision, ["wires", *["inputs"] * (index > head)])
+        precision = without_grids(layer.precision, freed_fields(index, head))
         if precision is not layer.precision:
             changes[index] = precision
     return changes
@@ -134,13 +150,18 @@ def freed_precisions(layers: Sequence[Layer]) -> dict[int, Precision]:
 
 def with_free_output(layers: Sequence[Layer]) -> list[Layer]:
     """The layers as they will be once training has begun. They share their parameters."""
-    result = list(layers)
+    result, rectifiers = list(layers), implied_rectifiers(layers)
     for index, precision in freed_precisions(layers).items():
         result[index] = copy.copy(layers[index])
         vars(result[index])["_precision"] = precision
+        if index in rectifiers:
+            note_rectifier(result[index], rectifiers[index])
     return result
 
 
 def free_output(layers: Sequence[Layer]) -> None:
+    rectifiers = implied_rectifiers(layers)
     for index, precision in freed_precisions(layers).items():
+        if index in rectifiers:
+            note_rectifier(layers[index], rectifiers[index])
         layers[index].precision = precision

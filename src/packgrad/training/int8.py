@@ -2,133 +2,93 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Mapping, Sequence
+import math
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from packgrad.core import Format, Tensor
-from packgrad.core.checks import Shape
-from packgrad.core.kernels.int8 import BIAS_FORMAT, Int8Kernel, grid_of
-from packgrad.core.op import Op
-from packgrad.graph.recorder import record_forward
-from packgrad.graph.slots import Stored, Wire
-from packgrad.graph.tape import Recording
-from packgrad.registry import Layer, Precision
-from packgrad.registry.layer import named_parameters, shapes_through, walk
+from packgrad.core import checks
+from packgrad.core.errors import CapabilityError
+from packgrad.registry.rectifiers import note_rectifiers
 from packgrad.support.wording import worded
-from packgrad.training.alerts import warn
-from packgrad.training.calibration import INPUT, calibrated_grids
+from packgrad.training.agreement import Gap, Reference
+from packgrad.training.calibration import Ranges
 from packgrad.training.folding import checked_model, fold_batch_norm
-from packgrad.training.graphs import inference_graph
+from packgrad.training.int8_layers import before_probabilities, on_grids
 from packgrad.training.model import Sequential
+from packgrad.training.optimizers import SGD
+from packgrad.training.samples import Samples
+from packgrad.training.trainer import Trainer
 
-_WEIGHT_FORMAT = "sym:8/row"
 #: The fields of a precision that the conversion decides.
 DECIDED_FIELDS = (
     *("weights", "bias", "inputs", "wires", "arithmetic"),
     *("weight_grad_arithmetic", "bias_grad_arithmetic", "dx_arithmetic"),
 )
-#: The most steps that a bias may count, so that a 32-bit sum has room for the products too.
-_BIAS_STEPS = 2**30
+#: Narrower grids clamp more, so they are taken only for a large error, and if they cut it clearly.
+_SMALL_ERROR, _AS_GOOD = 0.04, 1.5
 
 
-def to_int8(model: Sequential, x: ArrayLike) -> Sequential:
+def to_int8(model: Sequential, x: ArrayLike, check: bool = True) -> Sequential:
     """A new model that computes in int8, on grids that cover what the samples `x` give.
 
-    BatchNorm is folded as by `fold_batch_norm`, and a layer that has no int8 stays in float.
-    The standardization, the classes and what is frozen carry over.
+    Wild samples are left out where they would make the grids too coarse. If the result still
+    differs much from the float model on `x`, a `CapabilityError` names the layer at fault, unless
+    `check` is false. BatchNorm is folded as by `fold_batch_norm`, and a layer that has no int8
+    stays in float. The standardization, the classes, what is frozen and the share of samples that
+    an anomaly threshold flags carry over.
     """
     checked_model(model)._check_standardization(x)
-    if model.threshold is not None:
-        remedy = worded("Trainer.calibrate", "'packgrad train'")
-        warn(f"int8 changes the scores, but the threshold stays as it is until {remedy} sets it")
-    model = fold_batch_norm(model.copy().set_precision(**dict.fromkeys(DECIDED_FIELDS)))
-    grids, exact = calibrated_grids(model, x), model.state_dict()
-    _convert(_before_probabilities(model.layers), model.input_shape, "", grids, grids[INPUT], None)
-    layers = dict(walk(model.layers))
-    for op in inference_graph(model, None, 1).ops:
-        if isinstance(op.kernel, Int8Kernel) and isinstance(op.operands[-1], Stored):
-            path = op.operands[-1].layer
-            if [getattr(slot, "name", "") for slot in op.operands[1:]] == _keys(path):
-                _encode_with_bias(layers[path], op, *(exact[key] for key in _keys(path)))
-    return model
+    check, samples = checks.flag("check", check), Samples(x, model.input_shape)
+    exact = model.copy()
+    note_rectifiers(exact.layers)
+    exact = fold_batch_norm(exact.set_precision(**dict.fromkeys(DECIDED_FIELDS)))
+    if scaling := model.target_standardization:
+        exact.standardize_targets(None, None)
+    result = _best_conversion(exact, samples, check)
+    if scaling:
+        result.standardize_targets(*scaling)
+    if model.threshold is not None and _is_autoencoder(model):
+        result.threshold = _matching_threshold(model, result, samples)
+    return result
 
 
-def _keys(path: str) -> list[str]:
-    return [f"{path}.weight", f"{path}.bias"]
+def _best_conversion(model: Sequential, samples: Samples, check: bool) -> Sequential:
+    """With the widest grids that lose little, or else with those that lose least."""
+    ranges = Ranges(model, samples)
+    ranges.grids(ranges.usual)  # raises if even these samples are too large
+    if not ranges.fits.all():
+        return _best_conversion(model, Samples(samples.x[ranges.fits], model.input_shape), check)
+    x = samples.x[~ranges.glitches(samples.x)]
+    reference = Reference(model, len(before_probabilities(model.layers)), x)
+    trials: list[tuple[Gap, Sequential]] = []
+    for kept in ranges.choices():
+        result = on_grids(model, ranges.grids(kept), reference.outputs)
+        if (gap := reference.gap(result)).is_acceptable and gap.error <= _SMALL_ERROR:
+            return result
+        trials.append((gap, result))
+    trials = [(gap, result) for gap, result in trials if gap.is_acceptable] or trials
+    least = min(gap.error for gap, _ in trials)
+    gap, result = next(trial for trial in trials if trial[0].error <= _AS_GOOD * least)
+    if check and not gap.is_acceptable:
+        raise CapabilityError(
+            f"in int8 the model {gap}, mostly through {reference.culprit(result)}, whose values "
+            "are too unequal for 8 bits; standardize the inputs and train again, or pack only the "
+            f"weights, with {worded('set_precision(weights=...)', '--weights')}"
+        )
+    return result
 
 
-def _before_probabilities(layers: Sequence[Layer]) -> Sequence[Layer]:
-    """A final softmax stays in float, since a grid would round small probabilities to 0."""
-    for index, layer in enumerate(layers):
-        if layer.gives_probabilities and not named_parameters(layers[index:]):
-            return layers[:index]
-    return layers
+def _is_autoencoder(model: Sequential) -> bool:
+    return math.prod(model.output_shape) == math.prod(model.standardized_shape)
 
 
-def _convert(
-    layers: Sequence[Layer],
-    shape: Shape,
-    prefix: str,
-    calibrated: Mapping[str, Format],
-    source: Format,
-    arriving: Format | None,
-) -> None:
-    """Sets a chain's precisions. `source` covers its input, which is float unless `arriving`."""
-    shapes = shapes_through(layers, shape)
-    grids = [source, *(calibrated[f"{prefix}{index}"] for index in range(len(layers)))]
-    # A layer such as a ReLU costs nothing if its input is clamped to its own grid already.
-    for index in reversed(range(len(layers))):
-        if _cost(layers[index], shapes[index], grids[index + 1], grids[index + 1]) == (0, 0):
-            grids[index] = grids[index + 1]
-    for index, layer in enumerate(layers):
-        x, y = arriving or grids[index], grids[index + 1]
-        has_int8 = "int8" in layer.capabilities.arithmetic
-        for name, branch in layer.branches().items():
-            path = f"{prefix}{index}.{name}."
-            _convert(branch, shapes[index], path, calibrated, x, x if has_int8 else arriving)
-        if not has_int8:
-            arriving = None
-            continue
-        # Some layers, such as pools, work on bytes only if the grid stays the same.
-        kept, changed = (_cost(layer, shapes[index], x, grid) for grid in (x, y))
-        arriving = x if kept and changed and kept < changed else y
-        layer.precision = _int8_precision(layer, x, arriving)
-
-
-def _int8_precision(layer: Layer, x: Format, y: Format) -> Precision:
-    fields: dict[str, str | Format] = {"arithmetic": "int8", "inputs": x, "wires": y}
-    weights = [p for name, p in layer.parameters().items() if name != "bias" and not p.statistic]
-    # With a scale for each row, a vector would only grow.
-    if weights and all(len(weight.shape) > 1 for weight in weights):
-        fields |= {"weights": _WEIGHT_FORMAT, "bias": "float32"}
-    return Precision(**layer.precision.given | fields)
-
-
-def _cost(layer: Layer, shape: Shape, x: Format, y: Format) -> tuple[int, int] | None:
-    """How many float ops, and ops in all, an int8 layer without contents takes between grids."""
-    if layer.parameters() or layer.branches() or "int8" not in layer.capabilities.arithmetic:
-        return None
-    trial, recording = copy.copy(layer), Recording(training=False)
-    trial.precision = _int8_precision(layer, x, y)
-    record_forward(recording, [trial], Wire("x", shape, x, written=True))
-    return sum(not isinstance(op.kernel, Int8Kernel) for op in recording.ops), len(recording.ops)
-
-
-def _encode_with_bias(layer: Layer, op: Op, weight: np.ndarray, bias: np.ndarray) -> None:
-    """A bias counts steps of its row's products, so even a row of zeros needs a scale to suit."""
-    x_scale, y_scale = grid_of(op.operands[0]).scale, grid_of(op.target).scale
-    rows, bias = weight.reshape(len(weight), -1), bias.astype(np.float64)
-    least = np.maximum(np.abs(bias), y_scale) / (x_scale * _BIAS_STEPS)
-    limits = np.finfo(np.float32)
-    scales = np.maximum(np.abs(rows).max(axis=1) / 127, least)
-    scales = scales.clip(limits.tiny, limits.max / 128).astype(np.float32)
-    steps = np.float32(x_scale) * scales
-    codes = np.rint(rows / scales[:, None]).astype(np.int8).tobytes()
-    layer.set_precision(bias=BIAS_FORMAT)
-    own = layer.parameters()
-    own["weight"].value = Tensor.from_buffer(codes, weight.shape, _WEIGHT_FORMAT, scales)
-    counts = np.rint(bias / steps).astype(np.int32)
-    own["bias"].value = Tensor.from_buffer(counts, bias.shape, BIAS_FORMAT, steps)
+def _matching_threshold(model: Sequential, converted: Sequential, samples: Samples) -> float:
+    """Rounding raises the scores. The threshold rises as much as those of its rank do."""
+    before, after = (
+        np.sort(Trainer(each.copy().freeze(), SGD(0), "reconstruction").score(samples.x))
+        for each in (model, converted)
+    )
+    threshold, finite = model.threshold or 0.0, np.isfinite(before) & np.isfinite(after)
+    rise = np.interp(threshold, before[finite], after[finite] - before[finite])
+    return max(0.0, threshold + float(rise))

@@ -33,10 +33,9 @@ from packgrad.training.alerts import warn
 from packgrad.training.graphs import before_standardization, target_scaling
 from packgrad.training.inference import Inference
 from packgrad.training.losses import Loss
+from packgrad.training.outgrown_grids import free_outgrown
 from packgrad.training.samples import Samples
-
-#: What stands for no threshold, in a tensor and in firmware: no score lies above it.
-_NO_THRESHOLD = float(np.finfo(np.float32).max)
+from packgrad.training.threshold import Threshold, value_in
 
 
 class IncompatibleKeys(NamedTuple):
@@ -55,8 +54,7 @@ class Sequential:
     #: layers, and a layer that came without its own.
     _inherits = False
     _left_behind: str | None = None
-    #: A tensor, since a trainer's state and a device's blob hold it.
-    _threshold: Tensor | None = None
+    _kept_threshold: Threshold | None = None
 
     def __init__(self, *layers: Layer, input_shape: int | Iterable[int], seed: int = 0) -> None:
         shape = checks.checked_shape("input_shape", input_shape)
@@ -226,16 +224,21 @@ class Sequential:
 
     @property
     def threshold(self) -> float | None:
-        """The score above which a sample is an anomaly, if one has been set."""
-        value = _NO_THRESHOLD if self._threshold is None else float(self._threshold.data[0])
-        return None if value == _NO_THRESHOLD else value
+        """The score above which a sample is an anomaly. A change of precision sets it to None."""
+        return value_in(self._threshold)
 
     @threshold.setter
     def threshold(self, value: float | None) -> None:
-        value = _NO_THRESHOLD if value is None else checks.real_number("threshold", value)
-        if self._threshold is None:
-            self._threshold = Tensor.zeros(1)
-        self._threshold.data[0] = value
+        value = None if value is None else checks.real_number("threshold", value)
+        self._kept_threshold = self._kept_threshold or Threshold()
+        self._kept_threshold.set(value, self._layers)
+
+    @property
+    def _threshold(self) -> Tensor | None:
+        if self._kept_threshold is None:
+            return None
+        self._kept_threshold.follow(self._layers)
+        return self._kept_threshold.tensor
 
     def standardize(self, mean: ArrayLike | None, std: ArrayLike | None) -> Self:
         """Makes every input `(x - mean) / std`, per channel. `standardize(None, None)` ends it."""
@@ -293,6 +296,7 @@ class Sequential:
         """Encodes every parameter from `state`, or none if that fails.
 
         Unless `strict`, it passes over the keys that only one side has, and returns them.
+        An int8 model loses the fixed grids that the new values outgrow.
         """
         if not isinstance(state, Mapping):
             raise ArgumentError(f"expected a mapping from keys to arrays, but got {type(state)}")
@@ -312,6 +316,7 @@ class Sequential:
         values = {
             key: encode_value(p, state[key], key) for key, p in parameters.items() if key in state
         }
+        free_outgrown(self._layers, state)
         heads.note_loaded(self._layers, values)
         for key, value in values.items():
             replace_value(parameters[key], value, value.format)
@@ -340,6 +345,8 @@ class Sequential:
         vars(self).update(state)
         if "_origins" not in state:  # an older pickle
             self._origins = origins.origins_in(self._layers, self.input_shape, self._scaling)
+        if "_threshold" in state:  # likewise
+            self.threshold = value_in(vars(self).pop("_threshold"))
         # A revision from another process could be given out again here, and hide that change.
         for _, layer in walk(self._layers):
             for part in (layer, *layer.parameters().values()):
