@@ -44,6 +44,8 @@ class BuiltIn(NamedTuple):
     peepholes: Peepholes | None = None
     #: The function that takes its place in integer arithmetic, and gets two operands as int16.
     on_codes: BuiltIn | None = None
+    #: If not 0, each element of the result is a sum of so many products of its two operands.
+    terms: int = 0
 
 
 def counterpart(kernel: Kernel, integer: bool) -> BuiltIn | CFunction | None:

@@ -4,6 +4,7 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int32_t, uint8_t, uint32_t
 
 from packgrad.core.codec cimport Mapping
+from packgrad.core.guard_rules cimport pg_step
 from packgrad.core.kernel cimport MAX_OPERANDS, Call, Clock
 from packgrad.core.rules cimport pg_tensor
 
@@ -27,6 +28,7 @@ cdef extern from "portable/runtime/orders.h" nogil:
         uint8_t code_of_zero, route, operand_count, staged_bits, summed
         bint integer, wants_codes, accumulates, keeps_scale, never_zero, opaque, takes_codes
         bint keeps_codes, stochastic, stages_stochastically, skips_zeros, steady, blends, descends
+        bint guarded, estimates
 
 
 ctypedef struct Stored:
@@ -52,6 +54,7 @@ ctypedef struct BoundOp:
     bint plain             # one block of floats, with nothing to stage or to deliver
 
     Call call
+    pg_step* step          # which a guarded blend is part of
     Py_ssize_t sample      # the one in hand, for messages
 
 

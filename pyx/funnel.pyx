@@ -7,20 +7,14 @@ from packgrad.core.codec cimport (
     PG_EMPTY_SPAN, Encoding, Span, pg_clear, pg_map_codes, pg_map_values, read_values, widen,
     write_groups, write_mapped
 )
+from packgrad.core.guard_rules cimport (
+    PG_RUNAWAY, pg_add_squares, pg_careful_factor, pg_clipped_factor, pg_squares,
+    pg_total_of_squares
+)
 from packgrad.core.kernel cimport NON_FINITE, OK, Kernel
 from packgrad.core.rules cimport PG_REVIEW_PERIOD, pg_count_at_ends, pg_highest_code, pg_noise_key
 from packgrad.core.simd cimport is_zero, vec
 from packgrad.core.staging cimport stage
-
-
-cdef extern from "portable/runtime/blending.h" nogil:
-    const float PG_RUNAWAY
-
-    ctypedef struct pg_squares:
-        pass
-
-    void pg_add_squares(pg_squares* sums, const float* values, Py_ssize_t first, Py_ssize_t count)
-    float pg_clipping_factor(const pg_squares* sums, float gain, float most)
 
 
 # One sample's target, and what is known so far about the values bound for it.
@@ -116,7 +110,7 @@ cdef int produce(BoundOp* op, Py_ssize_t sample, Py_ssize_t samples) noexcept no
         return OK
 
     delivery = begin(op, sample)
-    if op.orders.clip:
+    if op.orders.clip and not op.orders.estimates:
         status = stream(op, sample, samples, &delivery, add_squares)
         if status != OK:
             return status
@@ -217,16 +211,40 @@ cdef Delivery begin(const BoundOp* op, Py_ssize_t sample) noexcept nogil:
     delivery.span, delivery.clipping = PG_EMPTY_SPAN, 1
     if op.orders.stochastic:
         delivery.how.key = pg_noise_key(clock.seed, clock.tick + sample, op.orders.stream)
+    if op.orders.estimates:
+        delivery.clipping = factor_for(op, squares_of(&op.sources[0]) * squares_of(&op.sources[1]))
     return delivery
+
+
+cdef double squares_of(const Source* source) noexcept nogil:
+    cdef const pg_tensor* t = &source.stored.tensor
+    cdef pg_squares squares = pg_squares(0, 0, 0)
+    cdef float values[256]
+    cdef Py_ssize_t first = 0, count
+    while first < t.size:
+        count = min(256, t.size - first)
+        read_values(t, first, count, 1, False, values)
+        pg_add_squares(&squares, values, first, count)
+        first += count
+    return pg_total_of_squares(&squares)
+
+
+cdef float factor_for(const BoundOp* op, double squares) noexcept nogil:
+    """What a blend multiplies a result by, whose squares have that sum."""
+    squares *= <double>op.orders.gain * op.orders.gain
+    if not op.orders.guarded:
+        return pg_clipped_factor(squares, op.orders.clip)
+    op.step.squares += squares * op.orders.clip
+    return pg_careful_factor(op.step, squares * op.orders.clip, op.call.clock.lr)
 
 
 cdef bint add_squares(
     BoundOp* op, Delivery* d, float* values, Py_ssize_t first, Py_ssize_t count
 ) noexcept nogil:
-    cdef float worth = op.call.scale if op.call.gives_codes else 1
+    cdef double worth = op.call.scale if op.call.gives_codes else 1
     pg_add_squares(&d.squares, values, first, count)
     if first + count == d.target.size:
-        d.clipping = pg_clipping_factor(&d.squares, op.orders.gain * worth, op.orders.clip)
+        d.clipping = factor_for(op, pg_total_of_squares(&d.squares) * worth * worth)
     return True
 
 
@@ -337,7 +355,7 @@ cdef bint deliver_whole(BoundOp* op, Delivery* d, float* values) noexcept nogil:
     cdef Py_ssize_t size = d.target.size
     if op.orders.limit:
         return check(op, d, values, 0, size)
-    if op.orders.clip:
+    if op.orders.clip and not op.orders.estimates:
         add_squares(op, d, values, 0, size)
     if op.orders.grid_scale:
         return store_on_grid(op, d, values, 0, size)

@@ -17,7 +17,7 @@
 #define PG_HOSTED(F, BARE)                                                          \
     F(pg_running_stats) F(pg_batch_stats) F(pg_running_update)                      \
     F(pg_tempered_stats)                                                            \
-    BARE(pg_sum_squares) F(pg_clipped_mean_factor)                                  \
+    BARE(pg_sum_squares)                                                            \
     BARE(pg_standardize)                                                            \
     F(pg_int8_regrid) F(pg_int8_add) BARE(pg_int8_mark_inside)                      \
     F(pg_int8_max_pool) F(pg_int8_avg_pool)                                         \

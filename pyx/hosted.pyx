@@ -38,8 +38,6 @@ cdef extern from "hosted.h" nogil:
         float eps, momentum
     ctypedef struct pg_channels:
         int outer, channels, inner
-    ctypedef struct pg_clip:
-        double most
     ctypedef struct pg_broadcast_axis:
         int size
         int strides[3]
@@ -106,7 +104,6 @@ ctypedef union Parameters:
     pg_batch_norm pg_batch_norm
     pg_broadcast pg_broadcast
     pg_channels pg_channels
-    pg_clip pg_clip
     pg_concatenation pg_concatenation
     pg_dropout pg_dropout
     pg_int8_conv pg_int8_conv

@@ -5,6 +5,7 @@ import numpy as np
 from numpy.typing import NDArray
 from typing_extensions import disjoint_base
 
+from packgrad.core.guard import GuardRule
 from packgrad.core.program import Program
 from packgrad.core.tensor import Tensor
 
@@ -21,6 +22,8 @@ class Counters:
     due: int
     loss: float
     weight: float
+    guard: dict[str, float]
+    def drop_batch(self) -> None: ...
 
 @disjoint_base
 class Backup:
@@ -42,9 +45,10 @@ class Loop:
         outputs: NDArray[np.float32] | None,
         losses: NDArray[np.float32] | None,
         mean_size: int,
+        rule: GuardRule,
         clipping: tuple[Program, NDArray[np.float32]] | None,
         backup: Backup,
-        weighting: tuple[NDArray[np.float32], NDArray[np.float32] | None] | None = None,
+        weighting: Sequence[NDArray[np.float32] | None],
     ) -> Self: ...
     def feed(
         self,

@@ -6,6 +6,10 @@ from libc.math cimport fabs
 from libc.stdint cimport int64_t, uint32_t, uint64_t
 from libc.string cimport memcpy, memset
 
+from packgrad.core.guard_rules cimport (
+    pg_end_step, pg_forget_batch, pg_guard, pg_guard_rule, pg_judge_step, pg_note_loss,
+    pg_squares, pg_step, pg_step_factor, pg_total_of_squares
+)
 from packgrad.core.kernel cimport OK, Clock
 from packgrad.core.program cimport Program, address
 from packgrad.core.rules cimport pg_draw
@@ -75,6 +79,11 @@ cdef class Counters:
     cdef public Py_ssize_t due     # samples to go until the loop takes a step
     cdef public double loss        # summed over the samples since it was last set to 0
     cdef public double weight      # likewise, what they count in a mean
+    cdef public pg_guard guard     # a dict of `GUARD_STATE` to Python
+
+    def drop_batch(self):
+        self.pending = 0
+        pg_forget_batch(&self.guard)
 
 
 ctypedef struct Copy:
@@ -139,14 +148,19 @@ cdef class Loop:
     `x`, `targets`, `outputs` and `losses` are the float32 arrays, with a row for each sample of a
     micro-batch, through which `passes` reads and writes. All but `x` may be None.
 
-    `clipping` is None, or a program to run before `update` and the array in which it leaves the
-    mean factor for that. `weighting` is None, or the arrays in which `passes` leaves what each
-    sample counts in a mean and, in training, the batch's sum of those.
+    `rule` is a `GuardRule`. `clipping` is None, or a program to run before `update` and the array
+    in which it leaves the squares of the gradients. Each of `weighting` is None or an array that
+    `passes` fills: what each sample counts in a mean, the batch's sum of those, and the squares
+    of each sample's gradient at the output.
     """
 
     cdef Program passes, clipping, update
     cdef Backup backup
-    cdef const float* clipped_factor
+    cdef pg_guard_rule rule
+    cdef pg_step step_now
+    cdef const float* squares
+    cdef const float* errors
+    cdef Py_ssize_t first_guarded  # of `passes`, which from there on are updates that the guard bounds
     cdef bint clipping_failed
     cdef Counters counters
     cdef tuple arrays
@@ -160,14 +174,19 @@ cdef class Loop:
 
     def __cinit__(
         self, Program passes not None, Program update not None, Counters counters not None, x,
-        targets, outputs, losses, Py_ssize_t mean_size, clipping, Backup backup not None,
-        weighting=None
+        targets, outputs, losses, Py_ssize_t mean_size, rule, clipping, Backup backup not None,
+        weighting
     ):
         self.passes, self.update, self.counters = passes, update, counters
         self.arrays, self.backup = (x, targets, outputs, losses, clipping, weighting), backup
+        self.rule = rule._asdict()
+        while self.first_guarded < passes.count:
+            if passes.ops[self.first_guarded].orders.guarded:
+                break
+            self.first_guarded += 1
         if clipping is not None:
-            self.clipping, factor = clipping
-            self.clipped_factor = <const float*>address(factor, 4)
+            self.clipping, squares = clipping
+            self.squares = <const float*>address(squares, 8)
         self.micro_batch, self.x_size = x.shape
         self.mean_size = mean_size
         self.x = <float*>address(x, x.nbytes)
@@ -176,10 +195,13 @@ cdef class Loop:
             self.targets = <float*>address(targets, 4 * self.micro_batch * self.output_size)
         if losses is not None:
             self.losses = <const float*>address(losses, 4 * self.micro_batch)
-        if weighting is not None:
-            self.weights = <const float*>address(weighting[0], 4 * self.micro_batch)
-            if weighting[1] is not None:
-                self.batch_weight = <const float*>address(weighting[1], 4)
+        weights, batch_weight, errors = weighting
+        if weights is not None:
+            self.weights = <const float*>address(weights, 4 * self.micro_batch)
+        if batch_weight is not None:
+            self.batch_weight = <const float*>address(batch_weight, 4)
+        if errors is not None:
+            self.errors = <const float*>address(errors, 8 * self.micro_batch)
         if outputs is not None:
             self.output_size = outputs.shape[1]
             self.outputs = <const float*>address(outputs, 4 * self.micro_batch * self.output_size)
@@ -281,7 +303,20 @@ cdef class Loop:
                     self.targets[s * size + rows.labels[row]] = 1
         if not self.backup.taken:
             self.backup.take()
-        cdef int status = self.passes.execute(&clock)
+        cdef pg_guard* guard = &self.counters.guard
+        cdef int status = self.passes.execute_part(&clock, 0, self.first_guarded, NULL)
+        if status != OK:
+            return status
+        for s in range(samples if self.rule.share else 0):
+            pg_note_loss(
+                &self.rule, guard, self.losses[s], self.errors[2 * s] if self.errors != NULL else 0
+            )
+        self.step_now = pg_step(0, 1, 1, 0, 0, 0, False)
+        if self.first_guarded < self.passes.count:
+            pg_judge_step(&self.rule, guard, &self.step_now, lr)
+            status = self.passes.execute_part(
+                &clock, self.first_guarded, self.passes.count, &self.step_now
+            )
         if status != OK:
             return status
         self.counters.pending += samples
@@ -299,23 +334,28 @@ cdef class Loop:
         if self.batch_weight != NULL and self.batch_weight[0] > 0 and not single:
             mean_factor = <float>1 / self.batch_weight[0]
         cdef Clock clock = Clock(self.counters.seed, self.counters.steps, 1, lr, mean_factor)
-        cdef uint64_t mode
-        cdef int status
-        if self.clipped_factor == NULL:
-            status = self.update.execute(&clock)
-        else:
-            # The factor for a huge gradient can be subnormal, and must not count as 0.
-            mode = pg_float_mode()
-            pg_set_float_mode(mode & ~<uint64_t>PG_FLUSH_SUBNORMALS)
+        cdef pg_step* step = &self.step_now
+        cdef pg_guard* guard = &self.counters.guard
+        cdef pg_squares squares
+        cdef int status = OK
+        step.samples, step.per_sample = self.counters.pending, mean_factor * self.mean_size
+        if self.squares != NULL:
             status = self.clipping.execute(&clock)
-            self.clipping_failed = status != OK
-            if status == OK:
-                clock.mean_factor = self.clipped_factor[0]
-                if clock.mean_factor >= FLT_MIN:
-                    pg_set_float_mode(mode)
-                status = self.update.execute(&clock)
-            pg_set_float_mode(mode)
+            squares = pg_squares(self.squares[0], self.squares[1], 0)
+            step.squares = pg_total_of_squares(&squares) * mean_factor * mean_factor
+        self.clipping_failed = status != OK
+        if status != OK:
+            return status
+        pg_judge_step(&self.rule, guard, step, lr)
+        cdef double factor = mean_factor * pg_step_factor(&self.rule, step, lr)
+        cdef uint64_t mode = pg_float_mode()
+        if 0 < factor < FLT_MIN:  # It clips a huge gradient, and must not count as 0.
+            pg_set_float_mode(mode & ~<uint64_t>PG_FLUSH_SUBNORMALS)
+        clock.mean_factor, clock.samples = factor, 1 if step.careful else 2
+        status = self.update.execute(&clock)
+        pg_set_float_mode(mode)
         if status == OK:
+            pg_end_step(&self.rule, guard, step)
             self.backup.taken = False
             self.counters.steps += 1
             self.counters.samples += self.counters.pending

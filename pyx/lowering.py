@@ -77,5 +77,7 @@ def orders_for(op: Op, schedule: Schedule) -> Fields:
         "gain": float(blend.gain),
         "keep": float(blend.keep),
         "decay": float(blend.decay),
-        "clip": float(min(blend.clip or 0, _LARGEST_CLIP)),
+        "clip": float(min(blend.clip or op.squares_ratio or blend.guarded, _LARGEST_CLIP)),
+        "guarded": blend.guarded,
+        "estimates": bool(op.squares_ratio),
     }

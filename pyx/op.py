@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.core.checks import one_of
+from packgrad.core.counterparts import BuiltIn
 from packgrad.core.errors import ArgumentError, CapabilityError
 from packgrad.core.formats import Format
 from packgrad.core.kernel import Kernel
@@ -50,8 +52,10 @@ class Blend(NamedTuple):
     keep: float = 1.0
     decay: float = 0.0
     descends: bool = False
-    #: The most that the norm of `result * gain` may be. Finding it takes a pass of its own.
+    #: The most that the norm of `result * gain` may be.
     clip: float | None = None
+    #: Whether the guard bounds it instead.
+    guarded: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,6 +116,25 @@ class Op:
     @property
     def integer(self) -> bool:
         return self.arithmetic == "sym_int32"
+
+    @property
+    def squares_ratio(self) -> float:
+        """If not 0, a blend takes the result's squared norm to be this times both operands'.
+
+        That is exact for an outer product. The square of a sum grows with the number of its terms
+        if they cancel by chance, and with its square if they agree, as a gradient's mostly do.
+        """
+        function = self.kernel.c_counterpart if self.kernel else None
+        if not (self.blend and self.blend.guarded and isinstance(function, BuiltIn)):
+            return 0.0
+        pairs = math.prod(operand.size for operand in self.operands)
+        return float(self.target.size * function.terms**1.8 / pairs)
+
+    @property
+    def measures_result(self) -> bool:
+        """Whether a blend needs the norm of the whole result, which takes a pass of its own."""
+        bounded = self.blend is not None and (self.blend.clip is not None or self.blend.guarded)
+        return bounded and not self.squares_ratio
 
 
 def check_delivery(format: Format, mode: str, rounding: str) -> None:

@@ -1,4 +1,5 @@
 from packgrad.core.funnel cimport BoundOp
+from packgrad.core.guard_rules cimport pg_step
 from packgrad.core.kernel cimport Clock
 
 
@@ -9,6 +10,9 @@ cdef class Program:
     cdef Py_ssize_t count, failed_op
 
     cdef int execute(self, const Clock* clock) noexcept nogil
+    cdef int execute_part(
+        self, const Clock* clock, Py_ssize_t first, Py_ssize_t end, pg_step* step
+    ) noexcept nogil
     cdef object failure(self, int status, str where)
 
 

@@ -6,6 +6,7 @@ from cpython.object cimport PyObject
 from libc.stdint cimport int32_t, uint8_t, uint64_t
 
 from packgrad.core.funnel cimport PG_CLEAR, PG_DIRECT, Source, Stored, pg_form, run_op
+from packgrad.core.guard_rules cimport pg_step
 from packgrad.core.kernel cimport MAX_OPERANDS, NON_FINITE, OK
 from packgrad.core.rules cimport pg_tensor
 
@@ -113,11 +114,17 @@ cdef class Program:
             raise self.failure(status, "")
 
     cdef int execute(self, const Clock* clock) noexcept nogil:
+        return self.execute_part(clock, 0, self.count, NULL)
+
+    cdef int execute_part(
+        self, const Clock* clock, Py_ssize_t first, Py_ssize_t end, pg_step* step
+    ) noexcept nogil:
         cdef Py_ssize_t index
         cdef int status
         cdef Clock own = clock[0]
         cdef float factor
-        for index in range(self.count):
+        for index in range(first, end):
+            self.ops[index].step = step
             factor = self.ops[index].orders.lr_factor
             own.lr = <float>clock.lr * factor if factor else clock.lr
             status = run_op(&self.ops[index], &own)

@@ -158,7 +158,7 @@ def _quantizing_route(
     if blocks.whole_result or blocks.rows == 1 or result > op.target.size:
         return Route.HELD
     format = op.target.format
-    if op.blend and op.blend.clip and 4 * result <= block_bytes:
+    if op.measures_result and 4 * result <= block_bytes:
         return Route.HELD
     if format.group or format.grid or not format.quantized or op.limit is not None:
         return Route.STREAMED

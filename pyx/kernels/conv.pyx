@@ -377,7 +377,7 @@ cdef class ConvWeightGrad(_Convolution):
         self.long_planes = self.out_size >= LONG_PLANE and self.width.out >= LONG_LINE
         self.c_counterpart = self._counterpart(
             "pg_conv_weight_grad", CORRELATING, [1], self._blocks, self.out_size
-        )
+        )._replace(terms=self.out_size)
 
     def after_move(self, index, movement):
         return self._unpadded(movement) if index == 1 else self._sliced(movement)

@@ -159,7 +159,9 @@ cdef class LinearWeightGrad(_Linear):
             self, [vectors * outputs, vectors * inputs], outputs * inputs, blocks=Blocks(outputs),
             integer=True, batched=True, adds=True
         )
-        self.c_counterpart = self._counterpart("pg_linear_weight_grad", 2 * outputs)
+        self.c_counterpart = self._counterpart("pg_linear_weight_grad", 2 * outputs)._replace(
+            terms=vectors
+        )
 
     cdef Work work(self, void* work, Py_ssize_t rows) noexcept nogil:
         return lay_out(

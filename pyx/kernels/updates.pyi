@@ -1,11 +1,12 @@
-from typing import TypeAlias
+from collections.abc import Mapping
 
 from typing_extensions import disjoint_base
 
-from packgrad.core.kernel import ElementwiseKernel
+from packgrad.core.kernel import ElementwiseKernel, Kernel
 
-# beta1, beta2, eps, weight_decay, whether the state is packed, and the steps taken before it began
-_Settings: TypeAlias = tuple[float, float, float, float, bool, int]
+@disjoint_base
+class SumSquares(Kernel):
+    def __init__(self, size: int, continues: bool) -> None: ...
 
 @disjoint_base
 class _Sgd(ElementwiseKernel):
@@ -19,7 +20,7 @@ class Descend(ElementwiseKernel):
 
 @disjoint_base
 class _Adam(ElementwiseKernel):
-    def __init__(self, settings: _Settings) -> None: ...
+    def __init__(self, settings: Mapping[str, float]) -> None: ...
 
 class AdamFirstMoment(_Adam): ...
 class AdamSecondMoment(_Adam): ...

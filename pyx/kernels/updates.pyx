@@ -3,15 +3,40 @@
 from libc.stddef cimport ptrdiff_t
 from libc.stdint cimport uint64_t
 
-from packgrad.core.kernel cimport OK, Call, ElementwiseKernel
+from packgrad.core.kernel cimport OK, Call, ElementwiseKernel, Kernel
 from packgrad.core.rules cimport pg_adam, pg_adam_at, pg_sgd
 from packgrad.core.simd cimport vec
 
+from packgrad.core.blocks import Blocks
 from packgrad.core.counterparts import BuiltIn
 
 ctypedef void (*SgdPrimitive)(
     const float*, const float*, const float*, ptrdiff_t, const pg_sgd*, float*
 ) noexcept nogil
+
+
+cdef class SumSquares(Kernel):
+    """(g[, the sums so far]): two floats, as portable/kernels/clipping.h keeps them."""
+
+    cdef bint continues
+
+    def __init__(self, size, continues):
+        blocks = Blocks(size, (0,), step=8, whole_result=True)
+        super().__init__([size] + [2] * continues, 2, blocks=blocks)
+        self.continues = continues
+        self.c_counterpart = BuiltIn("clipping", "pg_sum_squares")
+
+    cdef int run(self, Call* call) noexcept nogil:
+        cdef const float* g = call.operands[0].values
+        cdef float squares
+        vec.dots(g, 1, g, 1, call.rows, NULL, &squares, 1)
+        if not squares <= 1e27:
+            return Kernel.run(self, call)
+        if call.first == 0:
+            call.out[0] = call.operands[1].values[0] if self.continues else 0
+            call.out[1] = call.operands[1].values[1] if self.continues else 0
+        call.out[0] += squares
+        return OK
 
 
 cdef class _Sgd(ElementwiseKernel):
@@ -74,21 +99,23 @@ cdef class Descend(ElementwiseKernel):
 
 
 cdef class _Adam(ElementwiseKernel):
-    cdef double beta1, beta2, eps, weight_decay
+    cdef double beta1, beta2, eps, careful_eps, weight_decay
     cdef bint packed
     cdef uint64_t first_step
 
     def __init__(self, operands, settings, name):
         super().__init__(operands)
-        self.beta1, self.beta2, self.eps, self.weight_decay, self.packed, self.first_step = settings
-        rule = {"beta1": self.beta1, "beta2": self.beta2, "eps": self.eps, "packed": self.packed}
-        rule.update(weight_decay=self.weight_decay, first_step=self.first_step)
-        self.c_counterpart = BuiltIn("updates", name, "pg_adam_settings", rule)
+        self.beta1, self.beta2 = settings["beta1"], settings["beta2"]
+        self.eps, self.careful_eps = settings["eps"], settings["careful_eps"]
+        self.weight_decay, self.packed = settings["weight_decay"], settings["packed"]
+        self.first_step = settings["first_step"]
+        self.c_counterpart = BuiltIn("updates", name, "pg_adam_settings", settings)
 
     cdef inline pg_adam rule(self, const Call* call) noexcept nogil:
         return pg_adam_at(
-            call.tick - self.first_step + 1, call.clock.lr, self.beta1, self.beta2, self.eps,
-            self.weight_decay, self.packed, call.operands[0].scale
+            call.tick - self.first_step + 1, call.clock.lr, self.beta1, self.beta2,
+            self.careful_eps if call.clock.samples == 1 else self.eps, self.weight_decay,
+            self.packed, call.operands[0].scale
         )
 
 

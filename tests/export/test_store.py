@@ -133,7 +133,7 @@ def test_a_reader_may_refuse_to_go_past_the_new_smaller_slot(devices):
 def test_slots_of_version_2_open_and_their_newest_state_is_kept(order, devices):
     flash, device = Flash(OLD_SLOTS[::order]), devices["first"]
     status, state = device.boot(flash)
-    assert (status, state[24:48], state[104:-4]) == (OK, OLD_NEWEST[24:48], OLD_NEWEST[48:-4])
+    assert (status, state[24:48], state[128:-4]) == (OK, OLD_NEWEST[24:48], OLD_NEWEST[48:-4])
     learned = device.learn_and_save(flash)
     assert device.boot(flash) == (OK, learned) and flash.slot_of(OLD_NEWEST) is not None
     # The slot without an origin must not undo an update that the newer slot would not.
@@ -154,7 +154,7 @@ def test_slots_of_version_2_outlast_an_update_to_another_size(after, order, devi
     assert new.boot(flash) == (OK, learned)
     flash.size = 1024
     status, state = devices["first"].boot(flash)
-    assert (status, state[104:-4]) == (OK, OLD_NEWEST[48:-4])
+    assert (status, state[128:-4]) == (OK, OLD_NEWEST[48:-4])
 
 
 def test_a_torn_first_save_of_version_2_is_nothing(devices):

@@ -41,13 +41,15 @@ static inline int pg_descend(pg_call *call) {
 
 typedef struct {
     double beta1, beta2, eps, weight_decay;
-    double first_step; /* the steps before this parameter's first */
+    double careful_eps; /* for a careful step, in which the clock's `samples` is 1 */
+    double first_step;  /* the steps before this parameter's first */
     int packed;
 } pg_adam_settings;
 
 static inline pg_adam pg_adam_of(const pg_call *call, const pg_adam_settings *adam) {
     return pg_adam_at((double)call->clock->tick - adam->first_step + 1, (double)call->clock->lr, adam->beta1, adam->beta2,
-                      adam->eps, adam->weight_decay, adam->packed, call->operands[0].scale);
+                      call->clock->samples == 1 ? adam->careful_eps : adam->eps, adam->weight_decay, adam->packed,
+                      call->operands[0].scale);
 }
 
 /* (g, m) */

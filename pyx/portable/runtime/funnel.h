@@ -1,5 +1,5 @@
 /* The only writer of stored tensors: stage, compute in blocks of rows, deliver. */
-#include "blending.h"
+#include "squares.h"
 
 /* An op while it runs. It is static, to keep the stack small. */
 static struct {
@@ -11,6 +11,7 @@ static struct {
     uint8_t measured;     /* a bit for each operand whose `staging` is known */
     uint8_t keeps_staged; /* parameters are still staged from the tile before */
     uint8_t signs_matter; /* the grid depends on more than the largest magnitude */
+    uint8_t small_gradients; /* their squares show that none exceeds PG_SAFE_TO_SQUARE */
     int32_t round;        /* of a stream */
     pg_tensor target;
     pg_encoding how;
@@ -20,6 +21,7 @@ static struct {
 
 /* Apart, so that only an online firmware has it. */
 static struct {
+    pg_step step;       /* which guarded blends are part of */
     pg_squares squares; /* of the raw result, if it is clipped */
     float clipping;     /* the factor that follows from them */
 } pg_blending;

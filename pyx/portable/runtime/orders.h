@@ -47,6 +47,8 @@ typedef struct {
     unsigned stochastic : 1, stages_stochastically : 1;
     unsigned skips_zeros : 1; /* a group that gains nothing stays as it is */
     unsigned blends : 1, descends : 1;
+    unsigned guarded : 1;   /* the guard bounds the blend, and `clip` multiplies the squares found */
+    unsigned estimates : 1; /* the norm of the result follows from those of its operands */
 } pg_orders;
 
 #endif

@@ -75,13 +75,36 @@ static int pg_pass(float *raw, int tasks) {
     return pg_deliver(tasks, raw, 0, (int32_t)pg_now.target.size) ? PG_OK : PG_NON_FINITE;
 }
 
+PG_APART double pg_squares_of_operand(int index) {
+    const pg_tensor t = pg_tensor_at(pg_sources[pg_now.op->sources + index].slot);
+    pg_squares squares = {0, 0, 0};
+    float values[32];
+    for (int32_t first = 0, count; first < t.size; first += count) {
+        count = pg_least(32, (int32_t)t.size - first);
+        pg_read_values(&t, first, count, 1.0f, 0, values);
+        pg_add_squares(&squares, values, first, count);
+    }
+    return pg_total_of_squares(&squares);
+}
+
+/* From the operands, or from the squares that a pass over the result has summed. */
+PG_APART float pg_blend_factor(void) {
+    const pg_orders *orders = pg_now.orders;
+    const double worth = pg_now.call.gives_codes ? (double)pg_now.call.scale : 1;
+    double squares = orders->estimates ? pg_squares_of_operand(0) * pg_squares_of_operand(1)
+                                       : pg_total_of_squares(&pg_blending.squares) * worth * worth;
+    squares *= (double)orders->gain * (double)orders->gain;
+    if (pg_rule.share == 0) return (float)pg_clipped_factor(squares, (double)orders->clip);
+    pg_blending.step.squares += squares * (double)orders->clip;
+    return (float)pg_careful_factor(&pg_blending.step, squares * (double)orders->clip, pg_now.call.clock->lr);
+}
+
 static int pg_find_clipping(float *raw) {
     pg_blending.clipping = 1.0f;
     if (pg_now.orders->clip == 0) return PG_OK;
-    pg_blending.squares = (pg_squares){0, 0};
-    const int status = pg_pass(raw, PG_ADD_SQUARES);
-    const float worth = pg_now.call.gives_codes ? pg_now.call.scale : 1.0f;
-    pg_blending.clipping = pg_clipping_factor(&pg_blending.squares, pg_now.orders->gain * worth, pg_now.orders->clip);
+    pg_blending.squares = (pg_squares){0, 0, 0};
+    const int status = pg_now.orders->estimates ? PG_OK : pg_pass(raw, PG_ADD_SQUARES);
+    if (status == PG_OK) pg_blending.clipping = pg_blend_factor();
     return status;
 }
 
@@ -126,6 +149,7 @@ static int pg_fill_target(const pg_op *op) {
 PG_APART int pg_surely_passes(const pg_op *op, const pg_clock *clock) {
     for (int index = 0; index < op->orders.operand_count; index++) {
         const pg_tensor t = pg_tensor_at(pg_sources[op->sources + index].slot);
+        if (op->orders.summed >> index & 1 && pg_now.small_gradients && op->harmless >= PG_SAFE_TO_SQUARE) continue;
         if (!pg_is_bounded(&t, op->harmless)) return 0;
     }
     return clock->lr <= 1 && clock->mean_factor <= 1;

@@ -2,6 +2,7 @@
 #ifndef PACKGRAD_TAPE_H
 #define PACKGRAD_TAPE_H
 
+#include "guard.h"
 #include "kernel.h"
 #include "orders.h"
 
@@ -60,6 +61,8 @@ typedef struct {
     int32_t first, end;
     int32_t x, target, result;
     int32_t weight; /* what the sample counts in a mean, or PG_NONE if all count 1 */
+    int32_t error;   /* the squares of the loss's gradient, or PG_NONE */
+    int32_t guarded; /* the first update that the guard bounds, or else `end` */
 } pg_tape;
 
 typedef struct {
@@ -72,7 +75,8 @@ typedef struct {
     uint64_t samples; /* in all whole steps so far */
     uint64_t steps;
     uint64_t pending; /* samples whose gradients wait for a step */
-    float guard[4];   /* the state of the guard against steps that wreck a model */
+    pg_guard guard;
+    uint32_t padding;
 } pg_counts;
 
 /* What a blob says of itself. */

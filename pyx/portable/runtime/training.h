@@ -25,10 +25,9 @@ static void pg_report_probes(int32_t after) {
 static void pg_report_probes(int32_t after) { (void)after; }
 #endif
 
-static int pg_run_tape(const pg_tape *tape, pg_clock clock) {
+static int pg_run_part(int32_t first, int32_t end, pg_clock clock) {
     const float lr = clock.lr;
-    if (tape == &pg_training) pg_report_probes(PG_NONE);
-    for (int32_t index = tape->first, count; index < tape->end;) {
+    for (int32_t index = first, count; index < end;) {
         clock.lr = pg_ops[index].orders.lr_factor != 0 ? lr * pg_ops[index].orders.lr_factor : lr;
         const int status = pg_run_ops(&pg_ops[index], &clock, &count);
         if (status != PG_OK) return status == PG_NON_FINITE ? PACKGRAD_DIVERGED : PACKGRAD_KERNEL_FAILED;
@@ -36,6 +35,8 @@ static int pg_run_tape(const pg_tape *tape, pg_clock clock) {
     }
     return PACKGRAD_OK;
 }
+
+static int pg_run_tape(const pg_tape *tape, pg_clock clock) { return pg_run_part(tape->first, tape->end, clock); }
 
 static float *pg_floats_at(int32_t slot) { return (float *)(void *)pg_tensor_at(slot).data; }
 
@@ -91,6 +92,7 @@ static int pg_drop_batch(int status) {
             pg_clear(&gradient);
         }
     pg_counters.pending = 0;
+    pg_forget_batch(&pg_counters.guard);
     return status;
 }
 
@@ -105,7 +107,17 @@ static int pg_is_rate(float lr) { return lr >= 0 && pg_is_finite(lr); }
 static int pg_run_sample(const pg_tape *tape, float lr) {
     const pg_clock clock = {PG_SEED, pg_counters.samples + pg_counters.pending, lr, 1.0f, 1};
     if (!pg_backup_taken) pg_copy_statistics(1);
-    const int status = pg_run_tape(tape, clock);
+    if (tape == &pg_training) pg_report_probes(PG_NONE);
+    int status = pg_run_part(tape->first, tape->guarded, clock);
+    if (status == PACKGRAD_OK && pg_rule.share > 0) {
+        const float error = tape->error == PG_NONE ? 0.0f : *pg_floats_at(tape->error);
+        pg_note_loss(&pg_rule, &pg_counters.guard, *pg_floats_at(tape->result), error);
+    }
+    if (PG_ONLINE && status == PACKGRAD_OK) {
+        pg_blending.step = (pg_step){.samples = 1, .per_sample = 1};
+        pg_judge_step(&pg_rule, &pg_counters.guard, &pg_blending.step, lr);
+        status = pg_run_part(tape->guarded, tape->end, clock);
+    }
     if (status != PACKGRAD_OK) return pg_drop_batch(status);
     pg_counters.pending++;
     return PACKGRAD_OK;
@@ -123,16 +135,30 @@ static int pg_take_sample(const packgrad_reading *x, const float *target, float 
     return PACKGRAD_OK;
 }
 
+/* Measures the stored gradients, and sets the clock by what the guard lets through. */
+PG_APART int pg_bound_step(pg_step *step, pg_clock *clock) {
+    const int status = pg_run_tape(&pg_clipping, *clock);
+    if (status != PACKGRAD_OK) return status;
+    const pg_squares squares = {pg_floats_at(pg_clipping.result)[0], pg_floats_at(pg_clipping.result)[1], 0};
+    const double mean_factor = (double)clock->mean_factor;
+    pg_now.small_gradients = squares.large == 0;
+    step->squares = pg_total_of_squares(&squares) * mean_factor * mean_factor;
+    pg_judge_step(&pg_rule, &pg_counters.guard, step, clock->lr);
+    clock->mean_factor = (float)(mean_factor * pg_step_factor(&pg_rule, step, clock->lr));
+    clock->samples = step->careful ? 1 : 2;
+    return PACKGRAD_OK;
+}
+
 static int pg_take_step(float lr, int single) {
     pg_clock clock = {PG_SEED, pg_counters.steps, lr, 1.0f / (float)(pg_counters.pending * PG_MEAN_SIZE), 1};
     const float batch_weight = single || pg_update.weight == PG_NONE ? 0.0f : *pg_floats_at(pg_update.weight);
     if (batch_weight > 0) clock.mean_factor = 1 / batch_weight;
-    int status = pg_run_tape(&pg_clipping, clock);
-    if (status != PACKGRAD_OK) return pg_drop_batch(status);
-    if (pg_clipping.end > pg_clipping.first) clock.mean_factor = *pg_floats_at(pg_clipping.result);
+    pg_step step = {.samples = (float)pg_counters.pending, .per_sample = clock.mean_factor * PG_MEAN_SIZE};
+    int status = pg_clipping.end > pg_clipping.first ? pg_bound_step(&step, &clock) : PACKGRAD_OK;
     /* The tape checks every parameter before it writes the first. */
-    status = pg_run_tape(&pg_update, clock);
+    if (status == PACKGRAD_OK) status = pg_run_tape(&pg_update, clock);
     if (status != PACKGRAD_OK) return pg_drop_batch(status);
+    pg_end_step(&pg_rule, &pg_counters.guard, PG_ONLINE ? &pg_blending.step : &step);
     pg_backup_taken = 0;
     pg_counters.steps++;
     pg_counters.samples += pg_counters.pending;

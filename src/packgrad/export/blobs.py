@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from packgrad.core import Tensor
 from packgrad.core.errors import FileFormatError
+from packgrad.core.guard import GUARD_STATE
 from packgrad.export.fingerprints import TRAITS_BYTES, differences, fingerprints, traits
 from packgrad.export.layout import Region
 from packgrad.support.wording import prefixed
@@ -21,8 +22,9 @@ MAGIC, VERSION = b"PGST", 3
 _HEADER, _COUNTERS, _CRC = struct.Struct("<4sI16s"), struct.Struct("<QQQ"), struct.Struct("<I")
 # What version 3 has between the counters and the tensors: the guard's state, and then the label,
 # which holds the blob's size, that size's complement, the origin and the traits.
-_GUARD, _LABEL = struct.Struct("<4f"), struct.Struct(f"<II8s{TRAITS_BYTES}s")
-_LABEL_AT = _HEADER.size + _COUNTERS.size + _GUARD.size
+_GUARD, _LABEL = struct.Struct("<9f4x"), struct.Struct(f"<II8s{TRAITS_BYTES}s")
+_GUARD_AT = _HEADER.size + _COUNTERS.size
+_LABEL_AT = _GUARD_AT + _GUARD.size
 _ADVICE = "load it into the trainer that was saved at the export"
 
 
@@ -53,9 +55,15 @@ class BlobFormat:
             saved = dict(self._state.split(blob[_tensors_at(version) : -_CRC.size]))
         tensors = {**self._snapshot.tensors, **saved}
         samples, steps, pending = _COUNTERS.unpack_from(blob, _HEADER.size)
+        guard = _GUARD.unpack(blob[_GUARD_AT:_LABEL_AT] if version >= 3 else bytes(_GUARD.size))
         with prefixed(f"{name} holds impossible counters", FileFormatError):
             snapshot = replace(
-                self._snapshot, tensors=tensors, samples=samples, steps=steps, pending=pending
+                self._snapshot,
+                tensors=tensors,
+                samples=samples,
+                steps=steps,
+                pending=pending,
+                guard=dict(zip(GUARD_STATE, guard, strict=True)),
             )
         return snapshot, _LABEL.unpack_from(blob, _LABEL_AT)[2] if version >= 3 else None
 
@@ -97,4 +105,4 @@ class BlobFormat:
 
 
 def _tensors_at(version: int) -> int:
-    return _LABEL_AT + _LABEL.size if version >= 3 else _HEADER.size + _COUNTERS.size
+    return _LABEL_AT + _LABEL.size if version >= 3 else _GUARD_AT

@@ -62,7 +62,8 @@ class Kernels:
         """What `source` includes, directly or not, by its path within the runtime's folder."""
         found: dict[str, Path] = {}
         seen: set[tuple[str, Path]] = set()
-        waiting = [("kernel.h", PORTABLE / "kernel.h"), *self._definitions().items()]
+        waiting = [(name, PORTABLE / name) for name in ("kernel.h", "squares.h")]
+        waiting += self._definitions().items()
         while waiting:
             name, source = entry = waiting.pop()
             if entry in seen:

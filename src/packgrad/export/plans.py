@@ -44,7 +44,7 @@ class Plans:
         self.others = {name: by_graph[id(graph)] for name, graph in graphs.items()}
         if rehearsal := training.companions.get("rehearsal"):
             # It shares the training's update.
-            rehearsal = replace(rehearsal, update=(), mean_factor=None)
+            rehearsal = replace(rehearsal, update=(), squares=None)
             self.others["rehearsal"] = Plan(_folding_as(training, rehearsal), DEVICE, room)
 
         self.arena_bytes = max(plan.arena_bytes for plan in self.all)

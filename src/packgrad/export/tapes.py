@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from packgrad.core import Tensor
+from packgrad.core.guard import GUARD_STATE
 from packgrad.core.lowering import Fields, form_of, operand_rows, orders_for
 from packgrad.export import c_text
 from packgrad.export.blobs import BlobFormat
@@ -45,14 +46,13 @@ class Tables:
         self._ops: list[str] = []
         self._tiles = TileTables()
         graph, loss = training.graph, training.graph.outputs["loss"]
-        count = cut = len(graph.ops)
-        if graph.mean_factor is not None:
-            cut += 1 + [op.target for op in graph.update].index(graph.mean_factor)
+        count = len(graph.ops)
+        cut, self._rule = count + graph.measuring_ops, graph.guard
         self._tapes = {
             "training": self._tape(
                 training, training.tasks[:count], loss, graph.outputs.get("weight")
             ),
-            "clipping": self._tape(training, training.tasks[count:cut], graph.mean_factor or loss),
+            "clipping": self._tape(training, training.tasks[count:cut], graph.squares or loss),
             "update": self._tape(training, training.tasks[cut:], loss, graph.batch_weight),
         }
         rows = {plan: self._whole_tape(plan) for plan in dict.fromkeys(plans.others.values())}
@@ -78,8 +78,10 @@ class Tables:
         inputs = plan.graph.inputs
         ends = (inputs["x"], inputs.get("target", inputs["x"]), result)
         slots: list[object] = [self._slot(plan, end) for end in ends]
-        slots.append(NONE if weight is None else self._slot(plan, weight))
-        return c_text.row(first, len(self._ops), *slots)[:-1]
+        for slot in (weight, plan.graph.outputs.get("error")):
+            slots.append(NONE if slot is None else self._slot(plan, slot))
+        guarded = [bool(task.op.blend and task.op.blend.guarded) for task in tasks]
+        return c_text.row(first, len(self._ops), *slots, first + [*guarded, True].index(True))[:-1]
 
     def _slot(self, plan: Plan, slot: object) -> int:
         assert isinstance(slot, Slot)
@@ -148,6 +150,9 @@ class Tables:
         tensors = {**tensors, **FoldedTensors(self.layout.folded, tensors).tensors, **replaced}
         state, flash = self.layout.state.join(tensors), self.layout.flash.join(tensors)
         counters = ", ".join(f"{count}u" for count in counts)
+        guard = ", ".join(c_text.single(snapshot.guard[name]) for name in GUARD_STATE)
+        clip, *factors, of_classes = self._rule
+        rule = ", ".join([c_text.double(clip), *map(c_text.single, factors), str(int(of_classes))])
         stretches, copied = self.layout.state.stretches(state)
         macros = {
             **constants,
@@ -176,7 +181,8 @@ class Tables:
                 f"static const uint8_t pg_blob_headers[][24] = {{{', '.join(headers)}}};",
                 f"static const pg_label pg_blob_label = {{{label}}};",
                 "static pg_counts pg_counters;",
-                f"static const pg_counts pg_first_counters = {{{counters}, {{0}}}};",
+                f"static const pg_counts pg_first_counters = {{{counters}, {{{guard}}}, 0}};",
+                f"static const pg_guard_rule pg_rule = {{{rule}}};",
                 f"static PG_MEMORY({self._arena_bytes}) pg_arena;",
                 f"static uint8_t pg_backup[{max(self._backup_bytes, 1)}], pg_backup_taken;",
                 f"static PG_MEMORY({max(len(state), 4)}) pg_state;",

@@ -96,20 +96,16 @@ def loop_for(
     binding: Binding, counters: Counters, mean_size: int = 1, backup: Backup | None = None
 ) -> Loop:
     """The loop that feeds a bound plan. The mean factor is 1 / (samples * mean_size)."""
-    wires = {**binding.plan.graph.inputs, **binding.plan.graph.outputs}
-    x, targets, outputs, losses = (
+    graph = binding.plan.graph
+    wires = {**graph.inputs, **graph.outputs}
+    x, targets, outputs, losses, weights, errors = (
         binding.rows(wires[name]) if name in wires else None
-        for name in ("x", "target", "y", "loss")
+        for name in ("x", "target", "y", "loss", "weight", "error")
     )
     assert x is not None
-    factor, cut = binding.plan.graph.mean_factor, 0
-    if factor is not None:
-        cut = 1 + [step.op.target for step in binding.update].index(factor)
+    cut = graph.measuring_ops
     passes, update = Program(binding.ops), Program(binding.update[cut:])
-    clipping = None if factor is None else (Program(binding.update[:cut]), binding.rows(factor))
-    arrays = (x, targets, outputs, losses)
-    weighting, total = None, binding.plan.graph.batch_weight
-    if "weight" in wires:
-        weighting = binding.rows(wires["weight"]), binding.tensor(total).data if total else None
-    backup = backup or Backup([])
-    return Loop(passes, update, counters, *arrays, mean_size, clipping, backup, weighting)
+    clipping = graph.squares and (Program(binding.update[:cut]), binding.rows(graph.squares))
+    weighting = weights, graph.batch_weight and binding.tensor(graph.batch_weight).data, errors
+    guarding = (graph.guard, clipping, backup or Backup([]), weighting)
+    return Loop(passes, update, counters, x, targets, outputs, losses, mean_size, *guarding)

@@ -41,7 +41,7 @@ def instructions(op: Op, schedule: Schedule) -> float:
     once += _ROW * calls * schedule.block * bool(products)
     if schedule.route is Route.DIRECT:
         return once
-    finds_norm = bool(op.blend and op.blend.clip) and schedule.route is not Route.HELD
+    finds_norm = op.measures_result and schedule.route is not Route.HELD
     passes = 1 + (schedule.route is Route.TWO_PASS) + finds_norm
     return once * passes + (_MEASURE + _ENCODE) * op.target.size
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from packgrad.core.guard import GuardRule
 from packgrad.core.op import Op
 from packgrad.graph.folds import watched_slots
 from packgrad.graph.graph import Graph
@@ -42,7 +43,7 @@ def cut_at_front(graph: Graph) -> Halves | None:
     front = _part(graph, graph.ops[:length], (), {"x": sample}, {"y": border})
     inputs, outputs = {**graph.inputs, "x": border}, dict(graph.outputs)
     head = _part(graph, graph.ops[length:], graph.update, inputs, outputs)
-    return Halves(replace(front, mean_factor=None, batch_weight=None), head)
+    return Halves(replace(front, guard=GuardRule(), squares=None, batch_weight=None), head)
 
 
 def _is_repeatable(op: Op) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from packgrad.core.guard import GuardRule
 from packgrad.core.op import Op
 from packgrad.graph.folds import Fold, Folded, watched_slots
 from packgrad.graph.slots import Slot, Stored, Wire, wires_among
@@ -31,8 +32,9 @@ class Graph:
     streams: Sequence[Stream] = ()
     #: The wires that are made a second time for backward, in place of being kept.
     remade: Sequence[Wire] = ()
-    #: If the update begins with ops that write this wire, the rest take it as their mean factor.
-    mean_factor: Wire | None = None
+    #: What bounds a step, and the wire in which the update's first ops sum the gradients' squares.
+    guard: GuardRule = field(default_factory=GuardRule)
+    squares: Wire | None = None
     #: What the layers allow to be folded, and what has been.
     folds: Sequence[Fold] = ()
     folded: Sequence[Folded] = ()
@@ -74,6 +76,11 @@ class Graph:
         """A stored tensor that is not among these can stay in flash."""
         targets = {op.target for op in (*self.ops, *self.update) if isinstance(op.target, Stored)}
         return targets | {slot for slot in self.stored.values() if slot.changes}
+
+    @property
+    def measuring_ops(self) -> int:
+        """How many of the update's first ops lead to `squares`."""
+        return 1 + [op.target for op in self.update].index(self.squares) if self.squares else 0
 
     def line_buffers(self) -> dict[Wire, Wire]:
         return {wire: held for s in self.streams for wire, held in s.line_buffers.items()}

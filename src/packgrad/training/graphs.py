@@ -11,6 +11,7 @@ from packgrad.core.checks import Shape
 from packgrad.core.errors import ShapeError
 from packgrad.core.kernels.elementwise import Standardize
 from packgrad.core.kernels.losses import Unstandardize
+from packgrad.core.kernels.updates import SumSquares
 from packgrad.core.op import Op, conversion
 from packgrad.graph.graph import Graph
 from packgrad.graph.passes.updating import update_in_backward
@@ -158,6 +159,14 @@ class Draft:
         self.recording.ops.append(adding)
         return [Op(None, (), total, owner="zeroing the batch's weight")]
 
+    def measure_error(self) -> None:
+        """Gives the output "error", the squares of the loss's gradient, if backward has one."""
+        ops, dy = self.recording.ops, self.recording.probes.get("lossgrad")
+        if dy is not None:
+            error = self.outputs["error"] = Wire("error", (2,), layer="input", opaque=True)
+            measuring = Op(SumSquares(dy.size, continues=False), (dy,), error, owner="the loss")
+            ops.insert(1 + [op.target for op in ops].index(dy), measuring)
+
     def _chain(self, x: Wire, first: int, stop: int) -> Wire:
         nodes = record_forward(self.recording, self._layers[first:stop], x, first=first)
         self._nodes += nodes
@@ -233,27 +242,28 @@ def training_graph(
     if not loss.needs_targets:
         stored[THRESHOLD] = Stored(THRESHOLD, (1,), layer="input", role="optimizer", changes=True)
         stored[_SCORE_COUNTS.name] = _SCORE_COUNTS
+    gradients = [slot for slot in stored.values() if slot.role == "grads"]
+    parameters = [stored[gradient.name.removesuffix(".grad")] for gradient in gradients]
+    rule = optimizer.guard(parameters, online, loss.needs_classes or loss.is_binary)
+    if rule.of_classes:
+        draft.measure_error()
     if online:
-        mean_factor = 1 / loss.mean_size(model.output_shape)
+        mean = optimizer.online_mean(1 / loss.mean_size(model.output_shape))
         return update_in_backward(
-            draft.graph(draft.recording.late_ops),
-            lambda p, gradient: optimizer.record_online(
-                p, gradient, mean_factor, first_step(p.name)
-            ),
+            replace(draft.graph(draft.recording.late_ops), guard=rule),
+            lambda p, gradient: optimizer.record_online(p, gradient, mean, first_step(p.name)),
         )
     checks: list[Op] = []
     writes = draft.sum_weights()
-    gradients = [slot for slot in stored.values() if slot.role == "grads"]
-    clipping, clipped_factor = optimizer.record_clipping(gradients)
-    for gradient in gradients:
-        parameter = stored[gradient.name.removesuffix(".grad")]
+    measuring, squares = optimizer.record_squares(gradients)
+    for parameter, gradient in zip(parameters, gradients, strict=True):
         update = optimizer.record(parameter, gradient, first_step(parameter.name))
         stored.update({slot.name: slot for slot in update.state})
         checks += update.checks
         writes += [*update.writes, Op(None, (), gradient, owner=f"zeroing {gradient.name}")]
     # Every check comes before the first write, so a step that fails has changed nothing.
-    graph = draft.graph(draft.recording.late_ops, clipping + checks + writes)
-    return replace(graph, mean_factor=clipped_factor)
+    graph = draft.graph(draft.recording.late_ops, measuring + checks + writes)
+    return replace(graph, guard=rule, squares=squares)
 
 
 def tracing_graph(model: Network, loss: Loss, online: bool = False) -> Graph:

@@ -129,7 +129,7 @@ class Holdings:
     def drop_batch(self) -> None:
         self._backup.put_back()
         self._bound.zero_gradients.run()
-        self.counters.pending = 0
+        self.counters.drop_batch()
 
     def snapshot(self) -> Snapshot:
         if self._gradients_are_stale():
@@ -151,6 +151,7 @@ class Holdings:
             counters.samples,
             counters.pending,
             source,
+            counters.guard,
         )
 
     def put_back(self, snapshot: Snapshot) -> None:
@@ -168,6 +169,7 @@ class Holdings:
             location_of(tensor).fill_from(location_of(snapshot.tensors[name]))
         self.epoch, self.counters.steps = snapshot.epoch, snapshot.steps
         self.counters.samples, self.counters.pending = snapshot.samples, snapshot.pending
+        self.counters.guard = dict(snapshot.guard)
 
     # ---- Planning anew ----
 

@@ -5,8 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import partial
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 
@@ -14,13 +13,15 @@ from packgrad.core import Format, Kernel
 from packgrad.core.checks import real_number
 from packgrad.core.errors import ArgumentError
 from packgrad.core.formats import movable
-from packgrad.core.kernels import clipping, updates
+from packgrad.core.guard import GuardRule
+from packgrad.core.kernels import updates
 from packgrad.core.kernels.elementwise import identity
 from packgrad.core.op import Blend, Op, check_delivery
 from packgrad.graph.passes.updating import OnlineUpdate, wire_for
 from packgrad.graph.slots import Slot, Stored, Wire, stream_of
 
 LearningRate = float | Callable[[int], float]
+Clip = float | Literal["auto"] | None
 
 # A step is refused if it would go past this. No finite float32 overflows when ten times as much is
 # added, which covers what storing the state can add by rounding.
@@ -28,6 +29,11 @@ DIVERGED = 1e30
 # SGD's step grows with the gradient. Weights past this are finite, but the product of two is not,
 # so every later batch would fail and nothing could bring them back.
 RUNAWAY = 1e20
+# Of its squared error, what a careful step may remove.
+_CAREFUL_SHARE = 0.2
+# Dividing by a small second moment would undo the guard's factor. So in a careful step AdamW
+# divides by at least this, which makes it no bolder than SGD at the rate over this.
+_CAREFUL_EPS = 1e-3
 
 
 class Update(NamedTuple):
@@ -43,9 +49,9 @@ class Optimizer:
     lr: LearningRate
     state: str | Format
     rounding: str
-    #: The most that the norm of a step's mean gradient may be, over all parameters. Online, it
-    #: bounds the gradient of each parameter by itself.
-    clip: float | None = None
+    #: "auto" guards against steps that would wreck the model. A number is the most that the norm
+    #: of a step's mean gradient may be: over all parameters or, online, of each by itself.
+    clip: Clip
 
     def lr_at(self, epoch: int) -> float:
         """The learning rate after this many epochs."""
@@ -63,35 +69,56 @@ class Optimizer:
         raise NotImplementedError
 
     def record_online(
-        self, parameter: Stored, gradient: Op, mean_factor: float, first_step: int
+        self, parameter: Stored, gradient: Op, mean: Blend, first_step: int
     ) -> OnlineUpdate:
         """The update from one sample, whose gradient that op computes. It waits whole in float."""
-        mean = wire_for(gradient.target, "mean")
-        blend = Blend(mean_factor, clip=self.clip)
-        update = self.record(parameter, mean, first_step)
-        before = [replace(gradient, target=mean, mode="write", blend=blend)]
+        wire = wire_for(gradient.target, "mean")
+        update = self.record(parameter, wire, first_step)
+        before = [replace(gradient, target=wire, mode="write", blend=mean)]
         return OnlineUpdate(update.state, before, [*update.checks, *update.writes])
 
-    def record_clipping(self, gradients: Sequence[Stored]) -> tuple[list[Op], Wire | None]:
-        """The ops that find the mean factor which applies `clip`, and the wire that gets it."""
-        if self.clip is None or not gradients:
-            return [], None
-        wire = partial(Wire, layer="input", per_sample=False, opaque=True)
+    def guard(self, parameters: Sequence[Stored], online: bool, of_classes: bool) -> GuardRule:
+        """What bounds the steps of these parameters."""
+        if not isinstance(self.clip, str):
+            return GuardRule(clip=self.clip or 0.0)
+        factors = [parameter.lr_factor for parameter in parameters if not online]
+        factor = max(factors, default=1) or 1
+        parts = max(online * len({parameter.layer for parameter in parameters}), 1)
+        lasting, overshoot = factor * self._lasting, factor * self._overshoot
+        return GuardRule(0.0, _CAREFUL_SHARE, lasting, overshoot, parts, of_classes)
+
+    def online_mean(self, mean_factor: float) -> Blend:
+        """What turns a sample's gradient into the mean gradient that `clip` lets through."""
+        if isinstance(self.clip, str):
+            return Blend(mean_factor, guarded=True)
+        return Blend(mean_factor, clip=self.clip)
+
+    def record_squares(self, gradients: Sequence[Stored]) -> tuple[list[Op], Wire | None]:
+        """The ops that sum the squares of the gradients for `clip`, and the wire that gets it."""
         ops: list[Op] = []
-        so_far: tuple[Wire, ...] = ()
-        for gradient in gradients:
-            total = wire(f"squares up to {gradient.name}", (clipping.SUM_SIZE,))
-            kernel = clipping.SumSquares(gradient.size, continues=bool(so_far))
-            ops.append(Op(kernel, (gradient, *so_far), total, owner=f"the norm of {gradient.name}"))
-            so_far = (total,)
-        factor = wire("clipped mean factor", (1,))
-        ops.append(Op(clipping.ClippedMeanFactor(self.clip), so_far, factor, owner="clipping"))
-        return ops, factor
+        total = None
+        for gradient in gradients if self.clip is not None else ():
+            operands = (gradient,) if total is None else (gradient, total)
+            kernel = updates.SumSquares(gradient.size, continues=total is not None)
+            name = f"squares up to {gradient.name}"
+            total = Wire(name, (2,), layer="input", per_sample=False, opaque=True)
+            ops.append(Op(kernel, operands, total, owner=f"the norm of {gradient.name}"))
+        return ops, total
+
+    @property
+    def _lasting(self) -> float:
+        """As in `GuardRule`."""
+        raise NotImplementedError
+
+    @property
+    def _overshoot(self) -> float:
+        """Likewise. It is 0 where a step does not grow with the gradient."""
+        return 0.0
 
     def _arguments(self) -> dict[str, object]:
-        """Without a `clip` that is unset. Files store these, and older ones do not name it."""
+        """Without the usual `clip`. Files store these, and one that names none gets that."""
         values = {entry.name: getattr(self, entry.name) for entry in fields(self)}  # type: ignore[arg-type]
-        return {name: value for name, value in values.items() if value is not None}
+        return {name: value for name, value in values.items() if (name, value) != ("clip", "auto")}
 
     def __repr__(self) -> str:
         arguments = ", ".join(f"{name}={value!r}" for name, value in self._arguments().items())
@@ -107,7 +134,11 @@ class Optimizer:
     def _settle(self, **checked: object) -> None:
         state = movable(self.state)
         check_delivery(state, "write", self.rounding)
-        clip = None if self.clip is None else real_number("clip", self.clip, least=1e-30)
+        clip = self.clip
+        if isinstance(clip, str) and clip != "auto":
+            raise ArgumentError(f"clip must be 'auto', a positive number or None, but is {clip!r}")
+        if clip is not None and not isinstance(clip, str):
+            clip = real_number("clip", clip, least=1e-30)
         vars(self).update(checked, state=state, clip=clip)
 
     def _state(self, parameter: Stored, name: str) -> Stored:
@@ -134,7 +165,8 @@ class SGD(Optimizer):
     """Stochastic gradient descent as in PyTorch, with its momentum stored in `state`.
 
     `rounding` applies to packed weights and state. "half_away" loses every update that is smaller
-    than half a step of the grid. `clip` bounds the gradient's norm, as `clip_grad_norm_` does.
+    than half a step of the grid. `clip` is "auto" for the guard against steps that would wreck
+    the model, a bound on the gradient's norm as in `clip_grad_norm_`, or None.
     """
 
     lr: LearningRate
@@ -142,13 +174,23 @@ class SGD(Optimizer):
     weight_decay: float = 0
     state: str | Format = "float32"
     rounding: str = "stochastic"
-    clip: float | None = None
+    clip: Clip = "auto"
 
     def __post_init__(self) -> None:
         self._settle(
             momentum=real_number("momentum", self.momentum),
             weight_decay=real_number("weight_decay", self.weight_decay),
         )
+
+    @property
+    def _lasting(self) -> float:
+        # What momentum adds counts half: it comes in later steps, whose gradients can correct it.
+        return (1 + 1 / max(1 - self.momentum, 1e-3)) / 2
+
+    @property
+    def _overshoot(self) -> float:
+        # On a parabola, steps that seem to remove more than this many losses grow without end.
+        return 1 / (4 * (1 + self.momentum))
 
     def record(self, parameter: Stored, gradient: Slot, first_step: int) -> Update:
         momentum = float(np.float32(self.momentum))
@@ -170,7 +212,7 @@ class SGD(Optimizer):
         return Update(state, checks, [op(updates.SgdVelocity, state[0], decays), descent])
 
     def record_online(
-        self, parameter: Stored, gradient: Op, mean_factor: float, first_step: int
+        self, parameter: Stored, gradient: Op, mean: Blend, first_step: int
     ) -> OnlineUpdate:
         """The gradient goes block by block into the parameter, or else into its momentum."""
 
@@ -189,10 +231,10 @@ class SGD(Optimizer):
 
         momentum, decay = float(np.float32(self.momentum)), self.weight_decay
         if not momentum:
-            descent = Blend(-mean_factor, decay=decay, descends=True, clip=self.clip)
+            descent = mean._replace(gain=-mean.gain, decay=decay, descends=True)
             return OnlineUpdate([], [], [blended(gradient, parameter, descent)])
         velocity = self._state(parameter, "momentum")
-        before = [blended(gradient, velocity, Blend(mean_factor, momentum, clip=self.clip))]
+        before = [blended(gradient, velocity, mean._replace(keep=momentum))]
         if decay:
             before.append(
                 blended(Op(identity, (parameter,), velocity), velocity, Blend(decay), "+")
@@ -215,7 +257,7 @@ class AdamW(Optimizer):
     weight_decay: float = 0.01
     state: str | Format = "float32"
     rounding: str = "stochastic"
-    clip: float | None = None
+    clip: Clip = "auto"
 
     def __post_init__(self) -> None:
         if not isinstance(self.betas, tuple | list) or len(self.betas) != 2:
@@ -227,9 +269,19 @@ class AdamW(Optimizer):
             weight_decay=real_number("weight_decay", self.weight_decay),
         )
 
+    @property
+    def _careful_eps(self) -> float:
+        return max(self.eps, _CAREFUL_EPS) if self.clip == "auto" else self.eps
+
+    @property
+    def _lasting(self) -> float:
+        return 1 / self._careful_eps
+
     def record(self, parameter: Stored, gradient: Slot, first_step: int) -> Update:
         packed = Format(self.state).quantized
-        settings = (*self.betas, self.eps, self.weight_decay, packed, first_step)
+        settings = {"beta1": self.betas[0], "beta2": self.betas[1], "eps": self.eps}
+        settings |= {"careful_eps": self._careful_eps, "weight_decay": self.weight_decay}
+        settings |= {"packed": packed, "first_step": first_step}
         m, v = self._state(parameter, "first_moment"), self._state(parameter, "second_moment")
         weights = self._write(updates.AdamWeights(settings), [gradient, parameter, m, v], parameter)
         first = self._write(updates.AdamFirstMoment(settings), [gradient, m], m)

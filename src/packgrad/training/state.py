@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from packgrad.core import Tensor
-from packgrad.core.checks import seed_number, whole_number
+from packgrad.core.checks import real_number, seed_number, whole_number
 from packgrad.core.errors import ArgumentError, ShapeError
+from packgrad.core.guard import GUARD_STATE
 from packgrad.training.replay import OFFERED, Source
 
 
@@ -26,6 +27,8 @@ class Snapshot:
     pending: int
     #: What gives the examples in a replay store their meaning.
     source: Source | None = None
+    #: What the guard remembers of recent losses and gradients.
+    guard: Mapping[str, float] = field(default_factory=lambda: dict.fromkeys(GUARD_STATE, 0.0))
 
     def __post_init__(self) -> None:
         whole_number("epoch", self.epoch, least=0)
@@ -34,6 +37,8 @@ class Snapshot:
         seed_number(self.samples, "samples")
         if OFFERED in self.tensors and (self.tensors[OFFERED].data < 0).any():
             raise ArgumentError("the replay store counts fewer than no examples of a class")
+        for name in GUARD_STATE:
+            real_number(f"the guard's {name}", self.guard.get(name), least=-3e38)
         for key, step in self.first_steps.items():
             whole_number(f"the first step of {key}", step, 0, self.steps)
 

@@ -92,10 +92,10 @@ typedef struct {
     char magic[4];
     uint32_t version, fingerprint[4];
     uint64_t samples, steps, pending;
-    uint32_t guard[4], size, complement, origin[2];
+    uint32_t guard[10], size, complement, origin[2];
 } packgrad_store_front;
 
-enum { PACKGRAD_STORE_ADDED_IN_VERSION_3 = 56 };
+enum { PACKGRAD_STORE_ADDED_IN_VERSION_3 = 80 };
 
 /* From the least worth keeping to the most. */
 typedef enum {

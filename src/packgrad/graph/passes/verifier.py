@@ -37,7 +37,7 @@ def verify(graph: Graph) -> None:
             assert wire not in written | of_step, f"{wire.name} is written twice"
             assert not wire.per_sample, f"{wire.name} belongs to a sample, but a step has none"
             of_step.add(wire)
-    assert graph.mean_factor in {None, *of_step}, "no op of the step writes the mean factor"
+    assert graph.squares in {None, *of_step}, "no op of the step sums the squares"
     held = graph.held()
     for op in (*graph.ops, *graph.update):
         for slot in (*op.operands, op.target):

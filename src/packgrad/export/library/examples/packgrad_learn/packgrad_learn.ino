@@ -3,7 +3,6 @@
 // or p to record one and predict its class.
 #include <packgrad_model.h>
 
-const float LEARNING_RATE = 0.01f;
 const unsigned long MILLISECONDS_PER_READING = 10;
 
 packgrad_reading sample[PACKGRAD_INPUT_SIZE];
@@ -28,7 +27,7 @@ bool succeeded(int status) {
 void learn(int label) {
   float loss;
   for (int i = 0; i < PACKGRAD_OUTPUT_SIZE; i++) scores[i] = i == label;
-  if (!succeeded(packgrad_learn(sample, scores, LEARNING_RATE, &loss))) return;
+  if (!succeeded(packgrad_learn(sample, scores, PACKGRAD_LEARNING_RATE, &loss))) return;
   Serial.print("loss ");
   Serial.println(loss);
 }
