@@ -18,7 +18,7 @@
     F(pg_running_stats) F(pg_batch_stats) F(pg_running_update)                      \
     F(pg_tempered_stats)                                                            \
     BARE(pg_sum_squares)                                                            \
-    BARE(pg_standardize)                                                            \
+    F(pg_standardize) F(pg_unstandardize)                                           \
     F(pg_int8_regrid) F(pg_int8_add) BARE(pg_int8_mark_inside)                      \
     F(pg_int8_max_pool) F(pg_int8_avg_pool)                                         \
     F(pg_int8_conv_forward) F(pg_int8_linear_forward)                               \
@@ -34,7 +34,7 @@
     F(pg_difference) BARE(pg_huber) BARE(pg_huber_grad)                             \
     F(pg_class_shares) BARE(pg_shared_cross_entropy_grad) BARE(pg_sample_weight)    \
     F(pg_binary_cross_entropy) F(pg_binary_cross_entropy_grad)                      \
-    BARE(pg_hide_untaught) BARE(pg_unstandardize)                                   \
+    BARE(pg_hide_untaught)                                                          \
     BARE(pg_cross_entropy) BARE(pg_cross_entropy_grad) BARE(pg_squared_error)
 
 typedef int (*pg_hosted)(pg_call *call, const void *parameters);

@@ -36,6 +36,8 @@ cdef extern from "hosted.h" nogil:
     ctypedef struct pg_batch_norm:
         int channels, length, of_variance, wide, normalized
         float eps, momentum
+    ctypedef struct pg_channel_order:
+        int rounds
     ctypedef struct pg_channels:
         int outer, channels, inner
     ctypedef struct pg_broadcast_axis:
@@ -59,6 +61,9 @@ cdef extern from "hosted.h" nogil:
         pg_leg legs[6]
         int rank, offset
         float fill
+    ctypedef struct pg_standardized_move:
+        pg_move move
+        int length
     ctypedef struct pg_norm:
         int blocks, count, inner, features, normalized, pooled
         float eps
@@ -103,6 +108,7 @@ cdef extern from "hosted.h" nogil:
 ctypedef union Parameters:
     pg_batch_norm pg_batch_norm
     pg_broadcast pg_broadcast
+    pg_channel_order pg_channel_order
     pg_channels pg_channels
     pg_concatenation pg_concatenation
     pg_dropout pg_dropout
@@ -112,6 +118,7 @@ ctypedef union Parameters:
     pg_int8_sum pg_int8_sum
     pg_mel pg_mel
     pg_move pg_move
+    pg_standardized_move pg_standardized_move
     pg_norm pg_norm
     pg_smoothing pg_smoothing
     pg_softmax pg_softmax

@@ -7,6 +7,8 @@ from packgrad.core.kernel cimport OK, Call, ElementwiseKernel, Kernel
 from packgrad.core.rules cimport pg_noise_key
 from packgrad.core.simd cimport vec
 
+import math
+
 from packgrad.core.blocks import Blocks
 from packgrad.core.counterparts import BuiltIn
 from packgrad.core.kernels.int8 import Int8Add, Int8Regrid, rectified_codes
@@ -154,14 +156,33 @@ cdef class Drop(ElementwiseKernel):
         return OK
 
 
-cdef class Standardize(Kernel):
-    """(x, mean, std): (x - mean) / std, with one mean and deviation for each channel."""
+def _with_channel_order(name, scaled, shape, tiles=None):
+    rounds = math.prod(shape[:len(scaled)]) // math.prod(scaled) if scaled != (1,) else 1
+    return BuiltIn("elementwise", name, "pg_channel_order", {"rounds": rounds}, tiles=tiles)
 
-    def __init__(self, channels, length):
-        size = channels * length
+
+cdef class Standardize(Kernel):
+    """(x, mean, std): (x - mean) / std. The axes of the last two are the first ones of `shape`."""
+
+    cdef Py_ssize_t length
+
+    def __init__(self, shape, scaled):
+        size, channels = math.prod(shape), math.prod(scaled)
         blocks = Blocks(size, (0,), step=8)
         super().__init__([size, channels, channels], size, blocks=blocks, in_place=[0])
-        self.c_counterpart = BuiltIn("elementwise", "pg_standardize", tiles=ELEMENTWISE)
+        self.length = math.prod(shape[len(scaled):])
+        # A tile has some positions of each index of the first axis.
+        tiles = ELEMENTWISE if len(scaled) == 1 else None
+        self.c_counterpart = _with_channel_order("pg_standardize", scaled, shape, tiles)
 
     def then_move(self, movement):
-        return StandardizedMove(movement, self._operands[1])
+        return StandardizedMove(movement, self._operands[1], self.length)
+
+
+cdef class Unstandardize(Kernel):
+    """(y, mean, std): y * std + mean, with the shapes of `Standardize`."""
+
+    def __init__(self, shape, scaled):
+        size, channels = math.prod(shape), math.prod(scaled)
+        super().__init__([size, channels, channels], size, in_place=[0])
+        self.c_counterpart = _with_channel_order("pg_unstandardize", scaled, shape)

@@ -99,11 +99,3 @@ class HideUntaught(Kernel):
     def __init__(self, classes: int) -> None:
         super().__init__([classes, classes], classes, in_place=[0])
         self.c_counterpart = BuiltIn("losses", "pg_hide_untaught")
-
-
-class Unstandardize(Kernel):
-    """(y, mean, std): y * std + mean, with one mean and deviation for each channel."""
-
-    def __init__(self, channels: int, size: int) -> None:
-        super().__init__([size, channels, channels], size, in_place=[0])
-        self.c_counterpart = BuiltIn("losses", "pg_unstandardize")

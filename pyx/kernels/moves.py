@@ -160,11 +160,13 @@ class Move(VectorMove):
 class StandardizedMove(Kernel):
     """(x, mean, std): the movement of (x - mean) / std, with a mean and deviation per channel."""
 
-    def __init__(self, movement: Movement, channels: int) -> None:
+    def __init__(self, movement: Movement, channels: int, length: int) -> None:
         size, sizes = math.prod(movement.result), [math.prod(movement.source), channels, channels]
         super().__init__(sizes, size, blocks=Blocks(size, step=8))
         self.movement = movement
-        self.c_counterpart = movement.in_c("pg_move_standardized", movement.fill)
+        function = movement.in_c("pg_move_standardized", movement.fill)
+        fields = {"move": function.parameters, "length": length}
+        self.c_counterpart = function._replace(struct="pg_standardized_move", parameters=fields)
 
 
 class Int8Move(Kernel):

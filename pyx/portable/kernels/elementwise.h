@@ -92,18 +92,33 @@ static inline int pg_drop(pg_call *call, const pg_dropout *dropout) {
     return PG_OK;
 }
 
+typedef struct {
+    int32_t rounds; /* how often a sample goes through all channels: 1 if they come first */
+} pg_channel_order;
+
 /* (x, mean, std) */
-static inline int pg_standardize(pg_call *call) {
+static inline int pg_standardize(pg_call *call, const pg_channel_order *order) {
     const float *x = call->operands[0].values, *mean = call->operands[1].values, *std = call->operands[2].values;
-    const int32_t length = call->out_size / call->operands[1].size, first = call->first, rows = call->rows;
+    const int32_t channels = call->operands[1].size, first = call->first, rows = call->rows;
+    const int32_t length = call->out_size / (channels * order->rounds);
     float *out = call->out;
-    if (length == 1) /* one loop, which a compiler can vectorize */
+    if (call->out_size == channels) /* one loop, which a compiler can vectorize */
         for (int32_t i = 0; i < rows; i++) out[i] = (x[i] - mean[first + i]) / std[first + i];
     else
-        for (int32_t channel = first / length, i = 0; i < rows; channel++) {
+        for (int32_t run = first / length, channel = run % channels, i = 0; i < rows; run++) {
             const float center = mean[channel], spread = std[channel];
-            for (const int32_t end = pg_least((channel + 1) * length - first, rows); i < end; i++) out[i] = (x[i] - center) / spread;
+            for (const int32_t end = pg_least((run + 1) * length - first, rows); i < end; i++) out[i] = (x[i] - center) / spread;
+            if (++channel == channels) channel = 0;
         }
+    return PG_OK;
+}
+
+/* (y, mean, std) */
+static inline int pg_unstandardize(pg_call *call, const pg_channel_order *order) {
+    const float *y = call->operands[0].values, *mean = call->operands[1].values, *std = call->operands[2].values;
+    const int32_t channels = call->operands[1].size, length = call->out_size / (channels * order->rounds);
+    for (int32_t channel = 0, i = 0; i < call->out_size; channel = channel + 1 < channels ? channel + 1 : 0)
+        for (const int32_t end = i + length; i < end; i++) call->out[i] = y[i] * std[channel] + mean[channel];
     return PG_OK;
 }
 

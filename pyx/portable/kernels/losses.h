@@ -162,12 +162,4 @@ static inline int pg_hide_untaught(pg_call *call) {
     return PG_OK;
 }
 
-/* (y, mean, std) */
-static inline int pg_unstandardize(pg_call *call) {
-    const float *y = call->operands[0].values, *mean = call->operands[1].values, *std = call->operands[2].values;
-    const int32_t length = call->out_size / call->operands[1].size;
-    for (int32_t i = 0; i < call->out_size; i++) call->out[i] = y[i] * std[i / length] + mean[i / length];
-    return PG_OK;
-}
-
 #endif

@@ -76,17 +76,23 @@ static inline int pg_move_values(pg_call *call, const pg_move *move) {
     return PG_OK;
 }
 
+typedef struct {
+    pg_move move;
+    int32_t length; /* so many neighbours in the source belong to one channel */
+} pg_standardized_move;
+
 /* (x, mean, std). A row is one element. */
-static inline int pg_move_standardized(pg_call *call, const pg_move *move) {
+static inline int pg_move_standardized(pg_call *call, const pg_standardized_move *both) {
+    const pg_move *move = &both->move;
     const float *mean = call->operands[1].values, *std = call->operands[2].values;
-    const int32_t per_channel = call->operands[0].size / call->operands[1].size;
+    const int32_t per_channel = both->length, channels = call->operands[1].size;
     const pg_leg *line = move->legs;
     pg_move_values(call, move);
     for (int32_t done = 0, length; done < call->rows; done += length) {
         length = pg_least(call->rows - done, line->size - (call->first + done) % line->size);
         const pg_haul haul = pg_haul_for(move, call->first + done, length);
         for (int32_t i = 0; i < haul.count; i++) {
-            const int32_t channel = (haul.from + i * line->stride) / per_channel;
+            const int32_t channel = (haul.from + i * line->stride) / per_channel % channels;
             float *value = call->out + done + haul.to + i * line->every;
             *value = (*value - mean[channel]) / std[channel];
         }

@@ -9,8 +9,7 @@ from typing import NamedTuple, Protocol
 from packgrad.core import Format, Tensor, identity
 from packgrad.core.checks import Shape
 from packgrad.core.errors import ShapeError
-from packgrad.core.kernels.elementwise import Standardize
-from packgrad.core.kernels.losses import Unstandardize
+from packgrad.core.kernels.elementwise import Standardize, Unstandardize
 from packgrad.core.kernels.updates import SumSquares
 from packgrad.core.op import Op, conversion
 from packgrad.graph.graph import Graph
@@ -62,7 +61,7 @@ def before_standardization(layers: Sequence[Layer]) -> int:
 
 
 def target_scaling(model: Network) -> tuple[Tensor, ...]:
-    return model.layers[-1]._target_scaling if model.layers else ()
+    return (model.layers[-1]._target_scaling if model.layers else None) or ()
 
 
 def weights_of(model: Network) -> dict[str, Tensor]:
@@ -95,7 +94,7 @@ class Draft:
         start = before_standardization(self._layers)
         x = self._seen = self._chain(x, 0, start)
         if self.model._scaling:
-            self._seen = self._standardized(x, STANDARDIZATION)
+            self._seen = self._standardized(x, STANDARDIZATION, self.model._scaling[0].shape)
             if start:  # To all that follows, this is the first layer's output.
                 self.recording.probes[x.name] = self._nodes[0].y = self._seen
         return self._chain(self._seen, start, stop)
@@ -126,9 +125,9 @@ class Draft:
     def give(self, y: Wire) -> None:
         """Makes `y` the output "y", in float32 and in the targets' own units."""
         op, result = None, Wire("output", y.shape, layer="input")
-        if target_scaling(self.model):
-            constants = self._constants(TARGET_STANDARDIZATION, y.shape[0])
-            op = Op(Unstandardize(y.shape[0], y.size), (y, *constants), result)
+        if scaling := target_scaling(self.model):
+            constants = self._constants(TARGET_STANDARDIZATION, scaling[0].shape)
+            op = Op(Unstandardize(y.shape, scaling[0].shape), (y, *constants), result)
         elif y.format.quantized:
             op = conversion(y, result)
         self.outputs["y"] = y if op is None else result
@@ -196,24 +195,20 @@ class Draft:
 
     def _loss(self, loss: Loss, y: Wire) -> None:
         target = self.inputs["target"] if loss.needs_targets else self._seen
-        if target_scaling(self.model):
-            target = self._standardized(target, TARGET_STANDARDIZATION)
+        if scaling := target_scaling(self.model):
+            target = self._standardized(target, TARGET_STANDARDIZATION, scaling[0].shape)
         below, dy = loss.record(Ledger(self.recording, self.outputs), self._nodes, y, target)
         if dy is not None:
             self.recording.probes["lossgrad"] = dy
             record_backward(below, dy)
 
-    def _constants(self, names: Sequence[str], channels: int) -> list[Stored]:
+    def _constants(self, names: Sequence[str], shape: Shape) -> list[Stored]:
         stored = self.recording.stored
-        return [stored.setdefault(n, Stored(n, (channels,), layer="input")) for n in names]
+        return [stored.setdefault(n, Stored(n, shape, layer="input")) for n in names]
 
-    def _standardized(self, x: Wire, names: Sequence[str]) -> Wire:
-        channels = x.shape[0]
+    def _standardized(self, x: Wire, names: Sequence[str], shape: Shape) -> Wire:
         result = Wire(f"standardized {x.name}", x.shape, layer=x.layer, written=True)
-        kernel, constants = (
-            Standardize(channels, x.size // channels),
-            self._constants(names, channels),
-        )
+        kernel, constants = Standardize(x.shape, shape), self._constants(names, shape)
         self.recording.ops.append(Op(kernel, (x, *constants), result, owner=f"the {x.name}"))
         return result
 
