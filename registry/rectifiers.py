@@ -44,7 +44,8 @@ def implied_rectifiers(layers: Sequence[Layer]) -> dict[int, str]:
     for index, (layer, following) in enumerate(zip_longest(layers, layers[1:])):
         grid = _from_zero(layer.precision.wires)
         if layer.parameters() or layer.branches():
-            signed, grid = True, grid or _from_zero(following and following.precision.inputs)
+            signed = True
+            grid = grid or _from_zero(following.precision.inputs if following else None)
         elif _is_never_negative(layer) or _from_zero(layer.precision.inputs):
             signed = False
         if grid and signed and not _noted(layer) and not _rectifies(following):

@@ -369,7 +369,8 @@ def test_what_keras_would_not_train_is_frozen(tmp_path, style):
     item = model((3,), dense(trainable=False), base, norm, dense(trainable=True))
     assert trained(pg.from_keras(write(tmp_path, item, *style))) == ["2.bias", "3.weight", "3.bias"]
     item.config["trainable"] = False
-    assert trained(pg.from_keras(write(tmp_path, item, *style))) == []
+    with pytest.warns(UserWarning, match="freezes every layer"):
+        assert trained(pg.from_keras(write(tmp_path, item, *style))) == []
 
 
 @pytest.mark.parametrize("frozen", [False, True])

@@ -119,6 +119,7 @@ def test_the_relu_that_onnx_runtime_dropped(in_float):
 def test_exported_c_keeps_the_rectifier(tmp_path):
     device, host = (pg.Trainer(rectified(0.1), pg.SGD(0.01)) for _ in range(2))
     start, job = host.model.state_dict(), random_job(host.model, classes=True)
+    job.test_x = X[:20]
     outcome = job.in_c(device, tmp_path)
     assert_close(outcome, job.in_python(host), start, quantized=True)
     assert outcome.predictions.min() == 0

@@ -22,8 +22,9 @@ from packgrad.importing.keras.entries import MODELS, Entry, is_frozen, kind_of, 
 from packgrad.importing.keras.file import File, Weights, read
 from packgrad.importing.keras.layers import READERS
 from packgrad.importing.keras.options import lacking_in, left_out_of
+from packgrad.registry.layer import trained_keys
 from packgrad.support.extras import require
-from packgrad.support.wording import prefixed
+from packgrad.support.wording import prefixed, worded
 from packgrad.training.alerts import warn
 from packgrad.training.checkpoints.limits import check_limit
 from packgrad.training.model import Sequential
@@ -47,6 +48,8 @@ def from_keras(path: str | os.PathLike[str]) -> Sequential:
             f"training will do without {', '.join(sorted(reader.left_out))}; predictions are "
             "not affected"
         )
+    if any(node.frozen for node in graph.nodes) and not trained_keys(model.layers):
+        warn(f"the file freezes every layer; {worded('unfreeze()', '--unfreeze')} lets them train")
     return model
 
 
