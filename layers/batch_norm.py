@@ -1,6 +1,5 @@
 """Normalization of each channel over a micro-batch, or by running statistics."""
 
-import warnings
 from functools import partial
 from typing import ClassVar
 
@@ -9,15 +8,16 @@ from numpy.typing import NDArray
 
 from packgrad.core.checks import Shape, flag, one_of, real_number, whole_number
 from packgrad.core.errors import CapabilityError, ShapeError
-from packgrad.core.kernels import batch_norm
+from packgrad.core.kernels import batch_norm, outliers
 from packgrad.core.kernels.norm import NormForward
 from packgrad.layers._common import constant, only, present
 from packgrad.layers.norm import Layout, Norm
 from packgrad.registry import Tape, Wire
 
-_WAYS_OUT = "raise micro_batch, or use statistics='running' (freezing the layer does that too)"
-
 Floats = NDArray[np.float64]
+
+#: In deviations. The channels of a standardized input seldom have a mean of more than 2.
+_LARGE_OFFSET = 4
 
 
 def _gain_and_shift(
@@ -31,7 +31,8 @@ class BatchNorm(Norm):
     """In either arithmetic it computes in float. Inference always uses the running statistics.
 
     With `statistics="batch"`, training normalizes over the micro-batch and updates the running
-    statistics. With "running", or once the whole layer is frozen, it uses them and leaves them be.
+    statistics. With "running", once the whole layer is frozen, or in a plan for single samples, it
+    uses them and leaves them be.
     """
 
     channels_on = 0
@@ -71,9 +72,19 @@ class BatchNorm(Norm):
 
     @property
     def uses_batch_statistics(self) -> bool:
-        """Whether training does."""
         deciding = present(self.weight, self.bias) or [self.running_mean]
         return self.statistics == "batch" and not all(part.frozen for part in deciding)
+
+    @property
+    def is_fresh(self) -> bool:
+        ones, zeros = present(self.running_var, self.weight), present(self.running_mean, self.bias)
+        are_ones = all(np.allclose(part.value.numpy(), 1, rtol=1e-6) for part in ones)
+        return are_ones and not any(part.value.numpy().any() for part in zeros)
+
+    @property
+    def has_large_offsets(self) -> bool:
+        mean, variance = self.running_mean.value.numpy(), self.running_var.value.numpy()
+        return bool(np.mean(np.abs(mean) > _LARGE_OFFSET * np.sqrt(variance + self.eps)) >= 0.5)
 
     def output_shape(self, shape: Shape) -> Shape:
         if len(shape) not in self.ranks or shape[0] != self.num_features:
@@ -89,63 +100,67 @@ class BatchNorm(Norm):
         return tape.wire("stats", 2 * self.num_features, shared=True, opaque=True)
 
     def forward(self, tape: Tape, x: Wire, y: Wire) -> None:
-        layout = self.layout(x)
+        layout, pools = self.layout(x), self._pools(tape)
         stats, running = self.stats(tape, layout), [self.running_mean, self.running_var]
         sizes = (self.num_features, layout.length, self.eps)
-        if tape.training and self.uses_batch_statistics:
-            self._check_samples(tape.samples, layout.length)
-            measure = batch_norm.BatchStats(*sizes, tape.clipped)
-            tape.write(measure, [*running, x], stats, arithmetic="float32")
-            learnt = stats
-            if tape.clipped:
-                learnt = tape.wire("tempered stats", stats.size, shared=True, opaque=True)
-                temper = batch_norm.TemperedStats(*sizes)
-                tape.write(temper, [*running, stats], learnt, arithmetic="float32")
+        if pools:
+            x = self._tame_outliers(tape, x) if tape.clipped else x
+            tape.write(batch_norm.BatchStats(*sizes), [*running, x], stats, arithmetic="float32")
+            momentum = 1 if tape.measuring else self.momentum
             for statistic in running:
-                of_variance = statistic is self.running_var
-                update = batch_norm.RunningUpdate(*sizes, self.momentum, of_variance)
-                tape.write(update, [statistic, learnt], statistic, arithmetic="float32")
+                update = batch_norm.RunningUpdate(*sizes, momentum, statistic is self.running_var)
+                tape.write(update, [statistic, stats], statistic, arithmetic="float32")
         else:
             tape.write(batch_norm.RunningStats(*sizes), running, stats, arithmetic="float32")
         self._keep(tape, x, arithmetic="float32")
         kernel = NormForward(layout, self.weight is not None, self.bias is not None)
         tape.write(kernel, [x, *present(self.weight, self.bias), stats], y, arithmetic="float32")
-        if not (tape.training and self.uses_batch_statistics):
+        if not pools:
             gain_and_shift = partial(_gain_and_shift, self.eps, self.weight is not None)
             parameters = [*running, *present(self.weight, self.bias)]
             tape.note_affine(x, y, parameters, gain_and_shift, not self.uses_batch_statistics)
 
     def backward(self, tape: Tape, x: Wire, y: Wire, dy: Wire, dx: Wire | None) -> None:
-        layout = self.layout(x)
+        layout, pools = self.layout(x), self._pools(tape)
+        is_tamed = pools and tape.clipped
+        x = tape.wire("tamed input", x.shape) if is_tamed else x
         kept = self._recall(tape, x)
         sums = self.accumulate_gradients(tape, x, dy, arithmetic="float32")
         if dx is None:
             return
         stats, weight = kept.stats, present(self.weight)
         sizes = (self.num_features, layout.length, bool(weight))
-        if self.uses_batch_statistics:
-            operands = [dy, kept.values, stats, sums["bias"], sums["weight"]]
-            kernel = batch_norm.BatchInputGrad(*sizes, kept.normalized)
-            tape.write(kernel, [*operands, *weight], dx, arithmetic="float32")
-        else:
+        if not pools:
             tape.write(
                 batch_norm.RunningInputGrad(*sizes), [dy, stats, *weight], dx, arithmetic="float32"
             )
+            return
+        operands = [dy, kept.values, stats, sums["bias"], sums["weight"]]
+        kernel = batch_norm.BatchInputGrad(*sizes, kept.normalized)
+        gradient = tape.wire("gradient of the tamed input", x.shape) if is_tamed else dx
+        tape.write(kernel, [*operands, *weight], gradient, arithmetic="float32")
+        if is_tamed:
+            unshrink = outliers.ShrinkGrad(self.num_features, layout.length)
+            tape.write(unshrink, [gradient, self._shrinking(tape)], dx, arithmetic="float32")
 
-    def _centring(self) -> tuple[bool, bool]:
-        return self.uses_batch_statistics, True
+    def _pools(self, tape: Tape) -> bool:
+        """Whether the samples give the statistics. Those of one sample would erase its class."""
+        return tape.measuring or (tape.training and tape.samples > 1 and self.uses_batch_statistics)
 
-    def _check_samples(self, samples: int, length: int) -> None:
-        if samples * length == 1:
-            raise CapabilityError(
-                f"batch statistics need more than one value per channel; {_WAYS_OUT}"
-            )
-        if samples == 1:
-            warnings.warn(
-                f"{type(self).__name__} takes its batch statistics from a single sample at "
-                f"micro_batch=1; {_WAYS_OUT}",
-                stacklevel=1,
-            )
+    def _centring(self, tape: Tape) -> tuple[bool, bool]:
+        return self._pools(tape), True
+
+    def _shrinking(self, tape: Tape) -> Wire:
+        return tape.wire("shrinking", 2 * self.num_features + 1, opaque=True)
+
+    def _tame_outliers(self, tape: Tape, x: Wire) -> Wire:
+        """`x`, with any wild sample shrunk to the size of the others."""
+        sizes = (self.num_features, self.layout(x).length)
+        shrinking, tamed = self._shrinking(tape), tape.wire("tamed input", x.shape)
+        find = outliers.FindOutliers(*sizes, self.eps, tape.samples)
+        tape.write(find, [self.running_mean, self.running_var, x], shrinking, arithmetic="float32")
+        tape.write(outliers.Shrink(*sizes), [x, shrinking], tamed, arithmetic="float32")
+        return tamed
 
 
 class BatchNorm1d(BatchNorm):

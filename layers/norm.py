@@ -79,13 +79,13 @@ class Norm(Layer):
             operands = [x, self.stats(tape, layout)]
             tape.write(norm.Normalize(layout), operands, normalized, arithmetic=arithmetic)
 
-    def _centring(self) -> tuple[bool, bool]:
+    def _centring(self, tape: Tape) -> tuple[bool, bool]:
         """Whether a block is centred on its own mean, and whether it spans the micro-batch."""
         return True, False
 
     def _recall(self, tape: Tape, x: Wire) -> _Kept:
         """What `_keep` left."""
-        layout, (centred, pooled) = self.layout(x), self._centring()
+        layout, (centred, pooled) = self.layout(x), self._centring(tape)
         stats, normalized = self.stats(tape, layout), self._normalized(tape, x)
         if normalized is None or not normalized.written:  # a subclass may have its own forward
             return _Kept(x, stats, normalized=False)

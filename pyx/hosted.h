@@ -15,8 +15,7 @@
 
 /* By family. BARE functions take no parameters. */
 #define PG_HOSTED(F, BARE)                                                          \
-    F(pg_running_stats) F(pg_batch_stats) F(pg_running_update)                      \
-    F(pg_tempered_stats)                                                            \
+    F(pg_running_stats)                                                             \
     BARE(pg_sum_squares)                                                            \
     F(pg_standardize) F(pg_unstandardize)                                           \
     F(pg_int8_regrid) F(pg_int8_add) BARE(pg_int8_mark_inside)                      \

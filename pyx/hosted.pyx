@@ -34,8 +34,8 @@ cdef extern from "hosted.h" nogil:
     ctypedef struct pg_axis:
         int size, out, kernel, stride, dilation, pad
     ctypedef struct pg_batch_norm:
-        int channels, length, of_variance, wide, normalized
-        float eps, momentum
+        int channels, length
+        float eps
     ctypedef struct pg_channel_order:
         int rounds
     ctypedef struct pg_channels:

@@ -69,6 +69,24 @@ class Layer:
     def __init__(self) -> None:
         pass
 
+    @property
+    def uses_batch_statistics(self) -> bool:
+        """Whether it trains on the statistics of a micro-batch, wherever that has several samples.
+
+        A trainer then runs single samples by a plan of their own, in which `tape.samples` is 1.
+        """
+        return False
+
+    @property
+    def is_fresh(self) -> bool:
+        """Of a layer that `uses_batch_statistics`: whether it has learned nothing yet."""
+        return False
+
+    @property
+    def has_large_offsets(self) -> bool:
+        """Of such a layer: whether the means of its input are many times their deviations."""
+        return False
+
     def output_shape(self, shape: Shape) -> Sequence[int]:
         """The shape of one sample's output. Raises `ShapeError` for an input it cannot take."""
         return shape

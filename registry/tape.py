@@ -46,6 +46,10 @@ class Tape(Protocol):
     def clipped(self) -> bool:
         """Whether the optimizer has `clip`. An outlier should then not spoil a statistic either."""
 
+    @property
+    def measuring(self) -> bool:
+        """Whether the layer is to take its running statistics wholly from these samples."""
+
     def write(
         self,
         kernel: Kernel,

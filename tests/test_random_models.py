@@ -29,7 +29,7 @@ torch = pytest.importorskip("torch")
 
 from support.torch_reference import Reference, optimizer_like  # noqa: E402
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*from a single sample", "ignore:Using padding=")
+pytestmark = pytest.mark.filterwarnings("ignore:Using padding=")
 
 USUAL_SEEDS = range(len(LAYERS))
 _RANGE = os.environ.get("PACKGRAD_SEEDS")

@@ -8,13 +8,10 @@ class _BatchNorm(Kernel): ...
 class RunningStats(_BatchNorm):
     def __init__(self, channels: int, length: int, eps: float) -> None: ...
 
-@disjoint_base
 class BatchStats(_BatchNorm):
-    def __init__(self, channels: int, length: int, eps: float, wide: bool = False) -> None: ...
-
-class TemperedStats(_BatchNorm):
     def __init__(self, channels: int, length: int, eps: float) -> None: ...
 
+@disjoint_base
 class RunningUpdate(_BatchNorm):
     def __init__(
         self, channels: int, length: int, eps: float, momentum: float, of_variance: bool

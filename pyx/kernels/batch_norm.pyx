@@ -1,7 +1,8 @@
 """What BatchNorm needs beyond the kernels of the other norms. A sample is [channels, length].
 
 `stats` holds each channel's mean and inverse deviation. A micro-batch with one value per channel
-has no spread, so there the running statistics stand in and stay as they are.
+has no spread, so there the running statistics stand in and stay as they are. A device holds one
+sample, so it has only the kernels for running statistics.
 """
 
 from libc.float cimport FLT_MAX
@@ -11,13 +12,9 @@ from packgrad.core.kernel cimport NON_FINITE, OK, Call, Kernel
 from packgrad.core.simd cimport pg_norm_run, vec
 
 from packgrad.core.counterparts import BuiltIn
-from packgrad.core.peepholes import NARROW, Peepholes, narrow
+from packgrad.core.peepholes import narrow
 
 cdef float ONE = 1
-
-
-cdef extern from "<portable/kernels/batch_norm.h>" nogil:
-    bint pg_measure_samples(const float* x, int length, int samples, size_t stride, float* stats)
 
 
 cdef class _BatchNorm(Kernel):
@@ -41,57 +38,56 @@ cdef class RunningStats(_BatchNorm):
 
 
 cdef class BatchStats(_BatchNorm):
-    """(running mean, running variance, x). Unless `wide`, a variance that overflows fails."""
+    """(running mean, running variance, x). A variance that overflows fails."""
 
-    cdef bint wide
-
-    def __init__(self, channels, length, eps, wide=False):
+    def __init__(self, channels, length, eps):
         Kernel.__init__(self, [channels, channels, channels * length], 2 * channels, batched=True)
-        self.eps, self.wide = eps, wide
-        self.c_counterpart = self._counterpart(
-            "pg_batch_stats", Peepholes({2: NARROW}, 2), eps=self.eps, wide=self.wide
-        )
+        self.eps = eps
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef Py_ssize_t channel, sample, stride = call.operands[2].stride
         cdef float count = <float>(call.samples * self.length), mean, squares
         cdef const float* x
-        if count == 1:
-            return Kernel.run(self, call)
         for channel in range(self.channels):
             x = call.operands[2].values + channel * self.length
-            mean = squares = 0
-            for sample in range(call.samples):
-                vec.row_sums(x + sample * stride, 1, self.length, True, &mean)
-            mean /= count
-            for sample in range(call.samples):
-                squares += vec.squared_deviations(x + sample * stride, self.length, mean)
-            if squares <= FLT_MAX:
-                call.out[2 * channel] = mean
-                call.out[2 * channel + 1] = ONE / sqrtf(squares / count + self.eps)
-            elif not self.wide or not pg_measure_samples(
-                x, self.length, call.samples, stride, call.out + 2 * channel
-            ):
+            if count == 1:
+                mean, squares = call.operands[0].values[channel], call.operands[1].values[channel]
+            else:
+                mean = squares = 0
+                for sample in range(call.samples):
+                    vec.row_sums(x + sample * stride, 1, self.length, True, &mean)
+                mean /= count
+                for sample in range(call.samples):
+                    squares += vec.squared_deviations(x + sample * stride, self.length, mean)
+            if not squares <= FLT_MAX:
                 return NON_FINITE
+            call.out[2 * channel] = mean
+            call.out[2 * channel + 1] = ONE / sqrtf(squares / count + self.eps)
         return OK
-
-
-cdef class TemperedStats(_BatchNorm):
-    """(running mean, running variance, stats): `stats`, with a stand-in for each outlier."""
-
-    def __init__(self, channels, length, eps):
-        Kernel.__init__(self, [channels, channels, 2 * channels], 2 * channels)
-        self.c_counterpart = self._counterpart("pg_tempered_stats", eps=<float>eps)
 
 
 cdef class RunningUpdate(_BatchNorm):
     """(running, stats): the new running mean, or the new running variance, which is unbiased."""
 
+    cdef float momentum
+    cdef bint of_variance
+
     def __init__(self, channels, length, eps, momentum, of_variance):
         Kernel.__init__(self, [channels, 2 * channels], channels, in_place=[0])
-        self.c_counterpart = self._counterpart(
-            "pg_running_update", eps=<float>eps, momentum=<float>momentum, of_variance=of_variance
-        )
+        self.eps, self.momentum, self.of_variance = eps, momentum, of_variance
+
+    cdef int run(self, Call* call) noexcept nogil:
+        cdef double count = <double>call.clock.samples * self.length, running, value
+        cdef Py_ssize_t channel
+        for channel in range(self.channels):
+            running = call.operands[0].values[channel]
+            value = call.operands[1].values[2 * channel + self.of_variance]
+            if count == 1:
+                value = running
+            elif self.of_variance:
+                value = max(1 / (value * value) - self.eps, 0) * count / (count - 1)
+            call.out[channel] = running + self.momentum * (value - running)
+        return OK
 
 
 cdef class RunningInputGrad(_BatchNorm):
@@ -128,9 +124,6 @@ cdef class BatchInputGrad(_BatchNorm):
             self, [size, size, 2 * channels] + [channels] * (2 + has_weight), size, in_place=[0]
         )
         self.has_weight, self.normalized = has_weight, normalized
-        self.c_counterpart = self._counterpart(
-            "pg_batch_input_grad", narrow(2), normalized=normalized
-        )
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* stats = call.operands[2].values

@@ -12,7 +12,7 @@ import pytest
 import packgrad as pg
 from packgrad.core.errors import ArgumentError, StateError
 from packgrad.registry import revisions
-from support.checkpoint_files import OPTIMIZERS, state_of, varied_trainer
+from support.checkpoint_files import OPTIMIZERS, put_together, state_of, take_apart, varied_trainer
 from support.needs import ROOT
 from support.trainers import labelled, small_trainer
 
@@ -145,9 +145,11 @@ def test_revisions_from_another_process_cannot_hide_a_change():
     assert twin.model[0].weight._revision <= revisions.latest
 
 
-def test_a_file_whose_budget_has_become_too_small_opens_with_a_warning():
-    """The first release, which kept no backup of the running statistics, saved it at its least."""
-    path = ROOT / "tests/checkpoints/data/tight_budget_v1.safetensors"
+def test_a_file_whose_budget_has_become_too_small_opens_with_a_warning(tmp_path):
+    content = (ROOT / "tests/checkpoints/data/tight_budget_v1.safetensors").read_bytes()
+    header, document, data = take_apart(content)
+    document["trainer"]["budget"] //= 2
+    (path := tmp_path / "file").write_bytes(put_together(header, document, data))
     with pytest.warns(UserWarning, match="budget was raised"):
         trainer = pg.Trainer.load(path)
     assert trainer.budget == trainer.memory.ram

@@ -18,8 +18,6 @@ from support.firmware import state_bytes
 from support.loaded_firmware import OK, OTHER_ORIGIN, WRONG_BLOB, Firmware, small_trainer
 from support.needs import ROOT
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*batch statistics")
-
 # Firmware exported from NAME.safetensors trained and saved NAME.blob, in version 1. Loading that
 # gave NAME_trained.safetensors. NAME.version2.blob holds the same state. The files named
 # version3 were made in the same way, in that version.

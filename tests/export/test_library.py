@@ -168,10 +168,9 @@ def test_the_self_check_passes_and_its_probes_match_pythons(tmp_path):
     run(sys.executable, ROOT / "tools/parity.py", tmp_path / "device", tmp_path / "python")
 
 
-@pytest.mark.filterwarnings("ignore:.*batch statistics")
 @pytest.mark.parametrize("seed", range(3))
 def test_the_self_check_allows_for_a_gradient_that_is_only_noise(seed, tmp_path):
-    layers = (L.Conv1d(2, 4, 3), L.BatchNorm1d(4), L.ReLU(), L.Flatten(), L.Linear(72, 2))
+    layers = (L.Conv1d(2, 4, 3), L.GroupNorm(4, 4), L.ReLU(), L.Flatten(), L.Linear(72, 2))
     model = pg.Sequential(*layers, input_shape=(2, 20), seed=seed)
     pg.export_c(pg.Trainer(model, pg.AdamW()), tmp_path, prefix="PACKGRAD_a")
     assert "passed" in run_on_host(tmp_path, tmp_path / "example/main.c")

@@ -12,7 +12,7 @@ from support.firmware import assert_close, random_job
 from support.guarded_arena import guarded_runner
 from support.tiled_models import USUAL_SEEDS, at_budgets, plan_of, seeds, tiled_model
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*single sample")]
+pytestmark = pytest.mark.slow
 
 
 def assert_same_as_whole(model, trainers, tmp_path, monkeypatch, online=False):
@@ -57,7 +57,7 @@ def test_every_kernel_with_peepholes_gives_the_same(wires, saved, online, tmp_pa
         *("LinearForward", "LinearInputGrad", "LinearWeightGrad"),
         *("MaxPool", "MaxPoolWinners", "AvgPool", "AvgPoolGrad"),
         *("NormStats", "NormForward", "NormInputGrad", "NormWeightGrad"),
-        *("BatchStats", "BatchInputGrad", "RunningInputGrad"),
+        "RunningInputGrad",
     }
     trainer = pg.Trainer(model.copy(), pg.SGD(0.1), "mse", online=online)
     assert_same_as_whole(model, [trainer], tmp_path, monkeypatch, online)

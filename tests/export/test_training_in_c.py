@@ -18,8 +18,6 @@ from support.firmware import assert_close, random_job, state_bytes
 from support.int8_cases import INT8_CASES, X, in_int8, int8_model
 from support.layer_examples import LAYER_EXAMPLES
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*batch statistics")
-
 INTEGER = {"arithmetic": "sym_int32", "wires": "sym_int32:12", "weights": "sym:12"}
 
 
@@ -41,8 +39,6 @@ def trainers_for(name, fields):
     """Each example of a layer, after a Linear that makes it compute `dx`."""
     for make, shape in LAYER_EXAMPLES[name]:
         model = pg.Sequential(L.Linear(shape[-1], shape[-1]), make(), input_shape=shape)
-        if len(shape) == 1 and hasattr(model[1], "statistics"):
-            model[1].statistics = "running"  # one value per channel has no batch statistics
         yield pg.Trainer(model.set_precision(**fields), pg.SGD(0.1, 0.9, 0.01), "mse")
 
 

@@ -17,8 +17,6 @@ from packgrad.graph.tiling import TiledSchedule
 from packgrad.workloads import MODELS
 from support.tiled_models import USUAL_SEEDS, float_model, plan_of, seeds, tiled_model
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*single sample")
-
 
 @cache
 def least_plan(seed):

@@ -6,16 +6,13 @@ import pytest
 import packgrad as pg
 from packgrad import layers as L
 from packgrad import parity
-from packgrad.core.errors import CapabilityError, PackgradError
+from packgrad.core.errors import PackgradError
 from packgrad.pytorch import to_torch
 from support.trainers import labelled, normal, weight_bytes
-
-pytestmark = pytest.mark.filterwarnings("error:.*batch statistics")
 
 FLAT, PLANES = (4,), (4, 3, 5)
 each_shape = pytest.mark.parametrize("shape", [FLAT, (4, 9), PLANES])
 each_mode = pytest.mark.parametrize("mode", ["batch", "running", "frozen"])
-WAYS_OUT = "raise micro_batch.*statistics='running'"
 
 
 def model_of(shape, mode="batch", **args):
@@ -40,16 +37,17 @@ def statistics_of(model):
     return model[1].running_mean.value.numpy().tolist(), model[1].running_var.value.numpy().tolist()
 
 
-def assert_trains_like_torch(model, count, takes_batch_statistics):
-    """Two steps, each on `count` samples in micro-batches of 4."""
+def assert_trains_like_torch(model, count, takes_batch_statistics, micro_batch=4):
+    """Two steps, each on `count` samples."""
     torch = pytest.importorskip("torch")
-    module, trainer = to_torch(model).double(), trainer_of(model)
+    module, trainer = to_torch(model).double(), trainer_of(model, micro_batch)
     optimizer = torch.optim.SGD(module.parameters(), 0.1)
     for seed in range(2):
         x, y = labelled(count, model.input_shape, seed)
         optimizer.zero_grad()
         total = 0
-        for xs, ys in zip(torch.tensor(x).double().split(4), torch.tensor(y).split(4), strict=True):
+        parts = torch.tensor(x).double().split(micro_batch), torch.tensor(y).split(micro_batch)
+        for xs, ys in zip(*parts, strict=True):
             module[1].train(takes_batch_statistics(len(xs)))
             total += torch.nn.functional.cross_entropy(module(xs), ys, reduction="sum") / count
         total.backward()
@@ -100,11 +98,10 @@ def test_the_mode_can_change_between_steps():
     assert model.copy()[1].statistics == "running"
 
 
-def test_a_micro_batch_of_one_warns_or_raises_and_names_both_ways_out():
-    with pytest.warns(UserWarning, match=WAYS_OUT):
-        trainer_of(model_of(PLANES), 1)
-    with pytest.raises(CapabilityError, match=f"layer 1.*{WAYS_OUT}"):
-        trainer_of(model_of(FLAT), 1)
+@each_shape
+@pytest.mark.filterwarnings("error")
+def test_a_micro_batch_of_one_trains_as_torch_does_in_evaluation_mode(shape):
+    assert_trains_like_torch(model_of(shape), 3, lambda samples: False, micro_batch=1)
 
 
 @pytest.mark.parametrize("mode", ["running", "frozen"])
@@ -134,7 +131,7 @@ def test_a_micro_batch_that_overflows_leaves_the_statistics_as_they_were(shape):
     assert statistics_of(model) == before
 
 
-def test_statistics_that_never_change_count_as_flash():
+def test_statistics_that_no_batch_would_change_count_as_flash():
     flash = [trainer_of(model_of(PLANES, m)).memory.flash for m in ("batch", "running", "frozen")]
     assert flash == [0, 2 * 4 * 4, 4 * 4 * 4]
 
@@ -164,7 +161,8 @@ def test_the_parity_checker_follows_the_mode(shape, mode, twin):
 
 
 def test_a_bias_that_the_norm_cancels_is_judged_by_its_terms():
-    model, sample = model_of(PLANES), labelled(1, PLANES)
+    layers = L.Conv2d(4, 4, 1), L.GroupNorm(4, 4), L.Tanh(), L.Flatten(), L.Linear(60, 3)
+    model, sample = pg.Sequential(*layers, input_shape=PLANES), labelled(1, PLANES)
     reference = trainer_of(model).trace(*sample)
     for error, verdict in ((1e-5, None), (1e-2, "0.bias.grad")):
         off = reference["0.bias.grad"] + error * np.abs(reference["0.agrad"]).sum() / 4

@@ -12,8 +12,6 @@ from packgrad.testing import ConformanceError, check_layer
 from support.firmware import assert_close, random_job
 from support.trainers import normal
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*batch statistics")
-
 NORMS = {
     "LayerNorm": lambda: L.LayerNorm(45),
     "GroupNorm": lambda: L.GroupNorm(6, 6),
@@ -82,9 +80,7 @@ def test_the_normalized_input_needs_no_float_copy(name, monkeypatch):
 
     normalized = least()
     monkeypatch.setattr(type(NORMS[name]()), "_normalized", InputSavingNorm._normalized)
-    # The update of the running statistics comes last, so it needs the first statistics as well.
-    second_statistics = 6 * 8 if name == "BatchNorm" else 0
-    assert normalized <= least() + second_statistics
+    assert normalized <= least()
 
 
 @pytest.mark.slow
@@ -94,7 +90,7 @@ def test_the_normalized_input_needs_no_float_copy(name, monkeypatch):
 )
 def test_exported_c_agrees(name, arithmetic, saved, tmp_path):
     model = model_of(name, arithmetic=arithmetic, saved=saved)
-    if "running" in name:  # the job's samples spread far more than X
+    if "BatchNorm" in name:  # the job's samples spread far more than X
         model[1].running_var.value = np.full(6, 0.5)
     with pytest.raises(pg.BudgetError) as refusal:
         pg.Trainer(model, pg.SGD(0.1), "mse", budget=0)

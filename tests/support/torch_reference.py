@@ -71,7 +71,7 @@ class Reference:
                 value.copy_(self.buffers[key])
             results = {"predictions": module(x), "loss": 0}
         for part, (_, layer) in self.layers.items():
-            part.training = getattr(layer, "uses_batch_statistics", False)
+            part.training = layer.uses_batch_statistics and case.micro_batch > 1
         for start in range(0, len(x), case.micro_batch):
             self.rows = slice(start, start + case.micro_batch)
             scores = module(x[self.rows])

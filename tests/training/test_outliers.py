@@ -10,8 +10,6 @@ from support import firmware
 from support.needs import shared
 from support.trainers import labelled, small_model, weight_bytes
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*batch statistics")
-
 OPTIMIZERS = {"SGD": {"momentum": 0.9, "weight_decay": 0.1}, "AdamW": {"eps": 1e-2}}
 
 
@@ -96,19 +94,38 @@ def test_clip_leaves_the_statistics_of_ordinary_samples_alone():
 
 
 @pytest.mark.parametrize("reading", [1e4, 1e19, 1e30])
-@pytest.mark.parametrize("micro_batch", [1, 4])
+@pytest.mark.parametrize("micro_batch", [1, 2, 4])
 def test_an_outlier_barely_moves_the_running_statistics(reading, micro_batch):
     model, (x, y) = normed_model(), labelled(micro_batch)
     pg.Trainer(model, pg.SGD(0.1, clip=1), micro_batch=micro_batch).fit(with_reading(x, reading), y)
-    assert not model[1].running_mean.value.numpy().any()
-    np.testing.assert_allclose(model[1].running_var.value.numpy(), 1.11, atol=0.02)
+    np.testing.assert_allclose(model[1].running_mean.value.numpy(), 0, atol=0.05)
+    # At worst one of two samples has a variance of 4, and a tenth of their mean enters.
+    np.testing.assert_allclose(model[1].running_var.value.numpy(), 1, atol=0.17)
 
 
-def test_a_channel_that_an_outlier_reaches_weakly_is_guarded_too():
+def test_an_outlier_is_brought_within_two_deviations_in_every_channel():
     model = pg.Sequential(L.BatchNorm1d(3), input_shape=3)
     x = np.array([[1000, 8, 1], [0, 0, 0]])
     pg.Trainer(model, pg.SGD(0, clip=1), micro_batch=2).fit(x, [0, 1])
-    np.testing.assert_allclose(model[0].running_mean.value.numpy(), [0, 0, 0.05], atol=1e-7)
+    np.testing.assert_allclose(model[0].running_mean.value.numpy(), [0.1, 0.1, 0.05], atol=1e-5)
+
+
+@pytest.mark.parametrize("grad_wires", ["float32", "sym:16/8"])
+def test_an_outlier_sends_no_gradient_back_and_the_others_still_cancel(grad_wires):
+    model = pg.Sequential(L.Conv1d(2, 4, 3), L.BatchNorm1d(4), input_shape=(2, 12))
+    trainer = pg.Trainer(model.set_precision(grad_wires=grad_wires), pg.SGD(0, clip=1), "mse", 6)
+    trainer.backward(with_reading(labelled(6)[0], 1e30), np.resize([0, 1, 3], (6, 4, 10)))
+    bias, weight = (np.abs(trainer.grads()[key].numpy()).max() for key in ("0.bias", "0.weight"))
+    assert bias < 1e-3 * weight and weight < 1e3
+
+
+def test_a_rare_feature_is_no_outlier():
+    models = [pg.Sequential(L.BatchNorm1d(3), input_shape=3) for _ in range(2)]
+    x, y = labelled(32, (3,))
+    x[:, 0] = 50 * (np.arange(32) == 5)
+    for model, clip in zip(models, (None, 100), strict=True):
+        pg.Trainer(model, pg.SGD(0.1, clip=clip)).fit(x, y)
+    assert weight_bytes(models[0]) == weight_bytes(models[1])
 
 
 def test_the_running_statistics_follow_a_lasting_change():
@@ -152,7 +169,7 @@ class Interrupt(pg.callbacks.Callback):
 @pytest.mark.parametrize("failure", ["backward", "step", "interrupt"])
 def test_a_failed_batch_leaves_the_running_statistics_as_they_were(failure, replans):
     model, (x, y) = normed_model(), labelled(6)
-    trainer = pg.Trainer(model, pg.SGD(0.1), micro_batch=2)
+    trainer = pg.Trainer(model, pg.SGD(0.1, clip=None), micro_batch=2)
     trainer.fit(x, y)
     model[1].running_mean.value = np.arange(4)
     before = weight_bytes(model)
@@ -170,10 +187,10 @@ def test_a_failed_batch_leaves_the_running_statistics_as_they_were(failure, repl
     assert weight_bytes(model) == before
 
 
-def test_the_backup_is_counted_but_not_stored():
+def test_a_device_needs_no_backup_of_statistics_that_it_never_changes():
     trainer = pg.Trainer(normed_model(), pg.SGD(0.1))
     memory, tensors = trainer.memory, trainer.snapshot().tensors
-    assert memory.optimizer == 2 * 4 * 4
+    assert memory.optimizer == 0
     assert sum(tensor.nbytes for tensor in tensors.values()) == memory.weights + memory.grads
 
 
@@ -196,24 +213,21 @@ FAILING_BATCHES = """
 #include "packgrad_model.h"
 
 int main(void) {
-    float x[24], wild[24], y[3] = {1, 0, 0}, before[3], after[3];
-    for (int i = 0; i < 24; i++) wild[i] = 1e30f * (x[i] = (float)(i % 5));
-    for (int in_step = 0; in_step < 2; in_step++) {
-        if (packgrad_backward(x, y, NULL) || packgrad_step(0.01f)) return 1;
-        if (packgrad_predict(x, before)) return 1;
-        if (packgrad_backward(x, y, NULL) || packgrad_backward(x, y, NULL)) return 2;
-        if (packgrad_predict(x, after) || !memcmp(before, after, sizeof after)) return 3;
-        const int status = in_step ? packgrad_step(3e38f) : packgrad_backward(wild, y, NULL);
-        if (status != PACKGRAD_DIVERGED) return 4;
-        if (packgrad_predict(x, after) || memcmp(before, after, sizeof after)) return 5;
-    }
-    return 0;
+    float x[24], y[4] = {0, 0, 0, 1}, before[4], after[4];
+    for (int i = 0; i < 24; i++) x[i] = (float)(i % 5);
+    if (packgrad_predict(x, before)) return 1;
+    if (packgrad_backward(x, y, NULL) || packgrad_backward(x, y, NULL)) return 2;
+    if (packgrad_predict(x, after) || !memcmp(before, after, sizeof after)) return 3;
+    if (packgrad_step(3e38f) != PACKGRAD_DIVERGED) return 4;
+    return packgrad_predict(x, after) || memcmp(before, after, sizeof after);
 }
 """
 
 
 @pytest.mark.slow
-def test_a_failed_batch_in_c_leaves_the_running_statistics_as_they_were(tmp_path):
-    pg.export_c(pg.Trainer(normed_model(), pg.SGD(0.1)), tmp_path / "export")
+def test_a_failed_batch_in_c_teaches_no_class(tmp_path):
+    trainer = pg.Trainer(normed_model().add_classes("d"), pg.SGD(0.1))
+    assert trainer.memory.optimizer == 4 * 4  # the backup of which classes were taught
+    pg.export_c(trainer, tmp_path / "export")
     (tmp_path / "main.c").write_text(FAILING_BATCHES)
     firmware.run_on_host(tmp_path / "export", tmp_path / "main.c")

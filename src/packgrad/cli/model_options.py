@@ -61,7 +61,11 @@ def add_trainer(parser: argparse.ArgumentParser) -> None:
     add_budget(parser)
     add_online(parser)
     parser.add_argument(
-        "--micro-batch", type=values.count, default=1, metavar="N", help="samples in RAM (1)"
+        "--micro-batch",
+        type=values.count,
+        default=UsualBatch(1),
+        metavar="N",
+        help="samples in RAM (1, or up to 32 for BatchNorm's statistics)",
     )
 
 

@@ -111,6 +111,7 @@ def ram_of(plan: Plan) -> int:
 
 def device_plan(graph: Graph, budget: int | None) -> Plan:
     """The firmware's plan: within `budget` if it can be, and otherwise as small as it can be."""
+    graph = graph.companions.get("single", graph)
     return Plan(graph, DEVICE, None if budget is None else budget - state_bytes(graph))
 
 

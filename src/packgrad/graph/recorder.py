@@ -18,10 +18,6 @@ from packgrad.registry import Layer
 from packgrad.registry.layer import shapes_through, trained_keys
 from packgrad.registry.rectifiers import ceiling_of
 
-#: What layers are told when one sample is inspected. It then counts as a short micro-batch, which
-#: every layer must take, whereas a layer may refuse to train at a micro-batch of one.
-INSPECTION_SAMPLES = 2
-
 
 def record_forward(
     recording: Recording, layers: Sequence[Layer], x: Wire, prefix: str = "", first: int = 0
@@ -68,9 +64,14 @@ class Node(LayerTape):
         check_capabilities(self.layer, self.training, self.x.needs_grad, self.owner)
         for name, parameter in self.layer.parameters().items():
             key = f"{self.path}.{name}"
-            self.recording.stored[key] = Stored(
+            slot = Stored(
                 key, parameter.shape, parameter._format, self.path, lr_factor=parameter.lr_factor
             )
+            # Batches change these, so they are part of the saved state in a plan without any too.
+            slot.changes = (
+                self.training and parameter.statistic and self.layer.uses_batch_statistics
+            )
+            self.recording.stored[key] = slot
         if (format := self.layer.precision.inputs) and format != self.x.format:
             self.x = self._own(f"{self.path}.input", self.x, format)
             self.view(self._arrived, self.x)

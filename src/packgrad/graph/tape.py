@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 from packgrad import registry
@@ -27,6 +27,8 @@ class Recording:
     clipped: bool = False
     #: Whether updates take gradients as they are computed, whatever the format of `grads`.
     online: bool = False
+    #: The paths of the layers that take their running statistics wholly from these samples.
+    measured: Collection[str] = ()
     ops: list[Op] = field(default_factory=list)
     #: Writes to statistics. They come last, so that a sample that fails leaves no mark.
     late_ops: list[Op] = field(default_factory=list)
@@ -43,7 +45,7 @@ class LayerTape:
     def __init__(self, recording: Recording, path: str, layer: Layer) -> None:
         self.recording, self.path, self.layer = recording, path, layer
         self.training, self.samples = recording.training, recording.samples
-        self.clipped = recording.clipped
+        self.clipped, self.measuring = recording.clipped, path in recording.measured
         self.owner = describe(path, layer)
         self._rounding = layer.precision.rounding if self.training else "half_away"
         self._names = {id(parameter): name for name, parameter in layer.parameters().items()}

@@ -55,8 +55,6 @@ def torch_trace(
         part.register_forward_hook(partial(keep, path, layer))
         if hasattr(part, "inplace"):
             part.inplace = False
-        if getattr(layer, "uses_batch_statistics", False):
-            part.register_forward_pre_hook(_take_batch_statistics)
 
     samples = Samples.labelled(model, LOSSES[loss], x, y)
     piece = samples.piece(range(1))
@@ -81,11 +79,6 @@ def torch_trace(
         if parameter.trainable:
             probes[f"{key}.grad"] = module.get_parameter(key).grad
     return {name: tensor.detach().numpy() for name, tensor in probes.items() if tensor is not None}
-
-
-def _take_batch_statistics(part: Any, inputs: tuple[Any]) -> None:
-    """With one value per channel, packgrad falls back on the running statistics."""
-    part.train(inputs[0][0, 0].numel() > 1)
 
 
 class _Enclosure(Layer):

@@ -25,8 +25,7 @@ QUANTIZED_RTOL = 0.2
 def trace(
     model: Sequential, x: ArrayLike, y: ArrayLike, loss: str, seed: int
 ) -> dict[str, NDArray[Any]]:
-    # A layer with batch statistics may refuse to train at a micro-batch of one.
-    return Trainer(model, SGD(0), loss, micro_batch=2, seed=seed).trace(x, y)
+    return Trainer(model, SGD(0), loss, micro_batch=1, seed=seed).trace(x, y)
 
 
 TWINS: dict[str, Callable[..., Mapping[str, NDArray[Any]]]] = {"torch": torch_trace, "float": trace}

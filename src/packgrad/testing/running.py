@@ -11,7 +11,7 @@ from packgrad.core.tensor import location_of
 from packgrad.graph.binding import Binding, fresh_tensors
 from packgrad.graph.graph import Graph
 from packgrad.graph.plan import Plan
-from packgrad.graph.recorder import INSPECTION_SAMPLES, record_backward, record_forward
+from packgrad.graph.recorder import record_backward, record_forward
 from packgrad.graph.slots import Slot, Wire
 from packgrad.graph.tape import Recording
 from packgrad.graph.targets import HOST, Target
@@ -43,7 +43,8 @@ class LayerRun:
             name: Wire(name, t.shape[1:], t.format, written=True) for name, t in given.items()
         }
         inputs["x"].needs_grad = dx
-        recording = Recording(training=True, samples=INSPECTION_SAMPLES)
+        # As a short micro-batch, so that a layer with batch statistics takes them.
+        recording = Recording(training=True, samples=2)
         nodes = record_forward(recording, [layer], inputs["x"])
         outputs = {"y": nodes[0].y}
         if (input_gradient := record_backward(nodes, inputs["dy"])) is not None:

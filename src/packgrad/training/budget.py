@@ -19,12 +19,13 @@ from packgrad.graph.plan import Plan
 from packgrad.registry.layer import named_parameters, trained_keys, walk
 from packgrad.registry.parameter import held_value
 from packgrad.support.wording import worded
-from packgrad.training.fitting import check_one_at_a_time
+from packgrad.training.fitting import UsualBatch, check_one_at_a_time
 from packgrad.training.graphs import inference_graph, training_graph
 from packgrad.training.losses import Loss
 from packgrad.training.model import Sequential
 from packgrad.training.optimizers import Optimizer
 from packgrad.training.replay import Replay
+from packgrad.training.statistics import USUAL_GROUP, use_batch_statistics
 
 _UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9}
 _UNITS |= {"kib": 2**10, "mib": 2**20, "gib": 2**30}
@@ -65,11 +66,29 @@ class Setup:
     replay: Replay | None = None
 
     def graph(self, first_step: Callable[[str], int] = lambda key: 0) -> Graph:
-        """That of training, with the companions "scoring", or "remembering" and "rehearsal"."""
+        """That of training, with the companions "scoring", or "remembering" and "rehearsal".
+
+        If the samples of its micro-batch act on each other, the companion "single" is the graph for
+        one alone, and so the device's.
+        """
         if self.online:
             check_one_at_a_time("micro_batch", self.micro_batch)
+        if self.online or not use_batch_statistics(self.model.layers):
+            return self._graph(int(self.micro_batch), first_step)
+        single = self._graph(1, first_step)
+        samples = USUAL_GROUP if isinstance(self.micro_batch, UsualBatch) else self.micro_batch
+        if samples == 1:
+            return single
+        # Rehearsing goes as on a device: one example of each class stands for no data set.
+        companions = {**single.companions, "single": single}
+        return replace(self._graph(samples, first_step), companions=companions)
+
+    def least_ram(self) -> int:
+        return ram_of(device_plan(self.graph(), 0))
+
+    def _graph(self, samples: int, first_step: Callable[[str], int]) -> Graph:
         model, loss = self.model, self.loss
-        settings = (model, loss, self.optimizer, self.micro_batch, first_step, self.online)
+        settings = (model, loss, self.optimizer, samples, first_step, self.online)
         graph = training_graph(*settings)
         if not loss.needs_targets:
             scoring = inference_graph(model, loss, 1)
@@ -80,9 +99,6 @@ class Setup:
         store = self.replay._slots(model.output_shape[0], entry.stored.size)
         companions = {"remembering": front, "rehearsal": training_graph(*settings, entry)}
         return replace(graph, stored={**graph.stored, **store}, companions=companions)
-
-    def least_ram(self) -> int:
-        return ram_of(device_plan(self.graph(), 0))
 
 
 Changes = Mapping[str, Callable[[Setup], object]]

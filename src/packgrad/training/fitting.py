@@ -15,7 +15,7 @@ METRICS = ("loss", *(f"validation_{name}" for name in SCORES))
 
 
 class UsualBatch(int):
-    """A batch size that nobody chose, so an online trainer takes 1 in its place."""
+    """The size of a batch or a micro-batch that nobody chose, so a trainer may take another."""
 
 
 def check_one_at_a_time(name: str, samples: int) -> None:

@@ -14,7 +14,7 @@ from packgrad.core.kernels.updates import SumSquares
 from packgrad.core.op import Op, conversion
 from packgrad.graph.graph import Graph
 from packgrad.graph.passes.updating import update_in_backward
-from packgrad.graph.recorder import INSPECTION_SAMPLES, Node, record_backward, record_forward
+from packgrad.graph.recorder import Node, record_backward, record_forward
 from packgrad.graph.slots import Stored, Wire
 from packgrad.graph.tape import Recording
 from packgrad.registry import Layer
@@ -263,8 +263,8 @@ def training_graph(
 
 def tracing_graph(model: Network, loss: Loss, online: bool = False) -> Graph:
     """One training sample with every probe kept."""
-    draft = Draft(model, Recording(True, INSPECTION_SAMPLES, online=online))
+    draft = Draft(model, Recording(True, online=online))
     draft.whole(loss)
     probes = draft.recording.probes
     draft.outputs |= {name: slot for name, slot in probes.items() if isinstance(slot, Wire)}
-    return replace(draft.graph(), samples=1)
+    return draft.graph()

@@ -11,12 +11,16 @@ from packgrad.core import checks
 from packgrad.core.errors import StateError
 from packgrad.core.loop import Loop
 from packgrad.graph.binding import Binding
+from packgrad.graph.graph import Graph
 from packgrad.graph.plan import Plan
+from packgrad.training import statistics
+from packgrad.training.fitting import UsualBatch
 from packgrad.training.front_cache import FrontCache
 from packgrad.training.holdings import Holdings
 from packgrad.training.rehearsal import rehearsals, remember
 from packgrad.training.replay import Replay
-from packgrad.training.samples import Piece, Samples
+from packgrad.training.samples import Samples
+from packgrad.training.statistics import Stretch
 from packgrad.training.stuck_schedule import ScheduleWatch
 
 #: Is told of each count of samples that has been run.
@@ -29,6 +33,7 @@ class Runner:
     def __init__(self, holdings: Holdings) -> None:
         self._holdings, self._counters = holdings, holdings.counters
         self.schedule_watch = ScheduleWatch()
+        self._single: tuple[Loop, Binding] | None = None
 
     def rate(self, lr: float | None) -> float:
         """`lr`, or else the optimizer's in this epoch."""
@@ -48,13 +53,20 @@ class Runner:
         cache: FrontCache | None = None,
     ) -> float:
         """A step follows each `batch_size` samples, unless that is 0."""
-        holdings = self._holdings
-        loop = holdings.loop_for_samples()
+        holdings, setup = self._holdings, self._holdings.setup
+        loop, graph = holdings.loop_for_samples(), holdings.plan.graph
+        single = graph.companions.get("single")
+        if single is not None and self._are_single(samples, batch_size, order is not None):
+            loop, graph = self._single_loop(single)
+        if graph.samples == 1 and batch_size and not self._counters.steps + self._counters.pending:
+            statistics.measure_fresh(setup.model, samples)
         if cache is not None:
-            shortcut = cache.shortcut(holdings.plan.graph, holdings.tensors(), holdings.loop_of)
+            shortcut = cache.shortcut(graph, holdings.tensors(), holdings.loop_of)
             loop, samples = shortcut or (loop, samples)
-        pieces = samples.pieces(holdings.setup.micro_batch, batch_size, order)
-        return self._run(loop, pieces, batch_size, lr, report)
+        if graph.samples > setup.micro_batch:
+            return self._run(loop, statistics.in_groups(samples, batch_size, order), lr, report)
+        pieces = samples.pieces(graph.samples, batch_size, order)
+        return self._run(loop, [(batch_size, pieces)], lr, report)
 
     def step(self, lr: float) -> None:
         if not self._counters.pending:
@@ -77,6 +89,10 @@ class Runner:
         loss = self.feed(samples, batch_size, lr, order, report, cache)
         if self._counters.pending:
             self.step(lr)
+        setup = self._holdings.setup
+        in_groups = self._holdings.plan.graph.samples > setup.micro_batch
+        if in_groups and not self._are_single(samples, batch_size, shuffle):
+            statistics.measure_lagging(setup.model, samples)
         self.count_epoch()
         return loss
 
@@ -97,23 +113,38 @@ class Runner:
         loop = holdings.loop_of(Binding(Plan(graph), holdings.tensors()))
         batch_size = 1 if holdings.setup.online else classes
         ticks = range(self._counters.steps, 2**64, classes // batch_size)[:steps]
-        return self._run(loop, rehearsals(store, graph, self._counters.seed, ticks), batch_size, lr)
+        pieces = rehearsals(store, graph, self._counters.seed, ticks)
+        return self._run(loop, [(batch_size, pieces)], lr)
+
+    def _are_single(self, samples: Samples, batch_size: int, shuffled: bool) -> bool:
+        """Whether these samples must not give statistics."""
+        if 1 in (batch_size, len(samples)):
+            return True
+        span = batch_size if batch_size and not shuffled else len(samples)
+        is_usual = isinstance(self._holdings.setup.micro_batch, UsualBatch)
+        return is_usual and statistics.come_class_by_class(samples, span)
+
+    def _single_loop(self, graph: Graph) -> tuple[Loop, Graph]:
+        """It is bound when it is first needed, and again after each change of plan."""
+        if self._single is None or self._single[1].plan.recorded is not graph:
+            binding = Binding(Plan(graph), self._holdings.tensors())
+            self._single = self._holdings.loop_of(binding), binding
+        loop, binding = self._single
+        binding.folded.refresh()
+        return loop, binding.plan.graph
 
     def _run(
-        self,
-        loop: Loop,
-        pieces: Iterable[Piece],
-        batch_size: int,
-        lr: float,
-        report: Report | None = None,
+        self, loop: Loop, stretches: Iterable[Stretch], lr: float, report: Report | None = None
     ) -> float:
-        counters, total = self._counters, 0
-        counters.loss, counters.weight, counters.due = 0, 0, batch_size
-        for piece in pieces:
-            position, count = 0, len(piece.numbers)
-            while position < count:
-                start, position = position, loop.feed(piece, position, batch_size, lr)
-                if report is not None:
-                    report(position - start)
-            total += count
+        counters, total, batch_size = self._counters, 0, 0
+        counters.loss = counters.weight = 0
+        for batch_size, pieces in stretches:
+            counters.due = batch_size
+            for piece in pieces:
+                position, count = 0, len(piece.numbers)
+                while position < count:
+                    start, position = position, loop.feed(piece, position, batch_size, lr)
+                    if report is not None:
+                        report(position - start)
+                total += count
         return counters.loss / (total if batch_size == 1 else counters.weight or total)

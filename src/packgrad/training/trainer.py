@@ -45,7 +45,7 @@ from packgrad.training.samples import Samples, checked_targets
 from packgrad.training.state import Snapshot
 
 _Result = TypeVar("_Result")
-_USUAL_BATCH = UsualBatch(32)
+_USUAL_BATCH, _USUAL_MICRO_BATCH = UsualBatch(32), UsualBatch(1)
 #: A shorter fit is a trial, or a part of a longer run, so how it ends tells nothing.
 _STEPS_TO_JUDGE = 30
 
@@ -54,9 +54,10 @@ class Trainer:
     """Trains `model` in place. `loss` is "cross_entropy", "binary_cross_entropy", "mse", "huber"
     or "reconstruction", which takes no `y`.
 
-    `micro_batch` samples are in memory at once; 1 is what a device does. `seed` decides shuffling,
-    dropout and stochastic rounding. `budget` bounds `memory.ram`, in bytes or as text such as
-    "48KiB". A change to the model takes effect at the next batch.
+    `micro_batch` samples are in memory at once; 1 is what a device does. If it is left out, a
+    model with BatchNorm takes up to 32, to have their statistics. `seed` decides shuffling, dropout
+    and stochastic rounding. `budget` bounds `memory.ram`, in bytes or as text such as "48KiB".
+    A change to the model takes effect at the next batch.
 
     If `online`, each sample updates the weights during its own backward pass, and no gradient is
     stored. Such a trainer has `learn` and `fit`, and refuses `backward` and `step`.
@@ -73,7 +74,7 @@ class Trainer:
         model: Sequential,
         optimizer: Optimizer,
         loss: str = "cross_entropy",
-        micro_batch: int = 1,
+        micro_batch: int = _USUAL_MICRO_BATCH,
         seed: int = 0,
         budget: int | str | None = None,
         online: bool = False,
@@ -98,12 +99,13 @@ class Trainer:
             )
         if not self._loss.needs_targets:
             model.threshold = model.threshold  # A device keeps one, even if it is not set yet.
-        micro_batch = checks.whole_number("micro_batch", micro_batch)
+        if not isinstance(micro_batch, UsualBatch):
+            micro_batch = checks.whole_number("micro_batch", micro_batch)
         online = checks.flag("online", online)
         self._setup = Setup(model, optimizer, self._loss, micro_batch, online, replay)
         self._held = Holdings(self._setup, weights, checks.seed_number(seed), parse_budget(budget))
         self._runner, self._guard = Runner(self._held), Guard(self._held.written)
-        self._inference = Inference(self._loss, micro_batch)
+        self._inference = Inference(self._loss, int(micro_batch))
         #: From the digest of the values that `import_c` last gave, to the origin of that blob.
         self._origins: dict[str, str] = {}
         if not self._loss_unchecked:

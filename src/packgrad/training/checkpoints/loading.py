@@ -25,6 +25,7 @@ from packgrad.support.files import checked_path
 from packgrad.training.checkpoints.container import Arrays, Document, field, take_tensor, unpack
 from packgrad.training.checkpoints.limits import LIMITS, check_activations, check_limit
 from packgrad.training.checkpoints.recipes import Decoder
+from packgrad.training.fitting import UsualBatch
 from packgrad.training.graphs import (
     STANDARDIZATION,
     TARGET_STANDARDIZATION,
@@ -35,10 +36,11 @@ from packgrad.training.graphs import (
     weights_of,
 )
 from packgrad.training.heads import TAUGHT, head_of
-from packgrad.training.losses import loss_named
+from packgrad.training.losses import Loss, loss_named
 from packgrad.training.optimizers import Optimizer
 from packgrad.training.replay import Replay, Source
 from packgrad.training.state import Snapshot
+from packgrad.training.statistics import USUAL_GROUP, use_batch_statistics
 
 #: A trainer's arguments, and its snapshot's numbers, that a file holds under the same names.
 OPTIONS = ("loss", "micro_batch", "seed", "budget")
@@ -67,6 +69,8 @@ class Training(Protocol):
     def optimizer(self) -> Optimizer: ...
     @property
     def loss(self) -> str: ...
+    @property
+    def micro_batch(self) -> int: ...
     @property
     def replay(self) -> Replay | None: ...
     def snapshot(self) -> Snapshot: ...
@@ -201,6 +205,8 @@ def read_trainer(
     online = checks.flag("online", options.get("online", False))
     graph = training_graph(model, loss, optimizer, micro_batch, online=online)
     check_limit("bytes in the arena", Plan(graph).arena_bytes)
+    if micro_batch == 1 and not described.get("single_samples"):
+        options["micro_batch"] = _usual_micro_batch(model, loss, optimizer)
     tensors, source = weights_of(model), None
     if "replay" in described:
         options["replay"] = replay = _read_replay(field(described, "replay", dict), arrays)
@@ -227,6 +233,15 @@ def read_trainer(
     origins = field({"origins": {}} | described, "origins", dict)
     trainer._origins = {values: field(origins, values, str) for values in origins}
     return trainer
+
+
+def _usual_micro_batch(model: Model, loss: Loss, optimizer: Optimizer) -> int:
+    """A model whose batch statistics would pass the limit takes single samples."""
+    if use_batch_statistics(model.layers):
+        plan = Plan(training_graph(model, loss, optimizer, USUAL_GROUP))
+        if plan.arena_bytes > LIMITS["bytes in the arena"]:
+            return 1
+    return UsualBatch(1)
 
 
 def _expect_no_more(arrays: Arrays) -> None:

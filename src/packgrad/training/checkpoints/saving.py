@@ -16,6 +16,7 @@ from packgrad.support.wording import prefixed
 from packgrad.training.checkpoints import loading
 from packgrad.training.checkpoints.container import Arrays, Document, arrays_of, pack
 from packgrad.training.checkpoints.recipes import encode
+from packgrad.training.fitting import UsualBatch
 from packgrad.training.graphs import target_scaling, weights_of
 from packgrad.training.heads import taught_of
 from packgrad.training.replay import EXAMPLES
@@ -58,6 +59,8 @@ def save_trainer(
             "classes": _encode("the classes", classes),
         }
     described |= later
+    if trainer.micro_batch == 1 and not isinstance(trainer.micro_batch, UsualBatch):
+        described["single_samples"] = True
     if trainer._origins:
         described["origins"] = trainer._origins
     if (
