@@ -15,8 +15,8 @@ from libc.string cimport memcpy
 from packgrad.core.kernel cimport NON_FINITE, OK, Call, Kernel
 from packgrad.core.simd cimport vec
 
-# In reaches: how far away an outlier lies in some channel, and how near it is brought in each.
-cdef double WILD = 10, TAMED = 2
+# How many reaches away an outlier lies, in some channel.
+cdef double WILD = 10
 # The squares of greater distances could overflow.
 cdef double HUGE_DISTANCE = 1e15
 
@@ -66,7 +66,8 @@ cdef class FindOutliers(_ByChannel):
     cdef int run(self, Call* call) noexcept nogil:
         cdef Py_ssize_t sample, channel, flag = 2 * self.channels
         cdef Spread spread
-        cdef double distance
+        # In reaches, how near an outlier is brought. The fewer the samples, the more one counts.
+        cdef double tamed = min(max(sqrt(call.samples / 8.0), 1), 2), distance
         cdef float* out
         cdef bint found = False
         for sample in range(call.samples):
@@ -87,9 +88,9 @@ cdef class FindOutliers(_ByChannel):
             for sample in range(call.samples):
                 distance = self.distance(call, sample, channel, spread.centre)
                 out = call.out + sample * call.out_stride
-                if out[flag] and distance > TAMED * spread.reach:
+                if out[flag] and distance > tamed * spread.reach:
                     out[2 * channel] = spread.centre
-                    out[2 * channel + 1] = TAMED * spread.reach / distance
+                    out[2 * channel + 1] = tamed * spread.reach / distance
         return OK
 
     cdef bint is_as_expected(self, const Call* call, Py_ssize_t channel) noexcept nogil:

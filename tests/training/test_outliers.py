@@ -99,15 +99,14 @@ def test_an_outlier_barely_moves_the_running_statistics(reading, micro_batch):
     model, (x, y) = normed_model(), labelled(micro_batch)
     pg.Trainer(model, pg.SGD(0.1, clip=1), micro_batch=micro_batch).fit(with_reading(x, reading), y)
     np.testing.assert_allclose(model[1].running_mean.value.numpy(), 0, atol=0.05)
-    # At worst one of two samples has a variance of 4, and a tenth of their mean enters.
-    np.testing.assert_allclose(model[1].running_var.value.numpy(), 1, atol=0.17)
+    np.testing.assert_allclose(model[1].running_var.value.numpy(), 1, atol=0.1)
 
 
-def test_an_outlier_is_brought_within_two_deviations_in_every_channel():
+def test_an_outlier_is_brought_within_a_deviation_in_every_channel():
     model = pg.Sequential(L.BatchNorm1d(3), input_shape=3)
     x = np.array([[1000, 8, 1], [0, 0, 0]])
     pg.Trainer(model, pg.SGD(0, clip=1), micro_batch=2).fit(x, [0, 1])
-    np.testing.assert_allclose(model[0].running_mean.value.numpy(), [0.1, 0.1, 0.05], atol=1e-5)
+    np.testing.assert_allclose(model[0].running_mean.value.numpy(), [0.05] * 3, atol=1e-5)
 
 
 @pytest.mark.parametrize("grad_wires", ["float32", "sym:16/8"])
