@@ -17,7 +17,7 @@ Chain = Layer | Iterable[Layer]
 
 
 def _layers(name: str, chain: Chain) -> tuple[Layer, ...]:
-    if getattr(chain, "standardization", None) is not None:
+    if getattr(chain, "standardization", None) or getattr(chain, "target_standardization", None):
         raise ArgumentError(f"{name} is a standardized model, but only its layers would be used")
     layers = tuple(chain) if isinstance(chain, Iterable) else (chain,)
     if not all(isinstance(layer, Layer) for layer in layers):

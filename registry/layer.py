@@ -52,8 +52,8 @@ class Layer:
     # These two stay with the layer, so that they follow it into a slice or a new model.
     #: Of a head that was given more classes: how much training has shown it of each.
     _taught: Tensor | None = None
-    #: Of a model's last layer: the mean and std of the targets.
-    _target_scaling: tuple[Tensor, ...] = ()
+    #: Of a model's last layer: the mean and std of the targets, or () if it was told of none.
+    _target_scaling: tuple[Tensor, ...] | None = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

@@ -136,6 +136,16 @@ def test_only_a_new_model_with_a_free_output_gets_scaled_targets(user, oven):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(
+    "end", ['"ReLU"', '"Tanh"', '"Sigmoid"', '"Sigmoid", { type = "Affine", args = [2, 3] }']
+)
+def test_targets_beyond_a_bounded_ending_are_brought_within_it(user, oven, end):
+    linear([2], 1, end)
+    options = "--label heat --ignore share --loss mse --epochs 30 --batch-size 2"
+    assert user.json(f"train r.toml oven.csv {options}")["validation"]["r2"] > 0.9
+
+
+@pytest.mark.slow
 def test_a_run_no_better_than_the_mean_says_so_once(user, oven):
     linear([1], 1)
     user.json("train r.toml oven.csv --label heat --ignore share --ignore a --loss mse --lr 0")

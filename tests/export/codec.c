@@ -3,7 +3,7 @@
 
 /* What an export with a float sample would define. */
 typedef float packgrad_reading;
-enum { PG_PLAIN_READINGS = 1, PACKGRAD_INPUT_INTERLEAVED = 0, PACKGRAD_INPUT_CHANNELS = 1, PACKGRAD_INPUT_SIZE = 1 };
+enum { PG_PLAIN_READINGS = 1, PG_TURNED_READINGS = 0, PACKGRAD_INPUT_CHANNELS = 1, PACKGRAD_INPUT_SIZE = 1 };
 
 #include "kernel.h"
 #include "runtime/codec.h"

@@ -20,14 +20,14 @@ from support.needs import ROOT
 
 # Firmware exported from NAME.safetensors trained and saved NAME.blob, in version 1. Loading that
 # gave NAME_trained.safetensors. NAME.version2.blob holds the same state. The files named
-# version3 were made in the same way, in that version.
+# version3 were made in the same way, in that version. by_step.blob has version 2.
 DATA = ROOT / "tests/export/data"
 STORED = ["version1", "batch_norm", "frozen", "integer", "ending"]
 
 
 @pytest.mark.parametrize(
     ("name", "suffix"),
-    [*product(STORED, [".blob", ".version2.blob"]), ("version3", ".blob")],
+    [*product(STORED, [".blob", ".version2.blob"]), ("version3", ".blob"), ("by_step", ".blob")],
 )
 def test_stored_blobs_keep_loading_in_python(name, suffix):
     trainer = pg.Trainer.load(DATA / f"{name}.safetensors")

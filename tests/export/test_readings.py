@@ -13,7 +13,7 @@ from packgrad.export.measuring import measure
 from packgrad.workloads import mlp
 from support.firmware import run_on_host, sizes_on_cortex_m4
 from support.loaded_firmware import NO_SAMPLES, OK, STATE_LOST, Firmware, Reader, small_trainer
-from support.needs import program
+from support.needs import ROOT, program
 
 slow = pytest.mark.slow
 MEAN, STD = [100, -20, 60], [50, 30, 70]
@@ -34,7 +34,9 @@ def int8_model():
 
 def permuting_model():
     layers = (L.Permute(0, 2, 1), L.Conv1d(21, 4, 2), L.Flatten(), L.Linear(8, 3))
-    return pg.Sequential(*layers, input_shape=(3, 21), seed=1).standardize(MEAN, STD)
+    model = pg.Sequential(*layers, input_shape=(3, 21), seed=1)
+    model.channel_axis = 0
+    return model.standardize(MEAN, STD)
 
 
 def macro(folder, name):
@@ -79,6 +81,52 @@ def test_readings_give_what_python_gets(make, input, interleaved, tmp_path):
         assert out[0] == pytest.approx(trainer.backward(x, [1]), rel=1e-4)
     assert firmware.c.packgrad_predict(None, out.ctypes) != OK
     assert "passed" in run_on_host(tmp_path, tmp_path / "example/main.c")
+
+
+def recurrent_model():
+    model = pg.Sequential(L.GRU(3, 4), L.Linear(4, 3), input_shape=(21, 3))
+    return model.standardize(MEAN, STD).standardize_targets(STD, [1, 2, 3])
+
+
+def image_model():
+    layers = (L.Permute(0, 3, 1, 2), L.Conv2d(3, 2, 2), L.Flatten(), L.Linear(24, 3))
+    model = pg.Sequential(*layers, input_shape=(3, 7, 3)).standardize(MEAN, STD)
+    return pg.to_int8(model, np.random.default_rng(0).normal(50, 60, (32, 3, 7, 3)))
+
+
+@slow
+@pytest.mark.parametrize(
+    ("make", "input", "interleaved"),
+    [
+        (recurrent_model, "int16", True),
+        (image_model, "float32", True),
+        (image_model, "codes", False),
+    ],
+)
+def test_channels_that_come_last_are_read_as_they_lie(make, input, interleaved, tmp_path):
+    trainer = pg.Trainer(model := make(), pg.SGD(0.01), "mse")
+    firmware = Firmware(trainer, tmp_path, input=input, interleaved=interleaved)
+    readings = np.random.default_rng(0).integers(-128, 128, (1, *model.input_shape))
+    x = held = readings.astype("int8" if input == "codes" else input)
+    if input == "codes":
+        scale, zero = model[0].precision.inputs.grid
+        x = (held + 128.0 + zero) * scale * STD + MEAN
+    out, loss = np.zeros((1, *model.output_shape), np.float32), np.zeros(1, np.float32)
+    assert firmware.c.packgrad_predict(held.ctypes, out.ctypes) == OK
+    np.testing.assert_allclose(out, model.predict(x), rtol=1e-4, atol=1e-5)
+    target = out + 1
+    assert firmware.c.packgrad_backward(held.ctypes, target.ctypes, loss.ctypes) == OK
+    assert loss[0] == pytest.approx(trainer.backward(x, target), rel=1e-4)
+    assert "passed" in run_on_host(tmp_path, tmp_path / "example/main.c")
+
+
+def test_the_header_counts_channels_that_come_last(tmp_path):
+    old = pg.Trainer.load(ROOT / "tests/export/data/by_step.safetensors")
+    for trainer, channels in ((pg.Trainer(image_model(), pg.SGD(0.01)), "3"), (old, "2")):
+        pg.export_c(trainer, tmp_path)
+        assert macro(tmp_path, "INPUT_CHANNELS") == channels
+        assert macro(tmp_path, "INPUT_INTERLEAVED") == "1"
+        assert ("not by channel" in macro(tmp_path, "INPUT_MEAN")) == (trainer is old)
 
 
 @slow

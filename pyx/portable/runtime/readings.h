@@ -11,7 +11,7 @@ static int pg_is_readings(const pg_tensor *t) {
 
 /* Writes or adds what elements of the sample are worth. They count in the model's order. */
 static void pg_read_readings(int32_t first, int32_t count, int add, float *out) {
-    enum { STRIDE = PACKGRAD_INPUT_INTERLEAVED ? PACKGRAD_INPUT_CHANNELS : 1 };
+    enum { STRIDE = PG_TURNED_READINGS ? PACKGRAD_INPUT_CHANNELS : 1 };
     int32_t at = first % (PACKGRAD_INPUT_SIZE / STRIDE) * STRIDE + first / (PACKGRAD_INPUT_SIZE / STRIDE);
     for (int32_t i = 0; i < count; i++, at += STRIDE) {
         packgrad_reading reading;

@@ -57,7 +57,7 @@ def add_data(parser: argparse.ArgumentParser) -> None:
     add(
         "--interleaved",
         action=repeats.Switch,
-        help="whether a row with a whole sample goes x, y, x, y (as its header says, or no)",
+        help="whether a row with a whole sample goes x, y, x, y (as its header or the model says)",
     )
     add("--bad-rows", choices=("error", "skip", "fill"), help="what to do with them (error)")
     add("--delimiter", type=values.delimiter, metavar="CHAR", help="or 'tab' (detected)")
@@ -77,7 +77,7 @@ def conventions_for(arguments: argparse.Namespace, opened: ModelFile) -> Convent
         label_names=flags or record.label_names,
         habits=record.habits,
         class_from=record.class_from,
-        interleaved=record.interleaved,
+        turned=record.interleaved,
         sample_rate=record.sample_rate,
         untrained=not opened.pretrained,
         classes=opened.classes if named else (),

@@ -47,7 +47,7 @@ class Record:
     normal: list[str] = field(default_factory=list)
     #: The part of their paths that gave files their classes.
     class_from: str | None = None
-    #: The order of rows with a whole sample, unless their header told it.
+    #: Whether rows with a whole sample had the other layout than the model, unless a header told.
     interleaved: bool | None = None
     sample_rate: float | None = None
 

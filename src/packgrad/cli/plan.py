@@ -11,7 +11,7 @@ from packgrad.support.console import show
 from packgrad.training.budget import Setup, check_budget
 from packgrad.training.int8 import to_int8
 from packgrad.training.losses import LOSSES, loss_named
-from packgrad.training.model import random_samples
+from packgrad.training.random_samples import random_samples
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -22,7 +22,9 @@ from packgrad.data.datasets.folders import TEST_PARTS, TRAINING_PARTS, VALIDATIO
 from packgrad.data.datasets.splitting import Split, split
 from packgrad.data.datasets.targets import Task
 from packgrad.registry.layer import named_parameters
+from packgrad.support.outliers import wild_readings
 from packgrad.support.wording import listing
+from packgrad.training.graphs import before_standardization
 from packgrad.training.model import Sequential
 
 #: `x`, and `y` if the loss needs targets.
@@ -98,13 +100,14 @@ def training_data_for(arguments: argparse.Namespace, opened: ModelFile) -> Train
         record.normal = sorted({*opened.record.normal, *anomaly_options.labels_in(data)})
     if held_out is None and arguments.validation != 0:
         data, held_out, source = _split(data, arguments.validation or _DEFAULT_SHARE, opened.task)
+    _settle_channel_axis(opened.model, like)
     _scale_inputs(arguments, opened, data, notes)
     if opened.task is Task.NUMBERS:
         _scale_targets(arguments, opened, data, notes)
     training = data.x, class_options.targets_of(opened, data)
     validation = held_out and (held_out.x, class_options.targets_of(opened, held_out))
     record.channels, record.negative = like.channels or [], opened.record.negative
-    record.interleaved = like.interleaved
+    record.interleaved = like.turned
     record.sample_rate = None if like.sample_rate is None else float(like.sample_rate)
     data_options.tell_notes(notes)
     return TrainingData(training, validation or None, source, record, anomalies)
@@ -162,6 +165,29 @@ def _set_anomalies_aside(
     return kept[0], None if held_out is None else kept[1], rest.x if rest else None
 
 
+def _settle_channel_axis(model: Sequential, like: Conventions) -> None:
+    """Where a table's columns went is surer than what the layers suggest."""
+    model.channel_axis = model.channel_axis if like.channel_axis is None else like.channel_axis
+
+
+def _scaled_axis(model: Sequential) -> int:
+    """Keras takes a signal for an image with one channel, [rows, sensors, 1]."""
+    shape, axis = model.input_shape, model.channel_axis
+    if before_standardization(model.layers):
+        return 0
+    return 1 if axis == 2 and shape[2:] == (1,) and 1 < shape[1] <= shape[0] / 2 else axis
+
+
+def _statistics(x: NDArray[Any], axis: int, notes: list[str], kind: str) -> list[NDArray[Any]]:
+    """The mean and std along one axis of a sample, shaped to lie along it."""
+    found = channel_statistics(np.moveaxis(x, 1 + axis, 1), notes, kind)
+    return [_along(values, axis, x) for values in found]
+
+
+def _along(values: NDArray[Any], axis: int, x: NDArray[Any]) -> NDArray[Any]:
+    return values.reshape([-1 if own == axis else 1 for own in range(x.ndim - 1)])
+
+
 def _scale_inputs(
     arguments: argparse.Namespace, opened: ModelFile, data: Dataset, notes: list[str]
 ) -> None:
@@ -169,7 +195,8 @@ def _scale_inputs(
     if arguments.standardize is False:
         model.standardize(None, None)
     elif arguments.standardize or not opened.pretrained:
-        model.standardize(*channel_statistics(model.features(data.x), notes))
+        features = model.features(data.x)
+        model.standardize(*_statistics(features, _scaled_axis(model), notes, "channel"))
     elif model.standardization is None:
         notes.append(
             f"{arguments.model} has weights for unscaled data; --standardize would scale it"
@@ -190,13 +217,19 @@ def _scale_targets(
     model, wanted = opened.model, arguments.standardize_targets
     if wanted is False or data.labels.ndim == 1:  # the latter are the indices of classes
         model.standardize_targets(None, None)
-    elif wanted or not (opened.pretrained or _is_bounded(model)):
-        model.standardize_targets(*channel_statistics(data.labels, notes, "target"))
-    elif not opened.pretrained:
-        notes.append(
-            "the targets stay unscaled, since the model's last layers bound its outputs; "
-            "end it with a layer that has weights to have them standardized"
-        )
+    elif wanted or not opened.pretrained:
+        model.standardize_targets(None, None)  # so that the last layers show their own bounds
+        axis = model.output_channel_axis
+        if not _is_bounded(model):
+            model.standardize_targets(*_statistics(data.labels, axis, notes, "target"))
+        elif scaling := _into_bounds(data.labels, axis, _ending(model)):
+            if not opened.pretrained:
+                _start_mid_range(model)
+            model.standardize_targets(*scaling)
+        else:
+            notes.append(
+                "the targets stay unscaled, since the model's last layers bound its outputs"
+            )
     elif model.target_standardization is None:
         notes.append(
             f"{arguments.model} has weights for unscaled targets; --standardize-targets would "
@@ -204,11 +237,44 @@ def _scale_targets(
         )
 
 
+def _ending(model: Sequential) -> Sequential:
+    """What follows the last weights."""
+    parameters = [named_parameters([layer]).values() for layer in model]
+    weighted = [index for index, own in enumerate(parameters) if any(not p.statistic for p in own)]
+    return model[weighted[-1] + 1 if weighted else len(model) :]
+
+
+def _outputs_between(ending: Sequential, limit: float) -> tuple[float, float]:
+    outputs = ending.predict([np.full(ending.input_shape, value) for value in (-limit, 0, limit)])
+    return float(outputs.min()), float(outputs.max())
+
+
 def _is_bounded(model: Sequential) -> bool:
-    """Whether what follows the last weights, such as a Sigmoid or a ReLU, rules out some values."""
-    weighted = [index for index, layer in enumerate(model) if named_parameters([layer])]
-    if not weighted or weighted[-1] == len(model) - 1:
-        return False
-    tail = model[weighted[-1] + 1 :]
-    outputs = tail.predict([np.full(tail.input_shape, value) for value in (-8, 8)])
-    return bool(outputs[0].min() > -2 or outputs[1].max() < 2)
+    """Whether its ending, such as a Sigmoid or a ReLU, rules out some values."""
+    low, high = _outputs_between(_ending(model), 8)
+    return low > -2 or high < 2
+
+
+def _start_mid_range(model: Sequential) -> None:
+    """An output that starts below a final ReLU's threshold would never learn."""
+    ending, shifts = _ending(model), np.linspace(-2, 2, 9)
+    outputs = [ending.predict(np.full((1, *ending.input_shape), each)).mean() for each in shifts]
+    distances = np.abs(outputs - np.mean(_outputs_between(ending, 2)))
+    if (bias := model[-len(ending) - 1].parameters().get("bias")) is not None:
+        bias.value = bias.value.numpy() + shifts[distances.argmin()]
+
+
+def _into_bounds(y: NDArray[Any], axis: int, ending: Sequential) -> list[NDArray[Any]]:
+    """A scaling that brings targets within reach of a bounded ending. Empty if they are already."""
+    by_channel = np.moveaxis(y, 1 + axis, 1)
+    usual = np.ma.masked_array(by_channel, wild_readings(by_channel), np.float64)
+    rows = usual.swapaxes(0, 1).reshape(usual.shape[1], -1)
+    least, most = rows.min(axis=1).data, rows.max(axis=1).data
+    (bottom, top), (low, high) = _outputs_between(ending, 20), _outputs_between(ending, 2)
+    if low == high or (bottom - 1e-6 <= least.min() and most.max() <= top + 1e-6):
+        return []
+    # Later targets may lie a little further out, but those that are never negative stay so.
+    margin = np.where(most > least, (most - least) / 4, 1)
+    least = np.where(least < 0, least - margin, np.maximum(least - margin, 0))
+    std = (most + margin - least) / (high - low)
+    return [_along(values, axis, y) for values in (least - low * std, std)]

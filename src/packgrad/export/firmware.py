@@ -49,7 +49,7 @@ def export_c(
     sub-folder "example" takes one step on the first few `samples`, `(x, y)`, or on random ones.
     `input` is the type of a sample's readings in C: "float32", "int16", "int8" or "uint8", which
     are worth their own value, or "codes" on an int8 model's input grid, as TensorFlow Lite takes
-    them. If they are `interleaved`, the first axis of the model's input comes last.
+    them. If they are `interleaved`, their channels come last, wherever the model has them.
     If it fails, the folder is left as it was.
     """
     if not isinstance(folder, str | os.PathLike):
@@ -84,6 +84,7 @@ def exported_files(
         "PG_EXPORTED_SAMPLES": snapshot.samples + snapshot.pending,
         "PG_MEAN_SIZE": loss.mean_size(twin.model.output_shape),
         "PG_PLAIN_READINGS": int(readings.are_plain),
+        "PG_TURNED_READINGS": int(readings.are_turned),
         "PG_WHOLE_READINGS": int(readings.whole),
         "PG_ONLINE": int(twin.online),
         "PG_NEEDS_CLASSES": int(loss.needs_classes),

@@ -15,7 +15,7 @@ from packgrad.export import c_text
 from packgrad.export.cores import BENCH, core_named
 from packgrad.export.readings import Readings
 from packgrad.training.losses import LOSSES
-from packgrad.training.model import random_samples
+from packgrad.training.random_samples import random_samples
 from packgrad.training.trainer import Trainer
 
 CALLS = ("predict", "backward", "step", "learn")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from packgrad.export import c_text
 from packgrad.training.alerts import warn
 from packgrad.training.graphs import STANDARDIZATION, before_standardization
 from packgrad.training.model import Sequential
+from packgrad.training.scaling import spread
 
 #: NumPy's type for each value of `input`.
 INPUTS = {"float32": "f4", "int16": "i2", "int8": "i1", "uint8": "u1", "codes": "i1"}
@@ -29,12 +31,23 @@ class Readings:
             raise ArgumentError(
                 f"interleaved readings need an input with channels, but it is {model.input_shape}"
             )
-        self._model, self._input, self.interleaved = model, input, interleaved
+        shape, axis = model.input_shape, model.channel_axis
+        self._model, self._input, self._axis = model, input, axis
+        self._come_first = math.prod(shape[:axis]) == 1
+        come_last = axis > 0 and math.prod(shape[axis + 1 :]) == 1
+        if interleaved and not (self._come_first or come_last):
+            raise ArgumentError(
+                f"interleaved readings need the channels first or last, but they are axis {axis} "
+                f"of {shape}"
+            )
+        self._interleaved = interleaved or come_last
+        #: Whether they have their channels last, and the model has them first.
+        self.are_turned = interleaved and not come_last
         self.dtype = np.dtype(INPUTS[input])
         self.whole = self.dtype.kind != "f"
         self.c_type = f"{self.dtype}_t" if self.whole else "float"
         #: Whether they are floats in the model's order, which need no converting.
-        self.are_plain = not (self.whole or interleaved)
+        self.are_plain = not (self.whole or self.are_turned)
         #: The width of the packed wire that stands for them in a plan.
         self.bits = min(8 * self.dtype.itemsize, 16)
 
@@ -60,26 +73,33 @@ class Readings:
 
     def constants(self) -> dict[str, Tensor]:
         """The tensors that differ from the model's. Codes are standardized already."""
-        if self._grid is None:
+        if self._grid is None or not self._model._scaling:
             return {}
-        values = (np.full(self._model.input_shape[0], value) for value in (0.0, 1.0))
+        values = (np.full(self._model._scaling[0].shape, value) for value in (0.0, 1.0))
         return {
             name: quantize(v, "float32") for name, v in zip(STANDARDIZATION, values, strict=True)
         }
 
     def macros(self) -> dict[str, object]:
         """For the header."""
+        shape = self._model.input_shape
         macros: dict[str, object] = {
-            "INPUT_CHANNELS": self._model.input_shape[0],
-            "INPUT_INTERLEAVED": int(self.interleaved),
+            "INPUT_CHANNELS": shape[self._axis],
+            "INPUT_INTERLEAVED": int(self._interleaved),
         }
+        if not (self._come_first or self._interleaved):
+            macros["INPUT_INTERLEAVED"] = f"0 /* the channels are axis {self._axis} of {shape} */"
         if self._grid:
             macros["INPUT_SCALE"] = c_text.single(self._grid.scale)
             macros["INPUT_ZERO_POINT"] = f"({self._grid.zero})"
         of_features = before_standardization(self._model.layers)
-        scaling = () if of_features else self._model.standardization or ()
-        for name, values in zip(("MEAN", "STD"), scaling, strict=False):
-            literals = c_text.initializer(map(c_text.single, values.tolist()))
+        scaling = () if of_features else self._model._scaling
+        for name, values in zip(
+            ("MEAN", "STD"), spread(scaling, shape) if scaling else (), strict=False
+        ):
+            literals = c_text.initializer(map(c_text.single, values.ravel().tolist()))
+            if not values.size == values.shape[self._axis] == shape[self._axis]:
+                literals = f"/* not by channel, but of shape {values.shape} */ {literals}"
             macros[f"INPUT_{name}"] = literals.replace("\n", " \\\n")
         return macros
 
@@ -99,7 +119,8 @@ class Readings:
 
     def of(self, x: NDArray[Any]) -> NDArray[Any]:
         """What the C calls take for samples of Python's."""
-        return np.moveaxis(self._numbers(x), 1, -1 if self.interleaved else 1)
+        numbers = self._numbers(x)
+        return np.moveaxis(numbers, 1 + self._axis, -1) if self.are_turned else numbers
 
     def _numbers(self, x: NDArray[Any]) -> NDArray[Any]:
         if not self.whole:
@@ -111,7 +132,6 @@ class Readings:
         """Reading r stands for the model's raw input `r * step + origin`."""
         if self._grid is None:
             return 1.0, 0.0
-        shape = (-1, *[1] * (len(self._model.input_shape) - 1))
-        mean, std = (np.reshape(v, shape) for v in self._model.standardization or (0.0, 1.0))
+        mean, std = spread(self._model._scaling, self._model.input_shape)
         step = std.astype(np.float64) * self._grid.scale
         return step, mean - self._grid.zero * step

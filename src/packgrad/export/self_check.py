@@ -14,7 +14,7 @@ from packgrad.core.errors import ArgumentError, NonFiniteError
 from packgrad.export import c_text
 from packgrad.export.readings import Readings
 from packgrad.training.losses import LOSSES
-from packgrad.training.model import random_samples
+from packgrad.training.random_samples import random_samples
 from packgrad.training.samples import Samples
 from packgrad.training.trainer import Trainer
 

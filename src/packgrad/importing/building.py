@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
 from typing import Any
 
@@ -15,6 +15,7 @@ from packgrad.importing.operators import IN_FLOAT, JOINS, OPERATORS, PASSING
 from packgrad.registry.layer import set_trainable, walk
 from packgrad.registry.rectifiers import note_rectifiers
 from packgrad.training.alerts import warn
+from packgrad.training.axes import declared_axis
 from packgrad.training.checkpoints.limits import check_activations, check_limit
 from packgrad.training.model import Sequential
 
@@ -22,8 +23,11 @@ from packgrad.training.model import Sequential
 _REPEATABLE = {*PASSING, "select", "slice"}
 
 
-def to_model(graph: Graph) -> Sequential:
-    """It takes and gives real values, laid out as the graph's input and output are."""
+def to_model(graph: Graph, usual_axis: Callable[[Shape], int] | None = None) -> Sequential:
+    """It takes and gives real values, laid out as the graph's input and output are.
+
+    `usual_axis` is where the file's format has the channels of a sample, should no layer tell.
+    """
     if graph.lacking:
         raise _refusal(graph, graph.lacking)
     if len(graph.input.shape) > 1 and graph.input.shape[0] != 1:
@@ -46,7 +50,10 @@ def to_model(graph: Graph) -> Sequential:
             "computes that in float and rounds, so a code there can differ from the source's"
         )
     note_rectifiers(chain.layers)
-    return Sequential(*chain.layers, input_shape=input_shape)
+    model = Sequential(*chain.layers, input_shape=input_shape)
+    if usual_axis and declared_axis(chain.layers, input_shape) is None:
+        model.channel_axis = usual_axis(input_shape)
+    return model
 
 
 def shape_after(op: str, x: Value, attributes: dict[str, Any]) -> Shape:

@@ -25,7 +25,8 @@ from packgrad.parity.folders import load_probes
 from packgrad.parity.twins import QUANTIZED_RTOL, TWINS, compare_with_twin
 from packgrad.support.console import printable, show
 from packgrad.training.losses import LOSSES
-from packgrad.training.model import Sequential, random_samples
+from packgrad.training.model import Sequential
+from packgrad.training.random_samples import random_samples
 from packgrad.workloads import MODELS, PROFILES
 
 _AGREED, _DIVERGED, _MISUSED = 0, 1, 2

@@ -23,6 +23,7 @@ from packgrad.pytorch.nodes import run_node
 from packgrad.pytorch.tracing import copy_of, refuse_hidden_behaviour, refusing
 from packgrad.pytorch.writes import no_writes
 from packgrad.training.model import Sequential
+from packgrad.training.scaling import spread
 
 #: Of the largest value, by how much two results may differ.
 _TOLERANCE = 1e-4
@@ -97,8 +98,7 @@ def _largest(values: Tensor) -> float:
 def _compare_model(model: Sequential, replay: _Replay) -> None:
     x = _normal((2, *model.input_shape))
     if model.standardization is not None:
-        axes = (-1,) + (1,) * (len(model.input_shape) - 1)
-        mean, std = (torch.tensor(values).reshape(axes) for values in model.standardization)
+        mean, std = map(torch.tensor, spread(model._scaling, model.input_shape))
         x = x * std + mean
 
     def run(jitter: float) -> Tensor:

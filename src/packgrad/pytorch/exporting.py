@@ -15,9 +15,10 @@ from packgrad.registry.layer import describe, shapes_through
 from packgrad.registry.rectifiers import ceiling_of
 from packgrad.support.extras import require
 from packgrad.training.alerts import warn
-from packgrad.training.graphs import before_standardization
+from packgrad.training.graphs import before_standardization, target_scaling
 from packgrad.training.heads import head_of
 from packgrad.training.model import Sequential
+from packgrad.training.scaling import spread
 
 
 def to_torch(model: Sequential) -> Any:
@@ -37,13 +38,11 @@ def to_torch(model: Sequential) -> Any:
     if model.untaught:
         _hide_untaught(model, modules)
     if model.target_standardization is not None:
-        axes = (-1,) + (1,) * (len(model.output_shape) - 1)
-        shift, scale = (values.reshape(axes) for values in model.target_standardization)
+        shift, scale = spread(target_scaling(model), model.output_shape)
         modules.append(Affine(scale, shift))
     if model.standardization is None:
         return torch.nn.Sequential(*modules).eval()
-    shape = (-1,) + (1,) * (len(model.standardized_shape) - 1)
-    mean, std = (torch.from_numpy(values.reshape(shape)) for values in model.standardization)
+    mean, std = map(torch.from_numpy, spread(model._scaling, model.standardized_shape))
     if before_standardization(model.layers):
         modules[0].register_forward_hook(partial(_standardize, mean, std))
         return torch.nn.Sequential(*modules).eval()

@@ -12,7 +12,7 @@ from packgrad.graph.folds import Fold
 from packgrad.registry import Layer, Parameter
 from packgrad.registry.arguments import constructor_of
 from packgrad.registry.layer import describe, named_parameters
-from packgrad.training.graphs import inference_graph, weights_of
+from packgrad.training.graphs import inference_graph, target_scaling, weights_of
 from packgrad.training.model import Sequential
 
 
@@ -31,9 +31,11 @@ def fold_batch_norm(model: Sequential) -> Sequential:
         packed = any(parameter.value.format.quantized for parameter in parameters.values())
         if packed and folds and result._kept_threshold:  # Folding has rounded weights again.
             result._kept_threshold.end()
-    if model.target_standardization:
-        result.standardize_targets(*model.target_standardization)
-    return result.standardize(*model.standardization or (None, None))
+    result.channel_axis = model.channel_axis
+    result._set_scaling(model._scaling)
+    if layers:
+        result[-1]._target_scaling = target_scaling(model)
+    return result
 
 
 def checked_model(model: object) -> Sequential:

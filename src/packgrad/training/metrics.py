@@ -17,6 +17,7 @@ from packgrad.training.graphs import Network, target_scaling
 from packgrad.training.inference import Result
 from packgrad.training.losses import Loss
 from packgrad.training.samples import Samples
+from packgrad.training.scaling import spread
 
 SCORES = ("loss", "accuracy", "precision", "recall", "f1")
 _SHARES = ("accuracy", "precision", "recall", "f1")
@@ -106,8 +107,8 @@ def guessing_loss(model: Network, loss: Loss, samples: Samples | None) -> float 
     if samples.has_labels and not loss.needs_classes:
         return None
     if loss.is_regression:
-        std = target_scaling(model)[1].data if target_scaling(model) else np.ones(1)
-        errors = np.abs(y - y.mean(axis=0)).reshape(len(y), len(std), -1) / std[:, None]
+        _, std = spread(target_scaling(model), model.output_shape)
+        errors = np.abs(y - y.mean(axis=0)).reshape(len(y), *model.output_shape) / std
         return float(loss.of_errors(errors).mean()) or None
     shares = np.bincount(y, minlength=size) / len(y) if samples.has_labels else y.mean(axis=0)
     shares = np.append(shares, 1 - shares) if loss.is_binary else shares

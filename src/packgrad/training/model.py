@@ -12,9 +12,9 @@ from typing import Any, NamedTuple, Self, overload
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from packgrad.core import Format, Tensor, checks, quantize
+from packgrad.core import Format, Tensor, checks
 from packgrad.core.checks import Shape
-from packgrad.core.errors import ArgumentError, CapabilityError, NonFiniteError, ShapeError
+from packgrad.core.errors import ArgumentError, CapabilityError, ShapeError
 from packgrad.registry import Layer, revisions
 from packgrad.registry.layer import (
     check_unshared,
@@ -28,13 +28,14 @@ from packgrad.registry.layer import (
 )
 from packgrad.registry.parameter import encode_value, initialize, replace_value
 from packgrad.support.console import html_of, one_line, table
-from packgrad.training import heads, origins
+from packgrad.training import axes, heads, origins
 from packgrad.training.alerts import warn
 from packgrad.training.graphs import before_standardization, target_scaling
 from packgrad.training.inference import Inference
-from packgrad.training.losses import Loss
 from packgrad.training.outgrown_grids import free_outgrown
 from packgrad.training.samples import Samples
+from packgrad.training.scaling import Scaling, as_arguments, axis_of, scaling_of
+from packgrad.training.target_units import with_target_scaling
 from packgrad.training.threshold import Threshold, value_in
 
 
@@ -54,10 +55,19 @@ class Sequential:
     #: layers, and a layer that came without its own.
     _inherits = False
     _left_behind: str | None = None
+    #: Until `standardize_targets` settles it: a layer that would bend scaled targets.
+    _loses_units: str | None = None
+    #: The channel axis, if the layers and the standardization are not left to tell it.
+    _channel_axis: int | None = None
     _kept_threshold: Threshold | None = None
 
     def __init__(self, *layers: Layer, input_shape: int | Iterable[int], seed: int = 0) -> None:
-        shape = checks.checked_shape("input_shape", input_shape)
+        self._assemble(layers, checks.checked_shape("input_shape", input_shape), seed)
+        if any(layer._target_scaling for layer in layers[:-1]):
+            carried = with_target_scaling(layers, self.input_shape, self.channel_axis)
+            self._layers, self._loses_units = carried
+
+    def _assemble(self, layers: tuple[Layer, ...], shape: Shape, seed: int) -> None:
         if not shape:
             raise ShapeError("input_shape needs at least one axis, but got ()")
         seed = checks.seed_number(seed)
@@ -73,12 +83,6 @@ class Sequential:
         self._inference = Inference()
         check_unshared(layers)
         _initialize(layers, seed)
-        for index, layer in enumerate(layers[:-1]):
-            if layer._target_scaling and not target_scaling(self):
-                warn(
-                    f"{describe(str(index), layer)} ended a model with standardized targets, but "
-                    "this model goes on with its scaled values; call standardize_targets if need be"
-                )
 
     @property
     def layers(self) -> tuple[Layer, ...]:
@@ -92,6 +96,35 @@ class Sequential:
     @property
     def output_shape(self) -> Shape:
         return self._shapes[-1]
+
+    @property
+    def channel_axis(self) -> int:
+        """The axis of `input_shape` that holds the channels. Unless it is set, the layers tell."""
+        found = axes.input_axes(self._layers, self.input_shape, self._channel_axis)
+        scaled = None if before_standardization(self._layers) else axis_of(self._scaling)
+        return scaled if scaled is not None and scaled in found else found[0]
+
+    @channel_axis.setter
+    def channel_axis(self, axis: int | None) -> None:
+        count = len(self.input_shape)
+        if axis is not None:
+            axis = checks.whole_number("channel_axis", axis, -count, count - 1) % count
+        self._channel_axis = axis
+
+    @property
+    def output_channel_axis(self) -> int:
+        """The axis of `output_shape` that holds the channels."""
+        return axes.output_axis(self._layers, self.input_shape, self.channel_axis)
+
+    def _scaling_axes(self) -> list[int]:
+        """Those of `standardized_shape` along which a vector of means may lie, the best first."""
+        if before_standardization(self._layers):
+            return [0]
+        found = axes.input_axes(self._layers, self.input_shape, self._channel_axis)
+        return [self.channel_axis, *found, 0]
+
+    def _target_axes(self) -> list[int]:
+        return [self.output_channel_axis, 0, len(self.output_shape) - 1]
 
     @property
     def standardized_shape(self) -> Shape:
@@ -123,7 +156,12 @@ class Sequential:
         start, stop, step = index.indices(len(self))
         if step != 1:
             raise ArgumentError(f"a slice of a model takes neighbouring layers, not step {step}")
-        part = Sequential(*self.layers[index], input_shape=self._shapes[start])
+        part = Sequential.__new__(Sequential)
+        part._assemble(self.layers[index], self._shapes[start], 0)
+        part._channel_axis = axes.axis_after(
+            self._layers[:start], self.input_shape, self.channel_axis
+        )
+        part._loses_units = self._loses_units if stop == len(self) and start == 0 else None
         scales = start == 0 and stop >= before_standardization(self._layers)
         part._scaling = self._scaling if scales else ()
         part._origins = self._origins[index]
@@ -210,17 +248,18 @@ class Sequential:
         return heads.untaught(self._layers)
 
     def standardize_targets(self, mean: ArrayLike | None, std: ArrayLike | None) -> Self:
-        """Trains on `(y - mean) / std`, per output. Predictions are in the units of `y`."""
+        """Trains on `(y - mean) / std`, per output channel. Predictions are in the units of `y`."""
         if not self._layers:
             raise ShapeError("a model without layers has no targets")
-        self._layers[-1]._target_scaling = _scaling_of(mean, std, self.output_shape[0])
+        scaling = scaling_of(mean, std, self.output_shape, self._target_axes())
+        self._layers[-1]._target_scaling, self._loses_units = scaling, None
         return self
 
     @property
     def target_standardization(self) -> tuple[NDArray[np.float32], NDArray[np.float32]] | None:
         """The mean and std of each output, if `standardize_targets` has set them."""
         scaling = target_scaling(self)
-        return (scaling[0].numpy(), scaling[1].numpy()) if scaling else None
+        return as_arguments(scaling, self.output_shape, self._target_axes()) if scaling else None
 
     @property
     def threshold(self) -> float | None:
@@ -242,15 +281,28 @@ class Sequential:
 
     def standardize(self, mean: ArrayLike | None, std: ArrayLike | None) -> Self:
         """Makes every input `(x - mean) / std`, per channel. `standardize(None, None)` ends it."""
-        scaling = _scaling_of(mean, std, self.standardized_shape[0])
+        self._set_scaling(scaling_of(mean, std, self.standardized_shape, self._scaling_axes()))
+        if axis_of(self._scaling) == 0 and (axis := self._scaling_axes()[0]):
+            warn(
+                f"these numbers scale each position along axis 0 of {self.input_shape}, but the "
+                f"channels are axis {axis}; give a mean and a std for each channel, or set "
+                "channel_axis = 0 if the channels do come first"
+            )
+        return self
+
+    def _set_scaling(self, scaling: Scaling) -> None:
         self._scaling, self._inherits, self._left_behind = scaling, False, None
         self._origins = origins.origins_in(self._layers, self.input_shape, scaling)
         origins.mark(self._layers, self._origins)
         revisions.advance()
-        return self
 
     def _check_standardization(self, x: ArrayLike | None = None) -> None:
         """Warns once of a doubtful one. It waits for a use, since `standardize` may yet come."""
+        if self._loses_units is not None:
+            raise CapabilityError(
+                f"{self._loses_units} would get standardized targets, not their own units; put "
+                "Affine(std, mean) before it, or call standardize_targets(None, None) if it should"
+            )
         if self._left_behind is not None:
             layer, self._left_behind = self._left_behind, None
             warn(
@@ -270,7 +322,8 @@ class Sequential:
     @property
     def standardization(self) -> tuple[NDArray[np.float32], NDArray[np.float32]] | None:
         """The mean and std of each channel, if `standardize` has set them."""
-        return (self._scaling[0].numpy(), self._scaling[1].numpy()) if self._scaling else None
+        shape = self.standardized_shape
+        return as_arguments(self._scaling, shape, self._scaling_axes()) if self._scaling else None
 
     @property
     def classes(self) -> list[Any] | None:
@@ -385,50 +438,3 @@ def _checked_names(names: Iterable[Any]) -> list[Any]:
     if len(set(classes)) < len(classes):
         raise ArgumentError(f"class names must all differ, but got {classes!r}")
     return classes
-
-
-def _scaling_of(mean: ArrayLike | None, std: ArrayLike | None, channels: int) -> origins.Scaling:
-    if mean is None and std is None:
-        return ()
-    scaling = _per_channel("mean", mean, channels), _per_channel("std", std, channels)
-    if (flat := scaling[1].data < np.finfo(np.float32).tiny).any():
-        raise ArgumentError(
-            f"std must be positive, but channel {flat.argmax()} has "
-            f"{scaling[1].data[flat.argmax()]}; use 1 for a constant channel"
-        )
-    return scaling
-
-
-def _per_channel(name: str, values: ArrayLike | None, channels: int) -> Tensor:
-    array = checks.real_array(name, values)
-    if array.size != 1 and np.squeeze(array).shape != (channels,):
-        raise ShapeError(
-            f"{name} needs one value for each of {channels} channels, but has shape {array.shape}"
-        )
-    tensor = quantize(np.broadcast_to(array.reshape(-1), channels), "float32")
-    if not np.isfinite(tensor.data).all():
-        raise NonFiniteError(f"{name} must be finite, but got a NaN or an infinity")
-    return tensor
-
-
-def random_samples(model: Sequential, loss: Loss, count: int, seed: int) -> tuple[Any, Any]:
-    """Inputs that are near standard normal once standardized, and targets that `loss` takes."""
-    rng = np.random.default_rng(seed)
-    x = rng.standard_normal((count, *model.input_shape))
-    if model.standardization is not None and before_standardization(model.layers):
-        usual = model.standardization[0].mean()
-        gains = [10.0**power for power in range(-3, 4)]
-        x *= min(gains, key=lambda gain: abs(model.features(gain * x[:1]).mean() - usual))
-    elif model.standardization is not None:
-        mean, std = model.standardization
-        x = (x.swapaxes(1, -1) * std + mean).swapaxes(1, -1)
-    if loss.needs_classes:
-        return x, rng.integers(model.output_shape[0], size=count)
-    shape = (count, *model.output_shape)
-    if loss.is_binary:
-        return x, rng.integers(2, size=shape).astype(np.float32)
-    y = rng.standard_normal(shape)
-    if model.target_standardization is not None:
-        mean, std = model.target_standardization
-        y = (y.swapaxes(1, -1) * std + mean).swapaxes(1, -1)
-    return x, y if loss.needs_targets else None

@@ -12,12 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from packgrad.core import Tensor
 from packgrad.core.checks import Shape
 from packgrad.registry import Layer
 from packgrad.registry.layer import describe, named_parameters, walk
-
-Scaling = tuple[Tensor, ...]
+from packgrad.training.scaling import Scaling, fits, spread
 
 
 class Origin(NamedTuple):
@@ -55,7 +53,9 @@ def inherited(layers: Sequence[Layer], shape: Shape) -> Scaling:
     first = origin_of(layers[0]) if layers else None
     if first is None or not first.is_first:
         return ()
-    same_channels = (len(shape), shape[0]) == (len(first.input_shape), first.input_shape[0])
+    same_channels = len(shape) == len(first.input_shape) and (
+        layers[0].makes_features or fits(first.scaling, shape)
+    )
     # A layer without parameters may serve in models that have nothing to do with each other.
     has_weights = any(origin_of(layer) and named_parameters([layer]) for layer in layers)
     return first.scaling if same_channels and has_weights else ()
@@ -73,8 +73,8 @@ def left_behind(layers: Sequence[Layer], shape: Shape) -> str | None:
 
 def looks_standardized(x: ArrayLike, scaling: Scaling) -> bool:
     """Whether the samples are near unit size, and clearly nearer than after `scaling`."""
-    raw = np.asarray(x).astype(np.float64).swapaxes(1, -1)
-    mean, std = (tensor.numpy() for tensor in scaling)
+    raw = np.asarray(x).astype(np.float64)
+    mean, std = spread(scaling, raw.shape[1:])
 
     def octaves_from_one(values: ArrayLike) -> float:
         return abs(math.log2(np.mean(np.square(values)) + 1e-30)) / 2

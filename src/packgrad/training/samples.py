@@ -65,7 +65,7 @@ def _checked_inputs(x: ArrayLike, shape: Shape) -> NDArray[Any]:
     if array.shape[1:] != shape:
         hint = "; for one sample, pass x[None]" if array.shape == shape else ""
         if array.shape[:0:-1] == shape:
-            hint = "; channels come first, so swap its last axes"
+            hint = "; swap its last axes, as channels come first in some models and last in others"
         raise ShapeError(
             f"x must have shape (samples, {', '.join(map(str, shape))}), but has "
             f"{array.shape}{hint}"

@@ -11,11 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from packgrad.core.checks import Shape
 from packgrad.core.errors import ArgumentError, FileFormatError, PackgradError, ShapeError
 from packgrad.data.contents import Table
 from packgrad.data.datasets import headers
-from packgrad.data.datasets.cutting import Form, label_changes
+from packgrad.data.datasets.cutting import Form, Window, label_changes
 from packgrad.data.datasets.habits import Choice
 from packgrad.data.datasets.notes import Notes
 from packgrad.support.wording import listing, option
@@ -25,12 +24,14 @@ _LEAST_REPEATS = 8
 _MOSTLY = 0.8
 
 
-def read(choice: Choice, shape: Shape, needs_labels: bool, notes: Notes) -> tuple[Table, list[str]]:
+def read(
+    choice: Choice, window: Window, needs_labels: bool, notes: Notes
+) -> tuple[Table, list[str]]:
     """The table with only its channels, and the names of the clocks that it had."""
     columns = choice.opened.columns
     timed, words = _times_and_words(choice)
     left_out = [*choice.ignore, *timed, *words]
-    if 2 * len(columns.others([*choice.labels, *left_out])) <= math.prod(shape):
+    if 2 * len(columns.others([*choice.labels, *left_out])) <= math.prod(window.shape):
         _refuse_mixed_quantities(choice)
     if needs_labels and not choice.labels:
         _refuse_labels(choice, words)
@@ -39,7 +40,7 @@ def read(choice: Choice, shape: Shape, needs_labels: bool, notes: Notes) -> tupl
         notes.add(f"left out as text, which is no channel: {columns.listed(words)}")
     clocks = list(map(columns.name, timed))
     has_rows = table.values.ndim == 2 and not table.is_sound
-    if has_rows and (counters := _counters(choice, table, shape, notes)):
+    if has_rows and (counters := _counters(choice, table, window, notes)):
         names = table.columns
         clocks += [(names and names[index]) or "the first column" for index in counters]
         table = _without(table, counters)
@@ -48,7 +49,7 @@ def read(choice: Choice, shape: Shape, needs_labels: bool, notes: Notes) -> tupl
     return table, clocks
 
 
-def without_class_numbers(choice: Choice, table: Table, shape: Shape, notes: Notes) -> Table:
+def without_class_numbers(choice: Choice, table: Table, window: Window, notes: Notes) -> Table:
     """A column that repeats the classes would give the answer away, and a device has none."""
     if table.values.ndim > 2 or table.is_sound:
         return table
@@ -68,11 +69,11 @@ def without_class_numbers(choice: Choice, table: Table, shape: Shape, notes: Not
             found.append(int(index))
     if len(found) in (0, width):
         return table
-    if fits(width, shape) and not fits(width - len(found), shape):
+    if window.form(width) and not window.form(width - len(found)):
         raise ShapeError(
             f"{columns.source.path}: column {names[found[0]]!r} only numbers the classes, which "
-            f"leaves {width - len(found)} for input_shape {list(shape)}; make the model take that "
-            f"many, or pass {option('keep', names[found[0]])} if a device measures it"
+            f"leaves {width - len(found)} for input_shape {list(window.shape)}; make the model "
+            f"take that many, or pass {option('keep', names[found[0]])} if a device measures it"
         )
     notes.add(f"left out, since it only numbers the classes: {listing(names[i] for i in found)}")
     return _without(table, found)
@@ -156,7 +157,7 @@ def _labels_in(choice: Choice, column: int) -> set[Any]:
     return set()
 
 
-def _counters(choice: Choice, table: Table, shape: Shape, notes: Notes) -> list[int]:
+def _counters(choice: Choice, table: Table, window: Window, notes: Notes) -> list[int]:
     """A name such as `t` or `n` counts in the first column, or if the model takes fewer columns."""
     values, names = table.values, table.columns or [""] * table.values.shape[1]
     restarts, width = [*table.starts, *label_changes(table.labels)], len(names)
@@ -171,7 +172,7 @@ def _counters(choice: Choice, table: Table, shape: Shape, notes: Notes) -> list[
                 sure.append(index)
             elif rises or (counts and (steps >= 0).all()):
                 spare.append(index)
-    if not _form(width - len(sure), shape) and _form(width - len(sure) - len(spare), shape):
+    if not window.form(width - len(sure)) and window.form(width - len(sure) - len(spare)):
         return sure + spare
     if spare[:1] == [0] and headers.is_unnamed(names[0]) and len(values) > 10:
         notes.add(
@@ -187,41 +188,27 @@ def _steps(column: NDArray[Any], restarts: Sequence[int]) -> NDArray[Any]:
     return every if (every > 0).all() else np.delete(every, [row - 1 for row in restarts if row])
 
 
-def _form(width: int, shape: Shape) -> Form | None:
-    if width == math.prod(shape):
-        return Form.ROWS
-    if len(shape) == 2 and width == shape[0]:
-        return Form.SIGNAL
-    # Models from Keras take [rows, channels], often with a further axis of 1.
-    rows, *rest = [size for size in shape if size > 1] or [1]
-    is_turned = len(shape) > 1 and len(rest) < 2 and math.prod(rest) == width < rows
-    return Form.TURNED_SIGNAL if is_turned else None
-
-
-def fits(width: int, shape: Shape) -> bool:
-    """Whether so many columns can become samples of this shape."""
-    return _form(width, shape) is not None
-
-
 def form_of(
     path: str,
     rows: NDArray[Any],
-    shape: Shape,
+    window: Window,
     names: list[str] | None = None,
     clocks: Sequence[str] = (),
 ) -> Form:
     """How rows of this width become samples."""
-    if form := _form(width := rows.shape[1], shape):
+    if form := window.form(width := rows.shape[1]):
         return form
+    shape, channels = window.shape, window.shape[window.channel_axis]
     wanted = f"{math.prod(shape)} for a whole sample in each row"
-    wanted = f"{shape[0]} for a signal, or {wanted}" if len(shape) == 2 else wanted
-    hint = f"for this signal, the model's input_shape is [{width}, rows in a window]"
+    wanted = f"{channels} for a signal, or {wanted}" if len(shape) == 2 else wanted
+    axes = f"rows in a window, {width}" if window.channel_axis else f"{width}, rows in a window"
+    hint = f"for this signal, the model's input_shape is [{axes}]"
     surplus = f"name it with {option('label')} or {option('ignore')}"
-    if _form(width - 1, shape):
+    if window.form(width - 1):
         hint = f"if one is no channel, {surplus}"
-    elif clocks and _form(width + 1, shape):
+    elif clocks and window.form(width + 1):
         hint = f"if {clocks[-1]!r} is a channel, name it with {option('keep')}"
-    elif width > shape[0]:
+    elif width > channels:
         hint = f"if any is a time, a label or a person's number, {surplus}; else, {hint}"
     raise ShapeError(
         f"{path} has {width} columns of readings{f' ({listing(names)})' if names else ''}, "

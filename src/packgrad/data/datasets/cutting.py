@@ -33,6 +33,32 @@ class Form(Enum):
     SOUND = "sound"
 
 
+class Window(NamedTuple):
+    """A sample as the model takes it."""
+
+    shape: Shape
+    channel_axis: int = 0
+
+    def form(self, width: int) -> Form | None:
+        """How a table with so many columns becomes samples, if it can."""
+        if width == math.prod(self.shape):
+            return Form.ROWS
+        # Models from Keras take [rows, channels], often with a further axis of 1.
+        rows, *rest = [size for size in self.shape if size > 1] or [1]
+        may_turn = len(self.shape) > 1 and len(rest) < 2 and math.prod(rest) == width
+        if may_turn and self.channel_axis and self.shape[self.channel_axis] == width:
+            return Form.TURNED_SIGNAL
+        if len(self.shape) == 2 and width == self.shape[0]:
+            return Form.SIGNAL
+        return Form.TURNED_SIGNAL if may_turn and width < rows else None
+
+    def axis_of_columns(self, content: Content) -> int | None:
+        """The axis that a signal's columns go to."""
+        if content.form is Form.TURNED_SIGNAL:
+            return max(a for a, size in enumerate(self.shape) if size == content.values.shape[1])
+        return 0 if content.form is Form.SIGNAL else None
+
+
 class Content(NamedTuple):
     path: str
     form: Form
@@ -58,6 +84,7 @@ class TooShort(ShapeError):
 @dataclass
 class Cutter:
     shape: Shape
+    channel_axis: int
     output_shape: Shape | None
     task: Task
     labelled: bool
@@ -101,7 +128,12 @@ class Cutter:
             )
 
     def _clip_shape(self) -> tuple[int, int]:
-        return math.prod(self.shape[:-1]), self.shape[-1]
+        *channels, size = self.shape[::-1] if self._turns_sound else self.shape
+        return math.prod(channels), size
+
+    @property
+    def _turns_sound(self) -> bool:
+        return len(self.shape) == 2 and self.channel_axis == 1 and self.shape[1] < self.shape[0]
 
     def _sound(self, content: Content, name: str | None) -> Dataset:
         (channels, size), frames = self._clip_shape(), content.values
@@ -113,7 +145,8 @@ class Cutter:
         frames = frames if self.stride else frames[:size]
         frames = frames.mean(axis=1, keepdims=True) if channels == 1 else frames
         padded = np.pad(frames, [(0, max(0, size - len(frames))), (0, 0)])
-        x = windows(padded, size, self.stride or size).reshape(-1, *self.shape)
+        x = windows(padded, size, self.stride or size)
+        x = (x.swapaxes(1, 2) if self._turns_sound else x).reshape(-1, *self.shape)
         return self._samples(content, name, x, np.arange(len(x)) * (self.stride or size), size)
 
     def _signal(self, content: Content, name: str | None) -> Dataset:
@@ -150,7 +183,10 @@ class Cutter:
                 self.notes.add(f"no whole window has the label {listing(lost)}", path)
         x = np.concatenate([windows(rows[start:stop], size, stride) for start, stop in whole])
         if content.form is Form.TURNED_SIGNAL:
-            self.notes.add(f"taking input_shape {list(self.shape)} for {size} rows, channels last")
+            if not self.channel_axis:
+                self.notes.add(
+                    f"taking input_shape {list(self.shape)} for {size} rows, channels last"
+                )
             x = x.swapaxes(1, 2).reshape(-1, *self.shape)
         starts = np.concatenate([np.arange(a, b - size + 1, stride) for a, b in whole])
         return self._samples(content, name, x, starts, size)

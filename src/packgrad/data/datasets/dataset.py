@@ -27,7 +27,10 @@ class Conventions:
     #: How the first table was read.
     habits: Habits | None = None
     class_from: str | None = None
-    interleaved: bool | None = None
+    #: Whether rows of whole samples have the other layout than the model, unless a header told.
+    turned: bool | None = None
+    #: The axis of a sample that a signal's columns, or those that a header names, went to.
+    channel_axis: int | None = None
     sample_rate: float | None = None
     #: Whether the model has learned nothing yet, so that readings of any kind suit it.
     untrained: bool = False

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.core.checks import Shape
-from packgrad.data.datasets.cutting import Content, Form
+from packgrad.data.datasets.cutting import Content, Form, Window
 from packgrad.data.datasets.dataset import Conventions
 from packgrad.data.datasets.notes import Notes
 from packgrad.support.wording import listing, option
@@ -20,46 +20,51 @@ _ORDERS = ("one channel after the other (x, x, ..., y, y, ...)", "interleaved (x
 
 def arranged(
     content: Content,
-    shape: Shape,
-    given: bool | None,
+    window: Window,
+    interleaved: bool | None,
     settled: bool | None,
     known: Conventions,
     notes: Notes,
 ) -> Content:
-    """Rows of whole samples, in the order of the model's input."""
-    if content.form is not Form.ROWS or shape[0] in (1, content.values.shape[1]):
+    """Rows of whole samples, in the order of the model's input. `settled` is as `known.turned`."""
+    (shape, axis), size = window, math.prod(window.shape)
+    is_last = axis > 0
+    outer = size // shape[axis] if is_last and shape[axis] > 1 else shape[0]
+    if content.form is not Form.ROWS or outer in (1, size):
         return content
-    names, chosen = content.names or known.channels or [], settled if given is None else given
-    order = _header_order(shape, names) if names and chosen is None else None
-    if order is None:
-        known.interleaved = taken = bool(known.interleaved if chosen is None else chosen)
-        order = _plain_order(shape, taken)
-        if given is None:
+    names = content.names or known.channels or []
+    chosen = settled if interleaved is None else interleaved != is_last
+    columns = np.arange(size)
+    if names and chosen is None and (told := _header_order((outer, size // outer), is_last, names)):
+        order, is_last = told
+        known.turned = None if known.channels else known.turned
+        known.channel_axis = max(a for a, own in enumerate(shape) if own > 1) if is_last else 0
+        if (order != columns).any():
+            notes.add(f"by the header, a sample begins with {listing(names[i] for i in order)}")
+    else:
+        known.turned = bool(known.turned if chosen is None else chosen)
+        order = columns.reshape(-1, outer).T.ravel() if known.turned else columns
+        if interleaved is None:
+            taken = known.turned != is_last
             notes.add(
                 f"taking each row as {_ORDERS[taken]}; if it is {_ORDERS[not taken]}, pass "
                 f"{option('interleaved', not taken)}"
             )
-    else:
-        known.interleaved = None if known.channels else known.interleaved
-        if (order != _plain_order(shape, False)).any():
-            notes.add(f"by the header, a sample begins with {listing(names[i] for i in order)}")
     return content._replace(values=content.values[:, order])
 
 
-def _plain_order(shape: Shape, interleaved: bool) -> NDArray[np.intp]:
-    """The column of each of a sample's values. Interleaved rows have the first axis last."""
-    columns = np.arange(math.prod(shape))
-    return columns.reshape(-1, shape[0]).T.ravel() if interleaved else columns
+def _header_order(
+    sizes: Shape, is_last: bool, names: Sequence[str]
+) -> tuple[NDArray[np.intp], bool] | None:
+    """The column of each of a sample's values, by names such as `ax_0`, `0_ax` or `ch1[0]`.
 
-
-def _header_order(shape: Shape, names: Sequence[str]) -> NDArray[np.intp] | None:
-    """The same by names such as `ax_0`, `0_ax` or `ch1[0]`, or None if they do not tell."""
-    sizes = shape[0], math.prod(shape[1:])
+    With it comes whether that puts the channels last. None if the names do not tell.
+    """
     grids = [grid for number in (0, -1) if (grid := _grid(names, number)) is not None]
-    # The second is for a model that has its channels last.
-    for candidates in (grids, [grid.T for grid in grids]):
+    for last in (is_last, not is_last):
+        candidates = [grid.T if last else grid for grid in grids]
         if orders := {tuple(grid.ravel()) for grid in candidates if grid.shape == sizes}:
-            return np.array(orders.pop()) if len(orders) == 1 else None
+            return (np.array(orders.pop()), last) if len(orders) == 1 else None
     return None
 
 

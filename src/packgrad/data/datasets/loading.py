@@ -11,9 +11,8 @@ from typing import Any
 from packgrad.core.checks import Shape, checked_shape, one_of, whole_number
 from packgrad.core.errors import ArgumentError, PackgradError, ShapeError
 from packgrad.data.columns import label_columns
-from packgrad.data.datasets.channels import fits
 from packgrad.data.datasets.classes import classes_for, classes_in
-from packgrad.data.datasets.cutting import Content, Cutter, Form, TooShort
+from packgrad.data.datasets.cutting import Content, Cutter, Form, TooShort, Window
 from packgrad.data.datasets.dataset import Conventions, Dataset, joined
 from packgrad.data.datasets.folders import TRAINING_PARTS, files_in, identity
 from packgrad.data.datasets.habits import DIALECT, Options
@@ -59,6 +58,7 @@ def load(
     Without `labelled`, no labels are looked for. The rest are the command line's options.
     """
     shape, output_shape, known = _expectations(model, like)
+    window = Window(shape, model.channel_axis if isinstance(model, Sequential) else 0)
     task = task_of(one_of("loss", loss, LOSSES), output_shape)
     outputs = None
     if output_shape and task in (Task.CLASSES, Task.FLAGS) and not known.growing:
@@ -81,13 +81,15 @@ def load(
     stated = zip(DIALECT, (delimiter, decimal, header, encoding, bad_rows), strict=True)
     dialect = {name: value for name, value in stated if value is not None}
     kept = [keep] if isinstance(keep, str) else keep
-    options = Options(wanted, label_columns(ignore), kept, dialect, not fits(1, shape))
+    options = Options(wanted, label_columns(ignore), kept, dialect, not window.form(1))
     # Beside column names, the order is on record even against what those names say.
-    settled = known.interleaved if known.channels else None
+    settled = known.turned if known.channels else None
     may_take_features = isinstance(model, Sequential) and _may_take_features(model, known)
-    reader = Reader(shape, task, labelled, options, by_position, known, notes)
+    reader = Reader(window, task, labelled, options, by_position, known, notes)
     contents = reader.read(files, parts, None if labels is None else checked_path(labels))
-    contents = [arranged(each, shape, interleaved, settled, known, notes) for each in contents]
+    contents = [arranged(each, window, interleaved, settled, known, notes) for each in contents]
+    if (axis := window.axis_of_columns(contents[0])) is not None:
+        known.channel_axis = axis
 
     names: dict[str, str] = {}
     unnamed = [each.path for each in contents if each.labels is None]
@@ -97,7 +99,7 @@ def load(
     elif class_from and labelled:
         notes.add(f"{option('class_from')} does not apply to files that hold their own labels")
 
-    cutter = Cutter(shape, output_shape, task, labelled, stride, notes, bad_rows == "skip")
+    cutter = Cutter(*window, output_shape, task, labelled, stride, notes, bad_rows == "skip")
     if clips := [each for each in contents if each.form is Form.SOUND]:
         cutter.check_clips(clips, may_take_features)
     data = _cut(cutter, contents, names)

@@ -17,7 +17,7 @@ from packgrad.data.contents import Table
 from packgrad.data.datasets import channels, headers
 from packgrad.data.datasets.arrays import as_labels, class_labels, holds_arrays, read_arrays
 from packgrad.data.datasets.classes import name_of
-from packgrad.data.datasets.cutting import Content, Form
+from packgrad.data.datasets.cutting import Content, Form, Window
 from packgrad.data.datasets.dataset import Conventions
 from packgrad.data.datasets.habits import Choice, Options, habits_of
 from packgrad.data.datasets.notes import Notes
@@ -31,7 +31,7 @@ _CLOCK_DRIFT = 0.05
 class Reader:
     """Adds what the first files settle to `known`, and notes what it leaves out or rearranges."""
 
-    shape: Shape
+    window: Window
     task: Task
     #: Whether labels are needed.
     labelled: bool
@@ -45,6 +45,10 @@ class Reader:
 
     def __post_init__(self) -> None:
         self._remembered, self._is_first_table = self.known.habits, True
+
+    @property
+    def shape(self) -> Shape:
+        return self.window.shape
 
     def read(self, paths: Sequence[str], parts: Sequence[str], labels: str | None) -> list[Content]:
         """`parts` chooses within an .npz; `labels` is an .npy file."""
@@ -80,13 +84,13 @@ class Reader:
         if x.shape[1:] == self.shape or x.ndim > 2:
             return self._ready_made(path, x, y)
         rows = x.reshape(len(x), -1)
-        return Content(path, channels.form_of(path, rows, self.shape), rows, y)
+        return Content(path, channels.form_of(path, rows, self.window), rows, y)
 
     def _ready_made(self, path: str, x: NDArray[Any], y: NDArray[Any] | None) -> Content:
         if x.shape[1:] not in (self.shape, (1, *self.shape)):
             hint = f"; for these, the model's input_shape is {list(x.shape[1:])}"
             if x.shape[:0:-1] == self.shape:
-                hint = "; channels come first, so swap the last axes of the samples or the model"
+                hint = "; swap their last axes: channels come first in some models, last in others"
             raise ShapeError(f"{path} has samples of shape {x.shape[1:]}, not {self.shape}{hint}")
         return Content(path, Form.SAMPLES, x, y)
 
@@ -138,9 +142,9 @@ class Reader:
 
     def _content(self, path: str, choice: Choice) -> Content:
         needs_labels = self.labelled and self.task is not Task.ANOMALIES
-        table, clocks = channels.read(choice, self.shape, needs_labels, self.notes)
+        table, clocks = channels.read(choice, self.window, needs_labels, self.notes)
         if self.task in (Task.CLASSES, Task.ANOMALIES) and not self._was_trained_on(table):
-            table = channels.without_class_numbers(choice, table, self.shape, self.notes)
+            table = channels.without_class_numbers(choice, table, self.window, self.notes)
         for note in table.notes:
             self.notes.add(note, path)
         labels = None if table.labels is None else as_labels(table.labels)
@@ -150,14 +154,14 @@ class Reader:
             return Content(path, Form.SOUND, as_float32(table.values))
         if table.values.ndim > 2:
             return self._ready_made(path, table.values, labels)
-        form = channels.form_of(path, table.values, self.shape, table.columns, clocks)
+        form = channels.form_of(path, table.values, self.window, table.columns, clocks)
         values, names = self._in_order(path, table.values, table.columns)
         return Content(path, form, values, labels, tuple(table.starts), names)
 
     def _was_trained_on(self, table: Table) -> bool:
         """Whether earlier data has made inputs of as many columns."""
         is_settled = self._remembered is not None or self.known.channels is not None
-        return is_settled and channels.fits(table.values.shape[1], self.shape)
+        return is_settled and self.window.form(table.values.shape[1]) is not None
 
     def _check_rate(self, path: str, rate: float, drift: float) -> None:
         if self.known.sample_rate is None:

@@ -42,7 +42,7 @@ def from_keras(path: str | os.PathLike[str]) -> Sequential:
         with blaming_neither():
             reader = _Reader(read(path))
             graph = reader.graph()
-        model = to_model(graph)
+        model = to_model(graph, usual_axis=lambda _: -1)
     if reader.left_out:
         warn(
             f"training will do without {', '.join(sorted(reader.left_out))}; predictions are "

@@ -28,6 +28,7 @@ from packgrad.importing.onnx.operators import HARMLESS, MODES, READERS
 from packgrad.importing.onnx.tensors import Integers, Nodes, array, computed, is_constant
 from packgrad.support.wording import prefixed
 from packgrad.training.alerts import warn
+from packgrad.training.axes import shorter_end
 from packgrad.training.checkpoints.limits import check_limit
 from packgrad.training.model import Sequential
 
@@ -47,7 +48,8 @@ def from_onnx(path: str | os.PathLike[str]) -> Sequential:
     with prefixed(os.fspath(path)), blaming_the_file(), blaming_neither():
         file = File(path)
         scores = _before_argmax(file)
-        model = to_model(_Reader(file, [scores] if scores else file.outputs).graph())
+        # ONNX files come from frameworks of either layout.
+        model = to_model(_Reader(file, [scores] if scores else file.outputs).graph(), shorter_end)
     if scores:
         warn("this model's final ArgMax is left out, so it gives the scores, which can be trained")
     return model

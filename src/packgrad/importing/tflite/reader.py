@@ -31,7 +31,7 @@ def from_tflite(path: str | os.PathLike[str]) -> Sequential:
         raise ArgumentError(f"expected the path of a file, but got {type(path).__name__}")
     require("tflite", "tflite")
     with prefixed(os.fspath(path)), blaming_the_file():
-        return to_model(_read_graph(_model_bytes(path)))
+        return to_model(_read_graph(_model_bytes(path)), usual_axis=lambda _: -1)
 
 
 def _model_bytes(path: str | os.PathLike[str]) -> bytes:

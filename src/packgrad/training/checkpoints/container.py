@@ -21,7 +21,7 @@ from packgrad.core.formats import KINDS
 from packgrad.training.checkpoints.limits import check_json_depth, check_limit
 
 #: The newest. A file has the oldest version that can hold it.
-VERSION = 2
+VERSION = 3
 # There is one metadata key because safetensors writes several in a random order.
 _KEY = "packgrad"
 _CHECKSUM, _CHECKSUM_BYTES = "checksum", 32

@@ -6,9 +6,10 @@ Models and trainers import this package to save themselves, so it gets their cla
 from __future__ import annotations
 
 import itertools
+import math
 import os
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Protocol, TypeVar
 
@@ -39,6 +40,7 @@ from packgrad.training.heads import TAUGHT, head_of
 from packgrad.training.losses import Loss, loss_named
 from packgrad.training.optimizers import Optimizer
 from packgrad.training.replay import Replay, Source
+from packgrad.training.scaling import Scaling, checked, fits
 from packgrad.training.state import Snapshot
 from packgrad.training.statistics import USUAL_GROUP, use_batch_statistics
 
@@ -53,11 +55,15 @@ _LONGEST_REASON = 1000
 class Model(Network, Protocol):
     classes: list[Any] | None
     threshold: float | None
+    _channel_axis: int | None
 
     @property
+    def channel_axis(self) -> int: ...
+    @channel_axis.setter
+    def channel_axis(self, axis: int | None) -> None: ...
+    @property
     def standardized_shape(self) -> checks.Shape: ...
-    def standardize_targets(self, mean: Any, std: Any) -> object: ...
-    def standardize(self, mean: Any, std: Any) -> object: ...
+    def _set_scaling(self, scaling: Scaling) -> None: ...
 
 
 class Training(Protocol):
@@ -112,16 +118,36 @@ def read_model(document: Document, arrays: Arrays, make_model: Callable[..., _Mo
     check_activations(layers, shape)
     _set_parameters(layers, field(described, "frozen", list), arrays)
     model = make_model(*layers, input_shape=shape)
+    model.channel_axis = described.get("channel_axis", _axis_of_columns(document, shape))
     if field(described, "standardized", bool):
-        channels = model.standardized_shape[:1]
-        mean, std = (take_tensor(arrays, name, channels, FLOAT32) for name in STANDARDIZATION)
-        model.standardize(mean.data, std.data)
+        sizes = described.get("scaling_shape")
+        model._set_scaling(_read_scaling(arrays, STANDARDIZATION, sizes, model.standardized_shape))
     model.classes = decoder.decode(field(described, "classes", object))
     _read_later_keys(model, described, arrays)
     check_limit("bytes in the arena", Plan(inference_graph(model, None, 1)).arena_bytes)
     if "trainer" not in document:
         _expect_no_more(arrays)
     return model
+
+
+def _axis_of_columns(document: Document, shape: checks.Shape) -> int | None:
+    """If a file states no channel axis: the one along which `train` laid a table's columns."""
+    record = document.get("record")
+    if not isinstance(record, dict) or not isinstance(names := record.get("channels"), list):
+        return None
+    if len(names) in shape and 1 < len(names) < math.prod(shape):
+        return shape.index(len(names))
+    is_square = shape == (shape[0], shape[0])
+    return 0 if is_square and not names and record.get("habits") else None
+
+
+def _read_scaling(arrays: Arrays, names: Sequence[str], sizes: Any, shape: checks.Shape) -> Scaling:
+    """Without `sizes` it lies along the first axis, whether or not that holds the channels."""
+    sizes = shape[:1] if sizes is None else checks.checked_shape("a scaling's shape", sizes)
+    scaling = tuple(take_tensor(arrays, name, sizes, FLOAT32) for name in names)
+    if not sizes or not fits(scaling, shape):
+        raise FileFormatError(f"tensor {names[0]} of shape {sizes} does not fit samples of {shape}")
+    return checked(scaling)
 
 
 def _read_later_keys(model: Model, described: Document, arrays: Arrays) -> None:
@@ -138,8 +164,9 @@ def _read_later_keys(model: Model, described: Document, arrays: Arrays) -> None:
             )
         parameters[key].lr_factor = factor
     if described.get("targets_standardized"):
-        scaling = (take(name, model.output_shape[:1]).data for name in TARGET_STANDARDIZATION)
-        model.standardize_targets(*scaling)
+        sizes = described.get("target_scaling_shape")
+        scaling = _read_scaling(arrays, TARGET_STANDARDIZATION, sizes, model.output_shape)
+        model.layers[-1]._target_scaling = scaling
     if described.get("has_added_classes") and (head := head_of(model.layers)) is not None:
         rows = model.layers[head].parameters()["weight"].shape[:1]
         model.layers[head]._taught = take(TAUGHT, rows)

@@ -13,6 +13,7 @@ from packgrad.registry.layer import describe, named_parameters, walk
 from packgrad.schedules import Warmup
 from packgrad.support.files import checked_path, write_atomically
 from packgrad.support.wording import prefixed
+from packgrad.training.axes import input_axes
 from packgrad.training.checkpoints import loading
 from packgrad.training.checkpoints.container import Arrays, Document, arrays_of, pack
 from packgrad.training.checkpoints.recipes import encode
@@ -68,7 +69,7 @@ def save_trainer(
         or trainer.loss not in ("cross_entropy", "mse")
         or isinstance(trainer.optimizer.lr, Warmup)
     ):
-        document["version"] = 2
+        document["version"] = max(document["version"], 2)
     read = partial(loading.read_trainer, make_model=make_model, make_trainer=make_trainer)
     _write(path, document, snapshot.tensors, read)
 
@@ -79,7 +80,29 @@ def _version_for(model: loading.Model, *formats: str) -> int:
     values = [*formats, *(value for precision in precisions for value in precision.given.values())]
     is_new = any(value == "int8" or "@" in value or value.endswith("/row") for value in values)
     is_new = is_new or any(precision.inputs for precision in precisions)
+    if _scaling_shapes(model):
+        return 3
     return 2 if is_new or _later_keys(model) else 1
+
+
+def _scaling_shapes(model: loading.Model) -> Document:
+    """What version 3 added: the shapes of scalings that do not lie along the first axis."""
+    scalings = {
+        "scaling_shape": (model._scaling, model.standardized_shape),
+        "target_scaling_shape": (target_scaling(model), model.output_shape),
+    }
+    return {
+        key: scaling[0].shape
+        for key, (scaling, shape) in scalings.items()
+        if scaling and scaling[0].shape != shape[:1]
+    }
+
+
+def _stated_axis(model: loading.Model) -> Document:
+    """Nothing if the channels come first and the layers say so too."""
+    axis = model._channel_axis
+    is_plain = axis == 0 and input_axes(model.layers, model.input_shape, None)[0] == 0
+    return {} if axis is None or is_plain else {"channel_axis": axis}
 
 
 def _later_keys(model: loading.Model) -> Document:
@@ -108,6 +131,8 @@ def _describe(model: loading.Model) -> Document:
         "standardized": bool(model._scaling),
         "classes": _encode("the classes", model.classes),
         **_later_keys(model),
+        **_scaling_shapes(model),
+        **_stated_axis(model),
     }
 
 
