@@ -64,7 +64,7 @@ def test_unscaled_inputs_train_as_well_as_scaled_ones(kind):
     assert accuracy(trained(kind, **unscaled), **unscaled) > 0.95
 
 
-@pytest.mark.parametrize("clip", [None, 100])
+@pytest.mark.parametrize("clip", [None, "auto"])
 @pytest.mark.parametrize("shape", [(3,), (3, 12)])
 def test_fresh_statistics_on_unscaled_data_are_those_of_torch(shape, clip):
     torch = pytest.importorskip("torch")
@@ -162,13 +162,14 @@ def test_rehearsing_leaves_the_statistics(good_model):
     assert statistics_of(trainer.model) == statistics_of(good_model)
 
 
+@pytest.mark.slow
 @each_kind
 @pytest.mark.parametrize("scaling", [{}, {"offset": 1000, "scale": 5}])
 def test_a_wild_reading_in_every_batch_costs_at_most_two_points(kind, scaling):
     model, (x, y) = trained(kind, **scaling), data(30, 2, **scaling)
 
     def accuracy_after(x):
-        pg.Trainer(tuned := model.copy(), pg.SGD(0.003, clip=100)).fit(x, y, epochs=30)
+        pg.Trainer(tuned := model.copy(), pg.SGD(0.003)).fit(x, y, epochs=30)
         return accuracy(tuned, **scaling)
 
     usual = accuracy_after(x)
