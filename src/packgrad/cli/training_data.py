@@ -259,7 +259,7 @@ def _start_mid_range(model: Sequential) -> None:
     """An output that starts below a final ReLU's threshold would never learn."""
     ending, shifts = _ending(model), np.linspace(-2, 2, 9)
     outputs = [ending.predict(np.full((1, *ending.input_shape), each)).mean() for each in shifts]
-    distances = np.abs(outputs - np.mean(_outputs_between(ending, 2)))
+    distances = np.abs(np.array(outputs) - np.mean(_outputs_between(ending, 2)))
     if (bias := model[-len(ending) - 1].parameters().get("bias")) is not None:
         bias.value = bias.value.numpy() + shifts[distances.argmin()]
 
