@@ -30,4 +30,4 @@ cdef extern from "portable/runtime/guard.h" nogil:
     double pg_careful_factor(const pg_step*, double squares, float lr)
     double pg_clipped_factor(double squares, double most)
     double pg_step_factor(const pg_guard_rule*, const pg_step*, float lr)
-    void pg_end_step(const pg_guard_rule*, pg_guard*, const pg_step*)
+    void pg_end_step(const pg_guard_rule*, pg_guard*, const pg_step*, float lr)

@@ -24,6 +24,7 @@ class Counters:
     weight: float
     guard: dict[str, float]
     def drop_batch(self) -> None: ...
+    def set_trust_aside(self, aside: bool) -> None: ...
 
 @disjoint_base
 class Backup:

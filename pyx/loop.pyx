@@ -85,6 +85,10 @@ cdef class Counters:
         self.pending = 0
         pg_forget_batch(&self.guard)
 
+    def set_trust_aside(self, bint aside):
+        """While it is set aside, a step on one sample ends the guard's trust in the first rate."""
+        self.guard.first_samples = fabs(self.guard.first_samples) * (-1 if aside else 1)
+
 
 ctypedef struct Copy:
     char* original
@@ -347,7 +351,8 @@ cdef class Loop:
         if status != OK:
             return status
         pg_judge_step(&self.rule, guard, step, lr)
-        cdef double factor = mean_factor * pg_step_factor(&self.rule, step, lr)
+        # Volatile, so that it becomes a float only after the mode is set.
+        cdef volatile double factor = mean_factor * pg_step_factor(&self.rule, step, lr)
         cdef uint64_t mode = pg_float_mode()
         if 0 < factor < FLT_MIN:  # It clips a huge gradient, and must not count as 0.
             pg_set_float_mode(mode & ~<uint64_t>PG_FLUSH_SUBNORMALS)
@@ -355,7 +360,7 @@ cdef class Loop:
         status = self.update.execute(&clock)
         pg_set_float_mode(mode)
         if status == OK:
-            pg_end_step(&self.rule, guard, step)
+            pg_end_step(&self.rule, guard, step, lr)
             self.backup.taken = False
             self.counters.steps += 1
             self.counters.samples += self.counters.pending

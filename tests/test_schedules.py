@@ -37,7 +37,7 @@ def test_past_its_end_a_cosine_stays_down_and_warns(epoch):
 def trainer_with(lr):
     model = pg.Sequential(pg.layers.Linear(1, 1, bias=False), input_shape=1)
     model[0].weight.value = [[1]]
-    return pg.Trainer(model, pg.SGD(lr), "mse")
+    return pg.Trainer(model, pg.SGD(lr, clip=None), "mse")
 
 
 def test_a_schedule_advances_by_epochs_and_carries_on_between_fits():

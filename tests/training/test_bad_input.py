@@ -112,7 +112,7 @@ def test_a_diverging_run_stops_at_its_last_whole_step(format, micro_batch, lr):
     def make():
         model = pg.Sequential(L.Linear(5, 8), L.Linear(8, 3), input_shape=5)
         model.set_precision(weights=format, grads=format)
-        return pg.Trainer(model, pg.SGD(lr, 0.9, state=format), "mse", micro_batch)
+        return pg.Trainer(model, pg.SGD(lr, 0.9, state=format, clip=None), "mse", micro_batch)
 
     x, y = normal(4, 5), normal(4, 3, seed=1)
     trainer, twin = make(), make()

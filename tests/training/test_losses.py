@@ -1,6 +1,7 @@
 """Losses, class weights, metrics and the options of everyday training, against their peers."""
 
 import copy
+import dataclasses
 import pickle
 import warnings
 
@@ -73,8 +74,9 @@ def test_losses_and_steps_are_pytorchs(case, ends, micro_batch):
 @pytest.mark.parametrize("online", [False, True])
 def test_a_step_on_one_sample_keeps_its_weight(online):
     weighted, plain = net(), net()
-    pg.Trainer(weighted, pg.SGD(0.1), online=online, class_weight=WEIGHTS).learn(X[2:3], Y[2:3])
-    pg.Trainer(plain, pg.SGD(0.3)).learn(X[2:3], Y[2:3])
+    optimizer = pg.SGD(0.1, clip=None)
+    pg.Trainer(weighted, optimizer, online=online, class_weight=WEIGHTS).learn(X[2:3], Y[2:3])
+    pg.Trainer(plain, pg.SGD(0.3, clip=None)).learn(X[2:3], Y[2:3])
     np.testing.assert_allclose(weighted.predict(X), plain.predict(X), atol=1e-5)
 
 
@@ -251,7 +253,9 @@ def test_warm_up_factors_and_a_data_loader_are_pytorchs(name):
 
 
 def test_a_factor_applies_online_too():
-    online = FIELD_TRAINERS["factors online"]()
+    guarded = FIELD_TRAINERS["factors online"]()
+    optimizer = dataclasses.replace(guarded.optimizer, clip=None)
+    online = pg.Trainer(guarded.model, optimizer, online=True)
     batched = pg.Trainer(online.model.copy(), online.optimizer)
     for trainer in (online, batched):
         trainer.fit([(X[i : i + 1], Y[i : i + 1]) for i in range(5)])

@@ -61,7 +61,7 @@ def test_packed_weights_get_the_codes_that_a_step_gives(weights, momentum, arith
         model = pg.Sequential(L.Linear(40, 32), L.ReLU(), L.Linear(32, 3), input_shape=40)
         model.set_precision(weights=weights, weight_grad_arithmetic=arithmetic)
         start = model.state_dict()["0.weight"]
-        optimizer = pg.SGD(0.02, momentum, state="sym:8/16")
+        optimizer = pg.SGD(0.02, momentum, state="sym:8/16", clip=None)
         pg.Trainer(model, optimizer, online=online).learn(*labelled(9, (40,)))
         codes.append(model.state_dict()["0.weight"])
     assert np.mean(codes[0] != start) > 0.2
@@ -108,7 +108,7 @@ def test_a_plugin_may_accumulate_twice_or_never(name, settings):
     states = []
     for online in (False, True):
         model = pg.Sequential(L.Linear(4, 4), SquaredGain(), L.Linear(4, 3), input_shape=4)
-        optimizer = getattr(pg, name)(0.05, **settings)
+        optimizer = getattr(pg, name)(0.05, **settings, clip=None)
         pg.Trainer(model, optimizer, online=online).learn(*labelled(6, (4,)))
         states.append(model.state_dict())
     for key, expected in states[0].items():
@@ -186,7 +186,7 @@ def test_every_kind_of_copy_goes_on_byte_for_byte(optimizer, tmp_path):
 
 def test_a_trace_shows_the_gradient_that_the_update_takes():
     model, (x, y) = small_model().set_precision(grads="sym:2"), labelled(1)
-    trainer, start = pg.Trainer(model, pg.SGD(1), online=True), model.state_dict()
+    trainer, start = pg.Trainer(model, pg.SGD(1, clip=None), online=True), model.state_dict()
     probes = trainer.trace(x, y)
     trainer.learn(x, y)
     for key, values in model.state_dict().items():

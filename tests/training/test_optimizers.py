@@ -47,7 +47,7 @@ class Weights:
 def test_float_steps_are_those_of_torch(name, settings):
     torch = pytest.importorskip("torch")
     rng = np.random.default_rng(0)
-    weights = Weights(rng.normal(size=37), getattr(pg, name)(**settings))
+    weights = Weights(rng.normal(size=37), getattr(pg, name)(**settings, clip=None))
     twin = torch.tensor(weights.values, requires_grad=True)
     optimizer = getattr(torch.optim, name)([twin], **settings)
     for _ in range(30):
@@ -83,7 +83,7 @@ def test_adamw_learns_with_any_state(state):
 
 def test_a_hundred_tiny_stochastic_updates_move_the_weights_by_one_step():
     values = np.r_[127, np.zeros(10_000)]  # the first pins the grid to steps of 1
-    weights = Weights(values, pg.SGD(0.01), "sym:8")
+    weights = Weights(values, pg.SGD(0.01, clip=None), "sym:8")
     for _ in range(100):
         weights.step(np.r_[0, -np.ones(10_000)])
     assert weights.values[1:].mean() == pytest.approx(1, rel=0.05)
@@ -105,7 +105,9 @@ def test_an_unfrozen_parameter_starts_again_at_step_one(state, trained_before):
     np.testing.assert_allclose(np.abs(model.state_dict()["0.weight"] - before), 0.01, 1e-4)
 
 
-@pytest.mark.parametrize("optimizer", [pg.SGD(1e30), pg.SGD(1e30, 0.9), pg.AdamW()])
+@pytest.mark.parametrize(
+    "optimizer", [pg.SGD(1e30, clip=None), pg.SGD(1e30, 0.9, clip=None), pg.AdamW(clip=None)]
+)
 def test_a_step_that_would_overflow_raises_and_changes_nothing(optimizer):
     weights = Weights(np.r_[0, 1.0], optimizer)
     with pytest.raises(pg.NonFiniteError, match=r"update of 0\.weight"):
@@ -119,7 +121,7 @@ def test_no_step_carries_the_largest_weight_to_infinity(step, momentum):
     model = pg.Sequential(Linear(2, 1, bias=False), input_shape=2)
     largest = np.finfo(np.float32).max
     model[0].weight.value = [[largest, -largest]]
-    trainer = pg.Trainer(model, pg.SGD(step, momentum), "mse")
+    trainer = pg.Trainer(model, pg.SGD(step, momentum, clip=None), "mse")
     trainer.backward([[1, 1]], [[0.5]])  # both gradients are -1
     with contextlib.suppress(pg.NonFiniteError):
         trainer.step()
@@ -155,7 +157,7 @@ def test_a_bad_setting_is_refused_by_name(kind, settings, message):
 
 
 def test_only_the_learning_rate_can_change_later():
-    weights = Weights(np.zeros(2), optimizer := pg.SGD(0.1))
+    weights = Weights(np.zeros(2), optimizer := pg.SGD(0.1, clip=None))
     optimizer.lr = 0.5
     weights.step(np.ones(2))
     assert weights.values.tolist() == [-0.5, -0.5]

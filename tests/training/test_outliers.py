@@ -56,7 +56,7 @@ def test_the_norm_of_a_huge_gradient_does_not_overflow(reading):
 
 def test_no_float_copy_of_a_packed_gradient_is_made():
     model = workloads.mlp().set_precision(grads="sym:4/64")
-    plain = pg.Trainer(model, pg.SGD(0.1)).memory
+    plain = pg.Trainer(model, pg.SGD(0.1, clip=None)).memory
     clipped = pg.Trainer(model, pg.SGD(0.1, clip=1), budget=plain.ram + 16).memory
     assert clipped.ram - plain.ram <= 16
     assert clipped.host - plain.host <= 128
@@ -68,18 +68,18 @@ def test_a_bad_clip_is_refused(clip):
         pg.AdamW(clip=clip)
 
 
-@pytest.mark.parametrize("clip", [None, 0.5])
-def test_a_checkpoint_names_clip_only_if_it_is_set(clip, tmp_path):
+@pytest.mark.parametrize("clip", ["auto", None, 0.5])
+def test_a_checkpoint_names_clip_unless_it_is_the_default(clip, tmp_path):
     trainer = pg.Trainer(normed_model(), pg.SGD(0.1, clip=clip))
     trainer.save(tmp_path / "file")
     assert pg.Trainer.load(tmp_path / "file").optimizer.clip == clip
-    assert (b"clip" in (tmp_path / "file").read_bytes()) == (clip is not None)
-    assert ("clip" in repr(trainer.optimizer)) == (clip is not None)
+    assert (b"clip" in (tmp_path / "file").read_bytes()) == (clip != "auto")
+    assert ("clip" in repr(trainer.optimizer)) == (clip != "auto")
 
 
 def test_without_clip_a_step_that_would_end_all_training_is_refused():
     model = pg.Sequential(L.Linear(4, 8), L.ReLU(), L.Linear(8, 3), input_shape=4)
-    trainer, before = pg.Trainer(model, pg.SGD(0.01, 0.9)), weight_bytes(model)
+    trainer, before = pg.Trainer(model, pg.SGD(0.01, 0.9, clip=None)), weight_bytes(model)
     with pytest.raises(pg.NonFiniteError):
         trainer.fit(np.full((3, 4), 1e30), [0, 1, 2])
     assert weight_bytes(model) == before

@@ -58,7 +58,9 @@ def test_idle_weights_stay_beside_busy_ones(format):
 @pytest.mark.parametrize("format", ["sym:4", "sym:4/64", "asym:4/64"])
 def test_weights_do_not_inflate_where_the_loss_cannot_see_them(format):
     x, y = noise(1000, 4) @ noise(4, 64) / 2, noise(1000, 5) / 2
-    exact, packed = (train(linear(f, 64), pg.SGD(0.003), x, y, 30) for f in ("float32", format))
+    exact, packed = (
+        train(linear(f, 64), pg.SGD(0.003, clip=None), x, y, 30) for f in ("float32", format)
+    )
     assert np.abs(packed).max() < 2 * np.abs(exact).max()
 
 

@@ -6,7 +6,8 @@
  * batch's is only if something in the batch is wild.
  *
  * Training makes a model steeper, and the allowance alone would then stall a run from scratch. So the
- * rate that suited the run's first samples stays trusted, for gradients like those of recent steps. */
+ * rate that suited the run's first samples stays trusted, for gradients like those of recent steps.
+ * That trust grows while a classifier is mostly wrong and has little to lose, and else fades slowly. */
 #ifndef PACKGRAD_GUARD_H
 #define PACKGRAD_GUARD_H
 
@@ -20,6 +21,10 @@
 #define PG_WILD_SQUARES 400.0f /* times their peak */
 #define PG_MOST_CLASS_WEIGHT 4.0f
 #define PG_FIRST_SAMPLES 16
+#define PG_MOSTLY_WRONG 0.7f /* a usual loss */
+/* In so many steps the trusted rate changes by a factor of e. */
+#define PG_STEPS_TO_GROW 64
+#define PG_STEPS_TO_FADE 8192
 /* A rate above it is a mistake, which is better refused than hidden. */
 #define PG_HIGHEST_GUARDED_RATE 1e3f
 
@@ -33,8 +38,8 @@ typedef struct {
 typedef struct {
     float usual; /* a sample's loss in recent steps; 0 before the first */
     float peak;  /* of the squared norms of their mean gradients */
-    /* The logarithms of the rates that suited the first samples, and how many those are so far. A
-     * negative count sets them aside. */
+    /* The logarithm of the trusted rate, and of how many first samples it is the mean so far. A
+     * negative count sets both aside. */
     float suited, first_samples;
     float wild; /* the share of recent batches that were */
     /* Of the samples that wait for a step: */
@@ -100,7 +105,7 @@ static inline void pg_judge_step(const pg_guard_rule *rule, const pg_guard *guar
     step->careful = rule->share > 0 && (step->samples == 1 || pg_is_wild(rule, guard, step, lr));
     if (!step->careful) return;
     step->allowance = rule->share / (rule->lasting * rule->parts) * pg_error_of(rule, guard, step) * step->per_sample;
-    step->trusted = trusts ? expf(guard->suited / PG_FIRST_SAMPLES) : 0.0f;
+    step->trusted = trusts ? expf(guard->suited) : 0.0f;
     step->ordinary = PG_ORDINARY * guard->peak;
 }
 
@@ -129,17 +134,24 @@ static inline double pg_step_factor(const pg_guard_rule *rule, const pg_step *st
 static inline void pg_note_suited_rate(const pg_guard_rule *rule, pg_guard *guard, const pg_step *step) {
     const float error = rule->of_classes ? pg_error_of(rule, guard, step) : guard->total;
     if (guard->first_samples < 0) guard->suited = guard->first_samples = 0.0f;
-    if (guard->first_samples >= PG_FIRST_SAMPLES || (rule->of_classes && error < 1e-4f) || step->squares == 0) return;
-    guard->suited += logf(pg_greater(pg_at_most((double)(rule->share / rule->lasting * error) / step->squares, 1e30f), 1e-30f));
+    if ((rule->of_classes && error < 1e-4f) || step->squares == 0) return;
+    guard->suited += logf(pg_greater(pg_at_most((double)(rule->share / rule->lasting * error) / step->squares, 1e30f), 1e-30f)) / PG_FIRST_SAMPLES;
     guard->first_samples++;
 }
 
+static inline void pg_revise_trust(const pg_guard_rule *rule, pg_guard *guard, const pg_step *step, float lr) {
+    if (guard->first_samples < PG_FIRST_SAMPLES) pg_note_suited_rate(rule, guard, step);
+    else if (!rule->of_classes || guard->usual < PG_MOSTLY_WRONG) guard->suited -= 1.0f / PG_STEPS_TO_FADE;
+    else if (step->trusted < lr) guard->suited += 1.0f / PG_STEPS_TO_GROW;
+    guard->suited = pg_greater(guard->suited, -70.0f);
+}
+
 /* One step can raise what counts as usual only a few times, but a lasting change is soon followed. */
-static inline void pg_end_step(const pg_guard_rule *rule, pg_guard *guard, const pg_step *step) {
+static inline void pg_end_step(const pg_guard_rule *rule, pg_guard *guard, const pg_step *step, float lr) {
     if (rule->share == 0) return;
     const float ordinary = pg_ordinary_loss(rule, guard), loss = guard->total / step->samples;
     const float most_squares = !step->careful ? 1e30f : guard->peak > 0 ? pg_lesser(step->ordinary, 1e30f) : 1.0f;
-    if (step->samples == 1) pg_note_suited_rate(rule, guard, step);
+    if (step->samples == 1) pg_revise_trust(rule, guard, step, lr);
     else guard->wild += 0.1f * ((float)step->careful - guard->wild);
     if (guard->usual == 0) guard->usual = step->careful ? ordinary / PG_ORDINARY : loss;
     guard->usual = pg_lesser(guard->usual + 0.1f * (pg_lesser(loss, 8 * ordinary) - guard->usual), 1e30f);

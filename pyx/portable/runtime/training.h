@@ -158,7 +158,7 @@ static int pg_take_step(float lr, int single) {
     /* The tape checks every parameter before it writes the first. */
     if (status == PACKGRAD_OK) status = pg_run_tape(&pg_update, clock);
     if (status != PACKGRAD_OK) return pg_drop_batch(status);
-    pg_end_step(&pg_rule, &pg_counters.guard, PG_ONLINE ? &pg_blending.step : &step);
+    pg_end_step(&pg_rule, &pg_counters.guard, PG_ONLINE ? &pg_blending.step : &step, lr);
     pg_backup_taken = 0;
     pg_counters.steps++;
     pg_counters.samples += pg_counters.pending;

@@ -111,7 +111,13 @@ def add_tuning(parser: argparse.ArgumentParser) -> None:
     )
     add("--momentum", type=float, metavar="M", help="for sgd (0.9, or 0 online); 0 needs no state")
     add("--weight-decay", type=float, metavar="W", help="(0 for sgd, 0.01 for adamw)")
-    add("--clip", type=float, metavar="NORM", help="bound the gradient's norm, against outliers")
+    add(
+        "--clip",
+        type=values.clip,
+        metavar="NORM",
+        help="'auto' guards against steps that would wreck the model; or a bound on the "
+        "gradient's norm; or 'none' (auto)",
+    )
     add(
         "--schedule",
         choices=("constant", "cosine", "step", "exponential"),
@@ -228,7 +234,9 @@ def _scheduled(arguments: argparse.Namespace, lr: float) -> LearningRate:
 
 
 def optimizer_for(arguments: argparse.Namespace, opened: ModelFile) -> Optimizer:
-    settings = {"state": arguments.state, "clip": arguments.clip}
+    settings = {"state": arguments.state}
+    if arguments.clip is not None:
+        settings["clip"] = None if arguments.clip == "none" else arguments.clip
     if arguments.weight_decay is not None:
         settings["weight_decay"] = arguments.weight_decay
     if arguments.optimizer == "sgd":

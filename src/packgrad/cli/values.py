@@ -44,6 +44,10 @@ def share(text: str) -> float:
     return float(text)
 
 
+def clip(text: str) -> float | str:
+    return text.lower() if text.lower() in ("auto", "none") else float(text)
+
+
 def column(text: str) -> int | str:
     return int(text) if re.fullmatch(r"-?[0-9]{1,9}", text) else text
 

@@ -190,6 +190,7 @@ def _sizes(
         "ONLINE": int(trainer.online),
         "REPLAY_PER_CLASS": trainer.replay.per_class if trainer.replay else 0,
         "SCORES": int(not LOSSES[trainer.loss].needs_targets),
+        "LEARNING_RATE": c_text.single(trainer.optimizer.rate_for_samples(trainer.epoch)),
         "RAM_BYTES": plans.ram,
         "BLOB_BYTES": blobs.nbytes,
     }

@@ -46,8 +46,10 @@ class Tables:
         self._ops: list[str] = []
         self._tiles = TileTables()
         graph, loss = training.graph, training.graph.outputs["loss"]
-        count = len(graph.ops)
-        cut, self._rule = count + graph.measuring_ops, graph.guard
+        self._rule = graph.guard
+        count = cut = len(graph.ops)
+        if graph.squares is not None:
+            cut += 1 + [op.target for op in graph.update].index(graph.squares)
         self._tapes = {
             "training": self._tape(
                 training, training.tasks[:count], loss, graph.outputs.get("weight")

@@ -103,9 +103,11 @@ def loop_for(
         for name in ("x", "target", "y", "loss", "weight", "error")
     )
     assert x is not None
-    cut = graph.measuring_ops
+    clipping, cut = None, 0
+    if graph.squares is not None:
+        cut = 1 + [step.op.target for step in binding.update].index(graph.squares)
+        clipping = Program(binding.update[:cut]), binding.rows(graph.squares)
     passes, update = Program(binding.ops), Program(binding.update[cut:])
-    clipping = graph.squares and (Program(binding.update[:cut]), binding.rows(graph.squares))
-    weighting = weights, graph.batch_weight and binding.tensor(graph.batch_weight).data, errors
-    guarding = (graph.guard, clipping, backup or Backup([]), weighting)
+    total = None if graph.batch_weight is None else binding.tensor(graph.batch_weight).data
+    guarding = (graph.guard, clipping, backup or Backup([]), (weights, total, errors))
     return Loop(passes, update, counters, x, targets, outputs, losses, mean_size, *guarding)

@@ -77,11 +77,6 @@ class Graph:
         targets = {op.target for op in (*self.ops, *self.update) if isinstance(op.target, Stored)}
         return targets | {slot for slot in self.stored.values() if slot.changes}
 
-    @property
-    def measuring_ops(self) -> int:
-        """How many of the update's first ops lead to `squares`."""
-        return 1 + [op.target for op in self.update].index(self.squares) if self.squares else 0
-
     def line_buffers(self) -> dict[Wire, Wire]:
         return {wire: held for s in self.streams for wire, held in s.line_buffers.items()}
 

@@ -138,20 +138,20 @@ class Holdings:
                 "this trainer cannot be saved or copied; undo that change until after step"
             )
         plan, counters, source = self.plan, self.counters, None
-        tensors = self.tensors_for(plan)
+        tensors, first_steps = self.tensors_for(plan), self._first_steps_for(plan)
         if (replay := self.setup.replay) is not None:
             source = source_of(self._model, self._model.classes)
             is_stale = why_stale(replay, source, self._model.output_shape[0])
             source = replay._source if is_stale else source
         return Snapshot(
             {name: tensor.copy() for name, tensor in tensors.items()},
-            self._first_steps_for(plan),
+            first_steps,
             self.epoch,
             counters.steps,
             counters.samples,
             counters.pending,
             source,
-            counters.guard,
+            self._guard_for(first_steps),
         )
 
     def put_back(self, snapshot: Snapshot) -> None:
@@ -190,6 +190,7 @@ class Holdings:
             cannot_teach=bool(untaught(layers)) and graph.stored.get(TAUGHT) not in graph.written(),
         )
         self._tensors = {name: tensor for name, tensor in tensors.items() if name not in weights}
+        self.counters.guard = self._guard_for(first_steps)
         self._first_steps, self._parameters = first_steps, named_parameters(layers)
         self._bound = bound
         self._watch.note(self._model)
@@ -202,6 +203,11 @@ class Holdings:
         trained, earlier = plan.graph.trained(), self._kept(self._first_steps)
         keys = (key for key in weights_of(self._model) if key in trained)
         return {key: earlier.get(key, self.counters.steps) for key in keys}
+
+    def _guard_for(self, first_steps: Mapping[str, int]) -> dict[str, float]:
+        """A rate that suited some parameters is not trusted for more."""
+        is_same = first_steps.keys() <= self._kept(self._first_steps).keys()
+        return self.counters.guard | ({} if is_same else {"suited": 0.0, "first_samples": 0.0})
 
     def _kept(self, state: Mapping[str, _Value]) -> dict[str, _Value]:
         """`state` without what belongs to a parameter that has been replaced."""

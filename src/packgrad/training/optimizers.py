@@ -57,6 +57,14 @@ class Optimizer:
         """The learning rate after this many epochs."""
         return real_number("lr", self.lr(epoch)) if callable(self.lr) else self.lr
 
+    def rate_for_samples(self, epochs: int) -> float:
+        """A rate for steps on single samples: the highest of so many epochs, if they are guarded.
+
+        Otherwise it is a tenth of that, since such a rate is meant for batches.
+        """
+        highest = max(map(self.lr_at, range(min(max(epochs, 1), 10_000))))
+        return highest if self.clip == "auto" else highest / 10
+
     def with_state(self, state: str | Format) -> Self:
         """The same settings with another format for the state."""
         other = copy.copy(self)

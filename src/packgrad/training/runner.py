@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 
 import numpy as np
 from numpy.typing import NDArray
@@ -86,15 +87,25 @@ class Runner:
         if shuffle:
             rng = np.random.default_rng([self._holdings.epoch, self._counters.seed])
             order = rng.permutation(len(samples))
-        loss = self.feed(samples, batch_size, lr, order, report, cache)
-        if self._counters.pending:
-            self.step(lr)
+        with self.fitting():
+            loss = self.feed(samples, batch_size, lr, order, report, cache)
+            if self._counters.pending:
+                self.step(lr)
         setup = self._holdings.setup
         in_groups = self._holdings.plan.graph.samples > setup.micro_batch
         if in_groups and not self._are_single(samples, batch_size, shuffle):
             statistics.measure_lagging(setup.model, samples)
         self.count_epoch()
         return loss
+
+    @contextmanager
+    def fitting(self) -> Iterator[None]:
+        """The rate that the guard trusts on shuffled data does not suit a device's samples."""
+        self._counters.set_trust_aside(False)
+        try:
+            yield
+        finally:
+            self._counters.set_trust_aside(True)
 
     def count_epoch(self) -> None:
         self._holdings.epoch += 1

@@ -31,10 +31,10 @@ from packgrad.training.fitting import (
 )
 from packgrad.training.front_cache import FrontCache
 from packgrad.training.graphs import tracing_graph, weights_of
-from packgrad.training.guard import Guard
 from packgrad.training.heads import TAUGHT
 from packgrad.training.holdings import Holdings
 from packgrad.training.inference import Inference
+from packgrad.training.locking import StateLock
 from packgrad.training.losses import loss_named
 from packgrad.training.metrics import Evaluation, History, evaluation, guessing_loss
 from packgrad.training.model import Sequential
@@ -104,7 +104,7 @@ class Trainer:
         online = checks.flag("online", online)
         self._setup = Setup(model, optimizer, self._loss, micro_batch, online, replay)
         self._held = Holdings(self._setup, weights, checks.seed_number(seed), parse_budget(budget))
-        self._runner, self._guard = Runner(self._held), Guard(self._held.written)
+        self._runner, self._lock = Runner(self._held), StateLock(self._held.written)
         self._inference = Inference(self._loss, int(micro_batch))
         #: From the digest of the values that `import_c` last gave, to the origin of that blob.
         self._origins: dict[str, str] = {}
@@ -261,7 +261,7 @@ class Trainer:
 
     def end_epoch(self) -> None:
         """Counts an epoch of your own loop of `backward` and `step`, which moves a schedule on."""
-        self._guard.alone(self._runner.count_epoch)
+        self._lock.alone(self._runner.count_epoch)
         self._runner.schedule_watch.active = False
 
     def grads(self) -> dict[str, Tensor]:
@@ -276,7 +276,7 @@ class Trainer:
     def remember(self, x: ArrayLike, y: ArrayLike) -> None:
         """Offers these examples to the replay store. It keeps all or none, and trains nothing."""
         samples = self._samples(x, y)
-        self._guard.alone(lambda: self._runner.remember(self._fresh_store(), samples))
+        self._lock.alone(lambda: self._runner.remember(self._fresh_store(), samples))
 
     def rehearse(self, steps: int, lr: float | None = None) -> float:
         """Takes steps, each on one stored example of every class. Returns their mean loss.
@@ -365,7 +365,7 @@ class Trainer:
 
     def snapshot(self) -> Snapshot:
         """A copy of the state as the next batch would find it. The trainer does not change."""
-        return self._guard.alone(self._held.snapshot)
+        return self._lock.alone(self._held.snapshot)
 
     def restore(self, snapshot: Snapshot) -> None:
         """Sets weights, gradients, optimizer state and counters, or nothing if they do not fit."""
@@ -375,7 +375,7 @@ class Trainer:
             )
         snapshot.check_fits(self.snapshot())
         put_back = partial(self._held.put_back, snapshot)
-        self._guard.changing(put_back, repair=put_back)
+        self._lock.changing(put_back, repair=put_back)
 
     def copy_with(self, micro_batch: int, budget: int | None) -> Trainer:
         """An independent trainer in the same state."""
@@ -403,17 +403,18 @@ class Trainer:
 
     def _training(self, action: Callable[..., _Result], *arguments: object) -> _Result:
         """Runs `action` alone. If it fails, the gradients since the last step are dropped."""
-        return self._guard.changing(partial(action, *arguments), repair=self._held.drop_batch)
+        return self._lock.changing(partial(action, *arguments), repair=self._held.drop_batch)
 
     def _run_batches(self, batches: Batches, lr: float, report: Report) -> float:
         total, count = 0.0, 0
         for samples in batches:
             self._model._check_standardization(samples.x)
             size = 1 if self.online else len(samples)
-            total += len(samples) * self._training(self._runner.feed, samples, size, lr)
+            with self._runner.fitting():
+                total += len(samples) * self._training(self._runner.feed, samples, size, lr)
             count += len(samples)
             report(len(samples))
-        self._guard.alone(self._runner.count_epoch)
+        self._lock.alone(self._runner.count_epoch)
         return total / count
 
     def _evaluate(self, samples: Samples) -> Evaluation:

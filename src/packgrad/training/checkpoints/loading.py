@@ -242,7 +242,9 @@ def read_trainer(
         if name not in tensors:
             tensors[name] = take_tensor(arrays, name, slot.shape, slot.format)
     _expect_no_more(arrays)
-    counters = {name: field(described, name, int) for name in COUNTERS}
+    counters: dict[str, Any] = {name: field(described, name, int) for name in COUNTERS}
+    if "guard" in described:
+        counters["guard"] = field(described, "guard", dict)
     snapshot = Snapshot(tensors, field(described, "first_steps", dict), **counters, source=source)
     try:
         trainer = make_trainer(model, optimizer, **options)

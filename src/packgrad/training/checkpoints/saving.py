@@ -62,6 +62,8 @@ def save_trainer(
     described |= later
     if trainer.micro_batch == 1 and not isinstance(trainer.micro_batch, UsualBatch):
         described["single_samples"] = True
+    if any(snapshot.guard.values()):
+        described["guard"] = snapshot.guard
     if trainer._origins:
         described["origins"] = trainer._origins
     if (

@@ -14,7 +14,7 @@ _Result = TypeVar("_Result")
 _claims: dict[Any, tuple[int, frozenset[int]]] = {}
 
 
-class Guard:
+class StateLock:
     """For one trainer. `written` gives the `id` of each parameter that it may write."""
 
     def __init__(self, written: Callable[[], frozenset[int]]) -> None:
@@ -52,17 +52,19 @@ class Guard:
             self._repair = None
 
 
-def _claiming(guard: Guard, parameters: frozenset[int], action: Callable[[], _Result]) -> _Result:
-    """Runs `action`, unless `guard` has a claim already, or another has one of `parameters`."""
+def _claiming(
+    lock: StateLock, parameters: frozenset[int], action: Callable[[], _Result]
+) -> _Result:
+    """Runs `action`, unless `lock` has a claim already, or another has one of `parameters`."""
 
     def claimed() -> Generator[_Result | StopIteration, None, None]:
-        _claims[claim] = id(guard), parameters
+        _claims[claim] = id(lock), parameters
         for other, (owner, written) in _claims.copy().items():
             if other is claim:
                 break
             if not other.gi_running:
                 _claims.pop(other, None)
-            elif owner == id(guard):
+            elif owner == id(lock):
                 raise StateError("this trainer is already running; give each thread its own")
             elif not parameters.isdisjoint(written):
                 raise StateError(
