@@ -14,6 +14,8 @@ class GuardRule(NamedTuple):
     lasting: float = 1.0
     #: A batch is wild if its step, to first order and times this, would remove all its loss.
     overshoot: float = 0.0
+    #: How many times longer momentum makes the steps.
+    inertia: float = 1.0
     #: Among how many a step's allowance is divided. Online, each layer is updated by itself.
     parts: float = 1.0
     #: Whether the loss is one of probabilities, which has a scale of its own.
@@ -22,6 +24,6 @@ class GuardRule(NamedTuple):
 
 #: The fields of `pg_guard`, in order. They are stored in checkpoints and blobs.
 GUARD_STATE = (
-    *("usual", "peak", "suited", "first_samples", "wild"),
+    *("usual", "peak", "suited", "first_samples", "earned", "wild"),
     *("total", "largest", "logs", "error"),
 )

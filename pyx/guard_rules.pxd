@@ -13,11 +13,11 @@ cdef extern from "portable/runtime/guard.h" nogil:
 
     ctypedef struct pg_guard_rule:
         double clip
-        float share, lasting, overshoot, parts
+        float share, lasting, overshoot, inertia, parts
         bint of_classes
 
     ctypedef struct pg_guard:
-        float usual, peak, suited, first_samples, wild, total, largest, logs, error
+        float usual, peak, suited, first_samples, earned, wild, total, largest, logs, error
 
     ctypedef struct pg_step:
         double squares
@@ -29,5 +29,6 @@ cdef extern from "portable/runtime/guard.h" nogil:
     void pg_judge_step(const pg_guard_rule*, const pg_guard*, pg_step*, float lr)
     double pg_careful_factor(const pg_step*, double squares, float lr)
     double pg_clipped_factor(double squares, double most)
+    int pg_ordinary_samples(const pg_step*)
     double pg_step_factor(const pg_guard_rule*, const pg_step*, float lr)
     void pg_end_step(const pg_guard_rule*, pg_guard*, const pg_step*, float lr)

@@ -8,7 +8,7 @@ from libc.string cimport memcpy, memset
 
 from packgrad.core.guard_rules cimport (
     pg_end_step, pg_forget_batch, pg_guard, pg_guard_rule, pg_judge_step, pg_note_loss,
-    pg_squares, pg_step, pg_step_factor, pg_total_of_squares
+    pg_ordinary_samples, pg_squares, pg_step, pg_step_factor, pg_total_of_squares
 )
 from packgrad.core.kernel cimport OK, Clock
 from packgrad.core.program cimport Program, address
@@ -356,7 +356,7 @@ cdef class Loop:
         cdef uint64_t mode = pg_float_mode()
         if 0 < factor < FLT_MIN:  # It clips a huge gradient, and must not count as 0.
             pg_set_float_mode(mode & ~<uint64_t>PG_FLUSH_SUBNORMALS)
-        clock.mean_factor, clock.samples = factor, 1 if step.careful else 2
+        clock.mean_factor, clock.samples = factor, pg_ordinary_samples(step)
         status = self.update.execute(&clock)
         pg_set_float_mode(mode)
         if status == OK:

@@ -54,8 +54,9 @@ cdef class _Sgd(ElementwiseKernel):
         self.c_counterpart = BuiltIn("updates", "pg_sgd_update", "pg_sgd_settings", rule)
 
     cdef inline int apply(self, SgdPrimitive primitive, Call* call) noexcept nogil:
+        cdef float momentum = self.momentum if call.clock.samples else 0
         cdef pg_sgd rule = pg_sgd(
-            call.operands[0].scale, self.weight_decay, self.momentum, call.clock.lr
+            call.operands[0].scale, self.weight_decay, momentum, call.clock.lr
         )
         primitive(
             call.operands[0].values, call.operands[1].values if self.has_v else NULL,
@@ -114,7 +115,7 @@ cdef class _Adam(ElementwiseKernel):
     cdef inline pg_adam rule(self, const Call* call) noexcept nogil:
         return pg_adam_at(
             call.tick - self.first_step + 1, call.clock.lr, self.beta1, self.beta2,
-            self.careful_eps if call.clock.samples == 1 else self.eps, self.weight_decay,
+            self.careful_eps if call.clock.samples <= 1 else self.eps, self.weight_decay,
             self.packed, call.operands[0].scale
         )
 

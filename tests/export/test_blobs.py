@@ -43,7 +43,7 @@ def test_new_firmware_restores_versions_1_and_2_and_saves_version_3(name, tmp_pa
     first, second = ((DATA / f"{name}{end}.blob").read_bytes() for end in ("", ".version2"))
     assert firmware.restore(first[:4] + b"\x02" + first[5:]) == WRONG_BLOB
     fresh = firmware.blob()
-    guarded = sealed(fresh[:48] + struct.pack("<9f", *range(9)) + fresh[84:-4])
+    guarded = sealed(fresh[:48] + struct.pack("<10f", *range(10)) + fresh[88:-4])
     for old in (first, second):
         assert firmware.restore(guarded) == OK and firmware.blob() == guarded
         assert firmware.restore(old) == OK
@@ -94,7 +94,7 @@ def blob_of(exported, learned):
     """What the firmware of `exported` saves in the state of `learned`, by the documented layout."""
     *_, blobs = _on_device(exported)
     _, now, layout, _ = _on_device(learned)
-    counts = struct.pack("<3Q9f4x", now.samples, now.steps, now.pending, *now.guard.values())
+    counts = struct.pack("<3Q10f", now.samples, now.steps, now.pending, *now.guard.values())
     label = struct.pack("<Ii", blobs.nbytes, ~blobs.nbytes) + blobs.origin + blobs.traits
     return sealed(blobs.headers[3] + counts + label + layout.state.join(now.tensors))
 

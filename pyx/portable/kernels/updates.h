@@ -1,4 +1,5 @@
-/* The optimizers' updates. Operand 0 is the gradient, with the mean factor as its scale. */
+/* The optimizers' updates. Operand 0 is the gradient, with the mean factor as its scale. The
+ * clock's `samples` is 0 for a wild batch, 1 for a careful step on one sample, and otherwise 2. */
 #ifndef PACKGRAD_KERNELS_UPDATES_H
 #define PACKGRAD_KERNELS_UPDATES_H
 
@@ -13,7 +14,9 @@ typedef struct {
 
 /* (g[, v][, p]) */
 static inline int pg_sgd_update(pg_call *call, const pg_sgd_settings *sgd) {
-    const pg_sgd rule = {call->operands[0].scale, sgd->weight_decay, sgd->momentum, call->clock->lr};
+    /* A wild batch may have come of too much speed, which its own small step could not brake. */
+    const float momentum = call->clock->samples ? sgd->momentum : 0.0f;
+    const pg_sgd rule = {call->operands[0].scale, sgd->weight_decay, momentum, call->clock->lr};
     const pg_operand *weights = pg_optional(call, 1 + sgd->has_velocity);
     const float *g = call->operands[0].values, *v = sgd->has_velocity ? call->operands[1].values : NULL;
     const float *p = weights ? weights->values : NULL;
@@ -41,14 +44,14 @@ static inline int pg_descend(pg_call *call) {
 
 typedef struct {
     double beta1, beta2, eps, weight_decay;
-    double careful_eps; /* for a careful step, in which the clock's `samples` is 1 */
+    double careful_eps; /* for a careful step */
     double first_step;  /* the steps before this parameter's first */
     int packed;
 } pg_adam_settings;
 
 static inline pg_adam pg_adam_of(const pg_call *call, const pg_adam_settings *adam) {
     return pg_adam_at((double)call->clock->tick - adam->first_step + 1, (double)call->clock->lr, adam->beta1, adam->beta2,
-                      call->clock->samples == 1 ? adam->careful_eps : adam->eps, adam->weight_decay, adam->packed,
+                      call->clock->samples <= 1 ? adam->careful_eps : adam->eps, adam->weight_decay, adam->packed,
                       call->operands[0].scale);
 }
 

@@ -19,28 +19,33 @@
 #define PG_ORDINARY 4.0f       /* times the usual loss, or the peak of the squares */
 #define PG_WILD_LOSS 25.0f     /* times an ordinary one */
 #define PG_WILD_SQUARES 400.0f /* times their peak */
+#define PG_FULL_BATCH 16.0f
 #define PG_MOST_CLASS_WEIGHT 4.0f
 #define PG_FIRST_SAMPLES 16
 #define PG_MOSTLY_WRONG 0.7f /* a usual loss */
 /* In so many steps the trusted rate changes by a factor of e. */
 #define PG_STEPS_TO_GROW 64
 #define PG_STEPS_TO_FADE 8192
+#define PG_MOST_EARNED 4.4f /* a factor of 80 */
+/* Above this rate, momentum is taken to be meant for batches, and is trusted to add nothing. */
+#define PG_RATE_OF_BATCHES 0.01f
 /* A rate above it is a mistake, which is better refused than hidden. */
 #define PG_HIGHEST_GUARDED_RATE 1e3f
 
 /* As guard.py defines it. */
 typedef struct {
     double clip;
-    float share, lasting, overshoot, parts;
+    float share, lasting, overshoot, inertia, parts;
     int of_classes;
 } pg_guard_rule;
 
 typedef struct {
     float usual; /* a sample's loss in recent steps; 0 before the first */
     float peak;  /* of the squared norms of their mean gradients */
-    /* The logarithm of the trusted rate, and of how many first samples it is the mean so far. A
+    /* The logarithm of the rate that suited, and of how many first samples it is the mean so far. A
      * negative count sets both aside. */
     float suited, first_samples;
+    float earned; /* what that logarithm has gained since */
     float wild; /* the share of recent batches that were */
     /* Of the samples that wait for a step: */
     float total, largest, logs; /* their losses; the logarithms only before the first step */
@@ -64,9 +69,12 @@ static inline float pg_at_most(double value, float most) { return value < (doubl
 
 static inline void pg_forget_batch(pg_guard *guard) { guard->total = guard->largest = guard->logs = guard->error = 0.0f; }
 
+static inline float pg_log_of_loss(const pg_guard_rule *rule, float loss) {
+    return rule->of_classes ? logf(pg_greater(loss, 1 / PG_ORDINARY)) : loss > 0 ? logf(loss) : 0.0f;
+}
+
 static inline void pg_note_loss(const pg_guard_rule *rule, pg_guard *guard, float loss, float error) {
-    const float counted = rule->of_classes ? pg_greater(loss, 1 / PG_ORDINARY) : loss;
-    if (guard->usual == 0 && counted > 0) guard->logs += logf(counted);
+    if (guard->usual == 0) guard->logs += pg_log_of_loss(rule, loss);
     guard->total = pg_lesser(guard->total + loss, 3e38f);
     guard->largest = pg_greater(guard->largest, loss);
     guard->error = pg_greater(guard->error, pg_lesser(error, 3e38f));
@@ -81,13 +89,22 @@ static inline float pg_ordinary_loss(const pg_guard_rule *rule, const pg_guard *
     return known > 0 ? known : 1.0f;
 }
 
+/* A first batch has only itself to go by: the geometric mean of its losses, which a few wild samples
+ * hardly move. The largest is left out if that leaves several. */
+static inline float pg_first_ordinary_loss(const pg_guard_rule *rule, const pg_guard *guard, const pg_step *step) {
+    const float left_out = step->samples > 2 ? 1.0f : 0.0f;
+    const float mean = (guard->logs - left_out * pg_log_of_loss(rule, guard->largest)) / (step->samples - left_out);
+    return PG_ORDINARY * expf(mean) * pg_class_weight(guard);
+}
+
 static inline int pg_is_wild(const pg_guard_rule *rule, const pg_guard *guard, const pg_step *step, float lr) {
-    /* A first batch has only itself to go by. A few wild samples hardly move its geometric mean. */
-    const float ordinary = guard->usual > 0 ? pg_ordinary_loss(rule, guard)
-                                            : PG_ORDINARY * expf(guard->logs / step->samples) * pg_class_weight(guard);
+    const float ordinary = guard->usual > 0 ? pg_ordinary_loss(rule, guard) : pg_first_ordinary_loss(rule, guard, step);
     const float tamed = guard->total - guard->largest + pg_lesser(guard->largest, ordinary);
+    float overshoot = rule->overshoot * pg_lesser(lr, PG_HIGHEST_GUARDED_RATE);
     /* If most are wild, the rate is far too high, and a batch that only seems tame would set off a burst. */
-    const float overshoot = rule->overshoot * (guard->wild > 0.5f ? 16.0f : 1.0f) * pg_lesser(lr, PG_HIGHEST_GUARDED_RATE);
+    if (guard->wild > 0.5f) overshoot *= 16;
+    /* A sample that stands out has few others to hold it back in a small batch. */
+    else if (guard->largest > 2 * ordinary && step->samples < PG_FULL_BATCH) overshoot *= PG_FULL_BATCH / step->samples;
     return guard->largest > PG_WILD_LOSS * ordinary || (double)overshoot * step->squares > (double)(tamed * step->per_sample) ||
            (guard->usual > 0 && step->squares > (double)(PG_WILD_SQUARES * pg_greater(guard->peak, 1.0f)));
 }
@@ -99,13 +116,17 @@ static inline float pg_error_of(const pg_guard_rule *rule, const pg_guard *guard
     return guard->error * pg_lesser(PG_MOST_CLASS_WEIGHT / pg_class_weight(guard), 1.0f);
 }
 
+static inline float pg_most_trusted(const pg_guard_rule *rule, float lr) {
+    return pg_greater(lr, PG_RATE_OF_BATCHES) / rule->inertia;
+}
+
 /* Decides whether the step is careful. For one sample, its squares need not be known yet. */
 static inline void pg_judge_step(const pg_guard_rule *rule, const pg_guard *guard, pg_step *step, float lr) {
     const int trusts = step->samples == 1 && guard->first_samples >= PG_FIRST_SAMPLES;
     step->careful = rule->share > 0 && (step->samples == 1 || pg_is_wild(rule, guard, step, lr));
     if (!step->careful) return;
     step->allowance = rule->share / (rule->lasting * rule->parts) * pg_error_of(rule, guard, step) * step->per_sample;
-    step->trusted = trusts ? expf(guard->suited) : 0.0f;
+    step->trusted = trusts ? pg_lesser(expf(guard->suited + guard->earned), pg_most_trusted(rule, lr)) : 0.0f;
     step->ordinary = PG_ORDINARY * guard->peak;
 }
 
@@ -124,6 +145,9 @@ static inline double pg_clipped_factor(double squares, double most) {
     return norm > most ? most / norm : 1;
 }
 
+/* What the optimizers' kernels find as the clock's `samples`: none count as ordinary in a wild batch. */
+static inline int pg_ordinary_samples(const pg_step *step) { return !step->careful ? 2 : step->samples == 1; }
+
 /* What a step's stored gradients are multiplied by. */
 static inline double pg_step_factor(const pg_guard_rule *rule, const pg_step *step, float lr) {
     if (step->careful) return pg_careful_factor(step, step->squares, lr);
@@ -133,7 +157,7 @@ static inline double pg_step_factor(const pg_guard_rule *rule, const pg_step *st
 /* The gradient of a sample that is classified well is mostly rounding, and says nothing about the rate. */
 static inline void pg_note_suited_rate(const pg_guard_rule *rule, pg_guard *guard, const pg_step *step) {
     const float error = rule->of_classes ? pg_error_of(rule, guard, step) : guard->total;
-    if (guard->first_samples < 0) guard->suited = guard->first_samples = 0.0f;
+    if (guard->first_samples < 0) guard->suited = guard->first_samples = guard->earned = 0.0f;
     if ((rule->of_classes && error < 1e-4f) || step->squares == 0) return;
     guard->suited += logf(pg_greater(pg_at_most((double)(rule->share / rule->lasting * error) / step->squares, 1e30f), 1e-30f)) / PG_FIRST_SAMPLES;
     guard->first_samples++;
@@ -141,9 +165,9 @@ static inline void pg_note_suited_rate(const pg_guard_rule *rule, pg_guard *guar
 
 static inline void pg_revise_trust(const pg_guard_rule *rule, pg_guard *guard, const pg_step *step, float lr) {
     if (guard->first_samples < PG_FIRST_SAMPLES) pg_note_suited_rate(rule, guard, step);
-    else if (!rule->of_classes || guard->usual < PG_MOSTLY_WRONG) guard->suited -= 1.0f / PG_STEPS_TO_FADE;
-    else if (step->trusted < lr) guard->suited += 1.0f / PG_STEPS_TO_GROW;
-    guard->suited = pg_greater(guard->suited, -70.0f);
+    else if (!rule->of_classes || guard->usual < PG_MOSTLY_WRONG) guard->earned -= 1.0f / PG_STEPS_TO_FADE;
+    else if (step->trusted < pg_lesser(lr, pg_most_trusted(rule, lr))) guard->earned += 1.0f / PG_STEPS_TO_GROW;
+    guard->earned = pg_lesser(pg_greater(guard->earned, -2 * PG_MOST_EARNED), PG_MOST_EARNED);
 }
 
 /* One step can raise what counts as usual only a few times, but a lasting change is soon followed. */
@@ -152,7 +176,7 @@ static inline void pg_end_step(const pg_guard_rule *rule, pg_guard *guard, const
     const float ordinary = pg_ordinary_loss(rule, guard), loss = guard->total / step->samples;
     const float most_squares = !step->careful ? 1e30f : guard->peak > 0 ? pg_lesser(step->ordinary, 1e30f) : 1.0f;
     if (step->samples == 1) pg_revise_trust(rule, guard, step, lr);
-    else guard->wild += 0.1f * ((float)step->careful - guard->wild);
+    else guard->wild += 0.3f * ((float)step->careful - guard->wild);
     if (guard->usual == 0) guard->usual = step->careful ? ordinary / PG_ORDINARY : loss;
     guard->usual = pg_lesser(guard->usual + 0.1f * (pg_lesser(loss, 8 * ordinary) - guard->usual), 1e30f);
     guard->peak = pg_greater(0.998f * guard->peak, pg_at_most(step->squares, most_squares));

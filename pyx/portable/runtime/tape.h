@@ -76,7 +76,6 @@ typedef struct {
     uint64_t steps;
     uint64_t pending; /* samples whose gradients wait for a step */
     pg_guard guard;
-    uint32_t padding;
 } pg_counts;
 
 /* What a blob says of itself. */

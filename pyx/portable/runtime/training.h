@@ -145,7 +145,7 @@ PG_APART int pg_bound_step(pg_step *step, pg_clock *clock) {
     step->squares = pg_total_of_squares(&squares) * mean_factor * mean_factor;
     pg_judge_step(&pg_rule, &pg_counters.guard, step, clock->lr);
     clock->mean_factor = (float)(mean_factor * pg_step_factor(&pg_rule, step, clock->lr));
-    clock->samples = step->careful ? 1 : 2;
+    clock->samples = pg_ordinary_samples(step);
     return PACKGRAD_OK;
 }
 

@@ -22,7 +22,7 @@ MAGIC, VERSION = b"PGST", 3
 _HEADER, _COUNTERS, _CRC = struct.Struct("<4sI16s"), struct.Struct("<QQQ"), struct.Struct("<I")
 # What version 3 has between the counters and the tensors: the guard's state, and then the label,
 # which holds the blob's size, that size's complement, the origin and the traits.
-_GUARD, _LABEL = struct.Struct("<9f4x"), struct.Struct(f"<II8s{TRAITS_BYTES}s")
+_GUARD, _LABEL = struct.Struct(f"<{len(GUARD_STATE)}f"), struct.Struct(f"<II8s{TRAITS_BYTES}s")
 _GUARD_AT = _HEADER.size + _COUNTERS.size
 _LABEL_AT = _GUARD_AT + _GUARD.size
 _ADVICE = "load it into the trainer that was saved at the export"

@@ -183,7 +183,7 @@ class Tables:
                 f"static const uint8_t pg_blob_headers[][24] = {{{', '.join(headers)}}};",
                 f"static const pg_label pg_blob_label = {{{label}}};",
                 "static pg_counts pg_counters;",
-                f"static const pg_counts pg_first_counters = {{{counters}, {{{guard}}}, 0}};",
+                f"static const pg_counts pg_first_counters = {{{counters}, {{{guard}}}}};",
                 f"static const pg_guard_rule pg_rule = {{{rule}}};",
                 f"static PG_MEMORY({self._arena_bytes}) pg_arena;",
                 f"static uint8_t pg_backup[{max(self._backup_bytes, 1)}], pg_backup_taken;",

@@ -53,7 +53,7 @@ class Store:
         path, described = self._path(trial), dict(vars(outcome))
         state, arrays = None, {}
         if (snapshot := described.pop("snapshot")) is not None:
-            state = {name: getattr(snapshot, name) for name in (*COUNTERS, "first_steps")}
+            state = {name: getattr(snapshot, name) for name in (*COUNTERS, "first_steps", "guard")}
             state["tensors"] = {k: (t.shape, str(t.format)) for k, t in snapshot.tensors.items()}
             arrays = arrays_of(snapshot.tensors)
         document = {"trial": path.stem, "outcome": described, "state": state}

@@ -89,11 +89,15 @@ class Optimizer:
         """What bounds the steps of these parameters."""
         if not isinstance(self.clip, str):
             return GuardRule(clip=self.clip or 0.0)
-        factors = [parameter.lr_factor for parameter in parameters if not online]
-        factor = max(factors, default=1) or 1
-        parts = max(online * len({parameter.layer for parameter in parameters}), 1)
-        lasting, overshoot = factor * self._lasting, factor * self._overshoot
-        return GuardRule(0.0, _CAREFUL_SHARE, lasting, overshoot, parts, of_classes)
+        # Online, the funnel sees each parameter's own rate.
+        factor = max((each.lr_factor for each in parameters if not online), default=1) or 1
+        rule = self._own_guard()
+        return rule._replace(
+            lasting=factor * rule.lasting,
+            overshoot=factor * rule.overshoot,
+            parts=max(online * len({parameter.layer for parameter in parameters}), 1),
+            of_classes=of_classes,
+        )
 
     def online_mean(self, mean_factor: float) -> Blend:
         """What turns a sample's gradient into the mean gradient that `clip` lets through."""
@@ -113,15 +117,8 @@ class Optimizer:
             ops.append(Op(kernel, operands, total, owner=f"the norm of {gradient.name}"))
         return ops, total
 
-    @property
-    def _lasting(self) -> float:
-        """As in `GuardRule`."""
+    def _own_guard(self) -> GuardRule:
         raise NotImplementedError
-
-    @property
-    def _overshoot(self) -> float:
-        """Likewise. It is 0 where a step does not grow with the gradient."""
-        return 0.0
 
     def _arguments(self) -> dict[str, object]:
         """Without the usual `clip`. Files store these, and one that names none gets that."""
@@ -190,15 +187,13 @@ class SGD(Optimizer):
             weight_decay=real_number("weight_decay", self.weight_decay),
         )
 
-    @property
-    def _lasting(self) -> float:
+    def _own_guard(self) -> GuardRule:
+        inertia = 1 / max(1 - self.momentum, 1e-3)
         # What momentum adds counts half: it comes in later steps, whose gradients can correct it.
-        return (1 + 1 / max(1 - self.momentum, 1e-3)) / 2
-
-    @property
-    def _overshoot(self) -> float:
-        # On a parabola, steps that seem to remove more than this many losses grow without end.
-        return 1 / (4 * (1 + self.momentum))
+        lasting = (1 + inertia) / 2
+        # On a parabola, steps that seem to remove more than so many losses grow without end.
+        stable = 4 * (1 + self.momentum)
+        return GuardRule(0.0, _CAREFUL_SHARE, lasting, overshoot=1 / stable, inertia=inertia)
 
     def record(self, parameter: Stored, gradient: Slot, first_step: int) -> Update:
         momentum = float(np.float32(self.momentum))
@@ -281,9 +276,9 @@ class AdamW(Optimizer):
     def _careful_eps(self) -> float:
         return max(self.eps, _CAREFUL_EPS) if self.clip == "auto" else self.eps
 
-    @property
-    def _lasting(self) -> float:
-        return 1 / self._careful_eps
+    def _own_guard(self) -> GuardRule:
+        """A batch's step does not grow with its gradient, so it cannot overshoot."""
+        return GuardRule(0.0, _CAREFUL_SHARE, lasting=1 / self._careful_eps)
 
     def record(self, parameter: Stored, gradient: Slot, first_step: int) -> Update:
         packed = Format(self.state).quantized
