@@ -110,7 +110,9 @@ def main() -> None:
     for name in trainers(models[0]):
         runs = [changes(trainers(model)[name], data, options.draws) for model in models]
         cells = {stream: np.ravel([run[stream] for run in runs]) for stream in runs[0]}
-        print(name, *(f"  {k}: {v.mean():+.1f}, {v.min():+.1f}" for k, v in cells.items()), sep="\n")
+        print(
+            name, *(f"  {k}: {v.mean():+.1f}, {v.min():+.1f}" for k, v in cells.items()), sep="\n"
+        )
     narrow = packed_throughout(models[0], 4)
     before = percent(narrow, data["x_test"], data["y_test"])
     print(f"4-bit weights: {before:.1f}% -> {after_many_steps(narrow, data, options.steps):.1f}%")

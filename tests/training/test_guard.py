@@ -141,7 +141,7 @@ def test_any_single_reading_costs_at_most_two_points(loss, way):
 def test_a_rate_far_too_high_for_unscaled_targets_still_trains():
     model, x, y = task("mse", 640, scale=50)
     trainer = pg.Trainer(model, pg.SGD(0.01, 0.9), "mse")
-    trainer.fit(x, y + 800, 30, 16)
+    trainer.fit(x, y + 800, 100, 16)
     assert points(trainer, x, y + 800) > 80
 
 

@@ -126,6 +126,8 @@ static inline void pg_judge_step(const pg_guard_rule *rule, const pg_guard *guar
     step->careful = rule->share > 0 && (step->samples == 1 || pg_is_wild(rule, guard, step, lr));
     if (!step->careful) return;
     step->allowance = rule->share / (rule->lasting * rule->parts) * pg_error_of(rule, guard, step) * step->per_sample;
+    /* Wild batches stop the momentum, so nothing lengthens a run of their steps. */
+    if (step->samples > 1 && guard->wild > 0.5f) step->allowance *= rule->inertia;
     step->trusted = trusts ? pg_lesser(expf(guard->suited + guard->earned), pg_most_trusted(rule, lr)) : 0.0f;
     step->ordinary = PG_ORDINARY * guard->peak;
 }

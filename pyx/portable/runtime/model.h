@@ -29,7 +29,8 @@ enum {
     PACKGRAD_OTHER_ORIGIN   /* a blob has these layers, but started from other exported values: it would undo an update */
 };
 
-/* One step on one sample. A class is one-hot. `loss` may be NULL. In an online export, an error
+/* One step on one sample, for which PACKGRAD_LEARNING_RATE is a good `lr`. A class is one-hot.
+ * `loss` may be NULL. In an online export, an error
  * after the loss has been found may leave the later layers updated. */
 int packgrad_learn(const float *x, const float *target, float lr, float *loss);
 /* Adds one sample's gradients. */

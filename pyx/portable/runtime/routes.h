@@ -78,9 +78,9 @@ static int pg_pass(float *raw, int tasks) {
 PG_APART double pg_squares_of_operand(int index) {
     const pg_tensor t = pg_tensor_at(pg_sources[pg_now.op->sources + index].slot);
     pg_squares squares = {0, 0, 0};
-    float values[32];
+    float values[16];
     for (int32_t first = 0, count; first < t.size; first += count) {
-        count = pg_least(32, (int32_t)t.size - first);
+        count = pg_least(16, (int32_t)t.size - first);
         pg_read_values(&t, first, count, 1.0f, 0, values);
         pg_add_squares(&squares, values, first, count);
     }
