@@ -7,8 +7,8 @@ from hypothesis import HealthCheck, settings
 
 from packgrad.core import checks
 from packgrad.graph import passes
-from packgrad.graph.binding import Binding
 from packgrad.graph.passes.verifier import verify
+from packgrad.graph.planning.binding import Binding
 
 # PyTorch's threads would only wait for each other, and take the cores from the other tests.
 os.environ.setdefault("OMP_NUM_THREADS", "1")

@@ -15,13 +15,13 @@ from numpy.linalg import norm
 
 import packgrad as pg
 from packgrad.core.formats import KINDS
-from packgrad.graph.plan import Plan
-from packgrad.graph.targets import DEVICE
+from packgrad.graph.planning.plan import Plan
+from packgrad.graph.planning.targets import DEVICE
+from packgrad.model.graphs import inference_graph
+from packgrad.model.losses import LOSSES
 from packgrad.registry.layer import named_parameters, trained_keys, walk
 from packgrad.registry.precision import FIELDS
 from packgrad.testing import run_layer
-from packgrad.training.graphs import inference_graph
-from packgrad.training.losses import LOSSES
 from support.firmware import STEP, Job, assert_close
 from support.random_models import DRAWN_LOSSES, FAMILIES, LAYERS, SAMPLES, candidates
 

@@ -21,14 +21,14 @@ if _TYPE_CHECKING:
     from packgrad.checkpoints import load
     from packgrad.export import export_c, import_c
     from packgrad.importing import from_keras, from_onnx, from_tflite
+    from packgrad.learning.replay.store import Replay
+    from packgrad.model.folding import fold_batch_norm
+    from packgrad.model.int8.conversion import to_int8
+    from packgrad.model.sequential import Sequential
     from packgrad.pytorch import from_torch, to_torch
     from packgrad.searching import Configuration, search
     from packgrad.training import callbacks
-    from packgrad.training.folding import fold_batch_norm
-    from packgrad.training.int8 import to_int8
-    from packgrad.training.model import Sequential
     from packgrad.training.optimizers import SGD, AdamW
-    from packgrad.training.replay import Replay
     from packgrad.training.trainer import Trainer
 
 # All but tensors and layers is imported on first use, to keep imports quick.
@@ -38,20 +38,20 @@ _LATE_MODULES = {name: name for name in ("data", "kernels", "odts", "schedules",
 _LATE_NAMES = {
     "AdamW": "training.optimizers",
     "Configuration": "searching",
-    "Replay": "training.replay",
+    "Replay": "learning.replay.store",
     "SGD": "training.optimizers",
-    "Sequential": "training.model",
+    "Sequential": "model.sequential",
     "Trainer": "training.trainer",
     "export_c": "export",
     "from_keras": "importing",
     "from_onnx": "importing",
     "from_tflite": "importing",
     "from_torch": "pytorch",
-    "fold_batch_norm": "training.folding",
+    "fold_batch_norm": "model.folding",
     "import_c": "export",
     "load": "checkpoints",
     "search": "searching",
-    "to_int8": "training.int8",
+    "to_int8": "model.int8.conversion",
     "to_torch": "pytorch",
 }
 

@@ -2,8 +2,8 @@
 
 import os
 
-from packgrad.training.checkpoints import loading
-from packgrad.training.model import Sequential
+from packgrad.files.checkpoints import loading
+from packgrad.model.sequential import Sequential
 
 __all__ = ["load"]
 

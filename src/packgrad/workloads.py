@@ -7,8 +7,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from packgrad import layers as L
+from packgrad.model.sequential import Sequential
 from packgrad.registry import Layer
-from packgrad.training.model import Sequential
 from packgrad.training.optimizers import SGD, LearningRate
 
 __all__ = ["MODELS", "PROFILES", "Profile"]

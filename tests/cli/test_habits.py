@@ -4,7 +4,7 @@ import pytest
 
 import packgrad as pg
 from packgrad.cli import model_files
-from packgrad.training.checkpoints import saving
+from packgrad.files.checkpoints import saving
 
 TRAIN = "train m.toml all.csv --epochs 1"
 

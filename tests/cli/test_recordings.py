@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import packgrad as pg
-from packgrad.training.checkpoints import saving
+from packgrad.files.checkpoints import saving
 
 
 def outputs(user, data):

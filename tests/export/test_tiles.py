@@ -6,8 +6,8 @@ import pytest
 
 import packgrad as pg
 from packgrad import layers as L
-from packgrad.graph.plan import Plan
-from packgrad.graph.targets import DEVICE
+from packgrad.graph.planning.plan import Plan
+from packgrad.graph.planning.targets import DEVICE
 from support.firmware import assert_close, random_job
 from support.guarded_arena import guarded_runner
 from support.tiled_models import USUAL_SEEDS, at_budgets, plan_of, seeds, tiled_model
@@ -19,7 +19,7 @@ def assert_same_as_whole(model, trainers, tmp_path, monkeypatch, online=False):
     runner = guarded_runner(monkeypatch)
     start, job = model.state_dict(), random_job(model, steps=1)
     with monkeypatch.context() as untiled:
-        untiled.setattr("packgrad.graph.memory.DEVICE", replace(DEVICE, tiles=False))
+        untiled.setattr("packgrad.graph.planning.memory.DEVICE", replace(DEVICE, tiles=False))
         trainer = pg.Trainer(model.copy(), pg.SGD(0.1), "mse", online=online)
         whole = job.in_c(trainer, tmp_path / "whole", runner)
     for index, trainer in enumerate(trainers):

@@ -11,7 +11,7 @@ import pytest
 import packgrad as pg
 from packgrad import layers as L
 from packgrad.core import ElementwiseKernel, Kernel, kernels
-from packgrad.training.graphs import inference_graph
+from packgrad.model.graphs import inference_graph
 from packgrad.workloads import MODELS, PROFILES
 from support.field import FIELD_TRAINERS
 from support.firmware import assert_close, random_job, state_bytes

@@ -12,12 +12,12 @@ from hypothesis import strategies as st
 import packgrad as pg
 from packgrad import layers as L
 from packgrad.core.schedule import schedule
-from packgrad.graph.arena import Arena, Need, bytes_alive
-from packgrad.graph.plan import Buffer, Plan
-from packgrad.graph.targets import DEVICE, HOST
-from packgrad.training import holdings
+from packgrad.graph.planning.arena import Arena, Need, bytes_alive
+from packgrad.graph.planning.plan import Buffer, Plan
+from packgrad.graph.planning.targets import DEVICE, HOST
+from packgrad.model.losses import LOSSES
+from packgrad.training import trainer_state as holdings
 from packgrad.training.graphs import training_graph
-from packgrad.training.losses import LOSSES
 from packgrad.workloads import MODELS, PROFILES, Profile
 from support.poison import GUARD, GUARD_BYTE, POISON, PoisonedBinding
 

@@ -8,8 +8,8 @@ from packgrad import layers as L
 from packgrad.core.formats import fixed_grid
 from packgrad.graph import passes
 from packgrad.graph.passes.moving import move_in_readers, move_in_writers
+from packgrad.model.losses import LOSSES
 from packgrad.training.graphs import training_graph
-from packgrad.training.losses import LOSSES
 from support.firmware import STEP, Job, assert_close
 
 GRID = fixed_grid(0.02, -9)

@@ -8,8 +8,8 @@ import packgrad as pg
 from packgrad import layers as L
 from packgrad.graph.passes import drop_dead_ops, rewritten, save_early
 from packgrad.graph.passes.verifier import verify
+from packgrad.model.losses import LOSSES
 from packgrad.training.graphs import training_graph
-from packgrad.training.losses import LOSSES
 
 
 def recorded(frozen=0, **precision):

@@ -10,12 +10,12 @@ from packgrad import layers as L
 from packgrad.core import numpy_kernel
 from packgrad.core.kernels.elementwise import identity
 from packgrad.core.op import Op
-from packgrad.graph.memory import device_plan, ram_of
 from packgrad.graph.passes.verifier import verify
-from packgrad.graph.recomputing import _Lives
+from packgrad.graph.planning.memory import device_plan, ram_of
+from packgrad.graph.planning.recomputing import _Lives
+from packgrad.model.losses import LOSSES
 from packgrad.registry import Layer
 from packgrad.training.graphs import training_graph
-from packgrad.training.losses import LOSSES
 from support.deep_models import DEEP_MODELS
 from support.tiled_models import at_budgets
 

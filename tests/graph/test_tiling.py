@@ -9,9 +9,9 @@ import pytest
 import packgrad as pg
 from packgrad import layers as L
 from packgrad.core.schedule import Route
-from packgrad.graph.memory import ram_of
 from packgrad.graph.passes.in_place import overwritable
 from packgrad.graph.passes.verifier import verify
+from packgrad.graph.planning.memory import ram_of
 from packgrad.graph.slots import wires_among
 from packgrad.graph.tiling import TiledSchedule
 from packgrad.workloads import MODELS

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import packgrad as pg
-from packgrad.training.checkpoints.limits import LIMITS
+from packgrad.support.limits import LIMITS
 from support.tflite_files import Net
 
 

@@ -7,10 +7,10 @@ import pytest
 
 import packgrad as pg
 from packgrad import layers
-from packgrad.graph.plan import Plan
+from packgrad.graph.planning.plan import Plan
+from packgrad.model.losses import LOSSES
 from packgrad.testing import run_layer
 from packgrad.training.graphs import training_graph
-from packgrad.training.losses import LOSSES
 
 INTEGER = {"arithmetic": "sym_int32", "wires": "sym_int32:12"}
 

@@ -12,7 +12,7 @@ from packgrad.core.errors import ArgumentError, ShapeError
 from packgrad.pytorch import to_torch
 from packgrad.registry.layer import named_parameters, walk
 from packgrad.testing import run_layer
-from packgrad.training import holdings
+from packgrad.training import trainer_state as holdings
 from support.poison import PoisonedBinding
 from support.trainers import grad_bytes, labelled, normal
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import packgrad as pg
-from packgrad.graph.targets import HOST
+from packgrad.graph.planning.targets import HOST
 from packgrad.testing.running import LayerRun
 from support.geometries import Case, convolution
 

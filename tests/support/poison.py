@@ -9,7 +9,7 @@ from packgrad.core import numpy_kernel
 from packgrad.core.op import Op
 from packgrad.core.schedule import Step, schedule
 from packgrad.core.tensor import location_of
-from packgrad.graph.binding import Binding
+from packgrad.graph.planning.binding import Binding
 
 GUARD, GUARD_BYTE, POISON = 4096, 0xA5, 0xFF  # 0xFF makes every float a NaN
 

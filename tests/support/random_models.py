@@ -10,9 +10,9 @@ import packgrad as pg
 from packgrad import layers as L
 from packgrad.core.formats import KINDS, fixed_grid
 from packgrad.core.op import MODES, ROUNDINGS, STAGED_BITS
+from packgrad.model.losses import LOSSES
 from packgrad.registry.layer import named_parameters, shapes_through, trained_keys, walk
 from packgrad.registry.precision import FIELDS
-from packgrad.training.losses import LOSSES
 
 SAMPLES = 3
 #: The widths of codes in each family of models. Wide ones stay close to their float twin.

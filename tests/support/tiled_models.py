@@ -6,10 +6,10 @@ import numpy as np
 
 import packgrad as pg
 from packgrad import layers as L
-from packgrad.graph.memory import device_plan, ram_of
+from packgrad.graph.planning.memory import device_plan, ram_of
+from packgrad.model.losses import LOSSES
 from packgrad.registry.layer import shapes_through
 from packgrad.training.graphs import training_graph
-from packgrad.training.losses import LOSSES
 
 
 def seeds(usual):

@@ -6,8 +6,8 @@ import pytest
 import packgrad as pg
 from packgrad import layers as L
 from packgrad.export.fingerprints import fingerprints
+from packgrad.model.losses import CrossEntropy
 from packgrad.registry import Layer
-from packgrad.training.losses import CrossEntropy
 from support.trainers import labelled, weight_bytes
 
 X, Y = labelled(12, shape=(6,))

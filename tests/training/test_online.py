@@ -11,10 +11,10 @@ from packgrad import layers as L
 from packgrad import workloads
 from packgrad.core import numpy_kernel
 from packgrad.core.errors import ArgumentError, StateError
-from packgrad.graph.plan import Plan
-from packgrad.graph.targets import DEVICE, HOST
+from packgrad.graph.planning.plan import Plan
+from packgrad.graph.planning.targets import DEVICE, HOST
 from packgrad.registry import Layer, Parameter
-from packgrad.training import holdings
+from packgrad.training import trainer_state as holdings
 from support.firmware import state_bytes
 from support.needs import shared
 from support.poison import GUARD, GUARD_BYTE, PoisonedBinding

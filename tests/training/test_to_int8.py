@@ -8,10 +8,10 @@ from packgrad import layers as L
 from packgrad import workloads
 from packgrad.core import numpy_kernel
 from packgrad.core.kernels.int8 import Int8Kernel
-from packgrad.graph.plan import Plan
+from packgrad.graph.planning.plan import Plan
+from packgrad.model.graphs import inference_graph
 from packgrad.registry import Layer
 from packgrad.registry.layer import named_parameters, walk
-from packgrad.training.graphs import inference_graph
 from support.firmware import assert_close, random_job
 from support.norms import with_statistics
 

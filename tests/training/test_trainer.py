@@ -11,7 +11,7 @@ import pytest
 import packgrad as pg
 from packgrad import layers as L
 from packgrad import workloads
-from packgrad.training import samples
+from packgrad.model import samples
 from support.needs import ROOT
 from support.trainers import (
     grad_bytes,

@@ -14,7 +14,7 @@ from support.poison import GUARD, GUARD_BYTE, PoisonedBinding
 
 @pytest.fixture(autouse=True)
 def poisoned(monkeypatch):
-    monkeypatch.setattr("packgrad.training.inference.Binding", PoisonedBinding)
+    monkeypatch.setattr("packgrad.model.inference.Binding", PoisonedBinding)
 
 
 def check(model, x, expected, grid=Y):

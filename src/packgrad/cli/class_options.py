@@ -14,8 +14,8 @@ from packgrad.core.errors import ArgumentError
 from packgrad.data.datasets.classes import classes_for, classes_in, name_of
 from packgrad.data.datasets.dataset import Dataset, targets
 from packgrad.data.datasets.targets import Task
+from packgrad.model.sequential import Sequential
 from packgrad.support.wording import listing
-from packgrad.training.model import Sequential
 
 
 def add_changes(parser: argparse.ArgumentParser) -> None:

@@ -10,8 +10,8 @@ from packgrad.cli import repeats, values
 from packgrad.cli.model_files import ModelFile
 from packgrad.cli.output import tell
 from packgrad.data import Dataset, load
+from packgrad.data.datasets.column_mapping import DIALECT
 from packgrad.data.datasets.dataset import Conventions
-from packgrad.data.datasets.habits import DIALECT
 from packgrad.data.datasets.naming import WAYS
 from packgrad.data.datasets.targets import Task
 

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from packgrad.cli.model_files import ModelFile
 from packgrad.core.errors import ArgumentError
-from packgrad.training.int8 import DECIDED_FIELDS, to_int8
+from packgrad.model.int8.conversion import DECIDED_FIELDS, to_int8
 
 
 def add_switch(parser: argparse.ArgumentParser, samples: str) -> None:

@@ -14,9 +14,9 @@ from packgrad.cli.model_files import ModelFile
 from packgrad.cli.output import tell
 from packgrad.core.errors import ArgumentError
 from packgrad.data.datasets.classes import name_of
+from packgrad.learning.replay.store import source_of, why_incomplete, why_stale
+from packgrad.model.losses import LOSSES
 from packgrad.support.wording import listing
-from packgrad.training.losses import LOSSES
-from packgrad.training.replay import source_of, why_incomplete, why_stale
 
 NAMES = ("class_weight", "label_smoothing", "replay", "replay_format")
 

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from packgrad.core.errors import NonFiniteError
 from packgrad.data import Dataset
+from packgrad.model.sequential import Sequential
 from packgrad.support.outliers import wild_readings
 from packgrad.support.wording import counted
-from packgrad.training.model import Sequential
 
 
 def finite_outputs(model: Sequential, data: Dataset) -> NDArray[np.float32]:

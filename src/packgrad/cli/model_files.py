@@ -11,19 +11,19 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from packgrad import odts
-from packgrad.cli.descriptions import read_description
 from packgrad.core.checks import one_of
 from packgrad.core.errors import ArgumentError, FileFormatError, ShapeError
-from packgrad.data.datasets.habits import Habits, stored_habits
+from packgrad.data.datasets.column_mapping import Habits, stored_habits
 from packgrad.data.datasets.targets import Task, task_of
+from packgrad.files.checkpoints import container, loading, saving
+from packgrad.files.descriptions import read_description
 from packgrad.importing.keras import reader as keras
 from packgrad.importing.keras.file import HDF5_MAGIC
 from packgrad.importing.onnx import reader as onnx
 from packgrad.importing.tflite import reader as tflite
+from packgrad.model.losses import LOSSES
+from packgrad.model.sequential import Sequential
 from packgrad.odts.encoding import MAGIC
-from packgrad.training.checkpoints import container, loading, saving
-from packgrad.training.losses import LOSSES
-from packgrad.training.model import Sequential
 from packgrad.training.trainer import Trainer
 
 _KEY = "record"

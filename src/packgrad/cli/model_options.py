@@ -11,11 +11,11 @@ from packgrad.cli.model_files import KINDS_IN_WORDS, ModelFile, open_model
 from packgrad.cli.output import tell
 from packgrad.core.errors import ArgumentError
 from packgrad.data.datasets.targets import Task
+from packgrad.model.heads import head_of
+from packgrad.model.losses import LOSSES
 from packgrad.registry.layer import named_parameters
 from packgrad.training.budget import skeleton
 from packgrad.training.fitting import UsualBatch
-from packgrad.training.heads import head_of
-from packgrad.training.losses import LOSSES
 from packgrad.training.optimizers import LearningRate, Optimizer
 
 MODEL_HELP = """\

@@ -14,7 +14,7 @@ from packgrad.cli.model_files import ModelFile
 from packgrad.core.errors import ArgumentError
 from packgrad.data.datasets.folders import files_within, identity
 from packgrad.data.datasets.targets import Task
-from packgrad.graph.memory import Memory
+from packgrad.graph.planning.memory import Memory
 from packgrad.support.console import printable
 from packgrad.support.plots import picture_format
 from packgrad.training.metrics import MOST_CONFUSED_CLASSES

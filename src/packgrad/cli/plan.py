@@ -5,13 +5,13 @@ from __future__ import annotations
 import argparse
 
 from packgrad.cli import class_options, int8_option, learning_options, model_options, output
-from packgrad.graph.memory import Memory, account
-from packgrad.graph.plan import Plan
+from packgrad.graph.planning.memory import Memory, account
+from packgrad.graph.planning.plan import Plan
+from packgrad.model.int8.conversion import to_int8
+from packgrad.model.losses import LOSSES, loss_named
+from packgrad.model.random_samples import random_samples
 from packgrad.support.console import show
 from packgrad.training.budget import Setup, check_budget
-from packgrad.training.int8 import to_int8
-from packgrad.training.losses import LOSSES, loss_named
-from packgrad.training.random_samples import random_samples
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -21,8 +21,8 @@ from packgrad.cli.measures import finite_outputs
 from packgrad.cli.model_files import ModelFile
 from packgrad.data.datasets.folders import TEST_PARTS
 from packgrad.data.datasets.targets import Task
+from packgrad.model.probabilities import ending_of, softmax_of
 from packgrad.support.console import spreadsheet_cell
-from packgrad.training.endings import ending_of, softmax_of
 
 #: For each key of the JSON, a value for each sample.
 Columns = dict[str, Any]

@@ -20,11 +20,11 @@ from numpy.typing import NDArray
 from packgrad import layers as L
 from packgrad.core.errors import FileFormatError
 from packgrad.data import windows
-from packgrad.graph.memory import Memory
+from packgrad.graph.planning.memory import Memory
+from packgrad.learning.replay.store import Replay
+from packgrad.model.sequential import Sequential
 from packgrad.support.extras import MissingExtraError
-from packgrad.training.model import Sequential
 from packgrad.training.optimizers import SGD
-from packgrad.training.replay import Replay
 from packgrad.training.trainer import Trainer
 from packgrad.workloads import har_features
 

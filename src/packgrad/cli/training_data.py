@@ -21,11 +21,11 @@ from packgrad.data.datasets.dataset import Conventions, Dataset, joined
 from packgrad.data.datasets.folders import TEST_PARTS, TRAINING_PARTS, VALIDATION_PARTS
 from packgrad.data.datasets.splitting import Split, split
 from packgrad.data.datasets.targets import Task
+from packgrad.model.graphs import before_standardization
+from packgrad.model.sequential import Sequential
 from packgrad.registry.layer import named_parameters
 from packgrad.support.outliers import wild_readings
 from packgrad.support.wording import listing
-from packgrad.training.graphs import before_standardization
-from packgrad.training.model import Sequential
 
 #: `x`, and `y` if the loss needs targets.
 Pair = tuple[NDArray[Any], Any]

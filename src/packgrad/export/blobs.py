@@ -12,9 +12,9 @@ from packgrad.core import Tensor
 from packgrad.core.errors import FileFormatError
 from packgrad.core.guard import GUARD_STATE
 from packgrad.export.fingerprints import TRAITS_BYTES, differences, fingerprints, traits
-from packgrad.export.layout import Region
+from packgrad.export.regions import Region
+from packgrad.learning.snapshot import Snapshot
 from packgrad.support.wording import prefixed
-from packgrad.training.state import Snapshot
 from packgrad.training.trainer import Trainer
 
 MAGIC, VERSION = b"PGST", 3

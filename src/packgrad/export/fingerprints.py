@@ -18,19 +18,19 @@ from typing import Any
 import numpy as np
 
 from packgrad.core import Format, Tensor
-from packgrad.export.layout import Region
+from packgrad.export.regions import Region
 from packgrad.graph.slots import Slot, Stored
 from packgrad.layers import Flatten
 from packgrad.layers._windows import Windowed
 from packgrad.layers.softmax import Shares
+from packgrad.learning.snapshot import Snapshot
+from packgrad.model.heads import with_free_output
+from packgrad.model.losses import LOSSES, WEIGHTS
+from packgrad.model.probabilities import softmax_of
 from packgrad.registry import Layer, Parameter
 from packgrad.registry.arguments import constructor_of
 from packgrad.registry.layer import named_parameters, shapes_through, walk
-from packgrad.training.endings import softmax_of
 from packgrad.training.graphs import training_graph
-from packgrad.training.heads import with_free_output
-from packgrad.training.losses import LOSSES, WEIGHTS
-from packgrad.training.state import Snapshot
 from packgrad.training.trainer import Trainer
 
 #: What a fingerprint covers, in the order in which a blob has a short digest of each.

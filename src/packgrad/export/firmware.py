@@ -16,17 +16,17 @@ from packgrad.export import c_text
 from packgrad.export.blobs import BlobFormat
 from packgrad.export.folder import write_files
 from packgrad.export.kernels import PORTABLE
-from packgrad.export.layout import Layout
 from packgrad.export.plans import Plans
 from packgrad.export.readings import Readings
+from packgrad.export.regions import Layout
 from packgrad.export.self_check import self_check
 from packgrad.export.tapes import Tables
+from packgrad.learning.replay.store import renew_source
+from packgrad.learning.snapshot import Snapshot
+from packgrad.model.losses import LOSSES
+from packgrad.model.sequential import Sequential
+from packgrad.support.alerts import warn
 from packgrad.support.wording import worded
-from packgrad.training.alerts import warn
-from packgrad.training.losses import LOSSES
-from packgrad.training.model import Sequential
-from packgrad.training.replay import renew_source
-from packgrad.training.state import Snapshot
 from packgrad.training.trainer import Trainer
 
 _HERE = Path(__file__).parent

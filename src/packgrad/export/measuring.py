@@ -14,8 +14,8 @@ from numpy.typing import ArrayLike, NDArray
 from packgrad.export import c_text
 from packgrad.export.cores import BENCH, core_named
 from packgrad.export.readings import Readings
-from packgrad.training.losses import LOSSES
-from packgrad.training.random_samples import random_samples
+from packgrad.model.losses import LOSSES
+from packgrad.model.random_samples import random_samples
 from packgrad.training.trainer import Trainer
 
 CALLS = ("predict", "backward", "step", "learn")

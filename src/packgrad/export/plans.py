@@ -8,13 +8,13 @@ from dataclasses import replace
 from packgrad.core.errors import ArgumentError
 from packgrad.export.readings import Readings
 from packgrad.graph.graph import Graph
-from packgrad.graph.memory import device_plan, state_bytes
 from packgrad.graph.passes.staging import StagedSample
-from packgrad.graph.plan import Plan
-from packgrad.graph.targets import DEVICE
-from packgrad.training.graphs import inference_graph
-from packgrad.training.heads import free_output, freed_precisions
-from packgrad.training.losses import LOSSES
+from packgrad.graph.planning.memory import device_plan, state_bytes
+from packgrad.graph.planning.plan import Plan
+from packgrad.graph.planning.targets import DEVICE
+from packgrad.model.graphs import inference_graph
+from packgrad.model.heads import free_output, freed_precisions
+from packgrad.model.losses import LOSSES
 from packgrad.training.trainer import Trainer
 
 # Offsets in the tables have 32 bits.

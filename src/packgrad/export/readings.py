@@ -13,10 +13,10 @@ from packgrad.core.checks import one_of
 from packgrad.core.errors import ArgumentError
 from packgrad.core.formats import Grid
 from packgrad.export import c_text
-from packgrad.training.alerts import warn
-from packgrad.training.graphs import STANDARDIZATION, before_standardization
-from packgrad.training.model import Sequential
-from packgrad.training.scaling import spread
+from packgrad.model.graphs import STANDARDIZATION, before_standardization
+from packgrad.model.scaling import spread
+from packgrad.model.sequential import Sequential
+from packgrad.support.alerts import warn
 
 #: NumPy's type for each value of `input`.
 INPUTS = {"float32": "f4", "int16": "i2", "int8": "i1", "uint8": "u1", "codes": "i1"}

@@ -13,9 +13,9 @@ from numpy.typing import ArrayLike, NDArray
 from packgrad.core.errors import ArgumentError, NonFiniteError
 from packgrad.export import c_text
 from packgrad.export.readings import Readings
-from packgrad.training.losses import LOSSES
-from packgrad.training.random_samples import random_samples
-from packgrad.training.samples import Samples
+from packgrad.model.losses import LOSSES
+from packgrad.model.random_samples import random_samples
+from packgrad.model.samples import Samples
 from packgrad.training.trainer import Trainer
 
 Results = dict[str, NDArray[Any]]

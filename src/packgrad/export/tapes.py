@@ -10,15 +10,15 @@ from packgrad.core.lowering import Fields, form_of, operand_rows, orders_for
 from packgrad.export import c_text
 from packgrad.export.blobs import BlobFormat
 from packgrad.export.kernels import Kernels
-from packgrad.export.layout import Layout
 from packgrad.export.plans import Plans
+from packgrad.export.regions import Layout
 from packgrad.export.tiles import TileTables
 from packgrad.graph.folds import FoldedTensors
-from packgrad.graph.plan import Plan, Task
+from packgrad.graph.planning.plan import Plan, Task
 from packgrad.graph.slots import Slot, Wire
 from packgrad.graph.tiling import TiledSchedule
-from packgrad.training.heads import TAUGHT
-from packgrad.training.state import Snapshot
+from packgrad.learning.snapshot import Snapshot
+from packgrad.model.heads import TAUGHT
 
 NONE = "PG_NONE"
 

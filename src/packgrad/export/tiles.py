@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from packgrad.core.slot import Slot
 from packgrad.export import c_text
-from packgrad.graph.plan import Plan, Task
+from packgrad.graph.planning.plan import Plan, Task
 from packgrad.graph.slots import wires_among
 from packgrad.graph.tiling import Planes, TiledSchedule, Tiling
 

@@ -1,1 +1,1 @@
-"""The graph runner: it records layers on a tape, truncates it, and places it in one arena."""
+"""The graph runner: it records layers on a tape, truncates it, and rewrites it."""

@@ -8,8 +8,8 @@ from dataclasses import dataclass, field
 from packgrad.core.guard import GuardRule
 from packgrad.core.op import Op
 from packgrad.graph.folds import Fold, Folded, watched_slots
+from packgrad.graph.pipelines import Stream
 from packgrad.graph.slots import Slot, Stored, Wire, wires_among
-from packgrad.graph.streams import Stream
 
 
 @dataclass(frozen=True)

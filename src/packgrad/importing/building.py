@@ -12,12 +12,12 @@ from packgrad.core.errors import FileFormatError
 from packgrad.importing.chain import Chain
 from packgrad.importing.graph import Graph, Node, UnsupportedError, Value, blaming_the_file
 from packgrad.importing.operators import IN_FLOAT, JOINS, OPERATORS, PASSING
+from packgrad.model.axes import declared_axis
+from packgrad.model.sequential import Sequential
 from packgrad.registry.layer import set_trainable, walk
 from packgrad.registry.rectifiers import note_rectifiers
-from packgrad.training.alerts import warn
-from packgrad.training.axes import declared_axis
-from packgrad.training.checkpoints.limits import check_activations, check_limit
-from packgrad.training.model import Sequential
+from packgrad.support.alerts import warn
+from packgrad.support.limits import check_activations, check_limit
 
 #: Several branches may each have their own copy of these.
 _REPEATABLE = {*PASSING, "select", "slice"}

@@ -13,10 +13,10 @@ from packgrad import layers as L
 from packgrad.core import Format
 from packgrad.core.checks import Shape
 from packgrad.core.errors import ShapeError
+from packgrad.importing.element_order import Layout
 from packgrad.importing.graph import Value
-from packgrad.importing.layout import Layout
 from packgrad.registry import Layer, Precision
-from packgrad.training.checkpoints.limits import check_limit
+from packgrad.support.limits import check_limit
 
 
 class Chain:

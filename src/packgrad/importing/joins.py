@@ -12,8 +12,8 @@ from packgrad.core import Format
 from packgrad.core.checks import Shape
 from packgrad.core.errors import ShapeError
 from packgrad.importing.chain import Chain
+from packgrad.importing.element_order import Layout
 from packgrad.importing.graph import UnsupportedError
-from packgrad.importing.layout import Layout
 from packgrad.registry import Layer
 
 Grid = Format | None

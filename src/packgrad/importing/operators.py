@@ -19,13 +19,13 @@ from packgrad.core.checks import Shape
 from packgrad.core.errors import ShapeError
 from packgrad.core.kernels.joins import broadcast
 from packgrad.importing.chain import Chain
+from packgrad.importing.element_order import Layout
 from packgrad.importing.graph import Constant, UnsupportedError
 from packgrad.importing.joins import add, concatenate, multiply
-from packgrad.importing.layout import Layout
 from packgrad.importing.parameters import with_parameters
 from packgrad.importing.recurrent import recurrent
 from packgrad.registry import Layer
-from packgrad.training.checkpoints.limits import check_limit
+from packgrad.support.limits import check_limit
 
 Grid = Format | None
 

@@ -17,6 +17,7 @@ from packgrad.core.errors import (
     PackgradError,
     ShapeError,
 )
+from packgrad.model.sequential import Sequential
 from packgrad.odts import encoding, firmware
 from packgrad.odts.encoding import Reader, within
 from packgrad.odts.fields import Entry
@@ -24,7 +25,6 @@ from packgrad.odts.records import BY_TAG, FLATTEN, Record, record_of
 from packgrad.odts.settings import GRADIENTS, Settings, add_note, precision_for, remember
 from packgrad.registry import Layer
 from packgrad.support.files import checked_path
-from packgrad.training.model import Sequential
 
 
 class MisfitError(FileFormatError, ShapeError):

@@ -9,6 +9,8 @@ from collections.abc import Sequence
 
 from packgrad.core.checks import Shape
 from packgrad.core.errors import ArgumentError, CapabilityError
+from packgrad.model.probabilities import gives_one_distribution
+from packgrad.model.sequential import Sequential
 from packgrad.odts import encoding, firmware
 from packgrad.odts.encoding import Writer, within
 from packgrad.odts.hazards import hazards
@@ -18,8 +20,6 @@ from packgrad.registry import Layer
 from packgrad.registry.layer import describe, shapes_through
 from packgrad.support.files import write_atomically
 from packgrad.support.wording import prefixed
-from packgrad.training.endings import gives_one_distribution
-from packgrad.training.model import Sequential
 
 
 def save(model: Sequential, path: str | os.PathLike[str], version: int = 2) -> None:

@@ -20,13 +20,13 @@ from typing import Any
 
 from packgrad.core.checks import seed_number
 from packgrad.core.errors import ArgumentError, PackgradError
+from packgrad.model.losses import LOSSES
+from packgrad.model.random_samples import random_samples
+from packgrad.model.sequential import Sequential
 from packgrad.parity.comparison import ATOL, FLOAT_RTOL, Report, compare
 from packgrad.parity.folders import load_probes
 from packgrad.parity.twins import QUANTIZED_RTOL, TWINS, compare_with_twin
 from packgrad.support.console import printable, show
-from packgrad.training.losses import LOSSES
-from packgrad.training.model import Sequential
-from packgrad.training.random_samples import random_samples
 from packgrad.workloads import MODELS, PROFILES
 
 _AGREED, _DIVERGED, _MISUSED = 0, 1, 2

@@ -12,16 +12,16 @@ from numpy.typing import ArrayLike, NDArray
 from packgrad.core.checks import Shape
 from packgrad.core.errors import CapabilityError
 from packgrad.layers import Quantization
+from packgrad.model.losses import LOSSES
+from packgrad.model.probabilities import softmax_of
+from packgrad.model.samples import Samples
+from packgrad.model.sequential import Sequential
 from packgrad.pytorch import to_torch
 from packgrad.registry import Layer, Tape, Wire
 from packgrad.registry.layer import named_parameters, walk
 from packgrad.support.extras import require
-from packgrad.training.endings import softmax_of
 from packgrad.training.graphs import tracing_graph
-from packgrad.training.losses import LOSSES
-from packgrad.training.model import Sequential
 from packgrad.training.optimizers import SGD
-from packgrad.training.samples import Samples
 from packgrad.training.trainer import Trainer
 
 

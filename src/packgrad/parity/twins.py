@@ -9,12 +9,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from packgrad.core.checks import one_of
 from packgrad.core.formats import KINDS
+from packgrad.model.heads import free_output
+from packgrad.model.sequential import Sequential
 from packgrad.parity.comparison import ATOL, FLOAT_RTOL, Report, compare
 from packgrad.parity.torch_twin import torch_trace
 from packgrad.registry import Precision
 from packgrad.registry.layer import trained_keys, walk
-from packgrad.training.heads import free_output
-from packgrad.training.model import Sequential
 from packgrad.training.optimizers import SGD
 from packgrad.training.trainer import Trainer
 

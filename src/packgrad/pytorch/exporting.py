@@ -10,15 +10,15 @@ from typing import Any
 from packgrad.core.checks import Shape
 from packgrad.core.errors import ArgumentError, CapabilityError
 from packgrad.core.formats import Grid
+from packgrad.model.graphs import before_standardization, target_scaling
+from packgrad.model.heads import head_of
+from packgrad.model.scaling import spread
+from packgrad.model.sequential import Sequential
 from packgrad.registry import Layer
 from packgrad.registry.layer import describe, shapes_through
 from packgrad.registry.rectifiers import ceiling_of
+from packgrad.support.alerts import warn
 from packgrad.support.extras import require
-from packgrad.training.alerts import warn
-from packgrad.training.graphs import before_standardization, target_scaling
-from packgrad.training.heads import head_of
-from packgrad.training.model import Sequential
-from packgrad.training.scaling import spread
 
 
 def to_torch(model: Sequential) -> Any:

@@ -9,9 +9,9 @@ from packgrad.core.checks import checked_shape
 from packgrad.core.errors import ArgumentError, CapabilityError, FileFormatError
 from packgrad.importing.building import to_model
 from packgrad.importing.graph import Graph
+from packgrad.model.sequential import Sequential
 from packgrad.support.extras import require
-from packgrad.training.checkpoints.limits import unlimited
-from packgrad.training.model import Sequential
+from packgrad.support.limits import unlimited
 
 
 def from_torch(module: Any, input_shape: int | Iterable[int]) -> Sequential:

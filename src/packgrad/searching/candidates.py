@@ -9,16 +9,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, TypeVar
 
 from packgrad.core.errors import ArgumentError, BudgetError, CapabilityError
-from packgrad.graph.memory import device_plan, ram_of, state_bytes
 from packgrad.graph.passes import rewritten
+from packgrad.graph.planning.memory import device_plan, ram_of, state_bytes
+from packgrad.model.losses import Loss
+from packgrad.model.sequential import Sequential
 from packgrad.registry.layer import named_parameters, trained_keys
-from packgrad.searching import ladders
+from packgrad.searching import presets as ladders
 from packgrad.searching.configuration import Configuration, training_layers
-from packgrad.searching.ladders import Rung
+from packgrad.searching.presets import Rung
 from packgrad.searching.results import Row
 from packgrad.training.budget import Setup, skeleton
-from packgrad.training.losses import Loss
-from packgrad.training.model import Sequential
 from packgrad.training.optimizers import Optimizer
 
 MOST_CANDIDATES = 16

@@ -10,10 +10,10 @@ from typing import Any
 from packgrad import schedules
 from packgrad.core import Format, checks
 from packgrad.core.errors import ArgumentError
+from packgrad.model.sequential import Sequential
 from packgrad.registry import Layer, Precision
 from packgrad.registry.layer import named_parameters, trained_keys, walk
 from packgrad.registry.precision import FIELDS, parse_fields, role_of
-from packgrad.training.model import Sequential
 from packgrad.training.optimizers import SGD, LearningRate, Optimizer
 
 _SWITCHES = ("state", "freeze", "bias_only", "keep_frozen_weights", "online")

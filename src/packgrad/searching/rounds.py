@@ -16,6 +16,8 @@ from numpy.typing import ArrayLike
 
 from packgrad.core import checks
 from packgrad.core.errors import ArgumentError
+from packgrad.model.losses import LOSSES
+from packgrad.model.sequential import Sequential
 from packgrad.searching.candidates import Planner
 from packgrad.searching.caveats import caveats
 from packgrad.searching.configuration import Configuration
@@ -26,8 +28,6 @@ from packgrad.searching.trials import Outcome, Problem, Trial
 from packgrad.searching.workers import Workers
 from packgrad.support.progress import progress_bar
 from packgrad.training.budget import parse_budget
-from packgrad.training.losses import LOSSES
-from packgrad.training.model import Sequential
 from packgrad.training.optimizers import Optimizer
 
 #: The brief round takes one epoch for each this many of the full one.

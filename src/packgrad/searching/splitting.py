@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from packgrad.core.errors import ShapeError
+from packgrad.model.losses import Loss
+from packgrad.model.samples import Samples
+from packgrad.model.sequential import Sequential
 from packgrad.searching.trials import Pair
-from packgrad.training.losses import Loss
-from packgrad.training.model import Sequential
-from packgrad.training.samples import Samples
 
 _ONE_IN = 5
 _MOST_RUNS, _SHORTEST_RUN = 4, 20

@@ -12,14 +12,14 @@ import numpy as np
 
 from packgrad.core import Format
 from packgrad.core.errors import FileFormatError
+from packgrad.files.checkpoints.container import arrays_of, pack, take_tensor, unpack
+from packgrad.files.checkpoints.loading import COUNTERS, refusing
+from packgrad.learning.snapshot import Snapshot
+from packgrad.model.graphs import weights_of
 from packgrad.registry.layer import walk
 from packgrad.searching.trials import Outcome, Problem, Trial
 from packgrad.support.files import checked_path, write_atomically
 from packgrad.support.version import __version__
-from packgrad.training.checkpoints.container import arrays_of, pack, take_tensor, unpack
-from packgrad.training.checkpoints.loading import COUNTERS, refusing
-from packgrad.training.graphs import weights_of
-from packgrad.training.state import Snapshot
 
 _PLAIN = (int, float, str, tuple, list, np.generic, np.ndarray)
 

@@ -11,11 +11,11 @@ from typing import Any
 from numpy.typing import NDArray
 
 from packgrad.core.errors import NonFiniteError
+from packgrad.learning.snapshot import Snapshot
+from packgrad.model.sequential import Sequential
 from packgrad.searching.configuration import Configuration
 from packgrad.training.fitting import Callback, Fit
-from packgrad.training.model import Sequential
 from packgrad.training.optimizers import Optimizer
-from packgrad.training.state import Snapshot
 from packgrad.training.trainer import Trainer
 
 #: Samples, and their labels or targets if they have any.

@@ -12,16 +12,16 @@ from numpy.typing import NDArray
 from packgrad.core import checks, identity
 from packgrad.core.errors import ArgumentError, PackgradError
 from packgrad.graph import slots
+from packgrad.graph.planning.targets import HOST
 from packgrad.graph.recorder import record_forward
 from packgrad.graph.tape import Recording
-from packgrad.graph.targets import HOST
+from packgrad.model.sequential import Sequential
 from packgrad.registry import Layer, Parameter, Tape, Wire
 from packgrad.testing.differences import expect_true_gradients
 from packgrad.testing.grids import expect_int8_to_match_float
 from packgrad.testing.in_c import expect_c_to_match
 from packgrad.testing.offsets import expect_offset_to_cost_nothing
 from packgrad.testing.specimen import MismatchError, Results, Specimen, expect_near
-from packgrad.training.model import Sequential
 from packgrad.training.optimizers import SGD
 from packgrad.training.trainer import Trainer
 

@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 
 from packgrad.core import CFunction, Kernel
 from packgrad.export import export_c
+from packgrad.model.graphs import inference_graph
 from packgrad.testing.specimen import MismatchError, expect_near
-from packgrad.training.graphs import inference_graph
 from packgrad.training.trainer import Trainer
 
 _FLAGS = ["-std=c99", "-ffp-contract=off", "-DPACKGRAD_PROBES"]

@@ -8,16 +8,16 @@ from packgrad.core import Tensor, quantize
 from packgrad.core.errors import ShapeError
 from packgrad.core.program import Program
 from packgrad.core.tensor import location_of
-from packgrad.graph.binding import Binding, fresh_tensors
 from packgrad.graph.graph import Graph
-from packgrad.graph.plan import Plan
+from packgrad.graph.planning.binding import Binding, fresh_tensors
+from packgrad.graph.planning.plan import Plan
+from packgrad.graph.planning.targets import HOST, Target
 from packgrad.graph.recorder import record_backward, record_forward
 from packgrad.graph.slots import Slot, Wire
 from packgrad.graph.tape import Recording
-from packgrad.graph.targets import HOST, Target
+from packgrad.model.graphs import weights_of
+from packgrad.model.sequential import Sequential
 from packgrad.registry import Layer
-from packgrad.training.graphs import weights_of
-from packgrad.training.model import Sequential
 
 
 class LayerRun:

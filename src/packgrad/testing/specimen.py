@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike, NDArray
 
 from packgrad.core import Tensor, quantize
 from packgrad.core.checks import Shape
-from packgrad.graph.targets import HOST, Target
+from packgrad.graph.planning.targets import HOST, Target
+from packgrad.model.sequential import Sequential
 from packgrad.registry import Capabilities, Layer, Parameter, Precision
 from packgrad.registry.layer import named_parameters, walk
 from packgrad.testing.running import LayerRun, gradient_key
-from packgrad.training.model import Sequential
 
 Results = Mapping[str, Tensor | ArrayLike]
 

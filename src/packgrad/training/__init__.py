@@ -1,1 +1,1 @@
-"""Models, trainers and what they are made of."""
+"""Learning by gradients: the trainer, optimizers, `fit` and metrics."""

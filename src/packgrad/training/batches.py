@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from packgrad.core.errors import ArgumentError
-from packgrad.training.graphs import Network
-from packgrad.training.losses import Loss
-from packgrad.training.samples import Samples
+from packgrad.model.graphs import Network
+from packgrad.model.losses import Loss
+from packgrad.model.samples import Samples
 
 
 def are_batches(x: Any, model: Network, loss: Loss) -> bool:

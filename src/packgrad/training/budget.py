@@ -14,17 +14,18 @@ from typing import Any
 from packgrad.core.checks import whole_number
 from packgrad.core.errors import ArgumentError, BudgetError, PackgradError
 from packgrad.graph.graph import Graph
-from packgrad.graph.memory import device_plan, ram_of
-from packgrad.graph.plan import Plan
+from packgrad.graph.planning.memory import device_plan, ram_of
+from packgrad.graph.planning.plan import Plan
+from packgrad.learning.replay.store import Replay
+from packgrad.model.graphs import inference_graph
+from packgrad.model.losses import Loss
+from packgrad.model.sequential import Sequential
 from packgrad.registry.layer import named_parameters, trained_keys, walk
 from packgrad.registry.parameter import held_value
 from packgrad.support.wording import worded
 from packgrad.training.fitting import UsualBatch, check_one_at_a_time
-from packgrad.training.graphs import inference_graph, training_graph
-from packgrad.training.losses import Loss
-from packgrad.training.model import Sequential
+from packgrad.training.graphs import training_graph
 from packgrad.training.optimizers import Optimizer
-from packgrad.training.replay import Replay
 from packgrad.training.statistics import USUAL_GROUP, use_batch_statistics
 
 _UNITS = {"": 1, "b": 1, "kb": 10**3, "mb": 10**6, "gb": 10**9}

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from packgrad.core import checks
 from packgrad.core.errors import ArgumentError, FileFormatError
+from packgrad.learning.snapshot import Snapshot
 from packgrad.support.files import checked_path
 from packgrad.training.fitting import METRICS, Callback, Fit
-from packgrad.training.state import Snapshot
 
 __all__ = ["CSVLog", "Callback", "EarlyStopping"]
 

@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike, NDArray
 from packgrad.core import Tensor, checks, quantize
 from packgrad.core.checks import Shape
 from packgrad.core.errors import ArgumentError, ShapeError, StateError
-from packgrad.training.losses import Loss
+from packgrad.model.losses import Loss
 
 ClassWeight = ArrayLike | Mapping[Any, float] | str
 

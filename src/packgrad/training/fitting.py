@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from packgrad.core.errors import ArgumentError
+from packgrad.support.alerts import warn
 from packgrad.support.progress import progress_bar
-from packgrad.training.alerts import warn
 from packgrad.training.metrics import SCORES, Evaluation, GuessingWarning, History
 
 METRICS = ("loss", *(f"validation_{name}" for name in SCORES))

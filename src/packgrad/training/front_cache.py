@@ -11,12 +11,12 @@ from packgrad.core import Tensor
 from packgrad.core.errors import NonFiniteError
 from packgrad.core.loop import Loop
 from packgrad.core.tensor import location_of
-from packgrad.graph.binding import Binding
 from packgrad.graph.fronts import Halves, cut_at_front
 from packgrad.graph.graph import Graph
-from packgrad.graph.plan import Plan
-from packgrad.training.inference import stored_outputs
-from packgrad.training.samples import Samples
+from packgrad.graph.planning.binding import Binding
+from packgrad.graph.planning.plan import Plan
+from packgrad.model.inference import stored_outputs
+from packgrad.model.samples import Samples
 
 #: The most that one fit keeps. With more to keep, it runs the front in every epoch.
 MOST_BYTES = 256 << 20

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from packgrad.model.graphs import Network, target_scaling
+from packgrad.model.inference import Result
+from packgrad.model.losses import Loss
+from packgrad.model.probabilities import ending_of
+from packgrad.model.samples import Samples
+from packgrad.model.scaling import spread
 from packgrad.support.console import html_of, table
-from packgrad.training.endings import ending_of
-from packgrad.training.graphs import Network, target_scaling
-from packgrad.training.inference import Result
-from packgrad.training.losses import Loss
-from packgrad.training.samples import Samples
-from packgrad.training.scaling import spread
 
 SCORES = ("loss", "accuracy", "precision", "recall", "f1")
 _SHARES = ("accuracy", "precision", "recall", "f1")

@@ -11,18 +11,18 @@ from numpy.typing import NDArray
 from packgrad.core import checks
 from packgrad.core.errors import StateError
 from packgrad.core.loop import Loop
-from packgrad.graph.binding import Binding
 from packgrad.graph.graph import Graph
-from packgrad.graph.plan import Plan
+from packgrad.graph.planning.binding import Binding
+from packgrad.graph.planning.plan import Plan
+from packgrad.learning.replay.examples import rehearsals, remember
+from packgrad.learning.replay.store import Replay
+from packgrad.model.samples import Samples
 from packgrad.training import statistics
 from packgrad.training.fitting import UsualBatch
 from packgrad.training.front_cache import FrontCache
-from packgrad.training.holdings import Holdings
-from packgrad.training.rehearsal import rehearsals, remember
-from packgrad.training.replay import Replay
-from packgrad.training.samples import Samples
 from packgrad.training.statistics import Stretch
 from packgrad.training.stuck_schedule import ScheduleWatch
+from packgrad.training.trainer_state import Holdings
 
 #: Is told of each count of samples that has been run.
 Report = Callable[[int], None]

@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.core.loop import Counters
-from packgrad.graph.binding import Binding, loop_for
-from packgrad.graph.plan import Plan
+from packgrad.graph.planning.binding import Binding, loop_for
+from packgrad.graph.planning.plan import Plan
 from packgrad.graph.tape import Recording
+from packgrad.model.graphs import Draft, Network, weights_of
+from packgrad.model.samples import Piece, Samples
 from packgrad.registry import Layer
 from packgrad.registry.layer import walk
-from packgrad.training.graphs import Draft, Network, weights_of
-from packgrad.training.samples import Piece, Samples
 
 #: The most samples that give statistics together, if nobody chose a `micro_batch`.
 USUAL_GROUP = 32

@@ -7,7 +7,7 @@ import warnings
 import numpy as np
 from numpy.typing import ArrayLike
 
-from packgrad.training.alerts import warn
+from packgrad.support.alerts import warn
 from packgrad.training.optimizers import Optimizer
 
 # Samples that keep coming back show that epochs are passing. A stream only shows its length.

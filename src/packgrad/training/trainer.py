@@ -15,9 +15,18 @@ from numpy.typing import ArrayLike, NDArray
 from packgrad.core import Tensor, checks
 from packgrad.core.errors import ArgumentError, ShapeError, StateError
 from packgrad.core.loop import Counters
-from packgrad.graph.binding import Binding, fresh_tensors, loop_for
-from packgrad.graph.memory import Memory, account
-from packgrad.graph.plan import Plan
+from packgrad.graph.planning.binding import Binding, fresh_tensors, loop_for
+from packgrad.graph.planning.memory import Memory, account
+from packgrad.graph.planning.plan import Plan
+from packgrad.learning.locking import StateLock
+from packgrad.learning.replay.store import Replay, renew_source, why_incomplete
+from packgrad.learning.snapshot import Snapshot
+from packgrad.model.graphs import weights_of
+from packgrad.model.heads import TAUGHT
+from packgrad.model.inference import Inference
+from packgrad.model.losses import loss_named
+from packgrad.model.samples import Samples, checked_targets
+from packgrad.model.sequential import Sequential
 from packgrad.support.outliers import ordinary_scores
 from packgrad.training.batches import Batches, are_batches
 from packgrad.training.budget import Setup, parse_budget
@@ -30,19 +39,11 @@ from packgrad.training.fitting import (
     warn_of_guessing,
 )
 from packgrad.training.front_cache import FrontCache
-from packgrad.training.graphs import tracing_graph, weights_of
-from packgrad.training.heads import TAUGHT
-from packgrad.training.holdings import Holdings
-from packgrad.training.inference import Inference
-from packgrad.training.locking import StateLock
-from packgrad.training.losses import loss_named
+from packgrad.training.graphs import tracing_graph
 from packgrad.training.metrics import Evaluation, History, evaluation, guessing_loss
-from packgrad.training.model import Sequential
 from packgrad.training.optimizers import Optimizer
-from packgrad.training.replay import Replay, renew_source, why_incomplete
 from packgrad.training.runner import Report, Runner
-from packgrad.training.samples import Samples, checked_targets
-from packgrad.training.state import Snapshot
+from packgrad.training.trainer_state import Holdings
 
 _Result = TypeVar("_Result")
 _USUAL_BATCH, _USUAL_MICRO_BATCH = UsualBatch(32), UsualBatch(1)
@@ -343,14 +344,14 @@ class Trainer:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes all that is needed to go on byte for byte. If that fails, an old file is kept."""
-        from packgrad.training.checkpoints.saving import save_trainer
+        from packgrad.files.checkpoints.saving import save_trainer
 
         save_trainer(self, path, Sequential, Trainer._reopened)
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> Trainer:
         """The trainer that `save` wrote, with its model as `.model`."""
-        from packgrad.training.checkpoints.loading import opened, read_trainer
+        from packgrad.files.checkpoints.loading import opened, read_trainer
 
         with opened(path) as (document, arrays):
             return read_trainer(document, arrays, Sequential, Trainer._reopened)

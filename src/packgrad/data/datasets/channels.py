@@ -14,8 +14,8 @@ from numpy.typing import NDArray
 from packgrad.core.errors import ArgumentError, FileFormatError, PackgradError, ShapeError
 from packgrad.data.contents import Table
 from packgrad.data.datasets import headers
+from packgrad.data.datasets.column_mapping import Choice
 from packgrad.data.datasets.cutting import Form, Window, label_changes
-from packgrad.data.datasets.habits import Choice
 from packgrad.data.datasets.notes import Notes
 from packgrad.support.wording import listing, option
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from packgrad.core.errors import ShapeError
 from packgrad.data.datasets.classes import indices
-from packgrad.data.datasets.habits import Habits
+from packgrad.data.datasets.column_mapping import Habits
 from packgrad.data.datasets.targets import Task
 
 _ARRAYS = ("x", "labels", "files", "starts", "stops")

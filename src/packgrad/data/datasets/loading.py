@@ -12,19 +12,19 @@ from packgrad.core.checks import Shape, checked_shape, one_of, whole_number
 from packgrad.core.errors import ArgumentError, PackgradError, ShapeError
 from packgrad.data.columns import label_columns
 from packgrad.data.datasets.classes import classes_for, classes_in
+from packgrad.data.datasets.column_mapping import DIALECT, Options
 from packgrad.data.datasets.cutting import Content, Cutter, Form, TooShort, Window
 from packgrad.data.datasets.dataset import Conventions, Dataset, joined
 from packgrad.data.datasets.folders import TRAINING_PARTS, files_in, identity
-from packgrad.data.datasets.habits import DIALECT, Options
 from packgrad.data.datasets.interleaving import arranged
 from packgrad.data.datasets.naming import WAYS, classes_from_paths
 from packgrad.data.datasets.notes import Notes
 from packgrad.data.datasets.reading import Reader
 from packgrad.data.datasets.targets import Task, task_of
+from packgrad.model.losses import LOSSES
+from packgrad.model.sequential import Sequential
 from packgrad.support.files import checked_path
 from packgrad.support.wording import option
-from packgrad.training.losses import LOSSES
-from packgrad.training.model import Sequential
 
 _Path = str | os.PathLike[str]
 _Columns = int | str | Sequence[int | str] | None

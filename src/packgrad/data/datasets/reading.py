@@ -17,9 +17,9 @@ from packgrad.data.contents import Table
 from packgrad.data.datasets import channels, headers
 from packgrad.data.datasets.arrays import as_labels, class_labels, holds_arrays, read_arrays
 from packgrad.data.datasets.classes import name_of
+from packgrad.data.datasets.column_mapping import Choice, Options, habits_of
 from packgrad.data.datasets.cutting import Content, Form, Window
 from packgrad.data.datasets.dataset import Conventions
-from packgrad.data.datasets.habits import Choice, Options, habits_of
 from packgrad.data.datasets.notes import Notes
 from packgrad.data.datasets.targets import Task
 from packgrad.support.wording import listing, option

@@ -13,8 +13,8 @@ from packgrad.core.checks import Shape, as_float32
 from packgrad.core.errors import ArgumentError, FileFormatError, ShapeError
 from packgrad.data.datasets.classes import loss_option, name_of
 from packgrad.data.numerals import is_number
+from packgrad.model.losses import LOSSES
 from packgrad.support.wording import option
-from packgrad.training.losses import LOSSES
 
 _FLAGS = {"0": 0, "false": 0, "no": 0, "1": 1, "true": 1, "yes": 1, "0.0": 0, "1.0": 1}
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from packgrad.data.delimited.delimiters import sample_rows
-from packgrad.data.delimited.layout import is_comment, is_marker, shape_of
+from packgrad.data.delimited.structure import is_comment, is_marker, shape_of
 from packgrad.data.numerals import is_missing, is_number, is_numberlike
 from packgrad.data.source import Row, Source
 from packgrad.support.wording import shown

@@ -17,7 +17,6 @@ from packgrad.data.contents import Opened, Request, Table
 from packgrad.data.delimited.delimiters import find_delimiter, sample_lines, sample_rows
 from packgrad.data.delimited.dividers import Gaps
 from packgrad.data.delimited.ends import drop_cut_ends
-from packgrad.data.delimited.layout import Layout, find_layout, header_line
 from packgrad.data.delimited.serial_logs import (
     find_plotter,
     have_semicolons,
@@ -25,6 +24,7 @@ from packgrad.data.delimited.serial_logs import (
     without_semicolon,
     without_time,
 )
+from packgrad.data.delimited.structure import Layout, find_layout, header_line
 from packgrad.data.labels import Labels
 from packgrad.data.mending import how_to_mend, mended
 from packgrad.data.numerals import (

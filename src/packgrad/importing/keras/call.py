@@ -14,7 +14,7 @@ from packgrad.importing.building import shape_after
 from packgrad.importing.graph import Constant, Node, UnsupportedError, Value, blaming_the_file
 from packgrad.importing.keras.entries import Entry, kind_of
 from packgrad.importing.keras.file import Array
-from packgrad.training.checkpoints.limits import check_limit
+from packgrad.support.limits import check_limit
 
 
 class Call:

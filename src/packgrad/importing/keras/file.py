@@ -23,8 +23,8 @@ from packgrad.core.errors import FileFormatError
 from packgrad.importing.keras import hdf5
 from packgrad.importing.keras.entries import Entry, name_of
 from packgrad.importing.keras.nested_weights import shares_of
+from packgrad.support.limits import LIMITS, check_json_depth, check_limit
 from packgrad.support.wording import shown
-from packgrad.training.checkpoints.limits import LIMITS, check_json_depth, check_limit
 
 HDF5_MAGIC, ZIP_MAGIC = b"\x89HDF\r\n\x1a\n", b"PK\3\4"
 #: How long the HDF5 library may take, besides a second for each 8 MiB.

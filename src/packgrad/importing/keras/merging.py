@@ -9,7 +9,7 @@ import numpy as np
 
 from packgrad.importing.graph import Value
 from packgrad.importing.keras.call import Call
-from packgrad.training.checkpoints.limits import check_limit
+from packgrad.support.limits import check_limit
 
 
 def _operands(call: Call) -> list[Value]:

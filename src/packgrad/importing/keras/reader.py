@@ -22,12 +22,12 @@ from packgrad.importing.keras.entries import MODELS, Entry, is_frozen, kind_of, 
 from packgrad.importing.keras.file import File, Weights, read
 from packgrad.importing.keras.layers import READERS
 from packgrad.importing.keras.options import lacking_in, left_out_of
+from packgrad.model.sequential import Sequential
 from packgrad.registry.layer import trained_keys
+from packgrad.support.alerts import warn
 from packgrad.support.extras import require
+from packgrad.support.limits import check_limit
 from packgrad.support.wording import prefixed, worded
-from packgrad.training.alerts import warn
-from packgrad.training.checkpoints.limits import check_limit
-from packgrad.training.model import Sequential
 
 
 def from_keras(path: str | os.PathLike[str]) -> Sequential:

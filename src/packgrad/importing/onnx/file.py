@@ -14,7 +14,7 @@ from packgrad.core.checks import Shape, checked_shape
 from packgrad.core.errors import FileFormatError
 from packgrad.importing.graph import UnsupportedError
 from packgrad.support.extras import require
-from packgrad.training.checkpoints.limits import check_limit
+from packgrad.support.limits import check_limit
 
 #: By their numbers in `TensorProto.DataType`.
 DTYPES = {1: "<f4", 2: "u1", 3: "i1", 4: "<u2", 5: "<i2", 6: "<i4", 7: "<i8", 9: "?", 10: "<f2"}

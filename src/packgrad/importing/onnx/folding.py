@@ -19,7 +19,7 @@ from packgrad.core.checks import Shape
 from packgrad.core.errors import ShapeError
 from packgrad.importing.graph import UnsupportedError
 from packgrad.importing.onnx.file import dtype_of
-from packgrad.training.checkpoints.limits import check_limit
+from packgrad.support.limits import check_limit
 
 Array = NDArray[Any]
 

@@ -26,11 +26,11 @@ from packgrad.importing.onnx.folding import FOLDS, RESHAPES
 from packgrad.importing.onnx.int8 import in_int8
 from packgrad.importing.onnx.operators import HARMLESS, MODES, READERS
 from packgrad.importing.onnx.tensors import Integers, Nodes, array, computed, is_constant
+from packgrad.model.axes import shorter_end
+from packgrad.model.sequential import Sequential
+from packgrad.support.alerts import warn
+from packgrad.support.limits import check_limit
 from packgrad.support.wording import prefixed
-from packgrad.training.alerts import warn
-from packgrad.training.axes import shorter_end
-from packgrad.training.checkpoints.limits import check_limit
-from packgrad.training.model import Sequential
 
 #: The format has no signature, but its first field is the version.
 MAGIC = b"\x08"

@@ -12,7 +12,7 @@ import numpy as np
 from packgrad.core.checks import Shape, checked_shape
 from packgrad.importing.graph import Constant, Node, UnsupportedError, Value
 from packgrad.importing.onnx.folding import Array
-from packgrad.training.checkpoints.limits import check_limit
+from packgrad.support.limits import check_limit
 
 
 @dataclass

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from charset_normalizer.utils import identify_sig_or_bom
 
 from packgrad.core.errors import FileFormatError
-from packgrad.training.checkpoints.limits import check_limit
+from packgrad.support.limits import check_limit
 
 _COMMENT_OR_STRING = re.compile(r'//[^\r\n]*|/\*.*?(?:\*/|\Z)|"(?:[^"\\\r\n]|\\.)*+"?', re.DOTALL)
 _BRACES = re.compile(r"\{([^{}]*+)\}")

@@ -15,7 +15,7 @@ from packgrad.core.errors import FileFormatError
 from packgrad.core.formats import fixed_grid
 from packgrad.importing.graph import Constant, UnsupportedError, Value
 from packgrad.support.extras import require
-from packgrad.training.checkpoints.limits import check_limit
+from packgrad.support.limits import check_limit
 
 _DTYPES = {"FLOAT32": "<f4", "FLOAT16": "<f2", "INT8": "i1", "INT32": "<i4", "INT64": "<i8"}
 #: The place of `builtin_code` in the vtable of an `OperatorCode`.

@@ -12,10 +12,10 @@ from packgrad.importing.operators import PASSING
 from packgrad.importing.tflite.c_arrays import array_in
 from packgrad.importing.tflite.file import File, Operator
 from packgrad.importing.tflite.operators import READERS
+from packgrad.model.sequential import Sequential
 from packgrad.support.extras import require
+from packgrad.support.limits import check_limit
 from packgrad.support.wording import prefixed
-from packgrad.training.checkpoints.limits import check_limit
-from packgrad.training.model import Sequential
 
 MAGIC, MAGIC_OFFSET = b"TFL3", 4
 #: On integers, these work out a RESHAPE's shape for any batch size. The file has it for one sample.

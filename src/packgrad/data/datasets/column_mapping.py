@@ -1,0 +1,154 @@
+"""How a model's training table was read, so that later commands need not be told again."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple, dataclass
+from typing import Any, NamedTuple
+
+from packgrad.data.columns import Columns, folded
+from packgrad.data.contents import Opened, Request
+from packgrad.data.formats import open_table
+from packgrad.data.source import Source
+from packgrad.files.checkpoints.container import field
+from packgrad.support.wording import option
+
+DIALECT = ("delimiter", "decimal", "header", "encoding", "bad_rows")
+
+
+class Choice(NamedTuple):
+    """An opened file, and which of its columns are labels or left out."""
+
+    opened: Opened
+    options: Options
+    labels: list[int]
+    ignore: list[int]
+    #: Whether the label is a column that only stands where the training table's label stood.
+    guessed: bool = False
+
+
+class Options(NamedTuple):
+    """How to read one table."""
+
+    labels: Sequence[int | str]
+    ignore: Sequence[int | str]
+    keep: Sequence[str]
+    #: Those of the options in `DIALECT` that were given.
+    dialect: dict[str, Any]
+    #: Whether the model needs more than one column of readings.
+    several_columns: bool
+    #: What was taken from a model's habits, as the user would have typed it.
+    recalled: Sequence[str] = ()
+
+    def choose(self, path: str, expected: Sequence[int | str] = ()) -> Choice:
+        """`expected` are labels that the file may have, and which then reveal its header."""
+        settings = {"cut_ends": True, "several_columns": self.several_columns, **self.dialect}
+        request = Request(self.labels or expected, self.ignore, **settings)
+        opened = open_table(path, request)
+        columns = opened.columns
+        return Choice(opened, self, columns.labelled(self.labels), columns.ignored(self.ignore))
+
+    def keeps(self, name: str) -> bool:
+        return folded(name) in map(folded, self.keep)
+
+
+@dataclass(frozen=True)
+class Place:
+    """A column of the training table. It has no name if that had no header."""
+
+    index: int
+    name: str | None
+
+
+@dataclass(frozen=True)
+class Habits:
+    width: int
+    labels: list[Place]
+    ignore: list[Place]
+    keep: list[str]
+    dialect: dict[str, Any]
+
+    def choices(self, given: Options, path: str, labelled: bool) -> Iterator[Choice]:
+        """Ways to read `path` in which these habits add to what is `given`, best first."""
+        choice = given.choose(path, [place.name or place.index for place in self.labels])
+        columns, settled = choice.opened.columns, {*choice.labels, *choice.ignore}
+        by_index = not given.labels and not given.ignore
+        labels, ignore = (
+            [i for i in self._find(places, columns, by_index) if i not in settled]
+            for places in (self.labels, self.ignore)
+        )
+
+        def adding(labels: list[int], ignore: list[int], guessed: bool = False) -> Choice:
+            added = [("label", i) for i in labels] + [("ignore", i) for i in ignore]
+            recalled = [option(kind, columns.name(i) or i) for kind, i in added]
+            options = given._replace(recalled=[*given.recalled, *recalled])
+            labels = columns.labelled(labels) or choice.labels
+            return Choice(choice.opened, options, labels, choice.ignore + ignore, guessed)
+
+        if labels and not given.labels:
+            guessed = columns.names is None or self.labels[0].name is None
+            yield adding(labels, ignore, guessed)
+            if labelled or guessed:
+                return
+        # New recordings may have the label's column, but nothing in it yet.
+        yield adding([], ignore + labels)
+
+    def dialects(self, given: Options, path: str) -> Iterator[Options]:
+        """`given`, and then with the training table's dialect: what a file shows comes first."""
+        given = given._replace(keep=[*given.keep, *self.keep])
+        added = {name: value for name, value in self.dialect.items() if name not in given.dialect}
+
+        def recalling(dialect: dict[str, Any]) -> Options:
+            recalled = [
+                option("header-line" if type(value) is int else name, value)
+                for name, value in dialect.items()
+            ]
+            return given._replace(dialect=given.dialect | dialect, recalled=recalled)
+
+        # No file shows which code page it is in: all are taken for Western European.
+        if "encoding" in added and Source(path, None).encoding == "cp1252":
+            yield recalling({"encoding": added["encoding"]})
+        yield given
+        if added:
+            yield recalling(added)
+
+    def _find(self, places: list[Place], columns: Columns, by_index: bool) -> Iterator[int]:
+        """Where they are in another table: by name, or else by index in one of the same width."""
+        for index, name in map(astuple, places):
+            if name is None or columns.names is None:
+                found = [index] if by_index and columns.width == self.width else []
+            else:
+                found = [
+                    i for i, other in enumerate(columns.names) if folded(other) == folded(name)
+                ]
+            if index in found:
+                yield index
+            elif len(found) == 1:
+                yield found[0]
+
+
+def habits_of(choice: Choice) -> Habits:
+    columns, options = choice.opened.columns, choice.options
+    labels, ignore = (
+        [Place(index, columns.names[index] if columns.names else None) for index in chosen]
+        for chosen in (choice.labels, sorted(set(choice.ignore)))
+    )
+    return Habits(columns.width, labels, ignore, sorted(set(options.keep)), options.dialect)
+
+
+def stored_habits(stored: Any) -> Habits:
+    """From what `dataclasses.asdict` made."""
+
+    def place(entry: Any) -> Place:
+        index = field(entry, "index", int)
+        return Place(index, None if entry.get("name") is None else field(entry, "name", str))
+
+    # Older files have one label, or None.
+    labels = field(stored, "labels", list) if "labels" in stored else [stored.get("label")]
+    return Habits(
+        field(stored, "width", int),
+        [place(entry) for entry in labels if entry is not None],
+        [place(entry) for entry in field(stored, "ignore", list)],
+        [str(name) for name in field(stored, "keep", list)],
+        {name: value for name, value in field(stored, "dialect", dict).items() if name in DIALECT},
+    )

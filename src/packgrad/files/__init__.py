@@ -1,0 +1,1 @@
+"""Model files: checkpoints, descriptions in TOML, and opening one of any kind."""

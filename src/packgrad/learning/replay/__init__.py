@@ -1,0 +1,1 @@
+"""A store of examples, and training from it."""

@@ -1,0 +1,440 @@
+"""A chain of layers."""
+
+from __future__ import annotations
+
+import copy
+import math
+import os
+import zlib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple, Self, overload
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from packgrad.core import Format, Tensor, checks
+from packgrad.core.checks import Shape
+from packgrad.core.errors import ArgumentError, CapabilityError, ShapeError
+from packgrad.model import axes, heads, origins
+from packgrad.model.graphs import before_standardization, target_scaling
+from packgrad.model.inference import Inference
+from packgrad.model.outgrown_grids import free_outgrown
+from packgrad.model.samples import Samples
+from packgrad.model.scaling import Scaling, as_arguments, axis_of, scaling_of
+from packgrad.model.target_units import with_target_scaling
+from packgrad.model.threshold import Threshold, value_in
+from packgrad.registry import Layer, revisions
+from packgrad.registry.layer import (
+    check_unshared,
+    describe,
+    named_parameters,
+    set_lr_factor,
+    set_precision,
+    set_trainable,
+    shapes_through,
+    walk,
+)
+from packgrad.registry.parameter import encode_value, initialize, replace_value
+from packgrad.support.alerts import warn
+from packgrad.support.console import html_of, one_line, table
+
+
+class IncompatibleKeys(NamedTuple):
+    missing_keys: list[str]
+    unexpected_keys: list[str]
+
+
+class Sequential:
+    """Layers applied in turn to samples of `input_shape`.
+
+    It holds the layers that it is given. Parameters without a value get one from `seed` and their
+    place in the model. If the layers begin as a standardized model's do, it is standardized alike.
+    """
+
+    #: Until `standardize` or a warning settles them: whether the standardization came with the
+    #: layers, and a layer that came without its own.
+    _inherits = False
+    _left_behind: str | None = None
+    #: Until `standardize_targets` settles it: a layer that would bend scaled targets.
+    _loses_units: str | None = None
+    #: The channel axis, if the layers and the standardization are not left to tell it.
+    _channel_axis: int | None = None
+    _kept_threshold: Threshold | None = None
+
+    def __init__(self, *layers: Layer, input_shape: int | Iterable[int], seed: int = 0) -> None:
+        self._assemble(layers, checks.checked_shape("input_shape", input_shape), seed)
+        if any(layer._target_scaling for layer in layers[:-1]):
+            carried = with_target_scaling(layers, self.input_shape, self.channel_axis)
+            self._layers, self._loses_units = carried
+
+    def _assemble(self, layers: tuple[Layer, ...], shape: Shape, seed: int) -> None:
+        if not shape:
+            raise ShapeError("input_shape needs at least one axis, but got ()")
+        seed = checks.seed_number(seed)
+        self._layers, self._shapes = layers, shapes_through(layers, shape)
+        self._scaling = origins.inherited(layers, shape)
+        self._origins = [origins.origin_of(layer) for layer in layers]
+        if self._scaling:
+            self._origins = origins.origins_in(layers, shape, self._scaling)
+            self._inherits = True
+        else:
+            self._left_behind = origins.left_behind(layers, shape)
+        self._classes: list[Any] | None = None
+        self._inference = Inference()
+        check_unshared(layers)
+        _initialize(layers, seed)
+
+    @property
+    def layers(self) -> tuple[Layer, ...]:
+        origins.mark(self._layers, self._origins)
+        return self._layers
+
+    @property
+    def input_shape(self) -> Shape:
+        return self._shapes[0]
+
+    @property
+    def output_shape(self) -> Shape:
+        return self._shapes[-1]
+
+    @property
+    def channel_axis(self) -> int:
+        """The axis of `input_shape` that holds the channels. Unless it is set, the layers tell."""
+        found = axes.input_axes(self._layers, self.input_shape, self._channel_axis)
+        scaled = None if before_standardization(self._layers) else axis_of(self._scaling)
+        return scaled if scaled is not None and scaled in found else found[0]
+
+    @channel_axis.setter
+    def channel_axis(self, axis: int | None) -> None:
+        count = len(self.input_shape)
+        if axis is not None:
+            axis = checks.whole_number("channel_axis", axis, -count, count - 1) % count
+        self._channel_axis = axis
+
+    @property
+    def output_channel_axis(self) -> int:
+        """The axis of `output_shape` that holds the channels."""
+        return axes.output_axis(self._layers, self.input_shape, self.channel_axis)
+
+    def _scaling_axes(self) -> list[int]:
+        """Those of `standardized_shape` along which a vector of means may lie, the best first."""
+        if before_standardization(self._layers):
+            return [0]
+        found = axes.input_axes(self._layers, self.input_shape, self._channel_axis)
+        return [self.channel_axis, *found, 0]
+
+    def _target_axes(self) -> list[int]:
+        return [self.output_channel_axis, 0, len(self.output_shape) - 1]
+
+    @property
+    def standardized_shape(self) -> Shape:
+        """That of what `standardize` scales: the input, or the features of a first `LogMel`."""
+        return self._shapes[before_standardization(self._layers)]
+
+    def features(self, x: ArrayLike) -> NDArray[Any]:
+        """What `standardize` scales, before it does so. For most models that is `x` itself."""
+        count = before_standardization(self._layers)
+        if not count:
+            return Samples(x, self.input_shape).x
+        front = Sequential(*copy.deepcopy(self._layers[:count]), input_shape=self.input_shape)
+        return front.standardize(None, None).standardize_targets(None, None).predict(x)
+
+    def __len__(self) -> int:
+        return len(self._layers)
+
+    def __iter__(self) -> Iterator[Layer]:
+        return iter(self.layers)
+
+    @overload
+    def __getitem__(self, index: int) -> Layer: ...
+    @overload
+    def __getitem__(self, index: slice) -> Sequential: ...
+    def __getitem__(self, index: int | slice) -> Layer | Sequential:
+        """A layer, or a model that shares a run of layers and numbers them from 0."""
+        if not isinstance(index, slice):
+            return self.layers[index]
+        start, stop, step = index.indices(len(self))
+        if step != 1:
+            raise ArgumentError(f"a slice of a model takes neighbouring layers, not step {step}")
+        part = Sequential.__new__(Sequential)
+        part._assemble(self.layers[index], self._shapes[start], 0)
+        part._channel_axis = axes.axis_after(
+            self._layers[:start], self.input_shape, self.channel_axis
+        )
+        part._loses_units = self._loses_units if stop == len(self) and start == 0 else None
+        scales = start == 0 and stop >= before_standardization(self._layers)
+        part._scaling = self._scaling if scales else ()
+        part._origins = self._origins[index]
+        part._inherits, part._left_behind = False, self._left_behind if start == 0 else None
+        part._classes = self._classes if stop == len(self) else None
+        return part
+
+    def copy(self) -> Self:
+        """An independent model with the same bytes, precisions and frozen parameters."""
+        return copy.deepcopy(self)
+
+    def set_precision(self, **fields: str | Format | None) -> Self:
+        """Changes these fields on every layer that they concern. None restores a default."""
+        set_precision(self._layers, fields)
+        return self
+
+    def freeze(self, *names: str) -> Self:
+        """Stops training all parameters, or those named: `freeze("weight")` leaves the biases."""
+        set_trainable(self._layers, names, False)
+        return self
+
+    def unfreeze(self, *names: str) -> Self:
+        """Trains all parameters again, or those named."""
+        set_trainable(self._layers, names, True)
+        return self
+
+    def set_lr_factor(self, factor: float) -> Self:
+        """Multiplies the learning rate by `factor` for the parameters of these layers."""
+        set_lr_factor(self._layers, factor)
+        return self
+
+    def add_classes(self, *names: Any) -> Self:
+        """Gives the head an output for each name. None is predicted until training has shown it."""
+        old = self.output_shape[0]
+        if not names:
+            raise ArgumentError("add_classes needs a name for each new class")
+        if old == 1:
+            raise ShapeError("a single output is no choice among classes; call replace_head")
+        classes = _checked_names([*(self._classes or range(old)), *names])
+        place, head = heads.resized(self._layers, len(classes))
+        layers, shapes = self._with_head(place, head, len(classes))
+        heads.take_over(head, self._layers[place], old)
+        heads.widen_ending(layers[place + 1 :])
+        self._layers, self._shapes, self._classes = layers, shapes, classes
+        revisions.advance()
+        return self
+
+    def replace_head(self, classes: int | Iterable[Any], seed: int = 0) -> Self:
+        """Puts a fresh, trainable head in place, for that many classes or for those names."""
+        names = None
+        if isinstance(classes, Iterable):
+            names = _checked_names(classes)
+            classes = len(names)
+        count = checks.whole_number("classes", classes)
+        place, head = heads.resized(self._layers, count)
+        layers, shapes = self._with_head(place, head, count)
+        _initialize(layers, checks.seed_number(seed))
+        heads.free_output(layers)
+        self._layers, self._shapes, self._classes = layers, shapes, names
+        revisions.advance()
+        return self
+
+    def _with_head(
+        self, place: int, head: Layer, classes: int
+    ) -> tuple[tuple[Layer, ...], list[Shape]]:
+        """Those after the head are copies, so a model that shares the old ones is unchanged."""
+        if target_scaling(self):
+            raise CapabilityError(
+                "the model's targets are standardized, so its outputs are not classes; call "
+                "standardize_targets(None, None) first"
+            )
+        layers = (*self._layers[:place], head, *copy.deepcopy(self._layers[place + 1 :]))
+        shapes = shapes_through(layers, self.input_shape)
+        if shapes[-1] != (classes,):
+            raise ShapeError(
+                f"with {classes} outputs in {describe(str(place), head)}, the model would give "
+                f"shape {shapes[-1]}, and not one score for each class"
+            )
+        return layers, shapes
+
+    @property
+    def untaught(self) -> list[int]:
+        """The indices of the added classes that training has not shown yet."""
+        return heads.untaught(self._layers)
+
+    def standardize_targets(self, mean: ArrayLike | None, std: ArrayLike | None) -> Self:
+        """Trains on `(y - mean) / std`, per output channel. Predictions are in the units of `y`."""
+        if not self._layers:
+            raise ShapeError("a model without layers has no targets")
+        scaling = scaling_of(mean, std, self.output_shape, self._target_axes())
+        self._layers[-1]._target_scaling, self._loses_units = scaling, None
+        return self
+
+    @property
+    def target_standardization(self) -> tuple[NDArray[np.float32], NDArray[np.float32]] | None:
+        """The mean and std of each output, if `standardize_targets` has set them."""
+        scaling = target_scaling(self)
+        return as_arguments(scaling, self.output_shape, self._target_axes()) if scaling else None
+
+    @property
+    def threshold(self) -> float | None:
+        """The score above which a sample is an anomaly. A change of precision sets it to None."""
+        return value_in(self._threshold)
+
+    @threshold.setter
+    def threshold(self, value: float | None) -> None:
+        value = None if value is None else checks.real_number("threshold", value)
+        self._kept_threshold = self._kept_threshold or Threshold()
+        self._kept_threshold.set(value, self._layers)
+
+    @property
+    def _threshold(self) -> Tensor | None:
+        if self._kept_threshold is None:
+            return None
+        self._kept_threshold.follow(self._layers)
+        return self._kept_threshold.tensor
+
+    def standardize(self, mean: ArrayLike | None, std: ArrayLike | None) -> Self:
+        """Makes every input `(x - mean) / std`, per channel. `standardize(None, None)` ends it."""
+        self._set_scaling(scaling_of(mean, std, self.standardized_shape, self._scaling_axes()))
+        if axis_of(self._scaling) == 0 and (axis := self._scaling_axes()[0]):
+            warn(
+                f"these numbers scale each position along axis 0 of {self.input_shape}, but the "
+                f"channels are axis {axis}; give a mean and a std for each channel, or set "
+                "channel_axis = 0 if the channels do come first"
+            )
+        return self
+
+    def _set_scaling(self, scaling: Scaling) -> None:
+        self._scaling, self._inherits, self._left_behind = scaling, False, None
+        self._origins = origins.origins_in(self._layers, self.input_shape, scaling)
+        origins.mark(self._layers, self._origins)
+        revisions.advance()
+
+    def _check_standardization(self, x: ArrayLike | None = None) -> None:
+        """Warns once of a doubtful one. It waits for a use, since `standardize` may yet come."""
+        if self._loses_units is not None:
+            raise CapabilityError(
+                f"{self._loses_units} would get standardized targets, not their own units; put "
+                "Affine(std, mean) before it, or call standardize_targets(None, None) if it should"
+            )
+        if self._left_behind is not None:
+            layer, self._left_behind = self._left_behind, None
+            warn(
+                f"{layer} comes from a standardized model, but this model has no standardization; "
+                "call standardize(*old_model.standardization), or standardize(None, None) if the "
+                "inputs need none"
+            )
+        if self._inherits and x is not None and len(np.asarray(x)):
+            self._inherits = False
+            if origins.looks_standardized(self.features(np.asarray(x)[:64]), self._scaling):
+                warn(
+                    "this model keeps the standardization of the model that its layers come from, "
+                    "but these inputs look standardized already; if so, call "
+                    "standardize(None, None)"
+                )
+
+    @property
+    def standardization(self) -> tuple[NDArray[np.float32], NDArray[np.float32]] | None:
+        """The mean and std of each channel, if `standardize` has set them."""
+        shape = self.standardized_shape
+        return as_arguments(self._scaling, shape, self._scaling_axes()) if self._scaling else None
+
+    @property
+    def classes(self) -> list[Any] | None:
+        """Optional names of the outputs, in order: text or numbers."""
+        return None if self._classes is None else list(self._classes)
+
+    @classes.setter
+    def classes(self, names: Iterable[Any] | None) -> None:
+        classes = None if names is None else _checked_names(names)
+        if classes is not None and (len(classes),) != self.output_shape:
+            raise ShapeError(
+                f"the model's output has shape {self.output_shape}, but got {len(classes)} classes"
+            )
+        self._classes = classes
+
+    def state_dict(self) -> dict[str, NDArray[np.float32]]:
+        """Decoded copies of all parameters, under PyTorch's keys."""
+        return {key: p.value.numpy() for key, p in named_parameters(self._layers).items()}
+
+    def load_state_dict(
+        self, state: Mapping[str, ArrayLike | Tensor], strict: bool = True
+    ) -> IncompatibleKeys:
+        """Encodes every parameter from `state`, or none if that fails.
+
+        Unless `strict`, it passes over the keys that only one side has, and returns them.
+        An int8 model loses the fixed grids that the new values outgrow.
+        """
+        if not isinstance(state, Mapping):
+            raise ArgumentError(f"expected a mapping from keys to arrays, but got {type(state)}")
+        parameters = named_parameters(self._layers)
+        missing = [key for key in parameters if key not in state]
+        # PyTorch's BatchNorm counts its batches, which nothing here needs.
+        unexpected = [
+            key
+            for key in state
+            if key not in parameters and not str(key).endswith(".num_batches_tracked")
+        ]
+        if checks.flag("strict", strict) and (missing or unexpected):
+            raise ShapeError(
+                f"the state does not fit the model: missing keys {missing}, "
+                f"unexpected keys {unexpected}"
+            )
+        values = {
+            key: encode_value(p, state[key], key) for key, p in parameters.items() if key in state
+        }
+        free_outgrown(self._layers, state)
+        heads.note_loaded(self._layers, values)
+        for key, value in values.items():
+            replace_value(parameters[key], value, value.format)
+        return IncompatibleKeys(missing, unexpected)
+
+    def predict(self, x: ArrayLike) -> NDArray[np.float32]:
+        """The last layer's output for each sample. It warns if one is not finite."""
+        samples = Samples(x, self.input_shape)
+        self._check_standardization(x)
+        shape = (len(samples), *self.output_shape)
+        memory = checks.allocate(4 * math.prod(shape), f"{len(samples):,} predictions")
+        result = memory.view(np.float32).reshape(shape)
+        for piece, outputs, *_ in self._inference.run(self, samples):
+            start = piece.numbers[0]
+            result.reshape(len(result), -1)[start : start + len(outputs)] = outputs
+        return result
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes one safetensors file for `pg.load`. If that fails, an old file is kept."""
+        from packgrad.files.checkpoints.saving import save_model
+
+        self._check_standardization()
+        save_model(self, path, Sequential)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_origins" not in state:  # an older pickle
+            self._origins = origins.origins_in(self._layers, self.input_shape, self._scaling)
+        if "_threshold" in state:  # likewise
+            self.threshold = value_in(vars(self).pop("_threshold"))
+        # A revision from another process could be given out again here, and hide that change.
+        for _, layer in walk(self._layers):
+            for part in (layer, *layer.parameters().values()):
+                vars(part)["_revision"] = revisions.advance()
+
+    def __repr__(self) -> str:
+        layers = "".join(f"    {layer!r},\n" for layer in self._layers)
+        return f"Sequential(\n{layers}    input_shape={self.input_shape},\n)"
+
+    def _repr_html_(self) -> str:
+        rows = []
+        for index, layer in enumerate(self._layers):
+            parameters = named_parameters([layer]).values()
+            sizes = [(math.prod(p.shape), p.trainable) for p in parameters]
+            counts = sum(size for size, _ in sizes), sum(size * trains for size, trains in sizes)
+            precision = ", ".join(f"{k}={v}" for k, v in layer.precision.given.items())
+            rows.append((f"{index} {layer!r}", self._shapes[index + 1], *counts, precision))
+        notes = [f"input {self.input_shape}" + ", standardized" * bool(self._scaling)]
+        notes += [f"classes: {', '.join(map(one_line, self._classes))}"] if self._classes else []
+        return html_of(
+            table(["layer", "output", "parameters", "trainable", "precision"], rows), notes
+        )
+
+
+def _initialize(layers: Iterable[Layer], seed: int) -> None:
+    for key, parameter in named_parameters(layers).items():
+        initialize(parameter, key, [zlib.crc32(key.encode()), seed])
+
+
+def _checked_names(names: Iterable[Any]) -> list[Any]:
+    if isinstance(names, str) or not isinstance(names, Iterable):
+        raise ArgumentError(f"classes must be a list of names, but got {names!r}")
+    classes = [name.item() if isinstance(name, np.generic) else name for name in names]
+    if not all(isinstance(name, str | int | float) for name in classes):
+        raise ArgumentError(f"class names must be text or numbers, but got {classes!r}")
+    if len(set(classes)) < len(classes):
+        raise ArgumentError(f"class names must all differ, but got {classes!r}")
+    return classes
