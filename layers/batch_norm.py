@@ -11,7 +11,7 @@ from packgrad.core.errors import CapabilityError, ShapeError
 from packgrad.core.kernels import batch_norm, outliers
 from packgrad.core.kernels.norm import NormForward
 from packgrad.layers._common import constant, only, present
-from packgrad.layers.norm import Layout, Norm
+from packgrad.layers.norm import Norm, NormBlocks
 from packgrad.registry import Tape, Wire
 
 Floats = NDArray[np.float64]
@@ -92,11 +92,11 @@ class BatchNorm(Norm):
             raise ShapeError(f"it takes {ranks} axes, with {self.num_features} channels first")
         return shape
 
-    def layout(self, x: Wire) -> Layout:
+    def layout(self, x: Wire) -> NormBlocks:
         length = x.size // self.num_features
-        return Layout(self.num_features, length, length, self.num_features)
+        return NormBlocks(self.num_features, length, length, self.num_features)
 
-    def stats(self, tape: Tape, layout: Layout) -> Wire:
+    def stats(self, tape: Tape, layout: NormBlocks) -> Wire:
         return tape.wire("stats", 2 * self.num_features, shared=True, opaque=True)
 
     def forward(self, tape: Tape, x: Wire, y: Wire) -> None:

@@ -12,7 +12,7 @@ from packgrad.layers._common import PACKED_GRADIENTS, Sizes, constant, present
 from packgrad.registry import Layer, Tape, Wire
 
 
-class Layout(NamedTuple):
+class NormBlocks(NamedTuple):
     """Blocks of `length` elements are normalized. Element e has feature `e // inner % features`."""
 
     blocks: int
@@ -40,10 +40,10 @@ class Norm(Layer):
         self.weight = constant(shape, 1) if affine else None
         self.bias = constant(shape, 0) if affine and bias else None
 
-    def layout(self, x: Wire) -> Layout:
+    def layout(self, x: Wire) -> NormBlocks:
         raise NotImplementedError
 
-    def stats(self, tape: Tape, layout: Layout) -> Wire:
+    def stats(self, tape: Tape, layout: NormBlocks) -> Wire:
         """Each block's mean and inverse deviation."""
         return tape.wire("stats", 2 * layout.blocks, opaque=True)
 
@@ -145,9 +145,9 @@ class LayerNorm(Norm):
             raise ShapeError(f"its last axes must be {self.normalized_shape}")
         return shape
 
-    def layout(self, x: Wire) -> Layout:
+    def layout(self, x: Wire) -> NormBlocks:
         count = math.prod(self.normalized_shape)
-        return Layout(x.size // count, count, 1, count)
+        return NormBlocks(x.size // count, count, 1, count)
 
 
 class GroupNorm(Norm):
@@ -170,6 +170,6 @@ class GroupNorm(Norm):
             raise ShapeError(f"it takes {self.num_channels} channels on the first axis")
         return shape
 
-    def layout(self, x: Wire) -> Layout:
+    def layout(self, x: Wire) -> NormBlocks:
         groups, channels = self.num_groups, self.num_channels
-        return Layout(groups, x.size // groups, x.size // channels, channels)
+        return NormBlocks(groups, x.size // groups, x.size // channels, channels)

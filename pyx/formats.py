@@ -99,7 +99,7 @@ class Format:
 
     @property
     def packed(self) -> bool:
-        """Whether its codes are one stream of bits."""
+        """Whether its codes are packed end to end."""
         return KINDS[self.kind].packed
 
     @property

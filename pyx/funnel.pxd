@@ -14,7 +14,7 @@ cdef extern from "portable/runtime/orders.h" nogil:
         PG_CLEAR
         PG_DIRECT
         PG_HELD
-        PG_STREAMED
+        PG_BLOCKWISE
 
     ctypedef struct pg_form:
         int32_t size, group
@@ -23,7 +23,7 @@ cdef extern from "portable/runtime/orders.h" nogil:
 
     ctypedef struct pg_orders:
         int32_t rows, block, result_row, unit
-        uint32_t stream, layer_stream
+        uint32_t noise, layer_noise
         float limit, grid_scale, gain, keep, decay, clip, lr_factor
         uint8_t code_of_zero, route, operand_count, staged_bits, summed
         bint integer, wants_codes, accumulates, keeps_scale, never_zero, opaque, takes_codes

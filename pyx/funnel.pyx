@@ -111,21 +111,21 @@ cdef int produce(BoundOp* op, Py_ssize_t sample, Py_ssize_t samples) noexcept no
 
     delivery = begin(op, sample)
     if op.orders.clip and not op.orders.estimates:
-        status = stream(op, sample, samples, &delivery, add_squares)
+        status = sweep(op, sample, samples, &delivery, add_squares)
         if status != OK:
             return status
     if op.orders.grid_scale:
-        return stream(op, sample, samples, &delivery, store_on_grid)
+        return sweep(op, sample, samples, &delivery, store_on_grid)
     if op.orders.blends and delivery.target.scale == NULL:
-        return stream(op, sample, samples, &delivery, store_floats)
-    if op.orders.route == PG_STREAMED:
-        return stream(op, sample, samples, &delivery, check if op.orders.limit else store_groups)
-    status = stream(op, sample, samples, &delivery, measure)
+        return sweep(op, sample, samples, &delivery, store_floats)
+    if op.orders.route == PG_BLOCKWISE:
+        return sweep(op, sample, samples, &delivery, check if op.orders.limit else store_groups)
+    status = sweep(op, sample, samples, &delivery, measure)
     if status != OK:
         return status
     if not choose(op, &delivery):
         return NON_FINITE
-    return stream(op, sample, samples, &delivery, store_measured)
+    return sweep(op, sample, samples, &delivery, store_measured)
 
 
 # ---- Computing ----
@@ -175,7 +175,7 @@ cdef int compute_all(
     return status
 
 
-cdef int stream(
+cdef int sweep(
     BoundOp* op, Py_ssize_t sample, Py_ssize_t samples, Delivery* delivery, Consumer consume
 ) noexcept nogil:
     """Hands the result to `consume` in whole units. A partial one is carried to the next block."""
@@ -210,7 +210,7 @@ cdef Delivery begin(const BoundOp* op, Py_ssize_t sample) noexcept nogil:
     )
     delivery.span, delivery.clipping = PG_EMPTY_SPAN, 1
     if op.orders.stochastic:
-        delivery.how.key = pg_noise_key(clock.seed, clock.tick + sample, op.orders.stream)
+        delivery.how.key = pg_noise_key(clock.seed, clock.tick + sample, op.orders.noise)
     if op.orders.estimates:
         delivery.clipping = factor_for(op, squares_of(&op.sources[0]) * squares_of(&op.sources[1]))
     return delivery

@@ -64,9 +64,9 @@ def first_outside(labels, int64_t classes):
     return -1
 
 
-def draw(uint64_t seed, uint64_t counter, uint32_t stream, uint32_t count):
+def draw(uint64_t seed, uint64_t counter, uint32_t noise, uint32_t count):
     """A whole number below `count`, from the rounding's hash. A device draws the same."""
-    return pg_draw(seed, counter, stream, count)
+    return pg_draw(seed, counter, noise, count)
 
 
 cdef class Counters:

@@ -72,8 +72,8 @@ class Op:
     #: Whose op it is, for messages.
     owner: str = ""
     #: Which tensor the rounding noise is for, and which layer the kernel's own noise is for.
-    stream: int = 0
-    layer_stream: int = 0
+    noise: int = 0
+    layer_noise: int = 0
     #: Integer codes that fit the target stay as they are.
     keeps_codes: bool = False
     staged_bits: int = STAGED_BITS

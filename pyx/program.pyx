@@ -74,7 +74,7 @@ cdef int bind(BoundOp* bound, step) except -1:
         bound.orders.route == PG_DIRECT and not (op.integer or schedule.is_cut)
         and not bound.orders.summed and schedule.scratch.keys() <= {"work"}
     )
-    bound.call.stream = bound.orders.layer_stream
+    bound.call.stream = bound.orders.layer_noise
     bound.call.integer = bound.orders.wants_codes
     bound.call.out_stride = op.target.size if op.target.per_sample else 0
     bound.call.work = scratch_of(step, "work")

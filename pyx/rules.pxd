@@ -17,8 +17,8 @@ cdef extern from "portable/rules.h" nogil:
 
     int32_t pg_highest_code(const pg_tensor* t)
     int32_t pg_lowest_code(const pg_tensor* t)
-    uint32_t pg_noise_key(uint64_t seed, uint64_t counter, uint32_t stream)
-    uint32_t pg_draw(uint64_t seed, uint64_t counter, uint32_t stream, uint32_t count)
+    uint32_t pg_noise_key(uint64_t seed, uint64_t counter, uint32_t noise)
+    uint32_t pg_draw(uint64_t seed, uint64_t counter, uint32_t noise, uint32_t count)
     int32_t pg_round_half_away(float x)
 
     enum: PG_REVIEW_PERIOD

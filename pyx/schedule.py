@@ -32,7 +32,7 @@ WorkBytes = Callable[[Kernel, int, bool], int]
 class Route(IntEnum):
     """The way from a kernel to the target, as portable/runtime/orders.h explains it."""
 
-    CLEAR, DIRECT, HELD, STREAMED, TWO_PASS = range(5)
+    CLEAR, DIRECT, HELD, BLOCKWISE, TWO_PASS = range(5)
 
 
 @dataclass(frozen=True)
@@ -114,9 +114,9 @@ def schedule(
     route = Route.DIRECT
     if not direct:
         route = _quantizing_route(op, blocks, result, block_bytes, spares_memory)
-    streams = route in (Route.STREAMED, Route.TWO_PASS)
+    in_blocks = route in (Route.BLOCKWISE, Route.TWO_PASS)
     in_rows = sum(size for index, size in staged.items() if index in blocks.cut)
-    in_rows += 0 if blocks.whole_result else result * (streams + parted)
+    in_rows += 0 if blocks.whole_result else result * (in_blocks + parted)
 
     def work(rows: int) -> int:
         nbytes = work_bytes(kernel, rows, op.integer and kernel.integer)
@@ -136,7 +136,7 @@ def schedule(
     # Unpacked codes are as wide as floats, so such a wire can hold its own raw result.
     in_target = route is Route.HELD and target.per_sample and not (target.format.packed or batched)
     if not (direct or in_target):
-        fresh = share(result, streams)
+        fresh = share(result, in_blocks)
         scratch["raw"] = min(4 * result, fresh + (4 * (unit - 1) if fresh // 4 % unit else 0))
     if own := work(block) if peepholes is None or peepholes.work is None else peepholes.work:
         scratch["work"] = own
@@ -161,7 +161,7 @@ def _quantizing_route(
     if op.measures_result and 4 * result <= block_bytes:
         return Route.HELD
     if format.group or format.grid or not format.quantized or op.limit is not None:
-        return Route.STREAMED
+        return Route.BLOCKWISE
     # Computing a wire twice would double a layer's time, unless its rows are single elements.
     costly = op.target.per_sample and (op.integer or blocks.rows < result) and not spares_memory
     return Route.HELD if costly or 4 * result <= block_bytes else Route.TWO_PASS

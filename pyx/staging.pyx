@@ -91,7 +91,7 @@ cdef bint stage_codes(
     if measured or count < t.size:  # otherwise measuring has just loaded it
         load(&t, source, first, count)
     if how.stochastic:
-        how.key = pg_noise_key(op.call.clock.seed, op.call.tick, op.orders.stream + 1 + index)
+        how.key = pg_noise_key(op.call.clock.seed, op.call.tick, op.orders.noise + 1 + index)
     round_codes(&codes, first, count, source.staged, &source.mapping, &how, source.staged)
     scale = source.mapping.grid.scale
     if op.call.integer:

@@ -40,10 +40,10 @@ static inline int32_t pg_lowest_code(const pg_tensor *t) {
     return t->zero ? 0 : -pg_highest_code(t) - 1;
 }
 
-/* Field `index` of a stream of `bits`-wide fields (at most 24), low bit first. */
-static inline uint32_t pg_read_field(const uint8_t *stream, intptr_t index, int bits) {
+/* Field `index` of a row of `bits`-wide fields (at most 24), low bit first. */
+static inline uint32_t pg_read_field(const uint8_t *packed, intptr_t index, int bits) {
     const size_t position = (size_t)index * (size_t)bits;
-    const uint8_t *byte = stream + position / 8;
+    const uint8_t *byte = packed + position / 8;
     int have = 8 - (int)(position % 8);
     uint32_t field = (uint32_t)*byte >> (8 - have);
     for (; have < bits; have += 8) field |= (uint32_t)*++byte << have;
@@ -61,21 +61,21 @@ static inline int32_t pg_read_code(const pg_tensor *t, intptr_t index) {
 }
 
 /* Packs codes from a byte boundary on. The spare bits of the last byte become 0. */
-static inline void pg_write_fields(const int32_t *codes, intptr_t count, int bits, uint8_t *stream) {
+static inline void pg_write_fields(const int32_t *codes, intptr_t count, int bits, uint8_t *packed) {
     uint32_t pending = 0;
     int have = 0;
     for (intptr_t i = 0; i < count; i++) {
         pending |= ((uint32_t)codes[i] & ((UINT32_C(1) << bits) - 1)) << have;
-        for (have += bits; have >= 8; have -= 8, pending >>= 8) *stream++ = (uint8_t)pending;
+        for (have += bits; have >= 8; have -= 8, pending >>= 8) *packed++ = (uint8_t)pending;
     }
-    if (have) *stream = (uint8_t)pending;
+    if (have) *packed = (uint8_t)pending;
 }
 
 /* Replaces one field, and keeps its neighbours. */
-static inline void pg_write_field(int32_t code, intptr_t index, int bits, uint8_t *stream) {
+static inline void pg_write_field(int32_t code, intptr_t index, int bits, uint8_t *packed) {
     const size_t position = (size_t)index * (size_t)bits;
     uint32_t mask = ((UINT32_C(1) << bits) - 1) << position % 8, field = (uint32_t)code << position % 8;
-    for (uint8_t *byte = stream + position / 8; mask; byte++, mask >>= 8, field >>= 8)
+    for (uint8_t *byte = packed + position / 8; mask; byte++, mask >>= 8, field >>= 8)
         *byte = (uint8_t)((*byte & ~mask) | (field & mask));
 }
 
@@ -97,10 +97,10 @@ static inline uint32_t pg_absorb(uint32_t key, uint32_t word) {
     return h ^ (h >> 16);
 }
 
-/* `counter` counts samples or steps; `stream` says which tensor. */
-static inline uint32_t pg_noise_key(uint64_t seed, uint64_t counter, uint32_t stream) {
+/* `counter` counts samples or steps; `noise` says which tensor. */
+static inline uint32_t pg_noise_key(uint64_t seed, uint64_t counter, uint32_t noise) {
     uint32_t key = pg_absorb(pg_absorb(0, (uint32_t)seed), (uint32_t)(seed >> 32));
-    key = pg_absorb(pg_absorb(key, stream), (uint32_t)(counter >> 32));
+    key = pg_absorb(pg_absorb(key, noise), (uint32_t)(counter >> 32));
     return pg_absorb(key, (uint32_t)counter);
 }
 
@@ -111,8 +111,8 @@ static inline float pg_noise(uint32_t key, intptr_t index) {
 }
 
 /* A whole number below `count`. */
-static inline uint32_t pg_draw(uint64_t seed, uint64_t counter, uint32_t stream, uint32_t count) {
-    return (uint32_t)((uint64_t)pg_noise_key(seed, counter, stream) * count >> 32);
+static inline uint32_t pg_draw(uint64_t seed, uint64_t counter, uint32_t noise, uint32_t count) {
+    return (uint32_t)((uint64_t)pg_noise_key(seed, counter, noise) * count >> 32);
 }
 
 /* ---- Rounding, for |x| < 2^31 ---- */

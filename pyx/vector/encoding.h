@@ -91,7 +91,7 @@ static void quantize(const float *x, ptrdiff_t count, const pg_rounding *roundin
 
 /* Neighbours merge in pairs until each 64-bit lane holds four codes; two lanes make `bits` bytes.
  * Stores without masks overshoot, so the last bytes are left to the caller. Returns the codes done. */
-INLINE ptrdiff_t pack_fields(const int32_t *codes, ptrdiff_t count, int bits, uint8_t *stream, const int wide) {
+INLINE ptrdiff_t pack_fields(const int32_t *codes, ptrdiff_t count, int bits, uint8_t *fields, const int wide) {
     const ptrdiff_t bytes = count * bits / 8, overshoot = LANES == 16 ? bits : wide ? 16 : 8;
     const int32_t mask = (1 << bits) - 1;
     ptrdiff_t i = 0;
@@ -102,14 +102,14 @@ INLINE ptrdiff_t pack_fields(const int32_t *codes, ptrdiff_t count, int bits, ui
 #if LANES == 16
         const longs next = (longs)SHUFFLE_QUADS(fours, fours, 2, 3, 0, 1);
         const longs low = fours | next << (4 * bits - 1) << 1, high = fours >> (64 - 4 * bits);
-        store_quad_starts(stream, (longs)SHUFFLE_QUADS(low, high, 0, 1, 2, 3), bits);
-        stream += 4 * bits;
+        store_quad_starts(fields, (longs)SHUFFLE_QUADS(low, high, 0, 1, 2, 3), bits);
+        fields += 4 * bits;
 #else
-        UNROLLED for (int lane = 0; lane < LANES / 2; lane += 2, stream += bits) {
+        UNROLLED for (int lane = 0; lane < LANES / 2; lane += 2, fields += bits) {
             const uint64_t low = fours[lane] | fours[lane + 1] << (4 * bits - 1) << 1;
             const uint64_t high = fours[lane + 1] >> (64 - 4 * bits);
-            memcpy(stream, &low, 8);
-            if (wide) memcpy(stream + 8, &high, 8);
+            memcpy(fields, &low, 8);
+            if (wide) memcpy(fields + 8, &high, 8);
         }
 #endif
     }
@@ -117,11 +117,11 @@ INLINE ptrdiff_t pack_fields(const int32_t *codes, ptrdiff_t count, int bits, ui
 }
 
 /* Packs codes from a byte boundary on, and touches no byte after them. */
-static void pack(const int32_t *codes, ptrdiff_t count, int bits, uint8_t *stream) {
+static void pack(const int32_t *codes, ptrdiff_t count, int bits, uint8_t *fields) {
     ptrdiff_t i = 0;
     if (bits == 8)
         for (; i + 4 * LANES <= count; i += 4 * LANES)
-            store(stream + i, (floats)quartered((ints)load(codes + i), (ints)load(codes + i + LANES),
+            store(fields + i, (floats)quartered((ints)load(codes + i), (ints)load(codes + i + LANES),
                                                 (ints)load(codes + i + 2 * LANES),
                                                 (ints)load(codes + i + 3 * LANES)));
     else if (bits == 1)
@@ -129,8 +129,8 @@ static void pack(const int32_t *codes, ptrdiff_t count, int bits, uint8_t *strea
             ints set[4];
             UNROLLED for (int v = 0; v < 4; v++) set[v] = (ints)((words)load(codes + i + v * LANES) << 31);
             const uint64_t packed = bits_of_four(set[0], set[1], set[2], set[3]);
-            memcpy(stream + i / 8, &packed, LANES / 2);
+            memcpy(fields + i / 8, &packed, LANES / 2);
         }
-    else i = bits < 8 ? pack_fields(codes, count, bits, stream, 0) : pack_fields(codes, count, bits, stream, 1);
-    pg_write_fields(codes + i, count - i, bits, stream + i / 8 * bits);
+    else i = bits < 8 ? pack_fields(codes, count, bits, fields, 0) : pack_fields(codes, count, bits, fields, 1);
+    pg_write_fields(codes + i, count - i, bits, fields + i / 8 * bits);
 }

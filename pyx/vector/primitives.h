@@ -92,7 +92,7 @@ typedef struct {
 
     /* encoding.h */
     void (*quantize)(const float *x, ptrdiff_t count, const pg_rounding *rounding, int32_t *codes);
-    void (*pack)(const int32_t *codes, ptrdiff_t count, int bits, uint8_t *stream);
+    void (*pack)(const int32_t *codes, ptrdiff_t count, int bits, uint8_t *fields);
 
     /* products.h */
     void (*product)(const pg_product *p);

@@ -72,9 +72,9 @@ def test_every_delivery_follows_the_rules(source, format, size, arithmetic, mode
         ("sym:5", 1001, Route.HELD),
         ("sym:5", 9001, Route.TWO_PASS),
         ("sym_int32:12", 9001, Route.TWO_PASS),
-        ("sym:3/56", 9001, Route.STREAMED),
-        ("sym:7/5000", 12_001, Route.STREAMED),
-        ("sym:7/50000", 9001, Route.STREAMED),
+        ("sym:3/56", 9001, Route.BLOCKWISE),
+        ("sym:7/5000", 12_001, Route.BLOCKWISE),
+        ("sym:7/50000", 9001, Route.BLOCKWISE),
     ],
 )
 def test_every_route_follows_the_rules(format, size, route, arithmetic, mode):
@@ -82,7 +82,7 @@ def test_every_route_follows_the_rules(format, size, route, arithmetic, mode):
     plan = schedule(Op(identity, (source,), target, arithmetic, mode), 1, BLOCK_BYTES, guarded=True)
     assert plan.route == route
     assert route == Route.HELD or plan.block < size
-    assert route != Route.STREAMED or plan.block % plan.unit, "no group is carried"
+    assert route != Route.BLOCKWISE or plan.block % plan.unit, "no group is carried"
     check_identity("asym:11", format, size, arithmetic, mode, seed=size)
 
 

@@ -93,10 +93,10 @@ def sealed(body):
 def blob_of(exported, learned):
     """What the firmware of `exported` saves in the state of `learned`, by the documented layout."""
     *_, blobs = _on_device(exported)
-    _, now, layout, _ = _on_device(learned)
+    _, now, regions, _ = _on_device(learned)
     counts = struct.pack("<3Q10f", now.samples, now.steps, now.pending, *now.guard.values())
     label = struct.pack("<Ii", blobs.nbytes, ~blobs.nbytes) + blobs.origin + blobs.traits
-    return sealed(blobs.headers[3] + counts + label + layout.state.join(now.tensors))
+    return sealed(blobs.headers[3] + counts + label + regions.state.join(now.tensors))
 
 
 def test_python_keeps_a_corrected_model_unless_told_to_overwrite_it():

@@ -1,4 +1,4 @@
-"""Tiles, overwriting, streams and peepholes in exported C, against C that uses none of them."""
+"""Tiles, overwriting, pipelines and peepholes in exported C, against C that uses none of them."""
 
 from dataclasses import replace
 

@@ -16,7 +16,7 @@ from packgrad.graph.planning.arena import Arena, Need, bytes_alive
 from packgrad.graph.planning.plan import Buffer, Plan
 from packgrad.graph.planning.targets import DEVICE, HOST
 from packgrad.model.losses import LOSSES
-from packgrad.training import trainer_state as holdings
+from packgrad.training import trainer_state
 from packgrad.training.graphs import training_graph
 from packgrad.workloads import MODELS, PROFILES, Profile
 from support.poison import GUARD, GUARD_BYTE, POISON, PoisonedBinding
@@ -47,7 +47,7 @@ def test_training_needs_only_the_live_bytes_of_the_reported_arena(
     name, profile, micro_batch, monkeypatch
 ):
     clean = trained(MODELS[name](), ALL_PROFILES[profile], micro_batch)
-    monkeypatch.setattr(holdings, "Binding", PoisonedBinding)
+    monkeypatch.setattr(trainer_state, "Binding", PoisonedBinding)
     poisoned = trained(MODELS[name](), ALL_PROFILES[profile], micro_batch)
 
     binding, memory = PoisonedBinding.latest, poisoned.memory
@@ -67,8 +67,8 @@ def test_the_devices_blocks_change_no_byte_and_touch_only_live_ones(
 ):
     roomy = trained(MODELS[name](), ALL_PROFILES[profile], 3)
     like_device = replace(HOST, block_bytes=DEVICE.block_bytes, alignment=DEVICE.alignment)
-    monkeypatch.setattr(holdings, "Plan", lambda graph: Plan(graph, like_device, room))
-    monkeypatch.setattr(holdings, "Binding", PoisonedBinding)
+    monkeypatch.setattr(trainer_state, "Plan", lambda graph: Plan(graph, like_device, room))
+    monkeypatch.setattr(trainer_state, "Binding", PoisonedBinding)
     tight = trained(MODELS[name](), ALL_PROFILES[profile], 3)
     for key, expected in roomy.model.state_dict().items():
         assert tight.model.state_dict()[key].tobytes() == expected.tobytes(), key

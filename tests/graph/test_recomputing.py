@@ -91,8 +91,8 @@ def test_nothing_is_repeated_across_a_write_to_what_it_reads():
 
 
 def test_the_stretches_that_are_weighed_grow_as_the_layers_do(monkeypatch):
-    weighed, weigh = [], _Lives._replay
-    monkeypatch.setattr(_Lives, "_replay", lambda *given: weighed.append(1) or weigh(*given))
+    weighed, weigh = [], _Lives._rerun
+    monkeypatch.setattr(_Lives, "_rerun", lambda *given: weighed.append(1) or weigh(*given))
     counts = []
     for depth in (20, 40):
         device_plan(graph_of(chain(depth)), 0)

@@ -1,4 +1,4 @@
-"""What the planner makes of tiles, streams and peepholes, checked without running any C."""
+"""What the planner makes of tiles, pipelines and peepholes, checked without running any C."""
 
 import itertools
 import sys
@@ -67,15 +67,15 @@ def positions_read(tiling, planes, line):
     return [at for each in lines for at in range(each * planes.width, (each + 1) * planes.width)]
 
 
-def play(plan, stream):
+def play(plan, pipeline):
     """Each wire is a ring of places, which note the position that was last written there."""
-    tilings = [plan.tasks[time].schedule.tiling for time in stream.times]
+    tilings = [plan.tasks[time].schedule.tiling for time in pipeline.times]
     rings, computed = {}, [[] for _ in tilings]
     for tiling in tilings:
-        held = stream.line_buffers.get(tiling.op.target)
+        held = pipeline.line_buffers.get(tiling.op.target)
         rings[tiling.op.target] = [None] * (held.shape[1] if held else tiling.plane(tiling.result))
-    for turn, index in itertools.product(range(stream.rounds), range(len(tilings))):
-        tiling, (tile, delay) = tilings[index], stream.paces[index]
+    for turn, index in itertools.product(range(pipeline.rounds), range(len(tilings))):
+        tiling, (tile, delay) = tilings[index], pipeline.paces[index]
         start, width = turn * tile - delay, tiling.result.width
         for line in range(max(start, 0), min(start + tile, tiling.lines)):
             for operand, planes in tiling.operands.items():
@@ -90,14 +90,14 @@ def play(plan, stream):
 
 
 @pytest.mark.parametrize("seed", seeds(range(0, 16, 2)))
-def test_a_stream_computes_each_line_once_from_lines_that_are_still_held(seed):
+def test_a_pipeline_computes_each_line_once_from_lines_that_are_still_held(seed):
     model = float_model(seed)
     model[:6].freeze()
     plan = plan_of(model, 0)
     verify(plan.graph)
     assert plan.line_buffers or plan.graph.donors
-    for stream in plan.graph.streams:
-        play(plan, stream)
+    for pipeline in plan.graph.pipelines:
+        play(plan, pipeline)
 
 
 @pytest.mark.parametrize("seed", seeds(range(4)))
@@ -153,7 +153,7 @@ def test_har_trains_in_little_more_than_its_sample():
     assert plan_of(model, 0).arena_bytes <= 7_500
 
 
-def lines_to_squeeze(blocks):
+def lines_to_fit(blocks):
     """Counts executed lines, which unlike time does not depend on the machine."""
     layers = [layer for _ in range(blocks) for layer in (L.Conv1d(4, 4, 3, padding=1), L.ReLU())]
     front = [L.Conv1d(1, 4, 3, padding=1), *layers, L.AvgPool1d(4)]
@@ -175,6 +175,6 @@ def lines_to_squeeze(blocks):
 
 @pytest.mark.slow
 def test_the_work_to_plan_the_least_ram_is_proportional_to_the_layers():
-    # Streams have a longest length, which the smallest of these models already exceeds.
-    small, middle, large = map(lines_to_squeeze, (9, 12, 18))
+    # Pipelines have a longest length, which the smallest of these models already exceeds.
+    small, middle, large = map(lines_to_fit, (9, 12, 18))
     assert large - middle < 2.2 * (middle - small)

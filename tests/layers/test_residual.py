@@ -12,7 +12,7 @@ from packgrad.core.errors import ArgumentError, ShapeError
 from packgrad.pytorch import to_torch
 from packgrad.registry.layer import named_parameters, walk
 from packgrad.testing import run_layer
-from packgrad.training import trainer_state as holdings
+from packgrad.training import trainer_state
 from support.poison import PoisonedBinding
 from support.trainers import grad_bytes, labelled, normal
 
@@ -177,7 +177,7 @@ def test_branches_read_nothing_that_the_plan_has_given_up(block, precision, froz
         return [p.value.numpy().tobytes() for p in named_parameters(model.layers).values()]
 
     clean = trained()
-    monkeypatch.setattr(holdings, "Binding", PoisonedBinding)
+    monkeypatch.setattr(trainer_state, "Binding", PoisonedBinding)
     assert trained() == clean
 
 

@@ -64,7 +64,7 @@ def _drawn_layer(rng, shape, windows_only):
 
 
 def float_model(seed):
-    """Even seeds have only windows, which can form streams."""
+    """Even seeds have only windows, which can form pipelines."""
     rng = np.random.default_rng(seed)
     dims, channels = int(rng.integers(1, 3)), int(rng.integers(1, 4))
     sides = rng.integers(150, 400, 1) if dims == 1 else rng.integers(14, 30, 2)

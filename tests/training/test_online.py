@@ -14,7 +14,7 @@ from packgrad.core.errors import ArgumentError, StateError
 from packgrad.graph.planning.plan import Plan
 from packgrad.graph.planning.targets import DEVICE, HOST
 from packgrad.registry import Layer, Parameter
-from packgrad.training import trainer_state as holdings
+from packgrad.training import trainer_state
 from support.firmware import state_bytes
 from support.needs import shared
 from support.poison import GUARD, GUARD_BYTE, PoisonedBinding
@@ -126,8 +126,8 @@ def test_blocks_change_no_byte_and_touch_only_live_ones(weights, optimizer, monk
 
     roomy = trained()
     like_device = replace(HOST, block_bytes=DEVICE.block_bytes, alignment=DEVICE.alignment)
-    monkeypatch.setattr(holdings, "Plan", lambda graph: Plan(graph, like_device, 0))
-    monkeypatch.setattr(holdings, "Binding", PoisonedBinding)
+    monkeypatch.setattr(trainer_state, "Plan", lambda graph: Plan(graph, like_device, 0))
+    monkeypatch.setattr(trainer_state, "Binding", PoisonedBinding)
     assert trained() == roomy
     block = PoisonedBinding.latest.block
     assert (block[:GUARD] == GUARD_BYTE).all() and (block[-GUARD:] == GUARD_BYTE).all()

@@ -114,7 +114,7 @@ static inline int pg_max_pool(pg_call *call, const pg_pool *pool) {
 /* (x): the number of each window's winning tap, packed. */
 static inline int pg_max_pool_winners(pg_call *call, const pg_pool *pool) {
     const int32_t windows = pool->channels * pool->height.out * pool->width.out;
-    uint8_t *stream = (uint8_t *)call->out;
+    uint8_t *fields = (uint8_t *)call->out;
     uint32_t pending = 0;
     int32_t have = 0;
     for (int32_t i = 0, winner; i < windows;) {
@@ -125,10 +125,10 @@ static inline int pg_max_pool_winners(pg_call *call, const pg_pool *pool) {
             if (call->peep) pg_largest(call, 1, pool, &w, &winner);
             else pg_largest(call, 0, pool, &w, &winner);
             pending |= (uint32_t)winner << have;
-            for (have += pool->winner_bits; have >= 8; have -= 8, pending >>= 8) *stream++ = (uint8_t)pending;
+            for (have += pool->winner_bits; have >= 8; have -= 8, pending >>= 8) *fields++ = (uint8_t)pending;
         }
     }
-    if (have) *stream = (uint8_t)pending;
+    if (have) *fields = (uint8_t)pending;
     return PG_OK;
 }
 
@@ -140,10 +140,10 @@ static inline pg_reach pg_holding(const pg_axis *axis, int32_t position) {
 
 /* The number of the tap that won window `index`. */
 static inline int32_t pg_winner_of(const pg_call *call, const pg_pool *pool, int32_t index) {
-    const uint8_t *stream = (const uint8_t *)call->operands[1].values;
+    const uint8_t *fields = (const uint8_t *)call->operands[1].values;
     size_t bit = (size_t)index * (size_t)pool->winner_bits;
     int32_t tap = 0;
-    for (int32_t place = 0; place < pool->winner_bits; place++, bit++) tap |= (stream[bit / 8] >> bit % 8 & 1) << place;
+    for (int32_t place = 0; place < pool->winner_bits; place++, bit++) tap |= (fields[bit / 8] >> bit % 8 & 1) << place;
     return tap;
 }
 
@@ -168,7 +168,7 @@ PG_INLINE float pg_collect_shares(const pg_call *call, const pg_pool *pool, int 
 static inline int pg_max_pool_grad(pg_call *call, const pg_pool *pool) {
     for (int32_t i = 0; call->peep && i < call->rows; i++) call->out[i] = pg_collect_shares(call, pool, 1, call->first + i);
     if (call->peep) return PG_OK;
-    const uint8_t *stream = (const uint8_t *)call->operands[1].values;
+    const uint8_t *fields = (const uint8_t *)call->operands[1].values;
     const float *dy = call->operands[0].values;
     const int32_t bits = pool->winner_bits, windows = call->operands[0].size, kernel = pool->width.kernel;
     const int wide = pg_begin_spreading(call, pool);
@@ -177,7 +177,7 @@ static inline int pg_max_pool_grad(pg_call *call, const pg_pool *pool) {
         const pg_window w = pg_window_at(pool, i);
         const int32_t end = i + pg_count_alike(pool, &w, i, windows - i);
         for (int32_t moves = 0; i < end; i++, moves++, pending >>= bits, have -= bits) {
-            for (; have < bits; have += 8) pending |= (uint32_t)*stream++ << have;
+            for (; have < bits; have += 8) pending |= (uint32_t)*fields++ << have;
             const int32_t tap = (int32_t)(pending & ((UINT32_C(1) << bits) - 1));
             const int32_t row = tap / kernel - w.rows.first, column = tap % kernel - w.taps.first;
             if ((uint32_t)row >= (uint32_t)w.rows.count || (uint32_t)column >= (uint32_t)w.taps.count) continue; /* in another tile */

@@ -12,7 +12,7 @@ static struct {
     uint8_t keeps_staged; /* parameters are still staged from the tile before */
     uint8_t signs_matter; /* the grid depends on more than the largest magnitude */
     uint8_t small_gradients; /* their squares show that none exceeds PG_SAFE_TO_SQUARE */
-    int32_t round;        /* of a stream */
+    int32_t round;        /* of a pipeline */
     pg_tensor target;
     pg_encoding how;
     pg_span span;

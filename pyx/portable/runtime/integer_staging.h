@@ -31,7 +31,7 @@ static int pg_stage_encoded(int index, const pg_tensor *t, int has_codes, int32_
     const pg_tensor codes = {NULL, NULL, NULL, t->size, t->size, pg_now.orders->staged_bits, 32};
     const pg_clock *clock = pg_now.call.clock;
     const pg_encoding how = {pg_now.orders->stages_stochastically, 0, 0, 0, 0,
-                             pg_noise_key(clock->seed, clock->tick, pg_now.orders->stream + 1 + (uint32_t)index)};
+                             pg_noise_key(clock->seed, clock->tick, pg_now.orders->noise + 1 + (uint32_t)index)};
     pg_mapping *mapping = &pg_now.staging[index];
     if (!(pg_now.measured >> index & 1)) {
         pg_span span = PG_EMPTY_SPAN;

@@ -1,4 +1,4 @@
-/* The replay store: a row of PG_SLOT_EXAMPLES for each example. training/rehearsal.py is its twin. */
+/* The replay store: a row of PG_SLOT_EXAMPLES for each example. learning/replay/examples.py is its twin. */
 
 #define PG_MOST_OFFERED 0x3FFFFFFF
 /* The first rows of a class's share are written once. The others are a ring of its newest examples. */

@@ -58,7 +58,7 @@ PG_APART void pg_begin(const pg_op *op, const pg_clock *clock) {
     pg_now.how.never_zero = orders->never_zero;
     pg_now.how.steady = orders->steady;
     pg_now.how.reviews = orders->steady && clock->tick % PG_REVIEW_PERIOD == 0;
-    pg_now.how.key = pg_noise_key(clock->seed, clock->tick, orders->stream);
+    pg_now.how.key = pg_noise_key(clock->seed, clock->tick, orders->noise);
     pg_now.signs_matter = pg_now.target.zero || pg_now.how.reviews || orders->keeps_scale || orders->never_zero || orders->keeps_codes;
     call->operand_count = orders->operand_count;
     call->out_size = (int32_t)pg_now.target.size;
@@ -66,7 +66,7 @@ PG_APART void pg_begin(const pg_op *op, const pg_clock *clock) {
     call->work = pg_in_arena(op->work);
     call->clock = clock;
     call->peep = op->peeps ? pg_peep : NULL;
-    call->stream = orders->layer_stream;
+    call->stream = orders->layer_noise;
 }
 
 /* Does `tasks` to the whole raw result, which is computed again unless it is held. */
@@ -166,7 +166,7 @@ static int pg_run_op(const pg_op *op, const pg_clock *clock) {
     return status;
 }
 
-/* Runs the op, or the whole stream that it begins. Sets `count` to the number of those ops. */
+/* Runs the op, or the whole pipeline that it begins. Sets `count` to the number of those ops. */
 static int pg_run_ops(const pg_op *op, const pg_clock *clock, int32_t *count) {
     const pg_tiling *tiling = pg_tiling_of(op);
     const int32_t rounds = tiling && tiling->rounds ? tiling->rounds : 1;

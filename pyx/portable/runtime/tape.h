@@ -41,8 +41,8 @@ typedef struct {
     int32_t lines, tile;  /* in all, and computed at once */
     int32_t planes;       /* the place of operand 0's in their table, after the result's */
     int32_t result;       /* offset in the arena of the kernel's result */
-    int32_t ops, rounds;  /* of the stream that it belongs to; 0 outside one */
-    int32_t delay;        /* lines by which it starts late in that stream */
+    int32_t ops, rounds;  /* of the pipeline that it belongs to; 0 outside one */
+    int32_t delay;        /* lines by which it starts late in that pipeline */
     unsigned backwards : 1;   /* tiles step along the input of the windows */
     unsigned sums : 1;        /* the result is the sum of what the tiles give */
     unsigned elementwise : 1; /* a row is one element of the tile */

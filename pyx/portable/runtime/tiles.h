@@ -124,7 +124,7 @@ PG_APART int pg_deliver_piece(const pg_piece *piece, int tasks, float *whole) {
     return 1;
 }
 
-/* Computes every tile or, in a stream, that of this round. A piece is delivered only after the next
+/* Computes every tile or, in a pipeline, that of this round. A piece is delivered only after the next
  * tile has been gathered, which lets the result overwrite an operand. */
 static int pg_sweep_tiles(float *whole, int tasks) {
     const pg_orders *orders = pg_now.orders;

@@ -75,7 +75,7 @@ def conventions_for(arguments: argparse.Namespace, opened: ModelFile) -> Convent
     return Conventions(
         channels=record.channels or None,
         label_names=flags or record.label_names,
-        habits=record.habits,
+        column_mapping=record.column_mapping,
         class_from=record.class_from,
         turned=record.interleaved,
         sample_rate=record.sample_rate,

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from packgrad import odts
 from packgrad.core.checks import one_of
 from packgrad.core.errors import ArgumentError, FileFormatError, ShapeError
-from packgrad.data.datasets.column_mapping import Habits, stored_habits
+from packgrad.data.datasets.column_mapping import ColumnMapping, stored_mapping
 from packgrad.data.datasets.targets import Task, task_of
 from packgrad.files.checkpoints import container, loading, saving
 from packgrad.files.descriptions import read_description
@@ -40,7 +40,7 @@ class Record:
     losses: list[float] = field(default_factory=list)
     validation_losses: list[float] = field(default_factory=list)
     #: None if no table was read, and in files of the first release.
-    habits: Habits | None = None
+    column_mapping: ColumnMapping | None = None
     #: Of two classes with one output, the one that the output does not stand for.
     negative: str | int | None = None
     #: The labels that a model of normal data was trained on.
@@ -54,7 +54,7 @@ class Record:
     @property
     def label_names(self) -> list[str] | None:
         """Those of the label columns, if there were several."""
-        places = self.habits.labels if self.habits else []
+        places = self.column_mapping.labels if self.column_mapping else []
         return [place.name or str(place.index) for place in places] if len(places) > 1 else None
 
 
@@ -181,7 +181,7 @@ def _stored_record(stored: Any) -> Record:
         settings=container.field(stored, "settings", dict),
         losses=items("losses", float),
         validation_losses=items("validation_losses", float),
-        habits=None if stored.get("habits") is None else stored_habits(stored["habits"]),
+        column_mapping=None if stored.get("habits") is None else stored_mapping(stored["habits"]),
         negative=stored.get("negative"),
         normal=items("normal", str) if "normal" in stored else [],
         # Where these two are absent, the run had no choice.
@@ -227,4 +227,6 @@ def model_digest(model: Sequential) -> str:
 
 def save_with_record(trainer: Trainer, record: Record, path: str) -> None:
     """Writes the trainer's checkpoint and the record as one file, so neither can lag behind."""
-    saving.save_trainer(trainer, path, Sequential, Trainer, {_KEY: asdict(record)})
+    stored = asdict(record)
+    stored["habits"] = stored.pop("column_mapping")
+    saving.save_trainer(trainer, path, Sequential, Trainer, {_KEY: stored})

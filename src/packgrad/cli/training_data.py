@@ -88,7 +88,7 @@ def training_data_for(arguments: argparse.Namespace, opened: ModelFile) -> Train
     class_options.settle(arguments, opened, data)
     notes, like = data.notes, data.conventions
     like.classes, like.growing = opened.classes if opened.model.classes else (), False
-    record = Record(habits=like.habits, class_from=like.class_from)
+    record = Record(column_mapping=like.column_mapping, class_from=like.class_from)
     if opened.task is Task.FLAGS and opened.model.classes and record.label_names:
         _note_other_columns(opened.classes, record.label_names, notes)
     held_out, source = _given_validation(arguments, opened, like)

@@ -71,8 +71,8 @@ FORMATS = [
 def open_table(path: str, request: Request) -> Opened:
     """Goes by the first bytes, and then by the name. Any other file is taken for delimited text."""
     file = File(path)
-    with open(path, "rb") as stream:
-        head = stream.read(_HEAD_BYTES)
+    with open(path, "rb") as handle:
+        head = handle.read(_HEAD_BYTES)
     heads = head, head.replace(b"\0", b"")  # for text in UTF-16
     signed = [f for f in FORMATS if any(re.match(f.signature, h, re.DOTALL) for h in heads)]
     named = [f for f in FORMATS if Path(path).suffix.lower() in f.suffixes.split()]

@@ -47,16 +47,16 @@ def open_sound(file: File, request: Request) -> Opened:
 
 def _is_cut_wav(path: str) -> bool:
     """Whether the data is shorter than stated. libsndfile reads what there is, and says nothing."""
-    with open(path, "rb") as stream:
-        head, length = stream.read(36), os.path.getsize(path)
+    with open(path, "rb") as handle:
+        head, length = handle.read(36), os.path.getsize(path)
         if head[8:12] != b"WAVE":
             return False
-        stream.seek(12)
-        while len(chunk := stream.read(8)) == 8:
+        handle.seek(12)
+        while len(chunk := handle.read(8)) == 8:
             size = int.from_bytes(chunk[4:], "big" if head[:4] == b"RIFX" else "little")
             if chunk[:4] == b"data":
                 if head[:4] == b"RF64":
-                    return length - stream.tell() < int.from_bytes(head[28:], "little")
-                return length - stream.tell() < size < _UNKNOWN_LENGTH
-            stream.seek(size + size % 2, os.SEEK_CUR)
+                    return length - handle.tell() < int.from_bytes(head[28:], "little")
+                return length - handle.tell() < size < _UNKNOWN_LENGTH
+            handle.seek(size + size % 2, os.SEEK_CUR)
     return False

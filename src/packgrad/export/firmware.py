@@ -18,7 +18,7 @@ from packgrad.export.folder import write_files
 from packgrad.export.kernels import PORTABLE
 from packgrad.export.plans import Plans
 from packgrad.export.readings import Readings
-from packgrad.export.regions import Layout
+from packgrad.export.regions import Regions
 from packgrad.export.self_check import self_check
 from packgrad.export.tapes import Tables
 from packgrad.learning.replay.store import renew_source
@@ -70,7 +70,7 @@ def exported_files(
             "prefix must be a letter and up to 39 more letters, digits or underscores, and not "
             f"'pg', which the runtime uses; got {prefix!r}"
         )
-    twin, snapshot, layout, blobs = _on_device(trainer)
+    twin, snapshot, regions, blobs = _on_device(trainer)
     if twin.replay is not None:
         renew_source(twin.replay, twin.model, twin.model.classes)
     loss = LOSSES[twin.loss]
@@ -78,7 +78,7 @@ def exported_files(
         _check_threshold(twin.model, prefix)
     readings = Readings(twin.model, input, interleaved)
     plans = Plans(twin, readings)
-    tables = Tables(plans, layout)
+    tables = Tables(plans, regions)
     constants = {
         "PG_SEED": twin.seed,
         "PG_EXPORTED_SAMPLES": snapshot.samples + snapshot.pending,
@@ -138,13 +138,13 @@ def import_c(
         trainer._origins = {values: origin}
 
 
-def _on_device(trainer: Trainer) -> tuple[Trainer, Snapshot, Layout, BlobFormat]:
+def _on_device(trainer: Trainer) -> tuple[Trainer, Snapshot, Regions, BlobFormat]:
     """An independent trainer in the same state that holds one sample at a time."""
     if not isinstance(trainer, Trainer):
         raise ArgumentError(f"expected a pg.Trainer, but got {type(trainer).__name__}")
     snapshot, twin = trainer.snapshot(), trainer.copy_with(1, trainer.budget)
-    layout = Layout(twin.plan.graph)
-    return twin, snapshot, layout, BlobFormat(twin, snapshot, layout.state)
+    regions = Regions(twin.plan.graph)
+    return twin, snapshot, regions, BlobFormat(twin, snapshot, regions.state)
 
 
 def _check_threshold(model: Sequential, prefix: str) -> None:

@@ -18,7 +18,7 @@ _ONE = struct.pack("<f", 1)
 
 
 class Region:
-    """Tensors end to end. Arrays of words come before packed streams, so nothing is padded."""
+    """Tensors end to end. Arrays of words come before packed codes, so nothing is padded."""
 
     def __init__(self, slots: Iterable[Stored]) -> None:
         self.slots = sorted(slots, key=lambda slot: slot.name)
@@ -68,7 +68,7 @@ def _part_sizes(slot: Stored) -> tuple[int, int, int]:
     return slot.format.data_bytes(slot.size), grid_bytes, grid_bytes * slot.format.has_zero_point
 
 
-class Layout:
+class Regions:
     """`state` holds what the plan writes, and `flash` the rest."""
 
     def __init__(self, graph: Graph) -> None:

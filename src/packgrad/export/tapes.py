@@ -11,7 +11,7 @@ from packgrad.export import c_text
 from packgrad.export.blobs import BlobFormat
 from packgrad.export.kernels import Kernels
 from packgrad.export.plans import Plans
-from packgrad.export.regions import Layout
+from packgrad.export.regions import Regions
 from packgrad.export.tiles import TileTables
 from packgrad.graph.folds import FoldedTensors
 from packgrad.graph.planning.plan import Plan, Task
@@ -36,8 +36,8 @@ def _fields(fields: Fields) -> str:
 class Tables:
     """A tape for each plan, and three for that of training."""
 
-    def __init__(self, plans: Plans, layout: Layout) -> None:
-        self.layout, self._arena_bytes, training = layout, plans.arena_bytes, plans.training
+    def __init__(self, plans: Plans, regions: Regions) -> None:
+        self.regions, self._arena_bytes, training = regions, plans.arena_bytes, plans.training
         ops = (task.op for plan in plans.all for task in plan.tasks)
         self._integer_operands = max((len(op.operands) for op in ops if op.integer), default=0)
         self.kernels = Kernels()
@@ -95,9 +95,9 @@ class Tables:
             slot = plan.line_buffers.get(slot.owner, slot)
             starts = [data, data + slot.scale_offset, data + slot.zero_point_offset]
         else:
-            in_state = (slot.name, 0) in self.layout.state.spans
+            in_state = (slot.name, 0) in self.regions.state.spans
             region = "PG_STATE" if in_state else "PG_FLASH"
-            spans = (self.layout.state if in_state else self.layout.flash).spans
+            spans = (self.regions.state if in_state else self.regions.flash).spans
             starts = [spans.get((slot.name, part), slice(0, 0)).start for part in range(3)]
         row = c_text.row(region, *starts, _fields(form_of(slot)))
         return self._slots.setdefault(f"{row} {c_text.comment(slot.name)}", len(self._slots))
@@ -149,13 +149,13 @@ class Tables:
     ) -> str:
         """All that is generated: the tables, and the memory with its first contents."""
         tensors, counts = snapshot.tensors, (snapshot.samples, snapshot.steps, snapshot.pending)
-        tensors = {**tensors, **FoldedTensors(self.layout.folded, tensors).tensors, **replaced}
-        state, flash = self.layout.state.join(tensors), self.layout.flash.join(tensors)
+        tensors = {**tensors, **FoldedTensors(self.regions.folded, tensors).tensors, **replaced}
+        state, flash = self.regions.state.join(tensors), self.regions.flash.join(tensors)
         counters = ", ".join(f"{count}u" for count in counts)
         guard = ", ".join(c_text.single(snapshot.guard[name]) for name in GUARD_STATE)
         clip, *factors, of_classes = self._rule
         rule = ", ".join([c_text.double(clip), *map(c_text.single, factors), str(int(of_classes))])
-        stretches, copied = self.layout.state.stretches(state)
+        stretches, copied = self.regions.state.stretches(state)
         macros = {
             **constants,
             **self._named,

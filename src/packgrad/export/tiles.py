@@ -1,4 +1,4 @@
-"""The tables of runtime/tape.h that describe tiles and streams."""
+"""The tables of runtime/tape.h that describe tiles and pipelines."""
 
 from __future__ import annotations
 
@@ -22,10 +22,10 @@ class TileTables:
         if not isinstance(schedule, TiledSchedule):
             return "PG_NONE"
         tiling, turns = schedule.tiling, (0, 0, 0)
-        for stream in plan.graph.streams:
-            for time, pace in zip(stream.times, stream.paces, strict=True):
+        for pipeline in plan.graph.pipelines:
+            for time, pace in zip(pipeline.times, pipeline.paces, strict=True):
                 if plan.tasks[time] is task:
-                    turns = (len(stream.paces), stream.rounds, pace.delay)
+                    turns = (len(pipeline.paces), pipeline.rounds, pace.delay)
         self._planes.append(_planes_row(plan, tiling, op.target, tiling.result))
         result = scratch["tile"].offset if "tile" in scratch else "PG_NONE"
         flags = map(int, (tiling.backwards, tiling.result is None, tiling.member is None))

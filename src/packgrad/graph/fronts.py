@@ -25,9 +25,9 @@ def cut_at_front(graph: Graph) -> Halves | None:
 
     The front is the longest run of first ops that always make the same bytes of the same sample,
     and leave only one wire to the rest. Both halves keep the graph's ops and slots, and so its
-    noise. The graph may have been rewritten by the passes, but must not have streams.
+    noise. The graph may have been rewritten by the passes, but must not have pipelines.
     """
-    assert not graph.streams
+    assert not graph.pipelines
     last_reads, sample = graph.last_reads(), graph.inputs["x"]
     changing, known = graph.written(), [sample]
     length, border = 0, sample

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from packgrad.core.guard import GuardRule
 from packgrad.core.op import Op
 from packgrad.graph.folds import Fold, Folded, watched_slots
-from packgrad.graph.pipelines import Stream
+from packgrad.graph.pipelines import Pipeline
 from packgrad.graph.slots import Slot, Stored, Wire, wires_among
 
 
@@ -29,7 +29,7 @@ class Graph:
     #: For a wire that is written over one of its operands, that operand.
     donors: Mapping[Wire, Wire] = field(default_factory=dict)
     #: The stretches of `ops` that take turns, in order.
-    streams: Sequence[Stream] = ()
+    pipelines: Sequence[Pipeline] = ()
     #: The wires that are made a second time for backward, in place of being kept.
     remade: Sequence[Wire] = ()
     #: What bounds a step, and the wire in which the update's first ops sum the gradients' squares.
@@ -78,7 +78,7 @@ class Graph:
         return targets | {slot for slot in self.stored.values() if slot.changes}
 
     def line_buffers(self) -> dict[Wire, Wire]:
-        return {wire: held for s in self.streams for wire, held in s.line_buffers.items()}
+        return {wire: held for s in self.pipelines for wire, held in s.line_buffers.items()}
 
     def last_reads(self) -> dict[Wire, int]:
         """When each wire is read for the last time. Outputs are read after the last op."""

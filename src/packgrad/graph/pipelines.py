@@ -25,7 +25,7 @@ class Pace(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Stream:
+class Pipeline:
     #: The time of its first op.
     first: int
     paces: Sequence[Pace]
@@ -53,7 +53,7 @@ class _Link(NamedTuple):
     end: int
 
 
-def can_stream(tiling: Tiling | None) -> bool:
+def can_pipeline(tiling: Tiling | None) -> bool:
     """Whether tiles of the result can be final, which those under one fresh scale are not."""
     if tiling is None or tiling.result is None or tiling.backwards:
         return False
@@ -61,8 +61,10 @@ def can_stream(tiling: Tiling | None) -> bool:
     return not format.quantized or bool(format.grid or format.group)
 
 
-def streams_of(first: int, tilings: Sequence[Tiling], kept: Container[Wire]) -> Iterator[Stream]:
-    """Streams of these ops, with ever larger tiles. The wires in `kept` have to exist whole."""
+def pipelines_of(
+    first: int, tilings: Sequence[Tiling], kept: Container[Wire]
+) -> Iterator[Pipeline]:
+    """Pipelines of these ops, with ever larger tiles. The wires in `kept` have to exist whole."""
     links = list(_links(tilings))
     least = _least_tiles(tilings, links)
     if least is None or any(link.written.number != link.read.number for link in links):
@@ -77,7 +79,7 @@ def streams_of(first: int, tilings: Sequence[Tiling], kept: Container[Wire]) -> 
             delay = max(paces[link.reader].delay, -(-waiting // link.step))
             paces[link.reader] = Pace(tiles[link.reader], delay)
         rounds = (-(-(t.lines + p.delay) // p.tile) for t, p in zip(tilings, paces, strict=True))
-        yield Stream(first, paces, max(rounds), _line_buffers(links, paces, kept))
+        yield Pipeline(first, paces, max(rounds), _line_buffers(links, paces, kept))
 
 
 def _links(tilings: Sequence[Tiling]) -> Iterator[_Link]:

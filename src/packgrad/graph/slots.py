@@ -80,6 +80,6 @@ def wires_among(slots: Iterable[object]) -> list[Wire]:
     return [slot.owner for slot in slots if isinstance(slot, Wire)]
 
 
-def stream_of(name: str) -> int:
+def noise_of(name: str) -> int:
     """Which noise a tensor gets. It depends on the name alone, so not on what else is frozen."""
     return zlib.crc32(name.encode())

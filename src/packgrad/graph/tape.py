@@ -11,7 +11,7 @@ from packgrad.core.checks import checked_shape
 from packgrad.core.errors import PluginError, ShapeError
 from packgrad.core.op import Op, conversion, in_int8, is_copy
 from packgrad.graph.folds import Floats, Fold, Rows
-from packgrad.graph.slots import Slot, Stored, Wire, stream_of
+from packgrad.graph.slots import Slot, Stored, Wire, noise_of
 from packgrad.registry import Layer, Parameter
 from packgrad.registry.layer import describe
 
@@ -211,7 +211,7 @@ class LayerTape:
             raise PluginError("expected a kernel, but got None")
         op.kernel.blocks_for([operand.size for operand in op.operands], op.target.size)
         return replace(
-            op, owner=self.owner, stream=stream_of(noise_name), layer_stream=stream_of(self.path)
+            op, owner=self.owner, noise=noise_of(noise_name), layer_noise=noise_of(self.path)
         )
 
     def _pass_on(self, source: registry.Wire, target: registry.Wire, is_view: bool) -> None:

@@ -75,7 +75,7 @@ class Tiling:
             return Route.DIRECT
         run = math.gcd(self.plane(self.result), tile * self.result.width)
         is_final = format.grid or (format.group and run % format.group == 0)
-        return Route.STREAMED if is_final else Route.TWO_PASS
+        return Route.BLOCKWISE if is_final else Route.TWO_PASS
 
     def overwrites_safely(self, tile: int, block: int) -> bool:
         """Whether no result lands on a line of the same wire that is still to be gathered."""

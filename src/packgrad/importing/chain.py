@@ -13,7 +13,7 @@ from packgrad import layers as L
 from packgrad.core import Format
 from packgrad.core.checks import Shape
 from packgrad.core.errors import ShapeError
-from packgrad.importing.element_order import Layout
+from packgrad.importing.element_order import ElementOrder
 from packgrad.importing.graph import Value
 from packgrad.registry import Layer, Precision
 from packgrad.support.limits import check_limit
@@ -24,7 +24,7 @@ class Chain:
 
     def __init__(self, start: Value, sample_shape: Shape) -> None:
         self.layers: list[Layer] = []
-        self.layout = Layout.plain(start.shape)
+        self.layout = ElementOrder.plain(start.shape)
         #: The grid that the next layer reads its input on.
         self.grid = start.grid
         #: The shape and the grid of what the last layer really gives.
@@ -64,12 +64,12 @@ class Chain:
             raise ShapeError(f"it takes one sample at a time, but got shape {self.shape}")
         self.store_as(self.shape[1:])
         self.append(layer, grid)
-        self.layout = Layout.plain((1, *self.stored_shape))
+        self.layout = ElementOrder.plain((1, *self.stored_shape))
 
     def reshape(self, shape: Sequence[int]) -> None:
         if math.prod(shape) != math.prod(self.shape):
             raise ShapeError(f"it cannot give shape {tuple(shape)} to a tensor of {self.shape}")
-        self.layout = Layout(tuple(shape), self.layout.runs)
+        self.layout = ElementOrder(tuple(shape), self.layout.runs)
 
     def transpose(self, order: Sequence[int]) -> None:
         if sorted(order) != list(range(len(self.shape))):
@@ -93,7 +93,7 @@ class Chain:
             skipped = self.shape[0] == 1 < len(order)
             self.store_as(self.shape[skipped:])
             yield order[skipped:]
-            self.layout = Layout.plain((1,) * skipped + self.stored_shape)
+            self.layout = ElementOrder.plain((1,) * skipped + self.stored_shape)
 
     def store_as(self, shape: Shape) -> None:
         """Makes the last layer give the elements in order, in this shape."""
@@ -118,4 +118,4 @@ class Chain:
         stored = sorted(runs, key=lambda run: -run.stride)
         self.view_as(tuple(run.size for run in stored))
         self.append(L.Permute(0, *(1 + stored.index(run) for run in runs)), self.grid)
-        self.layout = Layout.plain(self.shape)
+        self.layout = ElementOrder.plain(self.shape)

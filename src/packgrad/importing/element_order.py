@@ -21,14 +21,14 @@ class Run(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Layout:
+class ElementOrder:
     """Nested loops over `runs`, the last innermost, visit the tensor's elements in order."""
 
     shape: Shape
     runs: tuple[Run, ...]
 
     @classmethod
-    def plain(cls, shape: Sequence[int]) -> Layout:
+    def plain(cls, shape: Sequence[int]) -> ElementOrder:
         return cls(tuple(shape), _merged([Run(math.prod(shape), 1)]))
 
     @property
@@ -52,12 +52,12 @@ class Layout:
             axes.append(own)
         return axes
 
-    def transposed(self, order: Sequence[int]) -> Layout | None:
+    def transposed(self, order: Sequence[int]) -> ElementOrder | None:
         """None if that cannot be put off too."""
         if (axes := self.runs_by_axis()) is None:
             return None
         runs = _merged(run for axis in order for run in axes[axis])
-        return Layout(tuple(self.shape[axis] for axis in order), runs)
+        return ElementOrder(tuple(self.shape[axis] for axis in order), runs)
 
     def stored_order(self) -> list[int]:
         """The axes from the outermost in storage to the innermost. Those of size 1 come first."""

@@ -12,7 +12,7 @@ from packgrad.core import Format
 from packgrad.core.checks import Shape
 from packgrad.core.errors import ShapeError
 from packgrad.importing.chain import Chain
-from packgrad.importing.element_order import Layout
+from packgrad.importing.element_order import ElementOrder
 from packgrad.importing.graph import UnsupportedError
 from packgrad.registry import Layer
 
@@ -98,8 +98,8 @@ def _store_alike(branches: Sequence[Chain], order: Sequence[int], skipped: bool)
         branch.land_on_grid()
 
 
-def _turned_back(shape: Shape, order: Sequence[int]) -> Layout:
+def _turned_back(shape: Shape, order: Sequence[int]) -> ElementOrder:
     """The layout of a tensor whose axes are stored in this order, which gives this shape."""
-    layout = Layout.plain(shape).transposed(np.argsort(order).tolist())
+    layout = ElementOrder.plain(shape).transposed(np.argsort(order).tolist())
     assert layout is not None
     return layout

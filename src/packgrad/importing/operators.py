@@ -19,7 +19,7 @@ from packgrad.core.checks import Shape
 from packgrad.core.errors import ShapeError
 from packgrad.core.kernels.joins import broadcast
 from packgrad.importing.chain import Chain
-from packgrad.importing.element_order import Layout
+from packgrad.importing.element_order import ElementOrder
 from packgrad.importing.graph import Constant, UnsupportedError
 from packgrad.importing.joins import add, concatenate, multiply
 from packgrad.importing.parameters import with_parameters
@@ -99,7 +99,7 @@ def dense(chain: Chain, grid: Grid, weight: Constant, bias: Constant | None) -> 
         chain.store_as(chain.shape[leading[0] == 1 :])
     layer = L.Linear(inputs, outputs, bias is not None)
     chain.append(with_parameters(layer, weight, bias, chain.grid), grid)
-    chain.layout = Layout.plain((*leading, outputs))
+    chain.layout = ElementOrder.plain((*leading, outputs))
 
 
 def max_pool(chain: Chain, grid: Grid, channel_axis: int, **window: Any) -> None:

@@ -89,7 +89,7 @@ def take_over(new: Layer, old: Layer, classes: int) -> None:
     vars(new)["notes"] = dict(vars(old).get("notes", {}))
 
 
-def widen_ending(layers: Sequence[Layer]) -> None:
+def free_after_head(layers: Sequence[Layer]) -> None:
     """For the layers after a head: a fixed grid between them would clamp a hidden class's logit."""
     for index, layer in enumerate(layers, 1):
         drop_grids(layer, ["inputs", "wires"] if index < len(layers) else ["inputs"])

@@ -16,10 +16,10 @@ from packgrad.core.errors import ArgumentError, CapabilityError, ShapeError
 from packgrad.core.kernels import losses
 from packgrad.core.op import Op
 from packgrad.graph.recorder import Node
-from packgrad.graph.slots import Slot, Stored, Wire, stream_of
+from packgrad.graph.slots import Slot, Stored, Wire, noise_of
 from packgrad.graph.tape import Recording
 from packgrad.model.heads import TAUGHT, untaught
-from packgrad.model.probabilities import ending_of, softmax_of
+from packgrad.model.probabilities import probabilities_of, softmax_of
 from packgrad.registry import Layer
 
 #: The name of the tensor that holds the class weights.
@@ -54,9 +54,7 @@ class Ledger:
             return (), None
         y, rounding = nodes[-1].y, nodes[-1].layer.precision.rounding
         dy = Wire("lossgrad", y.shape, y.format, "input", written=True)
-        op = Op(
-            kernel, operands, dy, rounding=rounding, owner="the loss", stream=stream_of(dy.name)
-        )
+        op = Op(kernel, operands, dy, rounding=rounding, owner="the loss", noise=noise_of(dy.name))
         self.recording.ops.append(op)
         return nodes[: len(nodes) - fused], dy
 
@@ -113,12 +111,12 @@ class CrossEntropy(Loss):
 
     def check(self, layers: Sequence[Layer], input_shape: Shape) -> None:
         super().check(layers, input_shape)
-        ending = ending_of(layers, input_shape)
-        if ending is not None and ending.softmax is None:
-            other = "mse" if ending.sigmoid is None else "binary_cross_entropy"
+        found = probabilities_of(layers, input_shape)
+        if found is not None and found.softmax is None:
+            other = "mse" if found.sigmoid is None else "binary_cross_entropy"
             raise CapabilityError(
-                f"cross-entropy takes logits or one probability per class, but {ending.source} "
-                f"{ending.flaw}; leave that layer out, or use loss={other!r}"
+                f"cross-entropy takes logits or one probability per class, but {found.source} "
+                f"{found.flaw}; leave that layer out, or use loss={other!r}"
             )
 
     def mean_size(self, output_shape: Shape) -> int:
@@ -159,16 +157,18 @@ class BinaryCrossEntropy(Loss):
 
     def check(self, layers: Sequence[Layer], input_shape: Shape) -> None:
         super().check(layers, input_shape)
-        ending = ending_of(layers, input_shape)
-        if ending is not None and ending.sigmoid is None:
+        found = probabilities_of(layers, input_shape)
+        if found is not None and found.sigmoid is None:
             raise CapabilityError(
                 "binary cross-entropy takes logits or the values of a final Sigmoid, but the "
-                f"output comes from {ending.source}; end the model with a Sigmoid, or without both"
+                f"output comes from {found.source}; end the model with a Sigmoid, or without both"
             )
 
     def record(self, ledger: Ledger, nodes: Sequence[Node], y: Wire, target: Wire) -> Rest:
-        ending = ending_of([node.layer for node in nodes], nodes[0].x.shape) if nodes else None
-        place = None if ending is None else ending.sigmoid
+        found = (
+            probabilities_of([node.layer for node in nodes], nodes[0].x.shape) if nodes else None
+        )
+        place = None if found is None else found.sigmoid
         if place is not None:
             nodes, y = nodes[: place + 1], nodes[place].x
         operands = target, *([ledger.weights((2, y.size))] if self.weighted else []), y

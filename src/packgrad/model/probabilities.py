@@ -15,7 +15,7 @@ from packgrad.registry import Layer
 from packgrad.registry.layer import describe, shapes_through
 
 
-class Ending(NamedTuple):
+class Probabilities(NamedTuple):
     """The layer whose values from 0 to 1 make up a chain's output."""
 
     #: How messages name it.
@@ -31,50 +31,50 @@ class Ending(NamedTuple):
     normalizes: bool = False
 
 
-def ending_of(
-    layers: Sequence[Layer], shape: Shape, prefix: str = "", ending: Ending | None = None
-) -> Ending | None:
-    """None if the chain gives logits. `ending` is that of its input."""
+def probabilities_of(
+    layers: Sequence[Layer], shape: Shape, prefix: str = "", found: Probabilities | None = None
+) -> Probabilities | None:
+    """None if the chain gives logits. `found` is that of its input."""
     shapes = shapes_through(layers, shape, prefix)
     for index, layer in enumerate(layers):
         path, before, after = f"{prefix}{index}", shapes[index], shapes[index + 1]
         name = describe(path, layer)
-        if ending and ending.softmax is not None and layer.keeps_order(before):
+        if found and found.softmax is not None and layer.keeps_order(before):
             continue
-        if ending and _squashes_again(layer, before, ending):
-            ending = _through(name, ending)
+        if found and _squashes_again(layer, before, found):
+            found = _through(name, found)
         elif gives_one_distribution(layer, after):
-            ending = Ending(name, softmax=index, normalizes=True)
+            found = Probabilities(name, softmax=index, normalizes=True)
         elif layer.gives_probabilities:
             axis = layer.softmax_axis(after)
             part = "row" if axis == len(after) - 1 else f"line along dim {axis + 1}"
             flaw = f"normalizes each {part} of shape {after} by itself"
-            ending = Ending(name, flaw=flaw, normalizes=True)
+            found = Probabilities(name, flaw=flaw, normalizes=True)
         elif layer.gives_fractions:
             flaw = "gives values from 0 to 1 that need not add up to 1"
-            ending = Ending(name, flaw=flaw, sigmoid=index if layer._is_sigmoid else None)
+            found = Probabilities(name, flaw=flaw, sigmoid=index if layer._is_sigmoid else None)
         else:
             branches = layer.branches().items()
-            inputs = [ending_of(b, before, f"{path}.{key}.", ending) for key, b in branches]
-            first = None if None in inputs else [*inputs, ending][0]
+            inputs = [probabilities_of(b, before, f"{path}.{key}.", found) for key, b in branches]
+            first = None if None in inputs else [*inputs, found][0]
             if first is None or not (
                 layer.keeps_scale or _only_passes_on(path, layer, before, after)
             ):
-                ending = None
+                found = None
             elif layer.keeps_scale or inputs:
-                ending = _through(name, first)
-    return ending
+                found = _through(name, first)
+    return found
 
 
-def _squashes_again(layer: Layer, shape: Shape, ending: Ending) -> bool:
+def _squashes_again(layer: Layer, shape: Shape, found: Probabilities) -> bool:
     """A softmax of a hidden layer's sigmoids is an ordinary way to end. The rest are mistakes."""
     takes_logits = layer.gives_probabilities or layer.keeps_order(shape)
-    return layer.gives_fractions or (takes_logits and ending.normalizes)
+    return layer.gives_fractions or (takes_logits and found.normalizes)
 
 
-def _through(name: str, ending: Ending) -> Ending:
-    flaw = ending.flaw or f"gives probabilities that then go through {name}"
-    return Ending(ending.source, flaw=flaw, normalizes=ending.normalizes)
+def _through(name: str, found: Probabilities) -> Probabilities:
+    flaw = found.flaw or f"gives probabilities that then go through {name}"
+    return Probabilities(found.source, flaw=flaw, normalizes=found.normalizes)
 
 
 def gives_one_distribution(layer: Layer, shape: Shape) -> bool:
@@ -86,8 +86,8 @@ def gives_one_distribution(layer: Layer, shape: Shape) -> bool:
 
 def softmax_of(layers: Sequence[Layer], shape: Shape) -> int | None:
     """The place of the layer whose probabilities decide the chain's output, if there is one."""
-    ending = ending_of(layers, shape)
-    return None if ending is None else ending.softmax
+    found = probabilities_of(layers, shape)
+    return None if found is None else found.softmax
 
 
 def _only_passes_on(path: str, layer: Layer, before: Shape, after: Shape) -> bool:

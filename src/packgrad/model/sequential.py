@@ -204,7 +204,7 @@ class Sequential:
         place, head = heads.resized(self._layers, len(classes))
         layers, shapes = self._with_head(place, head, len(classes))
         heads.take_over(head, self._layers[place], old)
-        heads.widen_ending(layers[place + 1 :])
+        heads.free_after_head(layers[place + 1 :])
         self._layers, self._shapes, self._classes = layers, shapes, classes
         revisions.advance()
         return self

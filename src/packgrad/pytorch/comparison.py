@@ -41,7 +41,7 @@ class _Result(NamedTuple):
 
 def compare(module: nn.Module, graph: fx.Graph, model: Sequential) -> None:
     """Raises a `CapabilityError` unless all three agree. It runs the modules in `graph`."""
-    replay, duplicate, fresh = _Replay(graph), copy_of(module), copy_of(module)
+    traced, duplicate, fresh = _TracedRun(graph), copy_of(module), copy_of(module)
     with (
         refusing(module),
         generators.no_draws(duplicate),
@@ -50,14 +50,14 @@ def compare(module: nn.Module, graph: fx.Graph, model: Sequential) -> None:
         warnings.catch_warnings(action="ignore"),
     ):
         torch.default_generator.manual_seed(0)
-        _compare_model(model, replay)
-        used = {name: part for name, part in duplicate.named_modules() if name in replay.leaves}
+        _compare_model(model, traced)
+        used = {name: part for name, part in duplicate.named_modules() if name in traced.leaves}
         with no_writes(used, statistics=False):
-            _compare_module(duplicate, fresh, replay, model.input_shape)
+            _compare_module(duplicate, fresh, traced, model.input_shape)
     refuse_hidden_behaviour(duplicate)
 
 
-class _Replay:
+class _TracedRun:
     """Runs a graph in PyTorch."""
 
     def __init__(self, graph: fx.Graph) -> None:
@@ -95,7 +95,7 @@ def _largest(values: Tensor) -> float:
 
 
 @torch.no_grad()
-def _compare_model(model: Sequential, replay: _Replay) -> None:
+def _compare_model(model: Sequential, traced: _TracedRun) -> None:
     x = _normal((2, *model.input_shape))
     if model.standardization is not None:
         mean, std = map(torch.tensor, spread(model._scaling, model.input_shape))
@@ -103,7 +103,7 @@ def _compare_model(model: Sequential, replay: _Replay) -> None:
 
     def run(jitter: float) -> Tensor:
         torch.default_generator.manual_seed(1)
-        return replay(x.clone(), lambda y: y.mul_(1 + jitter * _normal(y.shape)))
+        return traced(x.clone(), lambda y: y.mul_(1 + jitter * _normal(y.shape)))
 
     try:
         expected, *shaken = map(run, (0, _JITTER, -_JITTER))
@@ -130,8 +130,10 @@ def _inputs(shape: Shape) -> Iterator[Tensor]:
     yield _normal((2, *shape)) * 1e4
 
 
-def _compare_module(module: nn.Module, original: nn.Module, replay: _Replay, shape: Shape) -> None:
-    leaves = {name: module.get_submodule(name) for name in replay.leaves}
+def _compare_module(
+    module: nn.Module, original: nn.Module, traced: _TracedRun, shape: Shape
+) -> None:
+    leaves = {name: module.get_submodule(name) for name in traced.leaves}
     failures: list[Exception] = []
     agreed = 0
     for seed, x in enumerate(_calls(module, original, shape)):
@@ -142,7 +144,7 @@ def _compare_module(module: nn.Module, original: nn.Module, replay: _Replay, sha
         except Exception as error:  # a forward may check the range of its input
             failures.append(error)
             continue
-        found = _result(replay, replay.leaves, x, seed)
+        found = _result(traced, traced.leaves, x, seed)
         if not torch.equal(expected.generator, found.generator):
             raise generators.drawing("PyTorch's generator")
         if what := _difference(expected, found):

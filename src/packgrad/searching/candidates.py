@@ -14,9 +14,9 @@ from packgrad.graph.planning.memory import device_plan, ram_of, state_bytes
 from packgrad.model.losses import Loss
 from packgrad.model.sequential import Sequential
 from packgrad.registry.layer import named_parameters, trained_keys
-from packgrad.searching import presets as ladders
+from packgrad.searching import presets
 from packgrad.searching.configuration import Configuration, training_layers
-from packgrad.searching.presets import Rung
+from packgrad.searching.presets import Preset
 from packgrad.searching.results import Row
 from packgrad.training.budget import Setup, skeleton
 from packgrad.training.optimizers import Optimizer
@@ -59,8 +59,8 @@ class Planner:
     def automatic(self) -> list[Row]:
         """A varied few that fit, starting with one that trains as much of the model as can be."""
         depths = _evenly([0, *self._training[1:]], _DEPTHS_PLANNED)
-        whole = [self._ladders(ladders.WHOLE, freeze=depth) for depth in depths]
-        biases = [self._ladders(ladders.BIASES, freeze=depth, bias_only=True) for depth in depths]
+        whole = [self._series(presets.WHOLE, freeze=depth) for depth in depths]
+        biases = [self._series(presets.BIASES, freeze=depth, bias_only=True) for depth in depths]
         ways = _evenly([way for way in whole if any(self._fitting(way))], _DEPTHS_TRIED)
         ways += itertools.islice((way for way in biases if any(self._fitting(way))), 1)
         if not ways:
@@ -76,32 +76,32 @@ class Planner:
 
     def least_for_all(self) -> int | None:
         """The least budget in which the search can train all that the model has not frozen."""
-        least = self._smallest([self._ladders(ladders.WHOLE)])
+        least = self._smallest([self._series(presets.WHOLE)])
         return least[0] if least else None
 
-    def _ladders(
-        self, kinds: Iterable[Sequence[Rung]], **freezing: Any
+    def _series(
+        self, kinds: Iterable[Sequence[Preset]], **freezing: Any
     ) -> list[list[Configuration]]:
-        """One way to freeze: for each ladder, its configurations from the most precise on."""
+        """One way to freeze: for each series, its configurations from the most precise on."""
         setting = self._model, self._optimizer, self._batch_size
-        return [ladders.configurations(rungs, *setting, **freezing) for rungs in kinds]
+        return [presets.configurations(each, *setting, **freezing) for each in kinds]
 
     def _fitting(self, way: list[list[Configuration]]) -> Iterator[Configuration]:
-        return _in_turns([self._descent(ladder) for ladder in way])
+        return _in_turns([self._descent(series) for series in way])
 
-    def _descent(self, ladder: list[Configuration]) -> Iterator[Configuration]:
+    def _descent(self, series: list[Configuration]) -> Iterator[Configuration]:
         """The most precise that fits, then the last, then each that saves bytes on the way down."""
         most = self._most
         offered: set[Configuration] = set()
-        for configuration in ladder:
+        for configuration in series:
             if (ram := self._least_ram(configuration, most)) is None:
                 continue
             most = ram - 1
             if configuration not in offered:
                 yield configuration
-            if not offered and self._least_ram(ladder[-1], most) is not None:
-                yield ladder[-1]
-            offered |= {configuration, ladder[-1]}
+            if not offered and self._least_ram(series[-1], most) is not None:
+                yield series[-1]
+            offered |= {configuration, series[-1]}
 
     def _windows(self) -> list[Configuration]:
         """The longest window that fits, from each of several layers on."""
@@ -109,7 +109,7 @@ class Planner:
 
         def window(start: int, length: int) -> Configuration | None:
             freezing = {"freeze": layers[start], "window": layers[start : start + length]}
-            return next(self._fitting(self._ladders(ladders.WINDOW, **freezing)), None)
+            return next(self._fitting(self._series(presets.WINDOW, **freezing)), None)
 
         def longest(start: int) -> Configuration | None:
             lengths = range(2, len(layers) - start + 1)
@@ -125,7 +125,7 @@ class Planner:
     def _smallest(self, ways: list[list[list[Configuration]]]) -> tuple[int, Configuration] | None:
         least = None
         # The last are the smallest as a rule, and spare the others their plans.
-        for configuration in reversed([c for way in ways for ladder in way for c in ladder]):
+        for configuration in reversed([c for way in ways for series in way for c in series]):
             if ram := self._least_ram(configuration, least[0] if least else math.inf):
                 least = ram, configuration
         return least

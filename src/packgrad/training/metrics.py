@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from packgrad.model.graphs import Network, target_scaling
 from packgrad.model.inference import Result
 from packgrad.model.losses import Loss
-from packgrad.model.probabilities import ending_of
+from packgrad.model.probabilities import probabilities_of
 from packgrad.model.samples import Samples
 from packgrad.model.scaling import spread
 from packgrad.support.console import html_of, table
@@ -82,7 +82,7 @@ def evaluation(
     if not loss.needs_targets:
         judges = [_Answers(threshold, are_anomalies=True)]
     elif loss.is_binary:
-        judges = [_Answers(0.5 if ending_of(model.layers, model.input_shape) else 0)]
+        judges = [_Answers(0.5 if probabilities_of(model.layers, model.input_shape) else 0)]
     else:
         if len(shape) == 1:
             judges.append(_Classes(shape[0], certain=loss.needs_classes))

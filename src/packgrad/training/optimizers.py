@@ -18,7 +18,7 @@ from packgrad.core.kernels import updates
 from packgrad.core.kernels.elementwise import identity
 from packgrad.core.op import Blend, Op, check_delivery
 from packgrad.graph.passes.updating import OnlineUpdate, wire_for
-from packgrad.graph.slots import Slot, Stored, Wire, stream_of
+from packgrad.graph.slots import Slot, Stored, Wire, noise_of
 
 LearningRate = float | Callable[[int], float]
 Clip = float | Literal["auto"] | None
@@ -158,7 +158,7 @@ class Optimizer:
             target,
             rounding=self.rounding,
             owner=f"the update of {target.name}",
-            stream=stream_of(target.name),
+            noise=noise_of(target.name),
             steady=target.role != "optimizer",
             summed_operand=0 if summed else None,
             lr_factor=target.lr_factor,
@@ -219,14 +219,14 @@ class SGD(Optimizer):
     ) -> OnlineUpdate:
         """The gradient goes block by block into the parameter, or else into its momentum."""
 
-        def blended(op: Op, target: Stored, blend: Blend, noise: str = "") -> Op:
+        def blended(op: Op, target: Stored, blend: Blend, suffix: str = "") -> Op:
             return replace(
                 op,
                 target=target,
                 mode="dynamic",
                 rounding=self.rounding,
                 owner=f"the update of {target.name}",
-                stream=stream_of(target.name + noise),
+                noise=noise_of(target.name + suffix),
                 steady=target is parameter,
                 blend=blend,
                 lr_factor=target.lr_factor,

@@ -22,7 +22,7 @@ from packgrad.training.fitting import UsualBatch
 from packgrad.training.front_cache import FrontCache
 from packgrad.training.statistics import Stretch
 from packgrad.training.stuck_schedule import ScheduleWatch
-from packgrad.training.trainer_state import Holdings
+from packgrad.training.trainer_state import TrainerState
 
 #: Is told of each count of samples that has been run.
 Report = Callable[[int], None]
@@ -31,8 +31,8 @@ Report = Callable[[int], None]
 class Runner:
     """Calls that train return the mean loss. If one fails, the caller drops the batch."""
 
-    def __init__(self, holdings: Holdings) -> None:
-        self._holdings, self._counters = holdings, holdings.counters
+    def __init__(self, state: TrainerState) -> None:
+        self._state, self._counters = state, state.counters
         self.schedule_watch = ScheduleWatch()
         self._single: tuple[Loop, Binding] | None = None
 
@@ -40,7 +40,7 @@ class Runner:
         """`lr`, or else the optimizer's in this epoch."""
         if lr is not None:
             return checks.real_number("lr", lr)
-        optimizer, epoch = self._holdings.setup.optimizer, self._holdings.epoch
+        optimizer, epoch = self._state.setup.optimizer, self._state.epoch
         self.schedule_watch.note_step(optimizer, epoch)
         return optimizer.lr_at(epoch)
 
@@ -54,15 +54,15 @@ class Runner:
         cache: FrontCache | None = None,
     ) -> float:
         """A step follows each `batch_size` samples, unless that is 0."""
-        holdings, setup = self._holdings, self._holdings.setup
-        loop, graph = holdings.loop_for_samples(), holdings.plan.graph
+        state, setup = self._state, self._state.setup
+        loop, graph = state.loop_for_samples(), state.plan.graph
         single = graph.companions.get("single")
         if single is not None and self._are_single(samples, batch_size, order is not None):
             loop, graph = self._single_loop(single)
         if graph.samples == 1 and batch_size and not self._counters.steps + self._counters.pending:
             statistics.measure_fresh(setup.model, samples)
         if cache is not None:
-            shortcut = cache.shortcut(graph, holdings.tensors(), holdings.loop_of)
+            shortcut = cache.shortcut(graph, state.tensors(), state.loop_of)
             loop, samples = shortcut or (loop, samples)
         if graph.samples > setup.micro_batch:
             return self._run(loop, statistics.in_groups(samples, batch_size, order), lr, report)
@@ -72,7 +72,7 @@ class Runner:
     def step(self, lr: float) -> None:
         if not self._counters.pending:
             raise StateError("there are no samples to take a step from; call backward first")
-        self._holdings.current_loop().step(lr)
+        self._state.current_loop().step(lr)
 
     def run_epoch(
         self,
@@ -85,14 +85,14 @@ class Runner:
     ) -> float:
         order = None
         if shuffle:
-            rng = np.random.default_rng([self._holdings.epoch, self._counters.seed])
+            rng = np.random.default_rng([self._state.epoch, self._counters.seed])
             order = rng.permutation(len(samples))
         with self.fitting():
             loss = self.feed(samples, batch_size, lr, order, report, cache)
             if self._counters.pending:
                 self.step(lr)
-        setup = self._holdings.setup
-        in_groups = self._holdings.plan.graph.samples > setup.micro_batch
+        setup = self._state.setup
+        in_groups = self._state.plan.graph.samples > setup.micro_batch
         if in_groups and not self._are_single(samples, batch_size, shuffle):
             statistics.measure_lagging(setup.model, samples)
         self.count_epoch()
@@ -108,21 +108,21 @@ class Runner:
             self._counters.set_trust_aside(True)
 
     def count_epoch(self) -> None:
-        self._holdings.epoch += 1
+        self._state.epoch += 1
         self.schedule_watch.reset()
 
     def remember(self, store: Replay, samples: Samples) -> None:
-        plan = self._holdings.plan
-        front, tensors = plan.graph.companions["remembering"], self._holdings.tensors_for(plan)
-        spare = self._holdings.setup.model.untaught
+        plan = self._state.plan
+        front, tensors = plan.graph.companions["remembering"], self._state.tensors_for(plan)
+        spare = self._state.setup.model.untaught
         remember(store, front, tensors, samples, spare, self._counters.seed)
 
     def rehearse(self, store: Replay, steps: int, lr: float) -> float:
-        holdings, classes = self._holdings, int(np.count_nonzero(store.counts))
-        holdings.loop_for_samples()
-        graph = holdings.plan.graph.companions["rehearsal"]
-        loop = holdings.loop_of(Binding(Plan(graph), holdings.tensors()))
-        batch_size = 1 if holdings.setup.online else classes
+        state, classes = self._state, int(np.count_nonzero(store.counts))
+        state.loop_for_samples()
+        graph = state.plan.graph.companions["rehearsal"]
+        loop = state.loop_of(Binding(Plan(graph), state.tensors()))
+        batch_size = 1 if state.setup.online else classes
         ticks = range(self._counters.steps, 2**64, classes // batch_size)[:steps]
         pieces = rehearsals(store, graph, self._counters.seed, ticks)
         return self._run(loop, [(batch_size, pieces)], lr)
@@ -132,14 +132,14 @@ class Runner:
         if 1 in (batch_size, len(samples)):
             return True
         span = batch_size if batch_size and not shuffled else len(samples)
-        is_usual = isinstance(self._holdings.setup.micro_batch, UsualBatch)
+        is_usual = isinstance(self._state.setup.micro_batch, UsualBatch)
         return is_usual and statistics.come_class_by_class(samples, span)
 
     def _single_loop(self, graph: Graph) -> tuple[Loop, Graph]:
         """It is bound when it is first needed, and again after each change of plan."""
         if self._single is None or self._single[1].plan.recorded is not graph:
-            binding = Binding(Plan(graph), self._holdings.tensors())
-            self._single = self._holdings.loop_of(binding), binding
+            binding = Binding(Plan(graph), self._state.tensors())
+            self._single = self._state.loop_of(binding), binding
         loop, binding = self._single
         binding.folded.refresh()
         return loop, binding.plan.graph

@@ -43,7 +43,7 @@ from packgrad.training.graphs import tracing_graph
 from packgrad.training.metrics import Evaluation, History, evaluation, guessing_loss
 from packgrad.training.optimizers import Optimizer
 from packgrad.training.runner import Report, Runner
-from packgrad.training.trainer_state import Holdings
+from packgrad.training.trainer_state import TrainerState
 
 _Result = TypeVar("_Result")
 _USUAL_BATCH, _USUAL_MICRO_BATCH = UsualBatch(32), UsualBatch(1)
@@ -104,8 +104,10 @@ class Trainer:
             micro_batch = checks.whole_number("micro_batch", micro_batch)
         online = checks.flag("online", online)
         self._setup = Setup(model, optimizer, self._loss, micro_batch, online, replay)
-        self._held = Holdings(self._setup, weights, checks.seed_number(seed), parse_budget(budget))
-        self._runner, self._lock = Runner(self._held), StateLock(self._held.written)
+        self._state = TrainerState(
+            self._setup, weights, checks.seed_number(seed), parse_budget(budget)
+        )
+        self._runner, self._lock = Runner(self._state), StateLock(self._state.written)
         self._inference = Inference(self._loss, int(micro_batch))
         #: From the digest of the values that `import_c` last gave, to the origin of that blob.
         self._origins: dict[str, str] = {}
@@ -131,11 +133,11 @@ class Trainer:
 
     @property
     def seed(self) -> int:
-        return self._held.counters.seed
+        return self._state.counters.seed
 
     @property
     def budget(self) -> int | None:
-        return self._held.budget
+        return self._state.budget
 
     @property
     def online(self) -> bool:
@@ -143,7 +145,7 @@ class Trainer:
 
     @property
     def class_weight(self) -> str | list[float] | None:
-        weights = self._held.class_weights
+        weights = self._state.class_weights
         return None if weights is None else weights.argument(self._model.output_shape)
 
     @property
@@ -157,12 +159,12 @@ class Trainer:
     @property
     def epoch(self) -> int:
         """How many whole epochs `fit` has run and `end_epoch` has ended."""
-        return self._held.epoch
+        return self._state.epoch
 
     @property
     def plan(self) -> Plan:
         """The next batch's plan."""
-        return self._held.plan
+        return self._state.plan
 
     @property
     def memory(self) -> Memory:
@@ -224,7 +226,7 @@ class Trainer:
             validate = partial(self._evaluate, held_out)
         if samples is not None and self.class_weight == "balanced":
             self.balance(cast(ArrayLike, y))
-        counters = self._held.counters
+        counters = self._state.counters
         first_epoch, first_step = self.epoch, counters.steps
         fit = run_epochs(self, epochs, count, train, validate, callbacks, progress, not samples)
         if fit.warn_of_guessing and epochs > 1 and counters.steps - first_step >= _STEPS_TO_JUDGE:
@@ -236,7 +238,7 @@ class Trainer:
 
     def balance(self, y: ArrayLike) -> None:
         """Counts the weights of `class_weight="balanced"` from `y`, as `fit` does from arrays."""
-        if (weights := self._held.class_weights) is None or not weights.balanced:
+        if (weights := self._state.class_weights) is None or not weights.balanced:
             raise StateError("balance needs a trainer with class_weight='balanced'")
         shape, count = self._model.output_shape, len(np.atleast_1d(y))
         weights.balance(*checked_targets(y, count, shape, self._loss), shape)
@@ -268,10 +270,10 @@ class Trainer:
     def grads(self) -> dict[str, Tensor]:
         """Copies of the gradient sums so far, for the parameters that train."""
         self._check_batched("grads")
-        if self._held.counters.pending:
-            self._training(self._held.current_loop)
+        if self._state.counters.pending:
+            self._training(self._state.current_loop)
         weights = weights_of(self._model)
-        tensors = fresh_tensors(self.plan.graph, self._held.tensors())
+        tensors = fresh_tensors(self.plan.graph, self._state.tensors())
         return {key: tensors[f"{key}.grad"].copy() for key in weights if f"{key}.grad" in tensors}
 
     def remember(self, x: ArrayLike, y: ArrayLike) -> None:
@@ -290,7 +292,7 @@ class Trainer:
             raise StateError("the replay store is empty; call remember first")
         if reason := why_incomplete(store, self._model, self._model.classes):
             raise StateError(reason)
-        if self._held.counters.pending:
+        if self._state.counters.pending:
             raise StateError("gradients are waiting for a step; call step before rehearse")
         return self._training(self._runner.rehearse, store, steps, self._runner.rate(lr))
 
@@ -330,13 +332,13 @@ class Trainer:
         if len(samples) != 1:
             raise ShapeError(f"trace takes one sample, but got {len(samples)}; pass x[:1], y[:1]")
         plan = Plan(tracing_graph(self._model, self._loss, self.online))
-        tensors = weights_of(self._model) | self._held.loss_tensors()
+        tensors = weights_of(self._model) | self._state.loss_tensors()
         if TAUGHT in tensors:  # A trace teaches no class for good.
             tensors[TAUGHT] = tensors[TAUGHT].copy()
         binding = Binding(plan, fresh_tensors(plan.graph, tensors))
         counters = Counters()
         counters.seed = self.seed
-        counters.samples = self._held.counters.samples + self._held.counters.pending
+        counters.samples = self._state.counters.samples + self._state.counters.pending
         loop_for(binding, counters).feed(samples.piece(range(1)), 0)
         return {name: binding.tensor(slot).numpy() for name, slot in plan.graph.probes.items()}
 
@@ -366,7 +368,7 @@ class Trainer:
 
     def snapshot(self) -> Snapshot:
         """A copy of the state as the next batch would find it. The trainer does not change."""
-        return self._lock.alone(self._held.snapshot)
+        return self._lock.alone(self._state.snapshot)
 
     def restore(self, snapshot: Snapshot) -> None:
         """Sets weights, gradients, optimizer state and counters, or nothing if they do not fit."""
@@ -375,7 +377,7 @@ class Trainer:
                 f"expected what snapshot() gives, but got {type(snapshot).__name__}"
             )
         snapshot.check_fits(self.snapshot())
-        put_back = partial(self._held.put_back, snapshot)
+        put_back = partial(self._state.put_back, snapshot)
         self._lock.changing(put_back, repair=put_back)
 
     def copy_with(self, micro_batch: int, budget: int | None) -> Trainer:
@@ -404,7 +406,7 @@ class Trainer:
 
     def _training(self, action: Callable[..., _Result], *arguments: object) -> _Result:
         """Runs `action` alone. If it fails, the gradients since the last step are dropped."""
-        return self._lock.changing(partial(action, *arguments), repair=self._held.drop_batch)
+        return self._lock.changing(partial(action, *arguments), repair=self._state.drop_batch)
 
     def _run_batches(self, batches: Batches, lr: float, report: Report) -> float:
         total, count = 0.0, 0
@@ -419,10 +421,10 @@ class Trainer:
         return total / count
 
     def _evaluate(self, samples: Samples) -> Evaluation:
-        inference, weights = self._inference, self._held.class_weights
+        inference, weights = self._inference, self._state.class_weights
         if weights is not None and not weights.known:
             inference = Inference(replace(self._loss, weighted=False), self.micro_batch)
-        results = inference.run(self._model, samples, self._held.loss_tensors())
+        results = inference.run(self._model, samples, self._state.loss_tensors())
         return evaluation(results, self._model, self._loss, self._model.threshold)
 
     def _samples(

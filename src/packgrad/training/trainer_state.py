@@ -46,7 +46,7 @@ class _Bound(NamedTuple):
     cannot_teach: bool
 
 
-class Holdings:
+class TrainerState:
     """They follow the model: after a change to it, only what still trains keeps its state."""
 
     def __init__(

@@ -37,7 +37,7 @@ class Options(NamedTuple):
     dialect: dict[str, Any]
     #: Whether the model needs more than one column of readings.
     several_columns: bool
-    #: What was taken from a model's habits, as the user would have typed it.
+    #: What was taken from a model's column mapping, as the user would have typed it.
     recalled: Sequence[str] = ()
 
     def choose(self, path: str, expected: Sequence[int | str] = ()) -> Choice:
@@ -61,7 +61,7 @@ class Place:
 
 
 @dataclass(frozen=True)
-class Habits:
+class ColumnMapping:
     width: int
     labels: list[Place]
     ignore: list[Place]
@@ -69,7 +69,7 @@ class Habits:
     dialect: dict[str, Any]
 
     def choices(self, given: Options, path: str, labelled: bool) -> Iterator[Choice]:
-        """Ways to read `path` in which these habits add to what is `given`, best first."""
+        """Ways to read `path` in which this mapping adds to what is `given`, best first."""
         choice = given.choose(path, [place.name or place.index for place in self.labels])
         columns, settled = choice.opened.columns, {*choice.labels, *choice.ignore}
         by_index = not given.labels and not given.ignore
@@ -127,16 +127,16 @@ class Habits:
                 yield found[0]
 
 
-def habits_of(choice: Choice) -> Habits:
+def mapping_of(choice: Choice) -> ColumnMapping:
     columns, options = choice.opened.columns, choice.options
     labels, ignore = (
         [Place(index, columns.names[index] if columns.names else None) for index in chosen]
         for chosen in (choice.labels, sorted(set(choice.ignore)))
     )
-    return Habits(columns.width, labels, ignore, sorted(set(options.keep)), options.dialect)
+    return ColumnMapping(columns.width, labels, ignore, sorted(set(options.keep)), options.dialect)
 
 
-def stored_habits(stored: Any) -> Habits:
+def stored_mapping(stored: Any) -> ColumnMapping:
     """From what `dataclasses.asdict` made."""
 
     def place(entry: Any) -> Place:
@@ -145,7 +145,7 @@ def stored_habits(stored: Any) -> Habits:
 
     # Older files have one label, or None.
     labels = field(stored, "labels", list) if "labels" in stored else [stored.get("label")]
-    return Habits(
+    return ColumnMapping(
         field(stored, "width", int),
         [place(entry) for entry in labels if entry is not None],
         [place(entry) for entry in field(stored, "ignore", list)],

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from packgrad.core.errors import ShapeError
 from packgrad.data.datasets.classes import indices
-from packgrad.data.datasets.column_mapping import Habits
+from packgrad.data.datasets.column_mapping import ColumnMapping
 from packgrad.data.datasets.targets import Task
 
 _ARRAYS = ("x", "labels", "files", "starts", "stops")
@@ -25,7 +25,7 @@ class Conventions:
     channels: list[str] | None = None
     label_names: list[str] | None = None
     #: How the first table was read.
-    habits: Habits | None = None
+    column_mapping: ColumnMapping | None = None
     class_from: str | None = None
     #: Whether rows of whole samples have the other layout than the model, unless a header told.
     turned: bool | None = None

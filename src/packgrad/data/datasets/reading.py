@@ -17,7 +17,7 @@ from packgrad.data.contents import Table
 from packgrad.data.datasets import channels, headers
 from packgrad.data.datasets.arrays import as_labels, class_labels, holds_arrays, read_arrays
 from packgrad.data.datasets.classes import name_of
-from packgrad.data.datasets.column_mapping import Choice, Options, habits_of
+from packgrad.data.datasets.column_mapping import Choice, Options, mapping_of
 from packgrad.data.datasets.cutting import Content, Form, Window
 from packgrad.data.datasets.dataset import Conventions
 from packgrad.data.datasets.notes import Notes
@@ -44,7 +44,7 @@ class Reader:
     _headerless: str | None = None
 
     def __post_init__(self) -> None:
-        self._remembered, self._is_first_table = self.known.habits, True
+        self._remembered, self._is_first_table = self.known.column_mapping, True
 
     @property
     def shape(self) -> Shape:
@@ -100,7 +100,7 @@ class Reader:
         return classes if all(isinstance(c, str) and not c.isdigit() for c in classes) else None
 
     def _table(self, path: str) -> Content:
-        """Reads with the model's habits if they suit the file, and else with the options alone."""
+        """Reads with the model's column mapping if that suits the file, and else by the options."""
         errors: list[PackgradError] = []
         noted = len(self.notes)
         for choice in self._choices(path, errors):
@@ -112,11 +112,13 @@ class Reader:
         raise errors[0]
 
     def _choices(self, path: str, errors: list[PackgradError]) -> Iterator[Choice]:
-        habits = self._remembered
-        for options in habits.dialects(self.given, path) if habits else [self.given]:
-            if habits:
-                with suppress(PackgradError):  # reported below, if the habits are not its cause
-                    yield from habits.choices(options, path, self.labelled)
+        column_mapping = self._remembered
+        for options in (
+            column_mapping.dialects(self.given, path) if column_mapping else [self.given]
+        ):
+            if column_mapping:
+                with suppress(PackgradError):  # reported below, if the mapping is not its cause
+                    yield from column_mapping.choices(options, path, self.labelled)
             try:
                 yield options.choose(path)
             except PackgradError as error:
@@ -137,7 +139,7 @@ class Reader:
         if choice.options.recalled:
             self.notes.add(f"as in training, reading with {' '.join(choice.options.recalled)}")
         if self._is_first_table:
-            self.known.habits, self._is_first_table = habits_of(choice), False
+            self.known.column_mapping, self._is_first_table = mapping_of(choice), False
         return content
 
     def _content(self, path: str, choice: Choice) -> Content:

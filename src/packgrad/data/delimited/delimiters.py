@@ -19,7 +19,7 @@ DECLARATION = re.compile(r'"?sep=([^"\n]?)"?[,;\t ]*\n?', re.IGNORECASE)
 
 
 def sample_lines(source: Source) -> list[str]:
-    """The top of the file, from which its layout is judged."""
+    """The top of the file, from which its structure is judged."""
     sample: list[str] = []
     filled = characters = 0
     with closing(source.lines()) as lines:

@@ -24,7 +24,7 @@ from packgrad.data.delimited.serial_logs import (
     without_semicolon,
     without_time,
 )
-from packgrad.data.delimited.structure import Layout, find_layout, header_line
+from packgrad.data.delimited.structure import Structure, find_structure, header_line
 from packgrad.data.labels import Labels
 from packgrad.data.mending import how_to_mend, mended
 from packgrad.data.numerals import (
@@ -48,7 +48,7 @@ class Survey:
     """What the top of a file tells of the whole."""
 
     source: Source
-    layout: Layout
+    structure: Structure
     columns: Columns
     notes: list[str]
 
@@ -79,24 +79,28 @@ def survey(file: File, request: Request) -> Survey:
         header = False
         rows = list(dropwhile(lambda row: not re.search(r"\d", "".join(row.cells)), rows))
     expected = [name for name in (*request.labels, *request.ignored) if isinstance(name, str)]
-    layout = find_layout(source, rows, delimiter, header, expected)
-    if layout.units:
-        notes.append(f"took line {layout.units.line} for the units of the columns")
-    names = layout.names
-    if plotter and not names and len(plotter.columns) >= layout.width:
-        names = plotter.columns[: layout.width]
-    line = layout.header.line if layout.header else layout.first_line
-    words = {i: layout.cells_of(i) for i in sorted(layout.text_columns) if _holds_words(layout, i)}
-    columns = Columns(source, names, layout.width, line, layout.blank, words)
-    return Survey(source, layout, columns, notes)
+    structure = find_structure(source, rows, delimiter, header, expected)
+    if structure.units:
+        notes.append(f"took line {structure.units.line} for the units of the columns")
+    names = structure.names
+    if plotter and not names and len(plotter.columns) >= structure.width:
+        names = plotter.columns[: structure.width]
+    line = structure.header.line if structure.header else structure.first_line
+    words = {
+        i: structure.cells_of(i)
+        for i in sorted(structure.text_columns)
+        if _holds_words(structure, i)
+    }
+    columns = Columns(source, names, structure.width, line, structure.blank, words)
+    return Survey(source, structure, columns, notes)
 
 
-def _holds_words(layout: Layout, column: int) -> bool:
+def _holds_words(structure: Structure, column: int) -> bool:
     """Whether a column of text has no reading in it, as `Accel: 0.88` has."""
-    if layout.mostly(column, is_numberlike) or layout.mostly(column, is_time):
+    if structure.mostly(column, is_numberlike) or structure.mostly(column, is_time):
         return False
     # Labels such as `fan 0.5` come in runs.
-    cells = layout.cells_of(column)
+    cells = structure.cells_of(column)
     changes = sum(a != b for a, b in pairwise(cells))
     return 2 * changes <= len(cells) or not all(map(_NUMBER_IN_TEXT.search, cells))
 
@@ -107,24 +111,26 @@ def open_delimited(file: File, request: Request) -> Opened:
 
 
 def _read(found: Survey, request: Request, labelled: Sequence[int], chosen: Sequence[int]) -> Table:
-    source, layout, names = found.source, found.layout, found.columns.names
+    source, structure, names = found.source, found.structure, found.columns.names
     kept, notes = _channels(found, chosen)
 
     # Where commas or spaces separate the cells, nobody groups thousands with a point.
-    usual = "." if layout.delimiter in ", " and layout.width > 1 else ""
-    cells = ((row.line, i, row.cells[i]) for row in layout.data_rows(source) for i in kept)
+    usual = "." if structure.delimiter in ", " and structure.width > 1 else ""
+    cells = ((row.line, i, row.cells[i]) for row in structure.data_rows(source) for i in kept)
     mark = request.decimal or find_decimal(source, cells, usual)
-    numerals = Numerals(mark or ".", request.decimal is not None, delimited=layout.width > 1)
+    numerals = Numerals(mark or ".", request.decimal is not None, delimited=structure.width > 1)
 
     collectors, gaps = [Labels(source, column) for column in labelled], Gaps()
     flat = array("d")
-    for block in _blocks(layout.data_rows(source, gaps), max(1, _BLOCK_CELLS // layout.width)):
+    for block in _blocks(
+        structure.data_rows(source, gaps), max(1, _BLOCK_CELLS // structure.width)
+    ):
         flat.frombytes(_read_block(found, block, kept, numerals).tobytes())
         for collector in collectors:
             for row in block:
                 collector.add(row)
     if not flat:
-        raise source.error("expected rows of numbers, but found none", layout.first_line)
+        raise source.error("expected rows of numbers, but found none", structure.first_line)
     values = np.frombuffer(flat, np.float64).reshape(-1, len(kept))
     starts, divided = gaps.recordings(len(values))
     table = Table(
@@ -148,18 +154,18 @@ def _read(found: Survey, request: Request, labelled: Sequence[int], chosen: Sequ
 
 def _channels(found: Survey, kept: Sequence[int]) -> tuple[list[int], list[str]]:
     """`kept` without the columns of dates and times and the empty ones, and notes on those."""
-    layout = found.layout
-    empty = [column for column in kept if not layout.cells_of(column)]
-    for row in layout.data_rows(found.source) if empty else ():
+    structure = found.structure
+    empty = [column for column in kept if not structure.cells_of(column)]
+    for row in structure.data_rows(found.source) if empty else ():
         empty = [column for column in empty if not row.cells[column].strip()]
-    times = [column for column in kept if layout.mostly(column, is_time)]
+    times = [column for column in kept if structure.mostly(column, is_time)]
     notes = [
         f"left out as {kind}: {found.columns.listed(columns)}"
         for kind, columns in (("dates or times", times), ("empty", empty))
         if columns
     ]
     if not (left := sorted(set(kept) - {*empty, *times})):
-        raise found.source.error("expected numbers, but found none", layout.first_line, 0)
+        raise found.source.error("expected numbers, but found none", structure.first_line, 0)
     return left, notes
 
 
@@ -203,8 +209,8 @@ def _read_block(
             # A number in doubt and a column of text need an option, not mending.
             if is_number(cell):
                 raise found.source.error(str(error), row.line, column) from None
-            if found.source.strict or (column in found.layout.text_columns and _is_text(cell)):
-                problem = f"{error}; {_advice(found.layout, row, column, kept)}"
+            if found.source.strict or (column in found.structure.text_columns and _is_text(cell)):
+                problem = f"{error}; {_advice(found.structure, row, column, kept)}"
                 raise found.source.error(problem, row.line, column) from None
     return values
 
@@ -213,19 +219,19 @@ def _is_text(cell: str) -> bool:
     return bool(cell.strip()) and not is_missing(cell)
 
 
-def _advice(layout: Layout, row: Row, column: int, kept: list[int]) -> str:
+def _advice(structure: Structure, row: Row, column: int, kept: list[int]) -> str:
     """What to do about a cell that is no number. Only a column without readings may be ignored."""
     cell = row.cells[column].strip()
     if len(parts := re.split(r"[\s|;]+", cell)) > 1 and all(map(is_number, parts)):
-        if column in layout.text_columns:
+        if column in structure.text_columns:
             return f"if it holds several, pass {option('delimiter')}"
-    elif column in layout.text_columns and _is_text(cell):
+    elif column in structure.text_columns and _is_text(cell):
         if _READING.search(cell):
             return (
                 "leave only a decimal number in each cell, or ignore the column if it is no channel"
             )
         return f"for a column of text, pass {option('label', column)} or {option('ignore', column)}"
     advice = f"correct it, or {how_to_mend()}"
-    if row.line == layout.first_line and not any(is_number(row.cells[i]) for i in kept):
+    if row.line == structure.first_line and not any(is_number(row.cells[i]) for i in kept):
         advice += f"; if this line names the columns, pass {header_line(row.line)}"
     return advice

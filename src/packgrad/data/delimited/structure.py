@@ -32,7 +32,7 @@ def header_line(line: int) -> str:
 
 
 @dataclass(frozen=True)
-class Layout:
+class Structure:
     """Where a table lies in its file."""
 
     delimiter: str
@@ -117,9 +117,9 @@ class Layout:
         )
 
 
-def find_layout(
+def find_structure(
     source: Source, rows: list[Row], delimiter: str, header: bool | int | None, names: list[str]
-) -> Layout:
+) -> Structure:
     """Judges the file's first `rows`. `names` are column names that the caller expects."""
     if rows and DECLARATION.fullmatch(delimiter.join(rows[0].cells)):
         rows = rows[1:]
@@ -129,7 +129,7 @@ def find_layout(
             raise source.error(
                 f"{header_line(header)} must be a line with names, near the top", header
             )
-        return _layout(source, delimiter, rows[0], rows[1:], 0)
+        return _structure(source, delimiter, rows[0], rows[1:], 0)
 
     width, numeric = shape_of(rows)
     rows = [row for row in rows if not is_marker(row, width)]
@@ -165,12 +165,12 @@ def find_layout(
                     row.line,
                     0,
                 )
-        return _layout(source, delimiter, rows[at], rows[at + 1 :], width)
+        return _structure(source, delimiter, rows[at], rows[at + 1 :], width)
 
     at = next((i for i, row in enumerate(rows) if not _is_title(row, width)), len(rows))
     rows = rows[at:]
     if header and rows:
-        return _layout(source, delimiter, rows[0], rows[1:], width)
+        return _structure(source, delimiter, rows[0], rows[1:], width)
     if header is None and len(rows) > 1 and _may_be_header(rows, width, numeric):
         raise source.error(
             "this row may be a header or data; "
@@ -178,12 +178,12 @@ def find_layout(
             rows[0].line,
             0,
         )
-    return _layout(source, delimiter, None, rows, width)
+    return _structure(source, delimiter, None, rows, width)
 
 
-def _layout(
+def _structure(
     source: Source, delimiter: str, header: Row | None, data: list[Row], width: int
-) -> Layout:
+) -> Structure:
     if header:
         width = len(header.cells)
     data = [row for row in data if not is_marker(row, width) and not is_comment(row, width)]
@@ -200,7 +200,7 @@ def _layout(
     rows = [header, *data] if header else data
     filled = {i for row in rows for i, cell in enumerate(row.cells) if cell.strip()}
     blank = [column for column in range(width) if column not in filled]
-    return Layout(delimiter, header, units, data, width, blank)
+    return Structure(delimiter, header, units, data, width, blank)
 
 
 def _are_units(row: Row, below: list[Row]) -> bool:

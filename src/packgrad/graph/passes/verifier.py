@@ -23,12 +23,12 @@ def verify(graph: Graph) -> None:
     for wire in wires_among(graph.outputs.values()):
         assert wire in readable, f"the output {wire.name} holds no value at the end"
     last_reads = graph.last_reads()
-    for stream in graph.streams:
-        results = wires_among(graph.ops[time].target for time in stream.times)
-        assert not graph.donors.keys() & results, "an op of a stream overwrites its operand"
-        for wire in stream.line_buffers:
+    for pipeline in graph.pipelines:
+        results = wires_among(graph.ops[time].target for time in pipeline.times)
+        assert not graph.donors.keys() & results, "an op of a pipeline overwrites its operand"
+        for wire in pipeline.line_buffers:
             assert wire in results, f"{wire.name} has a line buffer, but is written whole"
-            assert last_reads[wire] in stream.times, f"{wire.name} has a line buffer, but is kept"
+            assert last_reads[wire] in pipeline.times, f"{wire.name} has a line buffer, but is kept"
     of_step: set[Wire] = set()  # a prediction may overwrite the arena before a step
     for op in graph.update:
         for wire in wires_among(op.operands):

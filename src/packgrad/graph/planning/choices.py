@@ -39,7 +39,7 @@ class Ways:
 
         self.alone = cache(lambda op: choices_for(op, samples, target))
         self.overwriting = cache(lambda op: overwriting_choices(tiled(op), target))
-        self.streaming = cache(lambda op, tile: streaming_choices(tiled(op), tile, target))
+        self.in_pipeline = cache(lambda op, tile: pipeline_choices(tiled(op), tile, target))
 
 
 def choices_for(op: Op, samples: int, target: Target) -> list[Choice]:
@@ -87,8 +87,8 @@ def overwriting_choices(tiling: Tiling, target: Target) -> list[Choice]:
     return ranked(tiling.op, safe, target)
 
 
-def streaming_choices(tiling: Tiling, tile: int, target: Target) -> list[Choice]:
-    """For an op that computes `tile` lines in each round of a stream."""
+def pipeline_choices(tiling: Tiling, tile: int, target: Target) -> list[Choice]:
+    """For an op that computes `tile` lines in each round of a pipeline."""
     options = (tiled_map(tiling, tile, block) for block in _blocks(tiling))
     return ranked(tiling.op, (how for how in options if how.route is not Route.TWO_PASS), target)
 

@@ -116,7 +116,7 @@ def device_plan(graph: Graph, budget: int | None) -> Plan:
 
 
 def _levers(plan: Plan) -> dict[str, int]:
-    rows = sum(len(stream.times) for stream in plan.graph.streams)
+    rows = sum(len(pipeline.times) for pipeline in plan.graph.pipelines)
     tiles = sum(isinstance(task.schedule, TiledSchedule) for task in plan.tasks) - rows
     counts = {"tiles": tiles, "rows": rows, "recomputation": len(plan.graph.remade)}
     return {name: count for name, count in counts.items() if count}

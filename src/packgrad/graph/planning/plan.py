@@ -14,13 +14,13 @@ from packgrad.graph.passes.in_place import overwritable
 from packgrad.graph.passes.staging import StagedSample, only_taken_in, stage_sample
 from packgrad.graph.planning.arena import Arena, Need
 from packgrad.graph.planning.choices import Choice, Ways, usual
-from packgrad.graph.planning.fit_budget import Squeezer
+from packgrad.graph.planning.fit_budget import BudgetFitter
 from packgrad.graph.planning.targets import HOST, Target
 from packgrad.graph.slots import Slot, Wire
 
 # What the arena may take beyond the usual choices. The first bytes buy the most speed.
 _LEEWAY = 1792
-_MOST_SQUEEZES = 3
+_MOST_FITTINGS = 3
 _MOST_TRIES = 40
 
 
@@ -81,7 +81,7 @@ class Plan:
         self._ways = Ways(self.samples, target)
         self._place(self.graph)
         if target.tiles and room is not None and self.arena_bytes > room:
-            self._squeeze(room)
+            self._fit_budget(room)
         self._use_room(None if room is None else max(room, self.arena_bytes))
         del self._ways, self._choices
 
@@ -101,7 +101,7 @@ class Plan:
         self.wires = {wire: place for wire, place in wires.items() if wire not in self._borrowed}
         self._wire_buffers = list(dict.fromkeys(self.wires.values()))
         ops = [*graph.ops, *graph.update]
-        tiles = {t: p.tile for s in graph.streams for t, p in zip(s.times, s.paces, strict=True)}
+        tiles = {t: p.tile for s in graph.pipelines for t, p in zip(s.times, s.paces, strict=True)}
         self._choices = [self._choices_for(op, tiles.get(time)) for time, op in enumerate(ops)]
         #: One for each of the graph's ops, and then one for each op of its update.
         self.tasks = [_task(op, time, self._choices[time][0]) for time, op in enumerate(ops)]
@@ -113,24 +113,24 @@ class Plan:
         for buffer, offset in zip(self.needed, self._arena.offsets.tolist(), strict=True):
             buffer.offset = offset
 
-    def _choices_for(self, op: Op, streamed_tile: int | None) -> list[Choice]:
+    def _choices_for(self, op: Op, pipeline_tile: int | None) -> list[Choice]:
         donor = self.graph.donors.get(op.target) if isinstance(op.target, Wire) else None
-        if streamed_tile is not None:
-            return self._ways.streaming(op, streamed_tile)
+        if pipeline_tile is not None:
+            return self._ways.in_pipeline(op, pipeline_tile)
         is_plain = donor is None or donor in overwritable(op)
         return self._ways.alone(op) if is_plain else self._ways.overwriting(op)
 
-    def _squeeze(self, room: int) -> None:
+    def _fit_budget(self, room: int) -> None:
         """Takes the smallest graph, unless `room` has space for a cheaper one."""
-        squeezer = Squeezer(self.graph, self._target, self._borrowed, self._ways)
+        fitter = BudgetFitter(self.graph, self._target, self._borrowed, self._ways)
         sizes = [(self.arena_bytes, self.graph)]
-        for graph in squeezer.within(0):
+        for graph in fitter.within(0):
             self._place(graph)
             sizes.append((self.arena_bytes, graph))
         least, smallest = min(sizes, key=lambda entry: entry[0])
         aim = room
-        for _ in range(_MOST_SQUEEZES if least < room else 0):
-            self._place(squeezer.within(max(aim, 0))[-1])
+        for _ in range(_MOST_FITTINGS if least < room else 0):
+            self._place(fitter.within(max(aim, 0))[-1])
             if least <= self.arena_bytes <= room:
                 return
             # The arena has gaps, so the graph may have to fit less than the room.
@@ -187,8 +187,8 @@ def _wire_buffers(graph: Graph, samples: int) -> dict[Wire, Buffer]:
         buffer.name, buffer.layer = wire.name, wire.layer
         last = last_reads.get(wire, time)
         buffer.last = last if time > end else min(last, end)
-    # The ops of a stream take turns, so what one of them uses is alive during all.
-    spans = {time: stream.times for stream in graph.streams for time in stream.times}
+    # The ops of a pipeline take turns, so what one of them uses is alive during all.
+    spans = {time: pipeline.times for pipeline in graph.pipelines for time in pipeline.times}
     for buffer in buffers.values():
         buffer.first = spans.get(buffer.first, [buffer.first])[0]
         buffer.last = spans.get(buffer.last, [buffer.last])[-1]

@@ -1,6 +1,6 @@
 """Lets wires die in the forward pass, and makes them again just before backward reads them.
 
-A replay runs a short stretch of the forward pass a second time, from wires that backward keeps
+A rerun runs a short stretch of the forward pass a second time, from wires that backward keeps
 anyway. Its ops are copies with the same noise, so they give the same bytes.
 """
 
@@ -33,7 +33,7 @@ class Demand(NamedTuple):
     instructions: float
 
 
-class Replay(NamedTuple):
+class Rerun(NamedTuple):
     #: Where its stretch begins, the ops that it repeats, and the op that it comes before.
     first: int
     times: tuple[int, ...]
@@ -47,27 +47,27 @@ class Replay(NamedTuple):
 class _Selection(NamedTuple):
     instructions: float = 0
     freed: int = 0
-    replays: tuple[Replay, ...] = ()
+    reruns: tuple[Rerun, ...] = ()
 
 
-def cheapest_replays(graph: Graph, demands: Sequence[Demand], room: int) -> tuple[Replay, ...]:
+def cheapest_reruns(graph: Graph, demands: Sequence[Demand], room: int) -> tuple[Rerun, ...]:
     """Those with which backward fits `room`, or else takes as little as it can."""
     lives = _Lives(graph)
-    ending = [list(lives.replays_ending(last, demands)) for last in range(lives.turn)]
+    ending = [list(lives.reruns_ending(last, demands)) for last in range(lives.turn)]
     if not any(ending):
         return ()
     needs = lives.needs(demands)
     rooms = range(max(room, 0), max(room, *needs) + 1)
     least = bisect_left(rooms, True, key=lambda size: bool(_fitting(ending, needs, size, 1)))
-    return _fitting(ending, needs, rooms[least], _MOST_SELECTIONS)[0].replays
+    return _fitting(ending, needs, rooms[least], _MOST_SELECTIONS)[0].reruns
 
 
-def with_replays(graph: Graph, replays: Sequence[Replay]) -> Graph:
+def with_reruns(graph: Graph, reruns: Sequence[Rerun]) -> Graph:
     ops: list[Op] = []
     remade: dict[Wire, Wire] = {}
     due: dict[int, list[int]] = {}
-    for replay in replays:
-        due.setdefault(replay.due, []).extend(replay.times)
+    for rerun in reruns:
+        due.setdefault(rerun.due, []).extend(rerun.times)
     for time, op in enumerate(graph.ops):
         for earlier in (graph.ops[index] for index in due.get(time, ())):
             wire = earlier.target
@@ -89,17 +89,17 @@ def _reading(op: Op, remade: Mapping[Wire, Wire]) -> Op:
 
 
 def _fitting(
-    ending: Sequence[Sequence[Replay]], needs: Sequence[int], room: int, count: int
+    ending: Sequence[Sequence[Rerun]], needs: Sequence[int], room: int, count: int
 ) -> list[_Selection]:
-    """Up to `count` selections, cheapest first. What a replay frees helps every op above it."""
+    """Up to `count` selections, cheapest first. What a rerun frees helps every op above it."""
     below = [[_Selection()]]
     for last, need in enumerate(needs):
         options = [each for each in below[last] if need - each.freed <= room]
-        for replay in ending[last]:
-            most = max(replay.peak, *needs[replay.first : last + 1])
+        for rerun in ending[last]:
+            most = max(rerun.peak, *needs[rerun.first : last + 1])
             options += [
-                _Selection(cost + replay.instructions, freed + replay.freed, (*replays, replay))
-                for cost, freed, replays in below[replay.first]
+                _Selection(cost + rerun.instructions, freed + rerun.freed, (*reruns, rerun))
+                for cost, freed, reruns in below[rerun.first]
                 if most - freed <= room
             ]
         front: list[_Selection] = []
@@ -141,7 +141,7 @@ class _Lives:
             for stop, start in pairwise(edges)
         ]
 
-    def replays_ending(self, last: int, demands: Sequence[Demand]) -> Iterator[Replay]:
+    def reruns_ending(self, last: int, demands: Sequence[Demand]) -> Iterator[Rerun]:
         """A wire that the forward pass reads after the stretch stays, for the next to start at."""
         dropped: set[Wire] = set()
         for first in range(last, max(last - _LONGEST_STRETCH, -1), -1):
@@ -149,12 +149,12 @@ class _Lives:
             is_inner = self._last_forward.get(wire, last) <= last and wire not in self._outputs
             if isinstance(wire, Wire) and is_inner and wire in self._first_backward:
                 dropped.add(wire)
-            if dropped and (replay := self._replay(first, last, dropped, demands)):
-                yield replay
+            if dropped and (rerun := self._rerun(first, last, dropped, demands)):
+                yield rerun
 
-    def _replay(
+    def _rerun(
         self, first: int, last: int, dropped: set[Wire], demands: Sequence[Demand]
-    ) -> Replay | None:
+    ) -> Rerun | None:
         due = min(self._first_backward[wire] for wire in dropped)
         freed = alive = sum(wire.sample_bytes for wire in dropped)
         wanted, times, peak = set(dropped), [], 0
@@ -173,7 +173,7 @@ class _Lives:
         if wanted or times[-1] != first:
             return None
         cost = sum(demands[time].instructions for time in times)
-        return Replay(
+        return Rerun(
             first, tuple(times[::-1]), due, freed, demands[due].before - freed + peak, cost
         )
 

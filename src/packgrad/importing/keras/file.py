@@ -85,8 +85,8 @@ def _member(data: bytes, name: str, limit: str) -> bytes:
             bounded = member.compress_type in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
             if not bounded or member.file_size > max(2**24, _EXPANSION * len(data)):
                 raise FileFormatError(f"its {name} is compressed as Keras never does")
-            with archive.open(member) as stream:
-                return stream.read(member.file_size)
+            with archive.open(member) as handle:
+                return handle.read(member.file_size)
     except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise FileFormatError(f"it is damaged or cut short ({error})") from None
 
