@@ -14,6 +14,7 @@
 #include <portable/kernels/sound.h>
 
 /* By family. BARE functions take no parameters. */
+/* clang-format off */
 #define PG_HOSTED(F, BARE)                                                          \
     F(pg_running_stats)                                                             \
     BARE(pg_sum_squares)                                                            \
@@ -35,15 +36,19 @@
     F(pg_binary_cross_entropy) F(pg_binary_cross_entropy_grad)                      \
     BARE(pg_hide_untaught)                                                          \
     BARE(pg_cross_entropy) BARE(pg_cross_entropy_grad) BARE(pg_squared_error)
+/* clang-format on */
 
 typedef int (*pg_hosted)(pg_call *call, const void *parameters);
 
-#define PG_WRAP_BARE(f) static int f##_hosted(pg_call *call, const void *unused) { return f(call); }
-#define PG_WRAP(f) static int f##_hosted(pg_call *call, const void *parameters) { return f(call, parameters); }
+#define PG_WRAP_BARE(f) \
+    static int f##_hosted(pg_call *call, const void *unused) { return f(call); }
+#define PG_WRAP(f) \
+    static int f##_hosted(pg_call *call, const void *parameters) { return f(call, parameters); }
 PG_HOSTED(PG_WRAP, PG_WRAP_BARE)
 
 static pg_hosted pg_find_hosted(const char *name) {
-#define PG_MATCH(f) if (!strcmp(name, #f)) return f##_hosted;
+#define PG_MATCH(f) \
+    if (!strcmp(name, #f)) return f##_hosted;
     PG_HOSTED(PG_MATCH, PG_MATCH)
     return NULL;
 }

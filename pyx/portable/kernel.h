@@ -22,7 +22,8 @@
         for (int32_t i = pg_done; i < (count); i++) statement;                 \
     } while (0)
 #else
-#define PG_FOR_EACH(i, count, statement) for (int32_t i = 0; i < (count); i++) statement
+#define PG_FOR_EACH(i, count, statement) \
+    for (int32_t i = 0; i < (count); i++) statement
 #endif
 
 /* What a kernel returns. */
@@ -69,9 +70,9 @@ typedef struct {
     const int32_t *ints; /* the constants of its CFunction */
     const double *reals;
     const pg_clock *clock;
-    uint32_t stream; /* the same in a layer's forward and backward */
+    uint32_t stream;      /* the same in a layer's forward and backward */
     uint8_t code_bits[2]; /* of the operands that a built-in product gets as int16 */
-    const pg_axis *tile; /* for a built-in kernel that is run on a tile */
+    const pg_axis *tile;  /* for a built-in kernel that is run on a tile */
     /* Set if a built-in kernel is run as its `Peepholes` say. It moves one to element `at`. */
     void (*peep)(int operand, int32_t at);
 } pg_call;

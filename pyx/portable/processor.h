@@ -47,7 +47,8 @@ PG_INLINE pg_four_sums pg_add_terms(pg_four_sums sums, const pg_quad *x, int pla
 }
 
 /* Adds ax, ay, bx and by. */
-PG_INLINE pg_four_sums pg_add_crossed(pg_four_sums sums, const int16_t *a, const int16_t *b, const int16_t *x, const int16_t *y) {
+PG_INLINE pg_four_sums pg_add_crossed(pg_four_sums sums, const int16_t *a, const int16_t *b, const int16_t *x,
+                                      const int16_t *y) {
     sums.a += (int32_t)*a * *x;
     sums.b += (int32_t)*a * *y;
     sums.c += (int32_t)*b * *x;
@@ -75,7 +76,8 @@ PG_INLINE int32_t pg_add_pair(int32_t sum, uint32_t a, uint32_t b) {
     return sum;
 }
 
-PG_INLINE pg_four_sums pg_add_crossed_pairs(pg_four_sums sums, const int16_t *a, const int16_t *b, const int16_t *x, const int16_t *y) {
+PG_INLINE pg_four_sums pg_add_crossed_pairs(pg_four_sums sums, const int16_t *a, const int16_t *b, const int16_t *x,
+                                            const int16_t *y) {
     uint32_t row, left, right;
     memcpy(&left, x, sizeof left);
     memcpy(&right, y, sizeof right);
@@ -143,7 +145,8 @@ PG_INLINE pg_four_sums pg_add_quads(pg_four_sums sums, const pg_quad *x, const i
     return pg_add_terms(sums, x, 3, w[3]);
 }
 
-PG_INLINE pg_four_sums pg_add_crossed_pairs(pg_four_sums sums, const int16_t *a, const int16_t *b, const int16_t *x, const int16_t *y) {
+PG_INLINE pg_four_sums pg_add_crossed_pairs(pg_four_sums sums, const int16_t *a, const int16_t *b, const int16_t *x,
+                                            const int16_t *y) {
     return pg_add_crossed(pg_add_crossed(sums, a, b, x, y), a + 1, b + 1, x + 1, y + 1);
 }
 
@@ -167,7 +170,8 @@ PG_INLINE int32_t pg_add_high_product(int32_t sum, int32_t a, int32_t b) {
 
 #endif
 
-PG_INLINE pg_four_sums pg_add_crossed_quads(pg_four_sums sums, const int16_t *a, const int16_t *b, const int16_t *x, const int16_t *y) {
+PG_INLINE pg_four_sums pg_add_crossed_quads(pg_four_sums sums, const int16_t *a, const int16_t *b, const int16_t *x,
+                                            const int16_t *y) {
     return pg_add_crossed_pairs(pg_add_crossed_pairs(sums, a, b, x, y), a + 2, b + 2, x + 2, y + 2);
 }
 

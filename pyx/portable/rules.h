@@ -18,8 +18,8 @@ typedef struct {
     uint8_t *data;
     float *scale;    /* one per group; NULL for float32 */
     int32_t *zero;   /* one per group; NULL unless the codes are unsigned */
-    intptr_t size;  /* elements */
-    intptr_t group; /* elements that share a scale */
+    intptr_t size;   /* elements */
+    intptr_t group;  /* elements that share a scale */
     int bits;        /* width of a code */
     int stored_bits; /* width that an element takes in `data` */
 } pg_tensor;
@@ -36,9 +36,7 @@ static inline int32_t pg_highest_code(const pg_tensor *t) {
     return (int32_t)((UINT32_C(1) << (t->zero ? t->bits : t->bits - 1)) - 1);
 }
 
-static inline int32_t pg_lowest_code(const pg_tensor *t) {
-    return t->zero ? 0 : -pg_highest_code(t) - 1;
-}
+static inline int32_t pg_lowest_code(const pg_tensor *t) { return t->zero ? 0 : -pg_highest_code(t) - 1; }
 
 /* Field `index` of a row of `bits`-wide fields (at most 24), low bit first. */
 static inline uint32_t pg_read_field(const uint8_t *packed, intptr_t index, int bits) {
@@ -46,7 +44,7 @@ static inline uint32_t pg_read_field(const uint8_t *packed, intptr_t index, int 
     const uint8_t *byte = packed + position / 8;
     int have = 8 - (int)(position % 8);
     uint32_t field = (uint32_t)*byte >> (8 - have);
-    for (; have < bits; have += 8) field |= (uint32_t)*++byte << have;
+    for (; have < bits; have += 8) field |= (uint32_t) * ++byte << have;
     return field & ((UINT32_C(1) << bits) - 1);
 }
 
@@ -120,9 +118,7 @@ static inline uint32_t pg_draw(uint64_t seed, uint64_t counter, uint32_t noise, 
 /* Adding a full half would carry 0.49999997 up to 1. */
 #define PG_ALMOST_HALF 0.49999997f
 
-static inline int32_t pg_round_half_away(float x) {
-    return (int32_t)(x + (x < 0 ? -PG_ALMOST_HALF : PG_ALMOST_HALF));
-}
+static inline int32_t pg_round_half_away(float x) { return (int32_t)(x + (x < 0 ? -PG_ALMOST_HALF : PG_ALMOST_HALF)); }
 
 static inline int32_t pg_round_stochastic(float x, float noise) {
     const float below = floorf(x);
@@ -137,7 +133,8 @@ static inline float pg_steps_in(float value, float scale) {
 }
 
 /* Codes on the fixed grid where code `zero` stands for 0. Returns whether all values were finite. */
-static inline int pg_put_on_grid_by_floats(const float *values, intptr_t count, float scale, int32_t zero, uint8_t *out) {
+static inline int pg_put_on_grid_by_floats(const float *values, intptr_t count, float scale, int32_t zero,
+                                           uint8_t *out) {
     const float lowest = (float)-zero, highest = (float)(255 - zero);
     int finite = 1;
     for (intptr_t i = 0; i < count; i++) {
@@ -150,7 +147,8 @@ static inline int pg_put_on_grid_by_floats(const float *values, intptr_t count, 
 
 /* The same codes, from a product of 16 leading bits with as many of the scale's reciprocal. It falls
  * short by at most 2^17. The few values that this leaves in doubt, just below a half, go by floats. */
-static inline int pg_put_on_grid_by_integers(const float *values, intptr_t count, float scale, int32_t zero, uint8_t *out) {
+static inline int pg_put_on_grid_by_integers(const float *values, intptr_t count, float scale, int32_t zero,
+                                             uint8_t *out) {
     uint32_t bits;
     memcpy(&bits, &scale, sizeof bits);
     const int32_t scale_power = (int32_t)(bits >> 23);
@@ -241,8 +239,8 @@ static inline int pg_group_in_use(const pg_tensor *t, intptr_t first) {
 
 /* The grid for the group at `first`, whose new values lie from `low` to `high`. With `keep_scale`
  * a group in use keeps its grid for as long as they fit. */
-static inline pg_grid pg_choose_grid(const pg_tensor *t, intptr_t first, float low, float high,
-                                     int stochastic, int keep_scale) {
+static inline pg_grid pg_choose_grid(const pg_tensor *t, intptr_t first, float low, float high, int stochastic,
+                                     int keep_scale) {
     if (t->zero) return pg_asymmetric_grid(low, high, pg_highest_code(t), stochastic);
     pg_grid grid = {0.0f, 0};
     if (keep_scale && pg_group_in_use(t, first)) {
@@ -309,8 +307,8 @@ static inline int pg_scale_stays(float scale, float magnitude, float highest) {
 static inline pg_grid pg_steady_grid(const pg_tensor *t, intptr_t first, float low, float high, int32_t at_ends) {
     const float highest = (float)pg_highest_code(t), magnitude = -low > high ? -low : high;
     pg_grid grid = pg_stored_grid(t, first);
-    const int outgrown = pg_is_crowded(t, first, at_ends) &&
-                         (low < pg_below_grid(t, grid, 0.0f) || high > pg_above_grid(t, grid, 0.0f));
+    const int outgrown =
+        pg_is_crowded(t, first, at_ends) && (low < pg_below_grid(t, grid, 0.0f) || high > pg_above_grid(t, grid, 0.0f));
     float needed; /* the least step that covers the values */
     int leaps;
     if (t->zero) {

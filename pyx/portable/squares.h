@@ -17,7 +17,8 @@ typedef struct {
 } pg_squares;
 
 static inline float pg_squares_of_run(const float *v) {
-    return v[0] * v[0] + v[1] * v[1] + v[2] * v[2] + v[3] * v[3] + v[4] * v[4] + v[5] * v[5] + v[6] * v[6] + v[7] * v[7];
+    return v[0] * v[0] + v[1] * v[1] + v[2] * v[2] + v[3] * v[3] + v[4] * v[4] + v[5] * v[5] + v[6] * v[6] +
+           v[7] * v[7];
 }
 
 /* `first` values came before these. */
@@ -40,7 +41,8 @@ static inline void pg_add_squares(pg_squares *squares, const float *values, intp
 }
 
 static inline double pg_total_of_squares(const pg_squares *squares) {
-    return (double)(squares->small + squares->run) + (double)squares->large * ((double)PG_LARGE_UNIT * (double)PG_LARGE_UNIT);
+    return (double)(squares->small + squares->run) +
+           (double)squares->large * ((double)PG_LARGE_UNIT * (double)PG_LARGE_UNIT);
 }
 
 #endif

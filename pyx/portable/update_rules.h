@@ -24,8 +24,8 @@ typedef struct {
 #define PG_LONGEST_PACKED_STEP 3.0
 
 /* The coefficients of step number `step`, from 1. */
-static inline pg_adam pg_adam_at(double step, double lr, double beta1, double beta2, double eps,
-                                 double weight_decay, int packed, float mean_factor) {
+static inline pg_adam pg_adam_at(double step, double lr, double beta1, double beta2, double eps, double weight_decay,
+                                 int packed, float mean_factor) {
     pg_adam c;
     c.mean_factor = mean_factor;
     c.rate1 = (float)(1 - beta1);

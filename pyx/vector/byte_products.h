@@ -126,19 +126,18 @@ static ints fill_panel(const byte_job *j, ints *panel) {
     ints sum = {0};
     ptrdiff_t channel = 0;
     for (; taps == 1 && channel + 4 <= inputs; channel += 4)
-        UNROLLED for (int step = 0; step < STEPS_IN_FOUR; step++, panel += 2)
-            sum = add_step(zero, *panel = weights_of_step(turned[channel >> 2], step), sum);
+        UNROLLED for (int step = 0; step < STEPS_IN_FOUR; step++, panel += 2) sum =
+            add_step(zero, *panel = weights_of_step(turned[channel >> 2], step), sum);
     for (; channel < inputs; channel += 4) {
         const ptrdiff_t present = least(4, inputs - channel);
         for (ptrdiff_t tap = 0; tap < taps; tap++) {
             words four = {0};
-            UNROLLED for (int k = 0; k < 4; k++)
-                if (k < present) four |= (turned_weight(turned, (size_t)((channel + k) * taps + tap)) & 255) << 8 * k;
-            UNROLLED for (int step = 0; step < STEPS_IN_FOUR; step++)
-                if (step < present) {
-                    sum = add_step(zero, *panel = weights_of_step((ints)four, step), sum);
-                    panel += 2;
-                }
+            UNROLLED for (int k = 0; k < 4; k++) if (k < present) four |=
+                (turned_weight(turned, (size_t)((channel + k) * taps + tap)) & 255) << 8 * k;
+            UNROLLED for (int step = 0; step < STEPS_IN_FOUR; step++) if (step < present) {
+                sum = add_step(zero, *panel = weights_of_step((ints)four, step), sum);
+                panel += 2;
+            }
         }
     }
     return sum;
@@ -147,8 +146,8 @@ static ints fill_panel(const byte_job *j, ints *panel) {
 /* ---- The sums ---- */
 
 /* In a depthwise image each lane has a word of its own. */
-INLINE void byte_tile(const byte_job *j, const int32_t *origins, const ints *seeds, ints (*out)[2],
-                      const int positions, const int vectors, const int depthwise) {
+INLINE void byte_tile(const byte_job *j, const int32_t *origins, const ints *seeds, ints (*out)[2], const int positions,
+                      const int vectors, const int depthwise) {
     const uint8_t *x[TILE_SUMS];
     const ints *panel = j->panel;
     ints sums[TILE_SUMS][2];
@@ -174,8 +173,7 @@ INLINE void byte_tile(const byte_job *j, const int32_t *origins, const ints *see
         }
         panel += 2;
     } while (++reach < end);
-    UNROLLED for (int p = 0; p < positions; p++)
-        UNROLLED for (int v = 0; v < vectors; v++) out[p][v] = sums[p][v];
+    UNROLLED for (int p = 0; p < positions; p++) UNROLLED for (int v = 0; v < vectors; v++) out[p][v] = sums[p][v];
 }
 
 /* After a ReLU the code of 0 is 0, and no negative result is kept. */
@@ -185,8 +183,8 @@ INLINE void finish_run(ints (*sums)[2], int v, ptrdiff_t length, ratios ratio, i
     UNROLLED for (int k = 0; k < 4; k++) {
         if (k && 4 * k >= length) break;
         ints codes[4];
-        UNROLLED for (int i = 0; i < 4; i++)
-            codes[i] = zero ? rescaled(sums[4 * k + i][v], ratio, zero) : rescaled_if_positive(sums[4 * k + i][v], ratio);
+        UNROLLED for (int i = 0; i < 4; i++) codes[i] =
+            zero ? rescaled(sums[4 * k + i][v], ratio, zero) : rescaled_if_positive(sums[4 * k + i][v], ratio);
         fours[k] = (floats)saturated_bytes(codes[0], codes[1], codes[2], codes[3]);
     }
     store_run(out, out_row, fours);

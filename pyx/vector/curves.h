@@ -3,7 +3,7 @@
 #include "../portable/kernels/formulas.h"
 
 /* Taking zero away makes a vector of a float, and changes no value. */
-#define PG_PICK(condition, yes, no) choose(condition, (yes) - splat(0.0f), (no) - splat(0.0f))
+#define PG_PICK(condition, yes, no) choose(condition, (yes)-splat(0.0f), (no)-splat(0.0f))
 #define PG_EXP exp_of
 #define PG_EXPM1 expm1_of
 #define PG_LOGISTIC sigmoid_of
@@ -19,7 +19,7 @@
             __VA_ARGS__;                           \
         }                                          \
         if (i < (count)) {                         \
-            const ptrdiff_t lanes = (count) - i;   \
+            const ptrdiff_t lanes = (count)-i;     \
             __VA_ARGS__;                           \
         }                                          \
     } while (0)

@@ -46,8 +46,8 @@ static __attribute__((noinline)) void decode_singly(const pg_tensor *t, ptrdiff_
     }
 }
 
-INLINE void decode_as(const pg_tensor *source, ptrdiff_t first, ptrdiff_t count, float factor,
-                      const int add, float *out, const int layout) {
+INLINE void decode_as(const pg_tensor *source, ptrdiff_t first, ptrdiff_t count, float factor, const int add,
+                      float *out, const int layout) {
     const pg_tensor t = *source;
     const ptrdiff_t end = first + count, bytes = (t.size * t.stored_bits + 7) / 8;
     const ptrdiff_t width = layout == AS_WORDS ? 32 : layout == AS_BYTES ? 8 : t.bits;
@@ -84,8 +84,7 @@ INLINE void decode_as(const pg_tensor *source, ptrdiff_t first, ptrdiff_t count,
     }
 }
 
-INLINE void decode_any(const pg_tensor *t, ptrdiff_t first, ptrdiff_t count, float factor, const int add,
-                       float *out) {
+INLINE void decode_any(const pg_tensor *t, ptrdiff_t first, ptrdiff_t count, float factor, const int add, float *out) {
     if (t->stored_bits == 32) decode_as(t, first, count, factor, add, out, AS_WORDS);
     else if (t->bits == 8 && !t->zero) decode_as(t, first, count, factor, add, out, AS_BYTES);
     else if (t->bits <= 4 && LANES <= 8) decode_as(t, first, count, factor, add, out, AS_NIBBLES);

@@ -18,8 +18,7 @@ INLINE void dot_step(floats sums[][4], const float *x, const float *w, ptrdiff_t
 INLINE void dot_tile(const float *x, const float *w, ptrdiff_t length, const float *bias, float *out,
                      ptrdiff_t out_stride, const int rows, const int vectors) {
     floats sums[DOT_VECTORS][4];
-    UNROLLED for (int v = 0; v < vectors; v++)
-        UNROLLED for (int r = 0; r < rows; r++) sums[v][r] = splat(0.0f);
+    UNROLLED for (int v = 0; v < vectors; v++) UNROLLED for (int r = 0; r < rows; r++) sums[v][r] = splat(0.0f);
     ptrdiff_t i = 0;
     for (; i + LANES <= length; i += LANES) dot_step(sums, x + i, w + i, length, LANES, rows, vectors);
     if (i < length) dot_step(sums, x + i, w + i, length, length - i, rows, vectors);
@@ -42,8 +41,8 @@ INLINE void dots_across(const float *x, ptrdiff_t vectors, const float *w, ptrdi
 }
 
 /* out[v * out_stride + r] = x[v] . w[r] + bias[r] */
-static void dots(const float *x, ptrdiff_t vectors, const float *w, ptrdiff_t rows, ptrdiff_t length,
-                 const float *bias, float *out, ptrdiff_t out_stride) {
+static void dots(const float *x, ptrdiff_t vectors, const float *w, ptrdiff_t rows, ptrdiff_t length, const float *bias,
+                 float *out, ptrdiff_t out_stride) {
     ptrdiff_t r = 0;
     for (; r + 4 <= rows; r += 4)
         dots_across(x, vectors, w + r * length, length, bias ? bias + r : NULL, out + r, out_stride, 4);
@@ -58,8 +57,8 @@ static int64_t exact_dot(const float *x, const float *w, ptrdiff_t length) {
     while (i + 2 * LANES <= length) {
         doubles sums[4] = {{0}};
         for (const ptrdiff_t stop = least(length, i + (1 << 20)); i + 2 * LANES <= stop; i += 2 * LANES)
-            UNROLLED for (int part = 0; part < 4; part++)
-                sums[part] += load_doubles(x + i + part * LANES / 2) * load_doubles(w + i + part * LANES / 2);
+            UNROLLED for (int part = 0; part < 4; part++) sums[part] +=
+                load_doubles(x + i + part * LANES / 2) * load_doubles(w + i + part * LANES / 2);
         sums[0] += sums[1] + sums[2] + sums[3];
         for (int lane = 0; lane < LANES / 2; lane++) total += (int64_t)sums[0][lane];
     }
@@ -104,13 +103,13 @@ static void row_sums(const float *x, ptrdiff_t rows, ptrdiff_t length, int add, 
     }
 }
 
-INLINE void filter_vectors(const float *x, const pg_tap *taps, ptrdiff_t tap_count, const float *weights,
-                           float bias, float *out, const int vectors) {
+INLINE void filter_vectors(const float *x, const pg_tap *taps, ptrdiff_t tap_count, const float *weights, float bias,
+                           float *out, const int vectors) {
     floats sums[8];
     UNROLLED for (int v = 0; v < vectors; v++) sums[v] = splat(bias);
     for (const pg_tap *tap = taps; tap < taps + tap_count; tap++)
-        UNROLLED for (int v = 0; v < vectors; v++)
-            sums[v] = fused(splat(weights[tap->a]), load(x + tap->b + v * LANES), sums[v]);
+        UNROLLED for (int v = 0; v < vectors; v++) sums[v] =
+            fused(splat(weights[tap->a]), load(x + tap->b + v * LANES), sums[v]);
     UNROLLED for (int v = 0; v < vectors; v++) store(out + v * LANES, sums[v]);
 }
 
@@ -145,8 +144,8 @@ INLINE void correlation_tile(const pg_product *p, const float *dy, const pg_tap 
         if (whole < width) /* a last vector that ends with the line, without the lanes done already */
             UNROLLED for (int t = 0; t < count; t++) {
                 const floats rest = (floats)((ints)load(x[t] + width - LANES) & fresh);
-                UNROLLED for (int r = 0; r < rows; r++)
-                    sums[t][r] = fused(load(dy + r * dy_row + width - LANES), rest, sums[t][r]);
+                UNROLLED for (int r = 0; r < rows; r++) sums[t][r] =
+                    fused(load(dy + r * dy_row + width - LANES), rest, sums[t][r]);
             }
         UNROLLED for (int t = 0; t < count; t++) x[t] += p->b_line;
     }

@@ -68,8 +68,7 @@ static void pass_marked(const float *dy, const uint8_t *mask, ptrdiff_t count, f
 }
 
 /* 0 with probability p, else x * factor. */
-static void drop(const float *x, ptrdiff_t count, uint32_t key, ptrdiff_t first, float p, float factor,
-                 float *out) {
+static void drop(const float *x, ptrdiff_t count, uint32_t key, ptrdiff_t first, float p, float factor, float *out) {
     ptrdiff_t i = 0;
     for (; i + LANES <= count; i += LANES)
         store(out + i, choose(noise_at(noise_state(key, first + i)) < p, splat(0.0f), load(x + i) * factor));

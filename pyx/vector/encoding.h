@@ -51,8 +51,13 @@ INLINE void quantize_as(const float *x, ptrdiff_t count, const pg_rounding *roun
     const ptrdiff_t group = rounding->group;
     const float *scale = rounding->scale;
     const int32_t *zero = mapping == BY_BOTH_AND_ZERO || mapping == BY_STEPS_AND_ZERO ? rounding->zero : NULL;
-    rounder r = {rounding->factor, 0, 0, splat_int(rounding->lowest), splat_int(rounding->highest),
-                 noise_state(rounding->key, rounding->first), (words){0} + (uint32_t)LANES * PG_INDEX_STEP};
+    rounder r = {rounding->factor,
+                 0,
+                 0,
+                 splat_int(rounding->lowest),
+                 splat_int(rounding->highest),
+                 noise_state(rounding->key, rounding->first),
+                 (words){0} + (uint32_t)LANES * PG_INDEX_STEP};
     ptrdiff_t i = 0;
     IN_REGISTER(r.advance);
     while (group % (4 * LANES) == 0 && i + group <= count) { /* whole groups need none of the care below */
@@ -75,8 +80,7 @@ INLINE void quantize_as(const float *x, ptrdiff_t count, const pg_rounding *roun
     }
 }
 
-INLINE void quantize_any(const float *x, ptrdiff_t count, const pg_rounding *r, int32_t *codes,
-                         const int stochastic) {
+INLINE void quantize_any(const float *x, ptrdiff_t count, const pg_rounding *r, int32_t *codes, const int stochastic) {
     if (!r->zero && count <= r->group && *r->scale == 1.0f) quantize_as(x, count, r, codes, stochastic, BY_FACTOR);
     else if (!r->zero && r->factor == 1.0f) quantize_as(x, count, r, codes, stochastic, BY_SCALE);
     else quantize_as(x, count, r, codes, stochastic, BY_BOTH_AND_ZERO);
@@ -122,8 +126,7 @@ static void pack(const int32_t *codes, ptrdiff_t count, int bits, uint8_t *field
     if (bits == 8)
         for (; i + 4 * LANES <= count; i += 4 * LANES)
             store(fields + i, (floats)quartered((ints)load(codes + i), (ints)load(codes + i + LANES),
-                                                (ints)load(codes + i + 2 * LANES),
-                                                (ints)load(codes + i + 3 * LANES)));
+                                                (ints)load(codes + i + 2 * LANES), (ints)load(codes + i + 3 * LANES)));
     else if (bits == 1)
         for (; i + 4 * LANES <= count; i += 4 * LANES) {
             ints set[4];

@@ -25,13 +25,16 @@
 
 #if LANES == 16
 #define LANE_INDEX ((ints){0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15})
-#define EVERY_LANE(x) {x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x}
+#define EVERY_LANE(x) \
+    { x, x, x, x, x, x, x, x, x, x, x, x, x, x, x, x }
 #elif LANES == 8
 #define LANE_INDEX ((ints){0, 1, 2, 3, 4, 5, 6, 7})
-#define EVERY_LANE(x) {x, x, x, x, x, x, x, x}
+#define EVERY_LANE(x) \
+    { x, x, x, x, x, x, x, x }
 #else
 #define LANE_INDEX ((ints){0, 1, 2, 3})
-#define EVERY_LANE(x) {x, x, x, x}
+#define EVERY_LANE(x) \
+    { x, x, x, x }
 #endif
 
 /* Inlining with constant arguments is how one loop serves several cases at full speed. */
@@ -111,12 +114,12 @@ INLINE void store_first(void *p, floats v, ptrdiff_t count) {
     } while (0)
 
 /* Leaves FOLD of v[k] in lane k of v[0], for four vectors, which share the work. */
-#define FOLD_FOUR(v, combine)                                                                          \
-    do {                                                                                               \
-        v[0] = combine(INTERLEAVE_LOW(v[0], v[1]), INTERLEAVE_HIGH(v[0], v[1]));                       \
-        v[2] = combine(INTERLEAVE_LOW(v[2], v[3]), INTERLEAVE_HIGH(v[2], v[3]));                       \
+#define FOLD_FOUR(v, combine)                                                                         \
+    do {                                                                                              \
+        v[0] = combine(INTERLEAVE_LOW(v[0], v[1]), INTERLEAVE_HIGH(v[0], v[1]));                      \
+        v[2] = combine(INTERLEAVE_LOW(v[2], v[3]), INTERLEAVE_HIGH(v[2], v[3]));                      \
         v[0] = combine(SHUFFLE_QUADS(v[0], v[2], 0, 1, 0, 1), SHUFFLE_QUADS(v[0], v[2], 2, 3, 2, 3)); \
-        FOLD_QUADS(v[0], combine);                                                                     \
+        FOLD_QUADS(v[0], combine);                                                                    \
     } while (0)
 
 INLINE quad first_quad(floats v) { return (quad){v[0], v[1], v[2], v[3]}; }

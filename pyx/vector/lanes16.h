@@ -79,8 +79,8 @@ INLINE ints high_product(ints a, ints b) {
 }
 
 INLINE words saturated_bytes(ints a, ints b, ints c, ints d) {
-    const __m512i bytes = _mm512_packus_epi16(_mm512_packs_epi32((__m512i)a, (__m512i)b),
-                                              _mm512_packs_epi32((__m512i)c, (__m512i)d));
+    const __m512i bytes =
+        _mm512_packus_epi16(_mm512_packs_epi32((__m512i)a, (__m512i)b), _mm512_packs_epi32((__m512i)c, (__m512i)d));
     return (words)_mm512_shuffle_epi8(bytes, (__m512i)((LANE_INDEX & 3) * 0x01010101 + 0x0C080400));
 }
 
@@ -142,8 +142,8 @@ INLINE words words_at(const uint8_t *p, ints offsets, int count) {
 }
 
 INLINE uint64_t bits_of_four(ints a, ints b, ints c, ints d) {
-    return _mm512_movepi8_mask(in_order(_mm512_packs_epi16(_mm512_packs_epi32((__m512i)a, (__m512i)b),
-                                                           _mm512_packs_epi32((__m512i)c, (__m512i)d))));
+    return _mm512_movepi8_mask(in_order(
+        _mm512_packs_epi16(_mm512_packs_epi32((__m512i)a, (__m512i)b), _mm512_packs_epi32((__m512i)c, (__m512i)d))));
 }
 
 INLINE void store_quad_starts(uint8_t *p, longs v, int count) {

@@ -40,8 +40,8 @@ INLINE unsigned lane_bits(ints mask) {
 
 INLINE uint64_t bits_of_four(ints a, ints b, ints c, ints d) {
     const ints weights = {1, 2, 4, 8};
-    const ints bits = (a >> 31 & weights) | (b >> 31 & weights << 4) |
-                      (c >> 31 & weights << 8) | (d >> 31 & weights << 12);
+    const ints bits =
+        (a >> 31 & weights) | (b >> 31 & weights << 4) | (c >> 31 & weights << 8) | (d >> 31 & weights << 12);
     return (uint32_t)(bits[0] | bits[1] | bits[2] | bits[3]);
 }
 
@@ -90,7 +90,8 @@ INLINE ints lesser_int(ints a, ints b) { return (ints)choose(a < b, (floats)a, (
 INLINE ints greater_int(ints a, ints b) { return (ints)choose(a > b, (floats)a, (floats)b); }
 
 INLINE ints high_product(ints a, ints b) {
-    UNROLLED for (int lane = 0; lane < LANES; lane++) a[lane] = (int32_t)(((int64_t)a[lane] * b[lane] + (1 << 30)) >> 31);
+    UNROLLED for (int lane = 0; lane < LANES; lane++) a[lane] =
+        (int32_t)(((int64_t)a[lane] * b[lane] + (1 << 30)) >> 31);
     return a;
 }
 
@@ -118,7 +119,7 @@ INLINE words words_at(const uint8_t *p, ints offsets, int count UNUSED) {
 INLINE words saturated_bytes(ints a, ints b, ints c, ints d) {
     const ints parts[4] = {a, b, c, d};
     words bytes = {0};
-    UNROLLED for (int k = 0; k < 4; k++)
-        bytes |= (words)lesser_int(greater_int(parts[k], splat_int(0)), splat_int(255)) << 8 * k;
+    UNROLLED for (int k = 0; k < 4; k++) bytes |= (words)lesser_int(greater_int(parts[k], splat_int(0)), splat_int(255))
+                                                  << 8 * k;
     return bytes;
 }

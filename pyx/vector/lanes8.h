@@ -54,13 +54,12 @@ INLINE words words_at(const uint8_t *p, ints offsets, int count UNUSED) {
 INLINE quad quad_of(floats v, int q) { return q ? _mm256_extractf128_ps(v, 1) : _mm256_castps256_ps128(v); }
 
 INLINE floats load_quads(const char *p, const ptrdiff_t *offsets) {
-    return _mm256_insertf128_ps(_mm256_castps128_ps256(load_quad(p + offsets[0])),
-                                load_quad(p + offsets[4]), 1);
+    return _mm256_insertf128_ps(_mm256_castps128_ps256(load_quad(p + offsets[0])), load_quad(p + offsets[4]), 1);
 }
 
 INLINE uint64_t bits_of_four(ints a, ints b, ints c, ints d) {
-    const __m256i bytes = _mm256_packs_epi16(_mm256_packs_epi32((__m256i)a, (__m256i)b),
-                                             _mm256_packs_epi32((__m256i)c, (__m256i)d));
+    const __m256i bytes =
+        _mm256_packs_epi16(_mm256_packs_epi32((__m256i)a, (__m256i)b), _mm256_packs_epi32((__m256i)c, (__m256i)d));
     const __m256i in_order = _mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
     return (uint32_t)_mm256_movemask_epi8(in_order);
 }
@@ -74,13 +73,12 @@ INLINE ints high_product(ints a, ints b) {
 }
 
 INLINE words saturated_bytes(ints a, ints b, ints c, ints d) {
-    const __m256i bytes = _mm256_packus_epi16(_mm256_packs_epi32((__m256i)a, (__m256i)b),
-                                              _mm256_packs_epi32((__m256i)c, (__m256i)d));
+    const __m256i bytes =
+        _mm256_packus_epi16(_mm256_packs_epi32((__m256i)a, (__m256i)b), _mm256_packs_epi32((__m256i)c, (__m256i)d));
     return (words)_mm256_shuffle_epi8(bytes, (__m256i)((LANE_INDEX & 3) * 0x01010101 + 0x0C080400));
 }
 
-#define SHUFFLE_QUADS(a, b, i, j, k, l) \
-    SHUFFLE(a, b, i, j, k + 8, l + 8, i + 4, j + 4, k + 12, l + 12)
+#define SHUFFLE_QUADS(a, b, i, j, k, l) SHUFFLE(a, b, i, j, k + 8, l + 8, i + 4, j + 4, k + 12, l + 12)
 #define FOLD_QUADS(v, combine) v = combine(v, SHUFFLE(v, v, 4, 5, 6, 7, 0, 1, 2, 3))
 #define INTERLEAVE_LOW(a, b) SHUFFLE(a, b, 0, 8, 1, 9, 4, 12, 5, 13)
 #define INTERLEAVE_HIGH(a, b) SHUFFLE(a, b, 2, 10, 3, 11, 6, 14, 7, 15)

@@ -14,8 +14,8 @@ INLINE floats load_strided(const float *x, const ptrdiff_t stride, const ptrdiff
     return lanes;
 }
 
-INLINE void copy_lines_by(const float *x, ptrdiff_t lines, ptrdiff_t x_line, ptrdiff_t count,
-                          const ptrdiff_t stride, float *out, ptrdiff_t out_line) {
+INLINE void copy_lines_by(const float *x, ptrdiff_t lines, ptrdiff_t x_line, ptrdiff_t count, const ptrdiff_t stride,
+                          float *out, ptrdiff_t out_line) {
     if (count >= LANES && count <= 2 * LANES) {
         for (; lines > 0; lines--, x += x_line, out += out_line) {
             store(out, load_strided(x, stride, LANES));
@@ -49,8 +49,8 @@ static void copy_thirds(const float *x, ptrdiff_t lines, ptrdiff_t x_line, ptrdi
 }
 
 /* Copies every `stride`-th value of each line, `count` of them. */
-static void copy_lines(const float *x, ptrdiff_t lines, ptrdiff_t x_line, ptrdiff_t count, ptrdiff_t stride,
-                       float *out, ptrdiff_t out_line) {
+static void copy_lines(const float *x, ptrdiff_t lines, ptrdiff_t x_line, ptrdiff_t count, ptrdiff_t stride, float *out,
+                       ptrdiff_t out_line) {
     if (stride == 1) copy_lines_by(x, lines, x_line, count, 1, out, out_line);
     else if (stride == 2) copy_lines_by(x, lines, x_line, count, 2, out, out_line);
     else if (stride == 3 && count >= 4 * LANES) copy_thirds(x, lines, x_line, count, out, out_line);

@@ -4,8 +4,7 @@
 static float squared_deviations(const float *x, ptrdiff_t count, float mean) {
     floats sums[4] = {{0}};
     ptrdiff_t i = 0;
-    for (; i + 4 * LANES <= count; i += 4 * LANES)
-        UNROLLED for (int part = 0; part < 4; part++) {
+    for (; i + 4 * LANES <= count; i += 4 * LANES) UNROLLED for (int part = 0; part < 4; part++) {
             const floats centred = load(x + i + part * LANES) - mean;
             sums[part] = fused(centred, centred, sums[part]);
         }
@@ -17,9 +16,8 @@ static float squared_deviations(const float *x, ptrdiff_t count, float mean) {
 
 INLINE void normalize_by(const float *x, const pg_norm_run r, float *out, const int step) {
     const float weight = *r.weight, bias = *r.bias;
-    INDEPENDENT for (ptrdiff_t i = 0; i < r.count; i++)
-        out[i] = (step ? r.weight[i] : weight) * ((x[i] - r.mean) * r.inverse_deviation) +
-                 (step == 1 ? r.bias[i] : bias);
+    INDEPENDENT for (ptrdiff_t i = 0; i < r.count; i++) out[i] =
+        (step ? r.weight[i] : weight) * ((x[i] - r.mean) * r.inverse_deviation) + (step == 1 ? r.bias[i] : bias);
 }
 
 /* weight * n + bias. A NULL bias is 0. */
@@ -58,8 +56,8 @@ static void norm_products(const float *dy, const float *x, const pg_norm_run *ru
     INDEPENDENT for (ptrdiff_t i = 0; i < r.count; i++) out[i] += dy[i] * ((x[i] - r.mean) * r.inverse_deviation);
 }
 
-INLINE void norm_dx_by(const float *dy, const float *x, const pg_norm_run r, float mean_g, float mean_gn,
-                       float *out, const int step) {
+INLINE void norm_dx_by(const float *dy, const float *x, const pg_norm_run r, float mean_g, float mean_gn, float *out,
+                       const int step) {
     const float weight = *r.weight;
     INDEPENDENT for (ptrdiff_t i = 0; i < r.count; i++) {
         const float g = dy[i] * (step ? r.weight[i] : weight), n = (x[i] - r.mean) * r.inverse_deviation;

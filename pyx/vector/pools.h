@@ -74,8 +74,8 @@ static void window_route(const float *dy, const float *winners, const pg_windows
         memset(dx + row * w.row_step, 0, (size_t)(4 * w.count * w.stride));
     for (ptrdiff_t i = 0; i < w.count; i++) {
         const int32_t tap = (int32_t)winners[i] - w.first_tap;
-        const ptrdiff_t place = w.rows == 1 ? tap * w.tap_step
-                                            : tap / w.taps_per_row * w.row_step + tap % w.taps_per_row * w.tap_step;
+        const ptrdiff_t place =
+            w.rows == 1 ? tap * w.tap_step : tap / w.taps_per_row * w.row_step + tap % w.taps_per_row * w.tap_step;
         dx[i * w.stride + place] += dy[i];
     }
 }
@@ -122,8 +122,7 @@ INLINE void spread_over(const float *dy, const pg_windows w, float divisor, cons
             for (; tap + LANES <= w.taps; tap += LANES) put(to + tap, splat(share), LANES, add);
             for (; tap + 4 <= w.taps; tap += 4)
                 store_quad(to + tap, add ? load_quad(to + tap) + share : first_quad(splat(share)));
-            UNROLLED for (int k = 0; k < 3; k++)
-                if (tap + k < w.taps) to[tap + k] = add ? to[tap + k] + share : share;
+            UNROLLED for (int k = 0; k < 3; k++) if (tap + k < w.taps) to[tap + k] = add ? to[tap + k] + share : share;
         }
     }
 }

@@ -113,8 +113,8 @@ typedef struct {
     int (*convolve_bytes)(const pg_byte_conv *c, void *work);
 
     /* dots.h */
-    void (*dots)(const float *x, ptrdiff_t vectors, const float *w, ptrdiff_t rows, ptrdiff_t length,
-                 const float *bias, float *out, ptrdiff_t out_stride);
+    void (*dots)(const float *x, ptrdiff_t vectors, const float *w, ptrdiff_t rows, ptrdiff_t length, const float *bias,
+                 float *out, ptrdiff_t out_stride);
     int64_t (*exact_dot)(const float *x, const float *w, ptrdiff_t length);
     void (*row_sums)(const float *x, ptrdiff_t rows, ptrdiff_t length, int add, float *out);
     void (*filter)(const float *x, const pg_tap *taps, ptrdiff_t tap_count, const float *weights, float bias,
@@ -122,8 +122,8 @@ typedef struct {
     void (*correlate)(const pg_product *p);
 
     /* layouts.h */
-    void (*copy_lines)(const float *x, ptrdiff_t lines, ptrdiff_t x_line, ptrdiff_t count,
-                       ptrdiff_t stride, float *out, ptrdiff_t out_line);
+    void (*copy_lines)(const float *x, ptrdiff_t lines, ptrdiff_t x_line, ptrdiff_t count, ptrdiff_t stride, float *out,
+                       ptrdiff_t out_line);
     void (*transpose)(const void *x, const ptrdiff_t *columns, ptrdiff_t column_count, ptrdiff_t lines,
                       ptrdiff_t x_line, ptrdiff_t count, float *panel, ptrdiff_t panel_row);
 
@@ -140,8 +140,7 @@ typedef struct {
     void (*rectify)(const float *x, ptrdiff_t count, float slope, float ceiling, float *out);
     void (*mark_between)(const float *x, ptrdiff_t count, float ceiling, uint8_t *mask);
     void (*pass_marked)(const float *dy, const uint8_t *mask, ptrdiff_t count, float slope, float *out);
-    void (*drop)(const float *x, ptrdiff_t count, uint32_t key, ptrdiff_t first, float p, float factor,
-                 float *out);
+    void (*drop)(const float *x, ptrdiff_t count, uint32_t key, ptrdiff_t first, float p, float factor, float *out);
 
     /* curves.h */
     void (*curve)(int kind, float a, float b, const float *x, ptrdiff_t count, float *out);
@@ -157,15 +156,13 @@ typedef struct {
     void (*norm_dx)(const float *dy, const float *x, const pg_norm_run *run, const float *means, float *out);
 
     /* updates.h */
-    void (*sgd_velocity)(const float *g, const float *v, const float *p, ptrdiff_t count,
-                         const pg_sgd *c, float *out);
-    void (*sgd_weights)(const float *g, const float *v, const float *p, ptrdiff_t count,
-                        const pg_sgd *c, float *out);
+    void (*sgd_velocity)(const float *g, const float *v, const float *p, ptrdiff_t count, const pg_sgd *c, float *out);
+    void (*sgd_weights)(const float *g, const float *v, const float *p, ptrdiff_t count, const pg_sgd *c, float *out);
     void (*descend)(const float *p, const float *v, ptrdiff_t count, float lr, float *out);
     void (*adam_first)(const float *g, const float *m, ptrdiff_t count, const pg_adam *c, float *out);
     void (*adam_second)(const float *g, const float *v, ptrdiff_t count, const pg_adam *c, float *out);
-    void (*adam_weights)(const float *p, const float *g, const float *m, const float *v,
-                         ptrdiff_t count, const pg_adam *c, float *out);
+    void (*adam_weights)(const float *p, const float *g, const float *m, const float *v, ptrdiff_t count,
+                         const pg_adam *c, float *out);
 } pg_primitives;
 
 /* The tables that this processor can run, slowest first; NULL past the last. */

@@ -39,8 +39,8 @@ static __attribute__((noinline)) void resume_lanes(const pg_product *p, ptrdiff_
 }
 
 /* The ragged and strided cases of a tile's end, for one vector of each of its rows. */
-static __attribute__((noinline)) void finish_lanes(const pg_product *p, ptrdiff_t row, int rows,
-                                                   const column *c, const floats *sums, int pairs) {
+static __attribute__((noinline)) void finish_lanes(const pg_product *p, ptrdiff_t row, int rows, const column *c,
+                                                   const floats *sums, int pairs) {
     const ptrdiff_t step = p->out_step;
     const int first = c->first_lane, end = c->end_lane, start = p->start;
     for (int r = 0; r < rows; r++) {
@@ -101,12 +101,11 @@ INLINE void tile(const pg_product *p, ptrdiff_t row, const column *columns, cons
         /* All calls come first: a sum that had to outlive one would cost the loop below a register. */
         floats ragged[3][TALLEST_TILE];
         if (!whole) UNROLLED for (int v = 0; v < vectors; v++) resume_lanes(p, row, rows, &columns[v], ragged[v]);
-        UNROLLED for (int r = 0; r < rows; r++)
-            UNROLLED for (int v = 0; v < vectors; v++)
-                sums[r][v] = whole ? load((float *)p->out + (row + r) * out_row + columns[v].out) : ragged[v][r];
+        UNROLLED for (int r = 0; r < rows; r++) UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] =
+            whole ? load((float *)p->out + (row + r) * out_row + columns[v].out) : ragged[v][r];
     } else {
-        UNROLLED for (int r = 0; r < rows; r++)
-            UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] = splat(!pairs && p->bias ? p->bias[row + r] : 0.0f);
+        UNROLLED for (int r = 0; r < rows; r++) UNROLLED for (int v = 0; v < vectors; v++) sums[r][v] =
+            splat(!pairs && p->bias ? p->bias[row + r] : 0.0f);
     }
 
     const ptrdiff_t a_depth = p->a_depth, b_depth = p->b_depth;
@@ -215,8 +214,8 @@ INLINE void product_of(const pg_product *p, const int pairs) {
             /* A line's last vector moves back to end with the line, unless it is better cut short. */
             const int cut_short = p->width < LANES || (CHEAP_MASKS && p->b_padded && p->start != PG_FRESH);
             const ptrdiff_t at = cut_short ? next : least(next, p->width - LANES);
-            columns[v] = (column){line * p->b_line + at, line * p->out_line + at * p->out_step,
-                                  (int)(next - at), (int)least(LANES, p->width - at)};
+            columns[v] = (column){line * p->b_line + at, line * p->out_line + at * p->out_step, (int)(next - at),
+                                  (int)least(LANES, p->width - at)};
             whole &= at + LANES <= p->width && (at == next || p->start == PG_FRESH);
             next += LANES;
             if (next >= p->width) next = 0, line++;
@@ -238,9 +237,8 @@ static void narrow(const float *codes, ptrdiff_t lines, ptrdiff_t count, float *
     if (count % 2 == 0) count *= lines, lines = 1;
     for (int16_t *out = (int16_t *)pairs; lines > 0; lines--, codes += count, out += count + count % 2) {
         ptrdiff_t i = 0;
-        BY_FOURS for (; i + 2 * LANES <= count; i += 2 * LANES)
-            store(out + i, (floats)halved(truncated(load(codes + i)) & 0xFFFF,
-                                          truncated(load(codes + i + LANES)) & 0xFFFF));
+        BY_FOURS for (; i + 2 * LANES <= count; i += 2 * LANES) store(
+            out + i, (floats)halved(truncated(load(codes + i)) & 0xFFFF, truncated(load(codes + i + LANES)) & 0xFFFF));
         for (; i < count; i++) out[i] = (int16_t)codes[i];
         if (count % 2) out[count] = 0;
     }
@@ -249,8 +247,7 @@ static void narrow(const float *codes, ptrdiff_t lines, ptrdiff_t count, float *
 /* Puts two codes in each word. Without `high`, the upper one is 0. */
 INLINE void pair_with(const float *low, const float *high, const int has_high, ptrdiff_t count, float *pairs) {
     ptrdiff_t i = 0;
-    for (; i + 2 * LANES <= count; i += 2 * LANES)
-        UNROLLED for (int lane = 0; lane < 2 * LANES; lane += LANES) {
+    for (; i + 2 * LANES <= count; i += 2 * LANES) UNROLLED for (int lane = 0; lane < 2 * LANES; lane += LANES) {
             const words upper = has_high ? (words)truncated(load(high + i + lane)) << 16 : (words){0};
             store(pairs + i + lane, (floats)(((words)truncated(load(low + i + lane)) & 0xFFFF) | upper));
         }

@@ -11,9 +11,9 @@ static ptrdiff_t find_nonzero(const pg_product *p, uint64_t *nonzero) {
     ptrdiff_t row = 0, count = 0;
     for (; p->a_row == 1 && row + LANES <= p->rows; row += LANES) {
         words halves[2] = {{0}};
-        UNROLLED for (int half = 0; half < 2; half++)
-            for (ptrdiff_t d = least(depth, 32 * half + 32) - 1; d >= 32 * half; d--)
-                halves[half] += halves[half] - (words)(load(p->a + row + d * a_depth) != 0);
+        UNROLLED for (int half = 0; half < 2; half++) for (ptrdiff_t d = least(depth, 32 * half + 32) - 1;
+                                                           d >= 32 * half; d--) halves[half] +=
+            halves[half] - (words)(load(p->a + row + d * a_depth) != 0);
         for (int lane = 0; lane < LANES; lane++)
             nonzero[row + lane] = halves[0][lane] | (uint64_t)halves[1][lane] << 32;
     }
@@ -23,7 +23,8 @@ static ptrdiff_t find_nonzero(const pg_product *p, uint64_t *nonzero) {
         ptrdiff_t d = 0;
         for (; a_depth == 1 && d + 4 * LANES <= depth; d += 4 * LANES)
             bits |= bits_of_four(load(a + d) != 0, load(a + d + LANES) != 0, load(a + d + 2 * LANES) != 0,
-                                 load(a + d + 3 * LANES) != 0) << d;
+                                 load(a + d + 3 * LANES) != 0)
+                    << d;
         for (; a_depth == 1 && d + LANES <= depth; d += LANES) bits |= (uint64_t)lane_bits(load(a + d) != 0) << d;
         for (; d < depth; d++) bits |= (uint64_t)(a[d * a_depth] != 0) << d;
         nonzero[row] = bits;
@@ -48,8 +49,8 @@ INLINE void sparse_tiles(const pg_product *p, const uint64_t *nonzero, ptrdiff_t
             const ptrdiff_t d = __builtin_ctzll(left);
             const floats factor = splat(a[d * a_depth]);
             const float *line = b + d * b_depth;
-            UNROLLED for (int v = 0; v < vectors; v++)
-                sums[v] = fused(factor, load(line + (v == vectors - 1 ? last : v * LANES)), sums[v]);
+            UNROLLED for (int v = 0; v < vectors; v++) sums[v] =
+                fused(factor, load(line + (v == vectors - 1 ? last : v * LANES)), sums[v]);
         }
         if (add)
             UNROLLED for (int v = 0; v < vectors; v++) sums[v] += load(out + (v == vectors - 1 ? last : v * LANES));

@@ -5,7 +5,8 @@
 #include "packgrad_store.h"
 #include "simulated_flash.h"
 
-static simulated_flash chip = {.size = SIMULATED_SLOT_BYTES, .chunk = 512, .blank = 0xFF, .cut = UNREADABLE, .power = -1};
+static simulated_flash chip = {
+    .size = SIMULATED_SLOT_BYTES, .chunk = 512, .blank = 0xFF, .cut = UNREADABLE, .power = -1};
 static int faults;
 
 /* ---- STM32: a torn word raises an NMI, and raises it again until its flag is cleared. ---- */
@@ -53,7 +54,7 @@ static int FLASH_VerifyErase(void *config, uint32_t start, uint32_t count) {
     return memchr(cells, WRITTEN, count) || memchr(cells, TORN, count);
 }
 
-#define SLOT_ADDRESS(slot) ((slot) * SIMULATED_SLOT_BYTES)
+#define SLOT_ADDRESS(slot) ((slot)*SIMULATED_SLOT_BYTES)
 #define read_slot read_lpc55
 #include "lpc55.h"
 

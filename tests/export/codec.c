@@ -29,11 +29,13 @@ int main(void) {
         int32_t zero;
         const int bits = 2 + (int)(round % 9);
         const pg_tensor t = {data, &scale, uniform() < 0.5f ? &zero : NULL, SIZE, SIZE, bits, bits};
-        const pg_encoding how = {.stochastic = uniform() < 0.7f, .steady = uniform() < 0.5f, .key = pg_absorb(2, round)};
+        const pg_encoding how = {
+            .stochastic = uniform() < 0.7f, .steady = uniform() < 0.5f, .key = pg_absorb(2, round)};
         const float step = ldexpf(1.0f + uniform(), (int)(uniform() * 230) - 120);
         const pg_mapping mapping = {1.0f, step, {step, t.zero ? (int32_t)(uniform() * 600) - 300 : 0}, 0.0f};
         const int32_t cut = 1 + (int32_t)(uniform() * (SIZE - 2));
-        for (int32_t i = 0; i < SIZE; i++) values[i] = (steps_near_a_change(&t, how.key, i) + (float)mapping.grid.zero) * step;
+        for (int32_t i = 0; i < SIZE; i++)
+            values[i] = (steps_near_a_change(&t, how.key, i) + (float)mapping.grid.zero) * step;
         pg_write_mapped(&t, cut, SIZE - cut, values + cut, &mapping, &how);
         pg_write_mapped(&t, 0, cut, values, &mapping, &how);
         pg_read_values(&t, 0, cut, 1.0f, 0, decoded);

@@ -28,7 +28,8 @@ static int32_t deepest;
         __asm__ volatile("mov %0, sp" : "=r"(top));                      \
         for (words = PAINTED_WORDS; words; words--) top[-words] = PAINT; \
         status = (call);                                                 \
-        for (words = PAINTED_WORDS; top[-words] == PAINT; words--) {}    \
+        for (words = PAINTED_WORDS; top[-words] == PAINT; words--) {     \
+        }                                                                \
         if (4 * words > deepest) deepest = 4 * words;                    \
     } while (0)
 #else

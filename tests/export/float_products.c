@@ -31,7 +31,8 @@ static int agrees(const pg_conv *c, int32_t groups, int32_t block, int result) {
     const int has_bias = result != WEIGHT && draw(0, 1), add = result == WEIGHT && draw(0, 1);
     float *t[TENSORS], *got = drawn(sizes[result], 1);
     for (int i = 0; i < TENSORS; i++) t[i] = drawn(sizes[i], result == Y ? 3 : 1);
-    for (int32_t i = 0; i < sizes[result]; i++) t[result][i] = add ? got[i] : has_bias ? t[BIAS][i / (sizes[result] / sizes[BIAS])] : 0;
+    for (int32_t i = 0; i < sizes[result]; i++)
+        t[result][i] = add ? got[i] : has_bias ? t[BIAS][i / (sizes[result] / sizes[BIAS])] : 0;
     for (int32_t r = 0; r < rows; r++)
         for (int32_t window = 0; window < windows; window++)
             for (int32_t k = 0; k < row; k++) {

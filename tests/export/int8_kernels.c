@@ -130,7 +130,8 @@ static int add_differs(void) {
     call.out = (void *)outputs;
     call.out_size = 1;
     pg_int8_add(&call, &s);
-    const int32_t total = pg_rescale((*first - 3) * (1 << 20), s.a_ratio) + pg_rescale((*second - 200) * (1 << 20), s.b_ratio);
+    const int32_t total =
+        pg_rescale((*first - 3) * (1 << 20), s.a_ratio) + pg_rescale((*second - 200) * (1 << 20), s.b_ratio);
     return outputs[0] != pg_clamped(pg_rescale(total, s.sum_ratio) + 100, 0, 255);
 }
 
@@ -141,10 +142,11 @@ static int grid_differs(void) {
     const int32_t zero = (int32_t)(draw() % 256);
     uint32_t bits;
     memcpy(&bits, &half, sizeof bits);
-    const float values[] = {with_bits(bits + draw() % 5 - 2), with_bits(bits + draw() % 4096 - 2048), half * draw_scale(-4, 0),
-                            with_bits(draw()), draw() % 2 ? -0.0f : with_bits(draw() >> 8)};
+    const float values[] = {with_bits(bits + draw() % 5 - 2), with_bits(bits + draw() % 4096 - 2048),
+                            half * draw_scale(-4, 0), with_bits(draw()), draw() % 2 ? -0.0f : with_bits(draw() >> 8)};
     uint8_t got[5], expected[5];
-    return pg_put_on_grid_by_integers(values, 5, scale, zero, got) != pg_put_on_grid_by_floats(values, 5, scale, zero, expected) ||
+    return pg_put_on_grid_by_integers(values, 5, scale, zero, got) !=
+               pg_put_on_grid_by_floats(values, 5, scale, zero, expected) ||
            memcmp(got, expected, 5);
 }
 

@@ -36,8 +36,15 @@ static void codecs(ptrdiff_t n) {
     for (int bits = 1; bits <= 16; bits++)
         for (int variant = bits == 1; variant < 4; variant += 1 + (bits == 1)) {
             pg_tensor t = {stream, positive, variant & 1 ? zeros : NULL, n, 24, bits, bits};
-            const pg_rounding rounding = {variant & 1 ? 0.7f * (float)(1 << bits) : 1.0f, positive, t.zero, 24,
-                                          pg_lowest_code(&t), pg_highest_code(&t), variant >> 1, 77, 16,
+            const pg_rounding rounding = {variant & 1 ? 0.7f * (float)(1 << bits) : 1.0f,
+                                          positive,
+                                          t.zero,
+                                          24,
+                                          pg_lowest_code(&t),
+                                          pg_highest_code(&t),
+                                          variant >> 1,
+                                          77,
+                                          16,
                                           variant == 2 && bits % 2};
             EXACT(quantize, whole, n, x, n, &rounding, whole);
             memset(stream, 0, sizeof stream);
@@ -66,8 +73,26 @@ static void products(ptrdiff_t n) {
     EXACT(pair, other, SIZE / 2, codes, codes + SIZE / 2, SIZE / 2, other);
     for (int start = PG_FRESH; start <= PG_ADD; start++)
         for (ptrdiff_t step = 1; step <= 2; step++) {
-            pg_product p = {7, 5, step == 1 ? 3 : 1, 2, width, taps, x, 15, 3, y, 100, 45, (int)(n & 1),
-                            out, 160, 80, step, start == PG_FRESH ? positive : NULL, start, 0};
+            pg_product p = {7,
+                            5,
+                            step == 1 ? 3 : 1,
+                            2,
+                            width,
+                            taps,
+                            x,
+                            15,
+                            3,
+                            y,
+                            100,
+                            45,
+                            (int)(n & 1),
+                            out,
+                            160,
+                            80,
+                            step,
+                            start == PG_FRESH ? positive : NULL,
+                            start,
+                            0};
             CLOSE(product, out, 7 * 160, &p);
             p.a = other, p.b = other + 300, p.out = whole, p.bias = NULL;
             memset(whole, 1, sizeof whole);
@@ -81,15 +106,34 @@ static void products(ptrdiff_t n) {
     EXACT(pair_planes, out, 3 * n, codes, 5, n, out);
     for (ptrdiff_t i = 0; i < SIZE; i++) other[i] = x[i] > 0.6f ? x[i] : 0;
     for (int by_rows = 0; by_rows < 2; by_rows++) {
-        const pg_product sparse = {19, width + 27, 1, 1, 64 + n % 150, taps, other, by_rows ? 64 : 1, by_rows ? 1 : 19,
-                                   y, 50, 0, 0, out, 215, 0, 1, NULL, by_rows ? PG_ADD : PG_FRESH, 0};
+        const pg_product sparse = {19,
+                                   width + 27,
+                                   1,
+                                   1,
+                                   64 + n % 150,
+                                   taps,
+                                   other,
+                                   by_rows ? 64 : 1,
+                                   by_rows ? 1 : 19,
+                                   y,
+                                   50,
+                                   0,
+                                   0,
+                                   out,
+                                   215,
+                                   0,
+                                   1,
+                                   NULL,
+                                   by_rows ? PG_ADD : PG_FRESH,
+                                   0};
         CLOSE(sparse_product, out, 19 * 215, &sparse);
     }
     CLOSE(dots, out, 4 * 6, x, 4, y, 6, n, positive, out, 6);
     wide[0] = vec->exact_dot(codes, codes + 1, n);
     show("exact_dot", "exact", wide, 2);
     CLOSE(filter, out, n, x, taps, 3, y, 0.5f, n, out);
-    const pg_product lines = {5, 0, n % 3 + 1, 2, width + 15, taps, x, 100, 0, y, 0, 50, 0, out, 3, 0, 0, NULL, PG_ADD, 0};
+    const pg_product lines = {5, 0,  n % 3 + 1, 2,   width + 15, taps, x, 100,  0,      y,
+                              0, 50, 0,         out, 3,          0,    0, NULL, PG_ADD, 0};
     CLOSE(correlate, out, 15, &lines);
     CLOSE(row_sums, out, 5, x, 5, n, 1, out);
     EXACT(transpose, out, 2 * width * 16, x, columns, 16, 2, 160, width, out, 16);
@@ -150,9 +194,22 @@ static void bytes(ptrdiff_t n) {
     const ptrdiff_t width = n % 23 + 1, channels = n % 37 + 1;
     for (int kind = 0; kind < 3; kind++) { /* pointwise, 3 by 3, depthwise */
         const ptrdiff_t taps = kind ? 3 : 1, outputs = kind == 2 ? channels : 35;
-        const pg_byte_conv c = {{5, 3, taps, 2, 1, 0}, {width, width, taps, 1, 1, taps / 2},
-                                kind == 2 ? channels : 1, kind == 2 ? 1 : channels, kind == 2 ? 1 : outputs,
-                                0.02f, 1.0f, 121, n % 2 ? 140 : 0, 1, a, b, positive, x, NULL, (uint8_t *)out};
+        const pg_byte_conv c = {{5, 3, taps, 2, 1, 0},
+                                {width, width, taps, 1, 1, taps / 2},
+                                kind == 2 ? channels : 1,
+                                kind == 2 ? 1 : channels,
+                                kind == 2 ? 1 : outputs,
+                                0.02f,
+                                1.0f,
+                                121,
+                                n % 2 ? 140 : 0,
+                                1,
+                                a,
+                                b,
+                                positive,
+                                x,
+                                NULL,
+                                (uint8_t *)out};
         memset(work, (int)n, sizeof work);
         if (pg_lay_out_byte_conv(&c).end > (ptrdiff_t)sizeof work || !vec->convolve_bytes(&c, work)) exit(4);
         show("convolve_bytes", "exact", out, outputs * 3 * width / 4 + 8);

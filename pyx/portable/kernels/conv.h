@@ -91,7 +91,8 @@ PG_APART int pg_conv_forward(pg_call *call, const pg_conv *c) {
         const int32_t room = pg_panel_room(call, rows = pg_rows_of_group(c, row, end));
         if (!room) rows = 1;
         if (room) pg_filter_in_panels(c, x, weight, rows, out, call->work, room);
-        else if (windows >= PG_MANY_WINDOWS) pg_filter_by_taps(c, x, weight, rows = pg_groups_together(call, c, row, end), out);
+        else if (windows >= PG_MANY_WINDOWS)
+            pg_filter_by_taps(c, x, weight, rows = pg_groups_together(call, c, row, end), out);
         else pg_filter_by_windows(c, x, weight, out);
     }
     return PG_OK;
@@ -118,15 +119,16 @@ PG_APART void pg_spread_in_panels(const pg_conv *c, const float *dy, const float
 
 /* Whether the panel can hold patches of dy, and more channels would share those than rows share the others. */
 PG_INLINE int pg_prefers_collecting(const pg_conv *c, int32_t rows, int32_t room) {
-    return c->height.stride == 1 && c->width.stride == 1 && pg_conv_in_size(c) % PG_LANES == 0 && pg_conv_taps(c) <= room &&
-           rows < c->group_inputs;
+    return c->height.stride == 1 && c->width.stride == 1 && pg_conv_in_size(c) % PG_LANES == 0 &&
+           pg_conv_taps(c) <= room && rows < c->group_inputs;
 }
 
 /* Four positions of every channel collect from the windows that read them. */
 PG_APART void pg_collect_in_panels(const pg_conv *c, const float *dy, const float *weight, int32_t rows, float *out,
                                    float *work, int32_t room) {
     const pg_conv turned = {pg_turned(c->height), pg_turned(c->width), c->group_outputs, c->group_inputs};
-    const int32_t taps = pg_conv_taps(c), row = pg_conv_row(c), size = pg_conv_in_size(c), most = pg_least(room, row) / taps;
+    const int32_t taps = pg_conv_taps(c), row = pg_conv_row(c), size = pg_conv_in_size(c),
+                  most = pg_least(room, row) / taps;
     pg_corners corners;
     for (int32_t at = 0; at < size; at += PG_LANES) {
         pg_find_corners(&turned, at, at, size, &corners);
@@ -197,8 +199,8 @@ PG_INLINE void pg_correlate_by_taps(const pg_conv *c, const float *dy, const flo
         pg_find_overlap(c, tap, &overlap);
         for (int32_t r = 0; r < rows; r++)
             for (int32_t channel = 0; channel < c->group_inputs; channel++)
-                out[r * pg_conv_row(c) + channel * pg_conv_taps(c) + tap] +=
-                    pg_overlap_dot(&overlap, dy + r * pg_conv_out_size(c), x + (r * next_group + channel) * pg_conv_in_size(c));
+                out[r * pg_conv_row(c) + channel * pg_conv_taps(c) + tap] += pg_overlap_dot(
+                    &overlap, dy + r * pg_conv_out_size(c), x + (r * next_group + channel) * pg_conv_in_size(c));
     }
 }
 

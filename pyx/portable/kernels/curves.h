@@ -16,15 +16,15 @@ typedef struct {
     float a, b;
 } pg_curve;
 
-#define PG_CURVE_KERNEL(function, operand, gate, result)                \
-    static inline int function(pg_call *call, const pg_curve *curve) {  \
-        const float a = curve->a, b = curve->b;                         \
-        for (int32_t i = 0; i < call->rows; i++) {                      \
+#define PG_CURVE_KERNEL(function, operand, gate, result)                 \
+    static inline int function(pg_call *call, const pg_curve *curve) {   \
+        const float a = curve->a, b = curve->b;                          \
+        for (int32_t i = 0; i < call->rows; i++) {                       \
             const float x = call->operands[operand].values[i], g = gate; \
-            (void)a, (void)b, (void)g;                                  \
-            call->out[i] = result;                                      \
-        }                                                               \
-        return PG_OK;                                                   \
+            (void)a, (void)b, (void)g;                                   \
+            call->out[i] = result;                                       \
+        }                                                                \
+        return PG_OK;                                                    \
     }
 
 /* pg_NAME_forward takes (x), and pg_NAME_grad takes (dy, x or y). */

@@ -77,8 +77,8 @@ static inline int pg_pass_marked(pg_call *call, const pg_rectifier *rectifier) {
 }
 
 typedef struct {
-    float p, gain; /* the gain of what is kept */
-    uint32_t draw; /* which of the layer's masks */
+    float p, gain;  /* the gain of what is kept */
+    uint32_t draw;  /* which of the layer's masks */
     int32_t length; /* so many neighbours are dropped as one */
 } pg_dropout;
 
@@ -87,7 +87,9 @@ static inline int pg_drop(pg_call *call, const pg_dropout *dropout) {
     const float p = dropout->p, gain = dropout->gain, factor = call->integer ? 1.0f : gain;
     const uint32_t key = pg_noise_key(call->clock->seed, call->clock->tick, call->stream + dropout->draw);
     for (int32_t i = 0; i < call->rows; i++)
-        call->out[i] = pg_noise(key, dropout->length > 1 ? (call->first + i) / dropout->length : call->first + i) < p ? 0.0f : call->operands[0].values[i] * factor;
+        call->out[i] = pg_noise(key, dropout->length > 1 ? (call->first + i) / dropout->length : call->first + i) < p
+                           ? 0.0f
+                           : call->operands[0].values[i] * factor;
     call->scale *= gain;
     return PG_OK;
 }
@@ -107,7 +109,8 @@ static inline int pg_standardize(pg_call *call, const pg_channel_order *order) {
     else
         for (int32_t run = first / length, channel = run % channels, i = 0; i < rows; run++) {
             const float center = mean[channel], spread = std[channel];
-            for (const int32_t end = pg_least((run + 1) * length - first, rows); i < end; i++) out[i] = (x[i] - center) / spread;
+            for (const int32_t end = pg_least((run + 1) * length - first, rows); i < end; i++)
+                out[i] = (x[i] - center) / spread;
             if (++channel == channels) channel = 0;
         }
     return PG_OK;

@@ -16,6 +16,7 @@
 /* tanh(ln(1 + e)), which needs no logarithm */
 #define PG_MISH_GATE(e) ((e) * ((e) + 2.0f) / ((e) * ((e) + 2.0f) + 2.0f))
 
+/* clang-format off */
 #define PG_CURVES(ROW)                                                                               \
     ROW(sigmoid, x, PG_LOGISTIC(x), x * (1.0f - x))                                                  \
     ROW(tanh, x, PG_TANH(x), 1.0f - x * x)                                                           \
@@ -35,5 +36,6 @@
         PG_INSIDE(x, -3.0f, 3.0f, 1.0f / 6.0f))                                                      \
     ROW(hardswish, x + 3.0f, x * (PG_CLAMPED(g, 0.0f, 6.0f) / 6.0f),                                 \
         PG_PICK(x <= -3.0f, 0.0f, PG_PICK(x < 3.0f, x / 3.0f + 0.5f, 1.0f)))
+/* clang-format on */
 
 #endif

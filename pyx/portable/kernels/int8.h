@@ -47,13 +47,14 @@ static inline int pg_int8_add(pg_call *call, const pg_int8_sum *sum) {
     const uint8_t *a = pg_bytes(call, 0), *b = pg_bytes(call, 1);
     uint8_t *out = (uint8_t *)call->out;
     int32_t a_unit, b_unit;
-    const pg_scaler a_scaler = pg_scaler_of_term(sum->a_ratio, &a_unit), b_scaler = pg_scaler_of_term(sum->b_ratio, &b_unit);
+    const pg_scaler a_scaler = pg_scaler_of_term(sum->a_ratio, &a_unit),
+                    b_scaler = pg_scaler_of_term(sum->b_ratio, &b_unit);
     const pg_scaler scaler = pg_scaler_of(sum->sum_ratio, sum->y_zero);
     const pg_wide_row wide = {0, sum->sum_ratio, sum->y_zero};
     const int32_t a_zero = sum->a_zero, b_zero = sum->b_zero, size = call->out_size;
     for (int32_t i = 0; i < size; i++) {
-        const int32_t total = (pg_halves((a[i] - a_zero) * a_unit, a_scaler) >> 1) +
-                              (pg_halves((b[i] - b_zero) * b_unit, b_scaler) >> 1);
+        const int32_t total =
+            (pg_halves((a[i] - a_zero) * a_unit, a_scaler) >> 1) + (pg_halves((b[i] - b_zero) * b_unit, b_scaler) >> 1);
         out[i] = pg_is_wide(scaler) ? pg_wide_code(total, &wide) : pg_code(total, scaler);
     }
     return PG_OK;
@@ -120,7 +121,8 @@ static inline int pg_int8_avg_pool(pg_call *call, const pg_int8_pool *pool) {
         const pg_window w = pg_window_at(p, at);
         const int32_t count = w.rows.count * w.taps.count;
         const pg_ratio ratio = p->adaptive ? pg_ratio_of_mean(pool->regrid.ratio, count) : pool->regrid.ratio;
-        const int64_t seed = (p->adaptive ? 0 : taps * (pool->regrid.x_zero - 128)) - (int64_t)count * pool->regrid.x_zero;
+        const int64_t seed =
+            (p->adaptive ? 0 : taps * (pool->regrid.x_zero - 128)) - (int64_t)count * pool->regrid.x_zero;
         for (int32_t channel = 0; channel < channels; channel++) {
             const uint8_t *x = pg_bytes(call, 0) + channel * plane + w.corner;
             int64_t sum = seed;

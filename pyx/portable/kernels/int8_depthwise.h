@@ -31,12 +31,14 @@ typedef struct {
 PG_APART void pg_fill_strip(const pg_strip *s, const uint8_t *x, int32_t top, int32_t zero) {
     const pg_axis *down = &s->shape->height, *across = &s->shape->width;
     const int32_t pitch = s->pitch, width = across->size, height = down->size;
-    const int32_t count = pg_least(width, pitch - across->pad), end = top + (s->lines - 1) * down->stride + down->kernel;
+    const int32_t count = pg_least(width, pitch - across->pad),
+                  end = top + (s->lines - 1) * down->stride + down->kernel;
     if (count <= 0) return;
     uint8_t *to = s->bytes + across->pad;
     for (int32_t line = top, at = 0; line < end; line++, at += pitch) {
         if ((uint32_t)line < (uint32_t)height) pg_copy_bytes(to + at, x + line * width, count);
-        else for (int32_t i = 0; i < count; i++) to[at + i] = (uint8_t)zero;
+        else
+            for (int32_t i = 0; i < count; i++) to[at + i] = (uint8_t)zero;
     }
 }
 
@@ -112,8 +114,9 @@ PG_APART void pg_depthwise(const pg_call *call, const pg_conv *c, const pg_grids
     for (int32_t row = 0, member = 0; row < rows; row++) {
         /* The strip holds plain codes, so their zero comes off the seed. */
         const int8_t *weights = (const int8_t *)pg_bytes(call, 1) + row * taps;
-        const int32_t offset = grids->x_zero * (is_3_by_3 ? pg_take_taps(s.weights, weights, 3, 3)
-                                                          : pg_take_taps(s.weights, weights, down->kernel, across->kernel));
+        const int32_t offset =
+            grids->x_zero * (is_3_by_3 ? pg_take_taps(s.weights, weights, 3, 3)
+                                       : pg_take_taps(s.weights, weights, down->kernel, across->kernel));
         pg_wide_row wide;
         s.row = *pg_rows(call, grids, taps, row, 1, &s.row);
         const int is_wide = pg_is_wide(s.row.scaler);

@@ -85,7 +85,8 @@ PG_INLINE int32_t pg_add_patch(int32_t sum, const pg_quad *x, int lanes, const i
     int32_t at = 0;
     for (const int8_t *end = w + (terms & ~7); w != end; w += 8, at += 2 * lanes)
         sum = pg_add_quad(pg_add_quad(sum, x + at, pg_load_weights(w)), x + at + lanes, pg_load_weights(w + 4));
-    for (uint32_t i = 0; i < (uint32_t)(terms & 7); i++) sum += x[at + (int32_t)(i / 4) * lanes].at[pg_place_in_quad(i)] * w[i];
+    for (uint32_t i = 0; i < (uint32_t)(terms & 7); i++)
+        sum += x[at + (int32_t)(i / 4) * lanes].at[pg_place_in_quad(i)] * w[i];
     return sum;
 }
 
@@ -192,7 +193,8 @@ static inline int pg_int8_linear_forward(pg_call *call, const pg_int8_linear *li
     const int32_t inputs = linear->shape.inputs, outputs = linear->shape.outputs;
     const pg_conv c = {{1, 1, 1, 1, 1, 0}, {1, 1, 1, 1, 1, 0}, inputs, outputs};
     for (int32_t at = 0; at < linear->shape.vectors; at++)
-        pg_product(call, &c, &linear->grids, outputs, pg_bytes(call, 0) + at * inputs, (uint8_t *)call->out + at * outputs);
+        pg_product(call, &c, &linear->grids, outputs, pg_bytes(call, 0) + at * inputs,
+                   (uint8_t *)call->out + at * outputs);
     return PG_OK;
 }
 

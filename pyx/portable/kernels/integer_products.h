@@ -128,7 +128,9 @@ PG_APART void pg_add_long_sums(const pg_call *call, const pg_code_product *p, in
             if (p->before) sum = pg_resume(call, p->out, at);
             sum.whole += totals[i];
             if (p->after) pg_suspend(call, p->out, at, sum);
-            else p->out[at] = pg_finish(call, call->operands[0].scale, sum, pg_optional(call, 2), p->first_bias + row + i / 2);
+            else
+                p->out[at] =
+                    pg_finish(call, call->operands[0].scale, sum, pg_optional(call, 2), p->first_bias + row + i / 2);
         }
     }
 }
@@ -150,7 +152,8 @@ PG_APART void pg_multiply_codes(const pg_call *call, const pg_code_product *p) {
 /* Chooses what the call gives, and returns a product that is whole in this block and has rows that
  * lie one after the other, both in its matrix and in the result. */
 static inline pg_code_product pg_begin_codes(pg_call *call, const void *shape, int32_t depth, int32_t columns) {
-    const pg_code_product p = {NULL, call->rows, depth, depth, columns, NULL, NULL, shape, call->work, call->out, columns, 1, 0, 0, 0};
+    const pg_code_product p = {NULL,       call->rows, depth,   depth, columns, NULL, NULL, shape,
+                               call->work, call->out,  columns, 1,     0,       0,    0};
     const int16_t *x = pg_codes_of(call, 0);
     const pg_operand *bias = pg_optional(call, 2);
     int32_t zeros = 0;
@@ -189,8 +192,10 @@ static inline void pg_gather_under_weight(const pg_code_product *p, int32_t weig
     const pg_reach across = pg_windows_inside(&c->width, weight % c->width.kernel);
     if (down.count * across.count < p->depth) memset(line, 0, (size_t)p->depth * sizeof *line);
     for (int32_t y = 0; y < down.count; y++) {
-        const int32_t from = (channel * c->height.size + down.start + y * c->height.stride) * c->width.size + across.start;
-        pg_copy_codes(line + (down.first + y) * c->width.out + across.first, 1, p->source + from, c->width.stride, across.count);
+        const int32_t from =
+            (channel * c->height.size + down.start + y * c->height.stride) * c->width.size + across.start;
+        pg_copy_codes(line + (down.first + y) * c->width.out + across.first, 1, p->source + from, c->width.stride,
+                      across.count);
     }
 }
 
@@ -228,14 +233,16 @@ static inline int pg_multiply_groups(pg_call *call, const pg_conv *c, pg_code_pr
 
 /* (x, weight[, bias]) */
 static inline int pg_integer_conv_forward(pg_call *call, const pg_conv *c) {
-    pg_code_product p = pg_begin_codes(call, c, c->group_inputs * c->height.kernel * c->width.kernel, c->height.out * c->width.out);
+    pg_code_product p =
+        pg_begin_codes(call, c, c->group_inputs * c->height.kernel * c->width.kernel, c->height.out * c->width.out);
     p.gather = pg_gather_window;
     return pg_multiply_groups(call, c, &p, 1, 0);
 }
 
 /* (dy, x) */
 static inline int pg_integer_conv_weight_grad(pg_call *call, const pg_conv *c) {
-    pg_code_product p = pg_begin_codes(call, c, c->height.out * c->width.out, c->group_inputs * c->height.kernel * c->width.kernel);
+    pg_code_product p =
+        pg_begin_codes(call, c, c->height.out * c->width.out, c->group_inputs * c->height.kernel * c->width.kernel);
     p.gather = pg_gather_under_weight;
     return pg_multiply_groups(call, c, &p, 0, 1);
 }

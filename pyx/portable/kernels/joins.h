@@ -30,7 +30,8 @@ static inline int32_t pg_swept(const pg_broadcast *shape, int operand, int32_t f
 /* The same for the whole result's element `index`. An operand of the result's size is cut. */
 static inline const float *pg_repeated(const pg_call *call, const pg_broadcast *shape, int operand, int32_t index) {
     const pg_operand *x = &call->operands[operand];
-    return x->values + (x->size == call->out_size ? index - call->first : pg_swept(shape, operand, 0, shape->rank, index));
+    return x->values +
+           (x->size == call->out_size ? index - call->first : pg_swept(shape, operand, 0, shape->rank, index));
 }
 
 /* (a, b[, c]): a + b, a * b, or a * b + c. */
@@ -42,7 +43,8 @@ static inline int pg_combine(pg_call *call, const pg_broadcast *shape) {
         length = pg_least(end - at, line.size - at % line.size);
         if (call->operand_count > 2) {
             const float *c = pg_repeated(call, shape, 2, at);
-            for (int32_t i = 0; i < length; i++) out[i] = a[i * line.strides[0]] * b[i * line.strides[1]] + c[i * line.strides[2]];
+            for (int32_t i = 0; i < length; i++)
+                out[i] = a[i * line.strides[0]] * b[i * line.strides[1]] + c[i * line.strides[2]];
         } else if (shape->adds) {
             for (int32_t i = 0; i < length; i++) out[i] = a[i * line.strides[0]] + b[i * line.strides[1]];
         } else {
@@ -62,7 +64,8 @@ static inline int pg_sum_repeats(pg_call *call, const pg_broadcast *shape) {
             int32_t starts[2];
             float sum = 0.0f;
             for (int k = 0; k < 2; k++)
-                starts[k] = pg_swept(shape, k, shape->summed, shape->rank, call->first + i) + pg_swept(shape, k, 1, shape->summed, number);
+                starts[k] = pg_swept(shape, k, shape->summed, shape->rank, call->first + i) +
+                            pg_swept(shape, k, 1, shape->summed, number);
             for (int32_t j = 0; j < line.size; j++) {
                 const float dy = pg_at(call, 0, starts[0] + j * line.strides[0]);
                 sum += call->operand_count > 1 ? dy * pg_at(call, 1, starts[1] + j * line.strides[1]) : dy;
@@ -110,7 +113,8 @@ static inline int pg_concatenate(pg_call *call, const pg_concatenation *shape) {
 static inline int pg_concatenate_codes(pg_call *call, const pg_concatenation *shape) {
     for (int32_t at = 0; at < call->out_size;) {
         const pg_part_run piece = pg_part_run_at(call, shape->slabs, at);
-        memcpy((uint8_t *)call->out + at, (const uint8_t *)call->operands[piece.operand].values + piece.from, (size_t)piece.count);
+        memcpy((uint8_t *)call->out + at, (const uint8_t *)call->operands[piece.operand].values + piece.from,
+               (size_t)piece.count);
         at += piece.count;
     }
     return PG_OK;

@@ -56,8 +56,8 @@ static inline int pg_linear_input_grad(pg_call *call, const pg_linear *linear) {
     if (call->peep) return PG_OK;
     if (!call->first) pg_fill(call->out, vectors * inputs, 0.0f);
     for (int32_t vector = 0; vector < vectors; vector++)
-        pg_add_rows(call->out + vector * inputs, dy->values + vector * outputs + call->first, 1, call->operands[1].values,
-                    call->rows, inputs);
+        pg_add_rows(call->out + vector * inputs, dy->values + vector * outputs + call->first, 1,
+                    call->operands[1].values, call->rows, inputs);
     return PG_OK;
 }
 
@@ -72,7 +72,8 @@ static inline int pg_linear_weight_grad(pg_call *call, const pg_linear *linear) 
     if (call->peep) return PG_OK;
     if (!call->add) pg_fill(call->out, call->rows * inputs, 0.0f);
     for (int32_t r = 0; r < call->rows; r++)
-        pg_add_rows(call->out + r * inputs, dy->values + call->first + r, outputs, call->operands[1].values, vectors, inputs);
+        pg_add_rows(call->out + r * inputs, dy->values + call->first + r, outputs, call->operands[1].values, vectors,
+                    inputs);
     return PG_OK;
 }
 

@@ -38,29 +38,29 @@ static inline pg_haul pg_haul_for(const pg_move *move, int32_t start, int32_t le
 }
 
 /* Defines `name`, which writes `count` elements of the result from `first` on. */
-#define PG_DEFINE_MOVE(name, type)                                                                    \
-    static inline void name(const pg_move *move, const type *x, int32_t first, int32_t count, type *out) { \
+#define PG_DEFINE_MOVE(name, type)                                                                           \
+    static inline void name(const pg_move *move, const type *x, int32_t first, int32_t count, type *out) {   \
         const int32_t line = move->legs[0].size, every = move->legs[0].every, stride = move->legs[0].stride; \
-        const type fill = (type)move->fill;                                                           \
-        for (int32_t length; count > 0; first += length, count -= length, out += length) {            \
-            length = pg_least(count, line - first % line);                                            \
-            const pg_haul haul = pg_haul_for(move, first, length);                                    \
-            if (haul.count < length)                                                                  \
-                for (int32_t i = 0; i < length; i++) out[i] = fill;                                   \
-            const type *from = x + haul.from;                                                         \
-            type *to = out + haul.to;                                                                 \
-            if (every == 1 && stride == 1) {                                                          \
-                memcpy(to, from, (size_t)haul.count * sizeof(type));                                  \
-                continue;                                                                             \
-            }                                                                                         \
-            int32_t i = 0;                                                                            \
-            for (; every == 1 && i < haul.count - 3; i += 4) {                                        \
-                const type *four = from + i * stride;                                                 \
-                to[i] = four[0], to[i + 1] = four[stride];                                            \
-                to[i + 2] = four[2 * stride], to[i + 3] = four[3 * stride];                           \
-            }                                                                                         \
-            for (; i < haul.count; i++) to[i * every] = from[i * stride];                             \
-        }                                                                                             \
+        const type fill = (type)move->fill;                                                                  \
+        for (int32_t length; count > 0; first += length, count -= length, out += length) {                   \
+            length = pg_least(count, line - first % line);                                                   \
+            const pg_haul haul = pg_haul_for(move, first, length);                                           \
+            if (haul.count < length)                                                                         \
+                for (int32_t i = 0; i < length; i++) out[i] = fill;                                          \
+            const type *from = x + haul.from;                                                                \
+            type *to = out + haul.to;                                                                        \
+            if (every == 1 && stride == 1) {                                                                 \
+                memcpy(to, from, (size_t)haul.count * sizeof(type));                                         \
+                continue;                                                                                    \
+            }                                                                                                \
+            int32_t i = 0;                                                                                   \
+            for (; every == 1 && i < haul.count - 3; i += 4) {                                               \
+                const type *four = from + i * stride;                                                        \
+                to[i] = four[0], to[i + 1] = four[stride];                                                   \
+                to[i + 2] = four[2 * stride], to[i + 3] = four[3 * stride];                                  \
+            }                                                                                                \
+            for (; i < haul.count; i++) to[i * every] = from[i * stride];                                    \
+        }                                                                                                    \
     }
 PG_DEFINE_MOVE(pg_move_floats, float)
 PG_DEFINE_MOVE(pg_move_bytes, uint8_t)

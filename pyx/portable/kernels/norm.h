@@ -36,7 +36,8 @@ static inline int32_t pg_count_sharing(const pg_norm *norm, int32_t at, int32_t 
 }
 
 /* Writes the mean and inverse deviation of `count` values, and returns their squared deviations. */
-static inline float pg_measure_block(const pg_call *call, int index, int32_t first, int32_t count, float eps, float *stats) {
+static inline float pg_measure_block(const pg_call *call, int index, int32_t first, int32_t count, float eps,
+                                     float *stats) {
     const float scale = call->operands[index].scale;
     pg_sum total = {0.0f, 0};
     double squares = 0;
@@ -66,7 +67,8 @@ static inline int pg_norm_forward(pg_call *call, const pg_norm *norm) {
     const float *stats = call->operands[call->operand_count - 1].values;
     float *n = call->out;
     if (!call->integer) {
-        for (int32_t at = pg_first_asked(call), end = at + pg_count_asked(call), some; at < end; at += some, n += some) {
+        for (int32_t at = pg_first_asked(call), end = at + pg_count_asked(call), some; at < end;
+             at += some, n += some) {
             const int32_t feature = pg_feature(norm, at), block = at / norm->count;
             const float gain = weight ? pg_at(call, 1, feature) : 1.0f, shift = bias ? pg_at(call, 2, feature) : 0.0f;
             const float mean = stats[2 * block], inverse = stats[2 * block + 1], *values = pg_view(call, 0, at);
@@ -79,7 +81,8 @@ static inline int pg_norm_forward(pg_call *call, const pg_norm *norm) {
     int varies = 0;
     for (int32_t i = 1; i < x->size; i++) varies |= x->values[i] != x->values[0];
     for (int32_t block = 0, i = 0; block < norm->blocks; block++)
-        for (const int32_t end = i + norm->count; i < end; i++) n[i] = pg_normalized(x->values[i] * x->scale, stats, block);
+        for (const int32_t end = i + norm->count; i < end; i++)
+            n[i] = pg_normalized(x->values[i] * x->scale, stats, block);
 
     /* n becomes 12-bit codes, which then meet the weight and bias as in a Linear. */
     const float largest = pg_magnitude(n, x->size);
@@ -89,7 +92,8 @@ static inline int pg_norm_forward(pg_call *call, const pg_norm *norm) {
     pg_choose_result(call, scale, gain == 0, bias);
     for (int32_t i = 0; i < x->size; i++) {
         const int32_t feature = pg_feature(norm, i);
-        const pg_sum product = {0.0f, pg_round_half_away(n[i] * gain) * (weight ? (int32_t)weight->values[feature] : 1)};
+        const pg_sum product = {0.0f,
+                                pg_round_half_away(n[i] * gain) * (weight ? (int32_t)weight->values[feature] : 1)};
         call->out[i] = pg_finish(call, scale, product, bias, feature);
     }
     return PG_OK;
@@ -102,7 +106,8 @@ static inline int pg_normalize(pg_call *call, const pg_norm *norm) {
     float *out = call->out;
     for (int32_t block = first / norm->count, i = 0; i < rows; block++) {
         const float mean = stats[2 * block], inverse = stats[2 * block + 1];
-        for (const int32_t end = pg_least((block + 1) * norm->count - first, rows); i < end; i++) out[i] = (x[i] - mean) * inverse;
+        for (const int32_t end = pg_least((block + 1) * norm->count - first, rows); i < end; i++)
+            out[i] = (x[i] - mean) * inverse;
     }
     return PG_OK;
 }
@@ -139,7 +144,9 @@ static inline int pg_norm_weight_grad(pg_call *call, const pg_norm *norm) {
                 const float *dy = pg_view(call, 0, at), *x = pg_view(call, 1, at);
                 const float mean = stats[0], inverse = norm->normalized ? 1.0f : stats[1];
                 float sum = call->out[i];
-                some = inner == 1 ? 1 : pg_in_view(call, 0, at, 1, pg_in_view(call, 1, at, 1, pg_count_sharing(norm, at, end)));
+                some = inner == 1
+                           ? 1
+                           : pg_in_view(call, 0, at, 1, pg_in_view(call, 1, at, 1, pg_count_sharing(norm, at, end)));
                 PG_FOR_EACH(k, some, sum += dy[k] * ((x[k] - mean) * inverse));
                 call->out[i] = sum;
             }
@@ -163,7 +170,8 @@ static inline int pg_norm_input_grad(pg_call *call, const pg_norm *norm) {
             means[1] = sum_gn / (float)norm->count;
         }
         const float g = pg_at(call, 0, at) * pg_weight_at(call, 3, pg_feature(norm, at));
-        call->out[i] = stats[2 * block + 1] * ((g - means[0]) - pg_recalled(pg_at(call, 1, at), stats, block, norm->normalized) * means[1]);
+        call->out[i] = stats[2 * block + 1] *
+                       ((g - means[0]) - pg_recalled(pg_at(call, 1, at), stats, block, norm->normalized) * means[1]);
     }
     return PG_OK;
 }

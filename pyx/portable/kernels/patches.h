@@ -33,8 +33,9 @@ PG_APART void pg_find_corners(const pg_conv *c, int32_t window, int32_t first, i
 /* Whether the patches are neighbours in one line of the input, clear of the padding. */
 PG_INLINE int pg_lie_abreast(const pg_conv *c, const pg_corners *corners) {
     const int32_t line = corners->line[0], column = corners->column[0];
-    return c->height.kernel == 1 && c->width.stride == 1 && c->width.dilation == 1 && corners->line[PG_LANES - 1] == line &&
-           (uint32_t)line < (uint32_t)c->height.size && column >= 0 && column + PG_LANES - 1 + c->width.kernel <= c->width.size;
+    return c->height.kernel == 1 && c->width.stride == 1 && c->width.dilation == 1 &&
+           corners->line[PG_LANES - 1] == line && (uint32_t)line < (uint32_t)c->height.size && column >= 0 &&
+           column + PG_LANES - 1 + c->width.kernel <= c->width.size;
 }
 
 /* An axis of stride 1 as seen from its output: each position is a window over the windows that read it. */
@@ -51,18 +52,20 @@ typedef struct {
 } pg_cursor;
 
 PG_INLINE pg_cursor pg_cursor_at(const pg_conv *c, float *plane, int32_t line, int32_t column, float *spare) {
-    if ((uint32_t)line >= (uint32_t)c->height.size || (uint32_t)column >= (uint32_t)c->width.size) return (pg_cursor){spare, 0};
+    if ((uint32_t)line >= (uint32_t)c->height.size || (uint32_t)column >= (uint32_t)c->width.size)
+        return (pg_cursor){spare, 0};
     return (pg_cursor){plane + line * c->width.size + column, pg_conv_in_size(c)};
 }
 
 /* The panel has a patch in each lane, from its element `first` on. It is read from `x`, or else added to it. */
-PG_INLINE void pg_move_patches(const pg_conv *c, const pg_corners *corners, int32_t first, const pg_panel *panel, float *x,
-                               int reads) {
+PG_INLINE void pg_move_patches(const pg_conv *c, const pg_corners *corners, int32_t first, const pg_panel *panel,
+                               float *x, int reads) {
     const int32_t taps = pg_conv_taps(c), depth = panel->depth;
     float spare = 0.0f;
     for (int32_t k = 0; k < pg_least(taps, depth); k++) {
         const int32_t tap = (first + k) % taps;
-        const int32_t down = tap / c->width.kernel * c->height.dilation, across = tap % c->width.kernel * c->width.dilation;
+        const int32_t down = tap / c->width.kernel * c->height.dilation,
+                      across = tap % c->width.kernel * c->width.dilation;
         float *plane = x + (first + k) / taps * pg_conv_in_size(c), *row = panel->values + PG_LANES * k;
         pg_cursor p = pg_cursor_at(c, plane, corners->line[0] + down, corners->column[0] + across, &spare);
         pg_cursor q = pg_cursor_at(c, plane, corners->line[1] + down, corners->column[1] + across, &spare);
@@ -82,14 +85,16 @@ PG_APART void pg_gather_patches(const pg_conv *c, const pg_corners *corners, int
     pg_move_patches(c, corners, first, panel, (float *)(uintptr_t)x, 1);
 }
 
-PG_APART void pg_scatter_patches(const pg_conv *c, const pg_corners *corners, int32_t first, const pg_panel *panel, float *x) {
+PG_APART void pg_scatter_patches(const pg_conv *c, const pg_corners *corners, int32_t first, const pg_panel *panel,
+                                 float *x) {
     pg_move_patches(c, corners, first, panel, x, 0);
 }
 
 /* Fills one lane with `element` of the patch of each window from `first` on, except in the padding. */
 PG_APART void pg_gather_element(const pg_conv *c, int32_t element, int32_t first, const pg_panel *panel, int32_t lane,
                                 const float *x) {
-    const int32_t tap = element % pg_conv_taps(c), width = c->width.out, stride = c->width.stride, end = first + panel->depth;
+    const int32_t tap = element % pg_conv_taps(c), width = c->width.out, stride = c->width.stride,
+                  end = first + panel->depth;
     const int32_t down = tap / c->width.kernel * c->height.dilation - c->height.pad;
     const pg_reach across = pg_windows_inside(&c->width, tap % c->width.kernel);
     x += element / pg_conv_taps(c) * pg_conv_in_size(c);
@@ -104,7 +109,8 @@ PG_APART void pg_gather_element(const pg_conv *c, int32_t element, int32_t first
 }
 
 /* Fills the panel with the elements from `element` on, for an input of one line and windows of stride 1. */
-PG_APART void pg_gather_along_line(const pg_conv *c, int32_t element, int32_t first, const pg_panel *panel, const float *x) {
+PG_APART void pg_gather_along_line(const pg_conv *c, int32_t element, int32_t first, const pg_panel *panel,
+                                   const float *x) {
     const int32_t taps = c->width.kernel, size = c->width.size, depth = panel->depth;
     for (int32_t lane = 0; lane < panel->lanes; lane++, element++) {
         const int32_t column = first + element % taps * c->width.dilation - c->width.pad;
@@ -120,7 +126,8 @@ PG_APART void pg_gather_along_line(const pg_conv *c, int32_t element, int32_t fi
 }
 
 /* Fills each lane with one element of the patches of the windows from `first` on. */
-PG_INLINE void pg_gather_elements(const pg_conv *c, int32_t element, int32_t first, const pg_panel *panel, const float *x) {
+PG_INLINE void pg_gather_elements(const pg_conv *c, int32_t element, int32_t first, const pg_panel *panel,
+                                  const float *x) {
     if ((c->height.size | c->height.out | c->height.kernel) == 1 && !c->height.pad && c->width.stride == 1) {
         pg_gather_along_line(c, element, first, panel, x);
         return;
@@ -160,7 +167,8 @@ PG_APART void pg_add_overlap(const pg_overlap *overlap, float *out, const pg_wal
     out += to->start, x += from->start;
     for (; pg_side_by_side(overlap) && run + PG_LANES <= overlap->runs; run += PG_LANES)
         for (int32_t i = 0; i < length; i++) pg_add_scaled_four(out + run + i * out_step, factor, x + run + i * x_step);
-    for (; run < overlap->runs; run++) pg_add_scaled(out + run * to->next, out_step, factor, x + run * from->next, x_step, length);
+    for (; run < overlap->runs; run++)
+        pg_add_scaled(out + run * to->next, out_step, factor, x + run * from->next, x_step, length);
 }
 
 /* The sum of each window's `dy` times what the tap reads of `x`. */
@@ -170,8 +178,10 @@ PG_APART float pg_overlap_dot(const pg_overlap *overlap, const float *dy, const 
     int32_t run = 0;
     dy += out.start, x += in.start;
     for (; pg_side_by_side(overlap) && run + PG_LANES <= overlap->runs; run += PG_LANES)
-        for (int32_t i = 0; i < overlap->length; i++) sum = pg_add_dot_of_four(sum, dy + run + i * out.step, x + run + i * in.step);
-    for (; run < overlap->runs; run++) sum = pg_add_dot(sum, dy + run * out.next, out.step, x + run * in.next, in.step, overlap->length);
+        for (int32_t i = 0; i < overlap->length; i++)
+            sum = pg_add_dot_of_four(sum, dy + run + i * out.step, x + run + i * in.step);
+    for (; run < overlap->runs; run++)
+        sum = pg_add_dot(sum, dy + run * out.next, out.step, x + run * in.next, in.step, overlap->length);
     return sum;
 }
 

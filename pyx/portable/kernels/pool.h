@@ -39,7 +39,8 @@ static inline pg_window pg_window_at(const pg_pool *pool, int32_t index) {
 
 /* What an average divides by. With its padding, a window may have more taps than 32 bits count. */
 static inline float pg_divisor(const pg_pool *pool, const pg_window *w) {
-    return pool->adaptive ? (float)(w->rows.count * w->taps.count) : (float)pool->height.kernel * (float)pool->width.kernel;
+    return pool->adaptive ? (float)(w->rows.count * w->taps.count)
+                          : (float)pool->height.kernel * (float)pool->width.kernel;
 }
 
 /* How many of the `most` windows from `w` on, which is that of element `index`, differ only by the stride. */
@@ -166,7 +167,8 @@ PG_INLINE float pg_collect_shares(const pg_call *call, const pg_pool *pool, int 
 
 /* (dy, winners). Only adaptive windows have peepholes. */
 static inline int pg_max_pool_grad(pg_call *call, const pg_pool *pool) {
-    for (int32_t i = 0; call->peep && i < call->rows; i++) call->out[i] = pg_collect_shares(call, pool, 1, call->first + i);
+    for (int32_t i = 0; call->peep && i < call->rows; i++)
+        call->out[i] = pg_collect_shares(call, pool, 1, call->first + i);
     if (call->peep) return PG_OK;
     const uint8_t *fields = (const uint8_t *)call->operands[1].values;
     const float *dy = call->operands[0].values;
@@ -180,8 +182,10 @@ static inline int pg_max_pool_grad(pg_call *call, const pg_pool *pool) {
             for (; have < bits; have += 8) pending |= (uint32_t)*fields++ << have;
             const int32_t tap = (int32_t)(pending & ((UINT32_C(1) << bits) - 1));
             const int32_t row = tap / kernel - w.rows.first, column = tap % kernel - w.taps.first;
-            if ((uint32_t)row >= (uint32_t)w.rows.count || (uint32_t)column >= (uint32_t)w.taps.count) continue; /* in another tile */
-            pg_spread(call, wide, w.corner + moves * pool->width.stride + row * w.row_step + column * pool->width.dilation, dy[i]);
+            if ((uint32_t)row >= (uint32_t)w.rows.count || (uint32_t)column >= (uint32_t)w.taps.count)
+                continue; /* in another tile */
+            pg_spread(call, wide,
+                      w.corner + moves * pool->width.stride + row * w.row_step + column * pool->width.dilation, dy[i]);
         }
     }
     pg_end_spreading(call, wide);
@@ -196,7 +200,8 @@ static inline int pg_avg_pool(pg_call *call, const pg_pool *pool) {
         for (int32_t row = 0; row < w.rows.count; row++)
             pg_add_elements(call, &sum, 0, w.corner + row * w.row_step, w.taps.count);
         if (!call->integer) call->out[i] = sum.real / pg_divisor(pool, &w);
-        else call->out[i] = pool->adaptive ? pg_rounded_share(sum.whole, w.rows.count * w.taps.count) : (float)sum.whole;
+        else
+            call->out[i] = pool->adaptive ? pg_rounded_share(sum.whole, w.rows.count * w.taps.count) : (float)sum.whole;
     }
     if (!pool->adaptive) call->scale /= pg_divisor(pool, NULL);
     return PG_OK;
@@ -204,7 +209,8 @@ static inline int pg_avg_pool(pg_call *call, const pg_pool *pool) {
 
 /* (dy). Only adaptive windows have peepholes. */
 static inline int pg_avg_pool_grad(pg_call *call, const pg_pool *pool) {
-    for (int32_t i = 0; call->peep && i < call->rows; i++) call->out[i] = pg_collect_shares(call, pool, 0, call->first + i);
+    for (int32_t i = 0; call->peep && i < call->rows; i++)
+        call->out[i] = pg_collect_shares(call, pool, 0, call->first + i);
     if (call->peep) return PG_OK;
     call->gives_codes = call->integer && (pool->rounds_shares || !pool->adaptive);
     const int wide = pg_begin_spreading(call, pool);
@@ -214,7 +220,8 @@ static inline int pg_avg_pool_grad(pg_call *call, const pg_pool *pool) {
         if (!call->gives_codes) share = share * call->scale / pg_divisor(pool, &w);
         else if (pool->adaptive) share = pg_rounded_share((int32_t)share, w.rows.count * w.taps.count);
         for (int32_t row = 0; row < w.rows.count; row++)
-            for (int32_t tap = 0; tap < w.taps.count; tap++) pg_spread(call, wide, w.corner + row * w.row_step + tap, share);
+            for (int32_t tap = 0; tap < w.taps.count; tap++)
+                pg_spread(call, wide, w.corner + row * w.row_step + tap, share);
     }
     pg_end_spreading(call, wide);
     if (!pool->adaptive) call->scale /= pg_divisor(pool, NULL);

@@ -31,7 +31,8 @@ PG_INLINE void pg_add_scaled_four(float *out, float factor, const float *x) {
 }
 
 /* out += factor * x */
-PG_INLINE void pg_add_scaled(float *out, int32_t out_step, float factor, const float *x, int32_t x_step, int32_t count) {
+PG_INLINE void pg_add_scaled(float *out, int32_t out_step, float factor, const float *x, int32_t x_step,
+                             int32_t count) {
     if (out_step == 1 && x_step == 1)
         for (; count >= PG_LANES; count -= PG_LANES, out += PG_LANES, x += PG_LANES) pg_add_scaled_four(out, factor, x);
     for (int32_t i = 0; i < count; i++) out[i * out_step] += factor * x[i * x_step];
@@ -101,7 +102,8 @@ PG_INLINE void pg_add_runs(pg_runs runs, const float *x, const float *a, int32_t
 PG_INLINE void pg_add_all_runs(pg_runs runs, const float *x, const float *a, int32_t a_row, int32_t rows, float *out,
                                int32_t out_row) {
     int32_t r = 0;
-    for (; r + PG_LANES <= rows; r += PG_LANES) pg_add_runs(runs, x, a + r * a_row, a_row, PG_LANES, out + r * out_row, out_row);
+    for (; r + PG_LANES <= rows; r += PG_LANES)
+        pg_add_runs(runs, x, a + r * a_row, a_row, PG_LANES, out + r * out_row, out_row);
     if (r < rows) pg_add_runs(runs, x, a + r * a_row, a_row, rows - r, out + r * out_row, out_row);
 }
 
@@ -111,7 +113,8 @@ PG_APART void pg_add_product_in_runs(const pg_runs *runs, const float *x, const 
 }
 
 /* With a panel for x. */
-PG_APART void pg_add_tiles(const pg_panel *panel, const float *a, int32_t a_row, int32_t rows, float *out, int32_t out_row) {
+PG_APART void pg_add_tiles(const pg_panel *panel, const float *a, int32_t a_row, int32_t rows, float *out,
+                           int32_t out_row) {
     pg_add_all_runs((pg_runs){1, panel->depth, PG_LANES, 0, 0}, panel->values, a, a_row, rows, out, out_row);
 }
 
@@ -137,8 +140,8 @@ PG_INLINE void pg_add_panel_product(const pg_panel *panel, const float *a, int32
 }
 
 /* panel[k][lane] = sum of a[r][k] * b[r][lane]. The panel is at least four deep. */
-PG_APART void pg_multiply_into_panel(const pg_panel *panel, const float *a, int32_t a_row, const float *b, int32_t b_row,
-                                     int32_t rows) {
+PG_APART void pg_multiply_into_panel(const pg_panel *panel, const float *a, int32_t a_row, const float *b,
+                                     int32_t b_row, int32_t rows) {
     for (int32_t next = 0; next < panel->depth; next += PG_LANES) {
         const int32_t k = pg_least(next, panel->depth - PG_LANES);
         const float *factors = a + k, *x = b;

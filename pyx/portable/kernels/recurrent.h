@@ -181,19 +181,24 @@ static inline void pg_run_reset_grad(const float *d_sums, const float *resets, i
 
 /* ---- On a device. A peephole shows one row of a weight, or one step of a sequence. ---- */
 
-static inline const float *pg_step_view(const void *call, int operand, int32_t at) { return pg_view(call, operand, at); }
+static inline const float *pg_step_view(const void *call, int operand, int32_t at) {
+    return pg_view(call, operand, at);
+}
 
-static inline void pg_step_dots(const void *call, int weight, int32_t first, int32_t rows, int32_t width, const float *x,
-                                float *out) {
+static inline void pg_step_dots(const void *call, int weight, int32_t first, int32_t rows, int32_t width,
+                                const float *x, float *out) {
     int32_t r = 0;
     if (!((const pg_call *)call)->operands[weight].width)
-        for (; r + PG_LANES <= rows; r += PG_LANES) pg_four_dots(pg_view(call, weight, (first + r) * width), x, width, out + r);
+        for (; r + PG_LANES <= rows; r += PG_LANES)
+            pg_four_dots(pg_view(call, weight, (first + r) * width), x, width, out + r);
     for (; r < rows; r++) out[r] = pg_add_dot(0.0f, pg_view(call, weight, (first + r) * width), 1, x, 1, width);
 }
 
-static inline void pg_step_mix(const void *call, int weight, int32_t rows, int32_t width, const float *factors, float *out) {
+static inline void pg_step_mix(const void *call, int weight, int32_t rows, int32_t width, const float *factors,
+                               float *out) {
     const int32_t some = ((const pg_call *)call)->operands[weight].width ? 1 : rows;
-    for (int32_t r = 0; r < rows; r += some) pg_add_rows(out, factors + r, 1, pg_view(call, weight, r * width), some, width);
+    for (int32_t r = 0; r < rows; r += some)
+        pg_add_rows(out, factors + r, 1, pg_view(call, weight, r * width), some, width);
 }
 
 static inline void pg_step_sigmoids(const float *x, int32_t count, float *out) {

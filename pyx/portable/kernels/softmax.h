@@ -25,7 +25,7 @@ typedef struct {
 } pg_softmax;
 
 /* Repeats a statement for the `first` element of each distribution. */
-#define PG_EACH_DISTRIBUTION(first)                                \
+#define PG_EACH_DISTRIBUTION(first)                             \
     for (int32_t row = 0; row < call->rows * size; row += size) \
         for (int32_t first = row; first < row + stride; first++)
 

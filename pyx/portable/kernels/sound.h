@@ -45,7 +45,9 @@ static inline pg_mel_work pg_prepare_mel(const pg_call *call, const pg_mel *mel)
     for (int32_t edge = 0; edge < mel->bands + 2; edge++) {
         const float m = mel->lowest_mel + (mel->highest_mel - mel->lowest_mel) * (float)edge / (float)(mel->bands + 1);
         /* Slaney's scale is linear up to 1 kHz. Its factor is log(6.4) / 27, and HTK's is log(10) / 2595. */
-        const float hz = mel->htk ? 700 * expm1f(m * 8.87316028e-4f) : m < 15 ? m * 200 / 3 : 1000 * expf((m - 15) * 0.0687517774f);
+        const float hz = mel->htk ? 700 * expm1f(m * 8.87316028e-4f)
+                         : m < 15 ? m * 200 / 3
+                                  : 1000 * expf((m - 15) * 0.0687517774f);
         work.edges[edge] = hz / mel->bin_hz;
     }
     return work;
@@ -79,7 +81,8 @@ static inline void pg_fourier(pg_mel_work *work, int32_t half) {
                 for (int32_t q = 0; q < done; q++) {
                     pg_complex sum = in[q];
                     for (int32_t k = 1, share = j; k < radix; k++, share += share + j < radix ? j : j - radix) {
-                        const pg_complex term = pg_times(in[q + k * left * done], pg_turn(work, half, 2 * share * left * done));
+                        const pg_complex term =
+                            pg_times(in[q + k * left * done], pg_turn(work, half, 2 * share * left * done));
                         sum.re += term.re;
                         sum.im += term.im;
                     }
@@ -118,7 +121,9 @@ typedef struct {
 static inline pg_band pg_band_at(const pg_mel *mel, const pg_mel_work *work, int32_t index) {
     const float low = work->edges[index], peak = work->edges[index + 1], high = work->edges[index + 2];
     const float height = mel->normalized ? 2 / ((high - low) * mel->bin_hz) : 1.0f;
-    const pg_band band = {(int32_t)low + 1, pg_least((int32_t)high, mel->n_fft / 2) + 1, low, high, height / (peak - low), height / (high - peak)};
+    const pg_band band = {
+        (int32_t)low + 1,      pg_least((int32_t)high, mel->n_fft / 2) + 1, low, high, height / (peak - low),
+        height / (high - peak)};
     return band;
 }
 
@@ -151,12 +156,14 @@ static inline int pg_log_mel(pg_call *call, const pg_mel *mel) {
         }
     }
     const float least = call->out[pg_loudest(mel, call->out)] - mel->depth;
-    for (int32_t i = 0; mel->depth > 0 && i < call->out_size; i++) call->out[i] = call->out[i] < least ? least : call->out[i];
+    for (int32_t i = 0; mel->depth > 0 && i < call->out_size; i++)
+        call->out[i] = call->out[i] < least ? least : call->out[i];
     return PG_OK;
 }
 
 /* Adds the gradient of one feature, whose frame's bins are in `spare`, to that of the readings. */
-static inline void pg_spread_band(pg_call *call, const pg_mel *mel, const pg_mel_work *work, int32_t feature, float dy) {
+static inline void pg_spread_band(pg_call *call, const pg_mel *mel, const pg_mel_work *work, int32_t feature,
+                                  float dy) {
     const pg_band band = pg_band_at(mel, work, feature / mel->frames);
     const float slope = 2 * dy / (pg_band_power(&band, work->spare) + mel->eps);
     for (int32_t n = 0, at = feature % mel->frames * mel->hop - mel->pad; n < mel->n_fft; n++, at++) {
@@ -181,7 +188,8 @@ static inline int pg_log_mel_grad(pg_call *call, const pg_mel *mel) {
         pg_spectrum(call, 2, mel, &work, frame);
         for (int32_t index = 0, feature = frame; index < mel->bands; index++, feature += mel->frames) {
             const pg_band band = pg_band_at(mel, &work, index);
-            if (mel->depth > 0 && logf(pg_band_power(&band, work.spare) + mel->eps) < y[loudest] - mel->depth) of_raised += dy[feature];
+            if (mel->depth > 0 && logf(pg_band_power(&band, work.spare) + mel->eps) < y[loudest] - mel->depth)
+                of_raised += dy[feature];
             else pg_spread_band(call, mel, &work, feature, dy[feature]);
         }
     }

@@ -9,8 +9,8 @@ typedef struct {
     int64_t whole;
 } pg_sum;
 
-static inline void pg_add_products(const pg_call *call, pg_sum *sum, const float *a, int32_t a_step,
-                                   const float *b, int32_t b_step, int32_t count) {
+static inline void pg_add_products(const pg_call *call, pg_sum *sum, const float *a, int32_t a_step, const float *b,
+                                   int32_t b_step, int32_t count) {
     if (call->integer)
         for (int32_t i = 0; i < count; i++) sum->whole += (int32_t)a[i * a_step] * (int32_t)b[i * b_step];
     else
@@ -51,9 +51,7 @@ static inline void pg_add_pairs(const pg_call *call, pg_sum *sum, int32_t a, int
     }
 }
 
-static inline float pg_total(const pg_call *call, pg_sum sum) {
-    return call->integer ? (float)sum.whole : sum.real;
-}
+static inline float pg_total(const pg_call *call, pg_sum sum) { return call->integer ? (float)sum.whole : sum.real; }
 
 /* Element `index` of a result that blocks build up. Sums of codes wait at the start of `work`. */
 static inline pg_sum pg_resume(const pg_call *call, const float *out, int32_t index) {
@@ -93,7 +91,8 @@ static inline float pg_bias_in_codes(const pg_call *call, const pg_operand *bias
 static inline float pg_finish(const pg_call *call, float scale, pg_sum sum, const pg_operand *bias, int32_t index) {
     const float offset = bias ? bias->values[index] * bias->scale : 0.0f;
     if (!call->integer) return sum.real + offset;
-    if (!call->gives_codes) return (float)((double)(float)sum.whole * (double)scale * (double)call->operands[1].scale) + offset;
+    if (!call->gives_codes)
+        return (float)((double)(float)sum.whole * (double)scale * (double)call->operands[1].scale) + offset;
     return (float)(sum.whole + (bias ? (int64_t)pg_bias_in_codes(call, bias, index) : 0));
 }
 

@@ -50,9 +50,9 @@ typedef struct {
 } pg_adam_settings;
 
 static inline pg_adam pg_adam_of(const pg_call *call, const pg_adam_settings *adam) {
-    return pg_adam_at((double)call->clock->tick - adam->first_step + 1, (double)call->clock->lr, adam->beta1, adam->beta2,
-                      call->clock->samples <= 1 ? adam->careful_eps : adam->eps, adam->weight_decay, adam->packed,
-                      call->operands[0].scale);
+    return pg_adam_at((double)call->clock->tick - adam->first_step + 1, (double)call->clock->lr, adam->beta1,
+                      adam->beta2, call->clock->samples <= 1 ? adam->careful_eps : adam->eps, adam->weight_decay,
+                      adam->packed, call->operands[0].scale);
 }
 
 /* (g, m) */

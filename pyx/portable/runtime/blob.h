@@ -67,7 +67,8 @@ int packgrad_restore(packgrad_reader read, void *context) {
     const int status = crc == stored_crc ? packgrad_fit_of_blob(&front) : PACKGRAD_WRONG_BLOB;
     if (status != PACKGRAD_OK) return status;
 
-    if (read(context, start, pg_state.bytes, PG_STATE_BYTES) || pg_crc(front_crc, pg_state.bytes, PG_STATE_BYTES) != crc) {
+    if (read(context, start, pg_state.bytes, PG_STATE_BYTES) ||
+        pg_crc(front_crc, pg_state.bytes, PG_STATE_BYTES) != crc) {
         packgrad_reset(); /* or the next save would give the damage a valid checksum */
         return PACKGRAD_STATE_LOST;
     }

@@ -8,7 +8,8 @@ static void pg_scale(const float *values, int32_t count, float factor, int add, 
 }
 
 /* Writes or adds (code + zero) * scale, for codes of any width. */
-PG_APART void pg_decode_fields(const pg_tensor *t, int32_t first, int32_t count, float zero, float scale, int add, float *out) {
+PG_APART void pg_decode_fields(const pg_tensor *t, int32_t first, int32_t count, float zero, float scale, int add,
+                               float *out) {
     const int bits = t->bits;
     if (t->stored_bits == 32) {
         for (int32_t i = 0; i < count; i++) {
@@ -23,7 +24,7 @@ PG_APART void pg_decode_fields(const pg_tensor *t, int32_t first, int32_t count,
     int have = 8 - (int)(position % 8);
     uint32_t pending = (uint32_t)*byte >> (8 - have);
     for (const float *end = out + count; out < end; out++, pending >>= bits, have -= bits) {
-        for (; have < bits; have += 8) pending |= (uint32_t)*++byte << have;
+        for (; have < bits; have += 8) pending |= (uint32_t) * ++byte << have;
         const float value = ((float)((int32_t)((pending & mask) ^ sign) - (int32_t)sign) + zero) * scale;
         *out = add ? *out + value : value;
     }
@@ -37,7 +38,8 @@ PG_APART void pg_decode_nibbles(const pg_tensor *t, int32_t first, int32_t count
     const uint8_t *bytes = t->data + first / 2;
     if (first % 2) *out++ = pg_high_nibble(*bytes++) * scale, count--;
     const int32_t pairs = count / 2;
-    PG_FOR_EACH(i, pairs, (out[2 * i] = pg_low_nibble(bytes[i]) * scale, out[2 * i + 1] = pg_high_nibble(bytes[i]) * scale));
+    PG_FOR_EACH(i, pairs,
+                (out[2 * i] = pg_low_nibble(bytes[i]) * scale, out[2 * i + 1] = pg_high_nibble(bytes[i]) * scale));
     if (count % 2) out[count - 1] = pg_low_nibble(bytes[pairs]) * scale;
 }
 
@@ -150,7 +152,8 @@ PG_INLINE int32_t pg_estimate_run(const pg_tensor *t, uint32_t hash, int32_t cou
     const uint32_t mix = stochastic ? PG_MIX_SECOND : 0;
     const float gain = (float)one / mapping->divisor;
     PG_FOR_EACH(i, count, {
-        const uint32_t fixed = (uint32_t)(int32_t)(values[i] * gain) + offset - ((hash ^ (hash >> 15)) * mix >> (32 - PG_POINT));
+        const uint32_t fixed =
+            (uint32_t)(int32_t)(values[i] * gain) + offset - ((hash ^ (hash >> 15)) * mix >> (32 - PG_POINT));
         if (!(fixed & (one - 2 * PG_DOUBT)) || fixed >> PG_POINT >= levels) return i;
         codes[i] = (uint8_t)((fixed >> PG_POINT) + lowest);
         hash += PG_INDEX_STEP;
@@ -162,7 +165,8 @@ PG_INLINE int32_t pg_estimate_run(const pg_tensor *t, uint32_t hash, int32_t cou
 PG_APART int32_t pg_estimate_codes(const pg_tensor *t, int32_t first, int32_t count, const float *values,
                                    const pg_mapping *mapping, const pg_encoding *how, uint8_t *codes) {
     if (!how->stochastic) return pg_estimate_run(t, 0, count, values, mapping, 0, codes); /* a loop without the noise */
-    return pg_estimate_run(t, how->key + (uint32_t)first * PG_INDEX_STEP /* as in pg_noise */, count, values, mapping, 1, codes);
+    return pg_estimate_run(t, how->key + (uint32_t)first * PG_INDEX_STEP /* as in pg_noise */, count, values, mapping,
+                           1, codes);
 }
 
 /* Packs codes of under 8 bits, and keeps their neighbours: rows can share a byte. */
@@ -208,7 +212,8 @@ static void pg_write_computed(const pg_tensor *t, int32_t at, int32_t end, const
         some = pg_least(8 - at % 8, end - at);
         for (int32_t i = 0; i < some; i++) codes[i] = pg_code_for(t, at + i, *values++, mapping, how);
         if (t->stored_bits == 32) memcpy(t->data + 4 * at, codes, (size_t)some * 4);
-        else if (at % 8 == 0 && (some == 8 || at + some == t->size)) pg_write_fields(codes, some, t->bits, t->data + at / 8 * t->bits);
+        else if (at % 8 == 0 && (some == 8 || at + some == t->size))
+            pg_write_fields(codes, some, t->bits, t->data + at / 8 * t->bits);
         else /* rows can share a byte */
             for (int32_t i = 0; i < some; i++) pg_write_field(codes[i], at + i, t->bits, t->data);
     }

@@ -8,11 +8,11 @@ static struct {
     const void *sample; /* where the region PG_SAMPLE lies */
     pg_call call;
     pg_mapping staging[PG_INTEGER_OPERANDS]; /* the most of any op in integer arithmetic */
-    uint8_t measured;     /* a bit for each operand whose `staging` is known */
-    uint8_t keeps_staged; /* parameters are still staged from the tile before */
-    uint8_t signs_matter; /* the grid depends on more than the largest magnitude */
-    uint8_t small_gradients; /* their squares show that none exceeds PG_SAFE_TO_SQUARE */
-    int32_t round;        /* of a pipeline */
+    uint8_t measured;                        /* a bit for each operand whose `staging` is known */
+    uint8_t keeps_staged;                    /* parameters are still staged from the tile before */
+    uint8_t signs_matter;                    /* the grid depends on more than the largest magnitude */
+    uint8_t small_gradients;                 /* their squares show that none exceeds PG_SAFE_TO_SQUARE */
+    int32_t round;                           /* of a pipeline */
     pg_tensor target;
     pg_encoding how;
     pg_span span;

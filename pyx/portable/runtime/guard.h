@@ -46,7 +46,7 @@ typedef struct {
      * negative count sets both aside. */
     float suited, first_samples;
     float earned; /* what that logarithm has gained since */
-    float wild; /* the share of recent batches that were */
+    float wild;   /* the share of recent batches that were */
     /* Of the samples that wait for a step: */
     float total, largest, logs; /* their losses; the logarithms only before the first step */
     float error;                /* for classes: the largest squared norm of the loss's gradient */
@@ -67,7 +67,9 @@ static inline float pg_greater(float a, float b) { return a > b ? a : b; }
 static inline float pg_lesser(float a, float b) { return a < b ? a : b; }
 static inline float pg_at_most(double value, float most) { return value < (double)most ? (float)value : most; }
 
-static inline void pg_forget_batch(pg_guard *guard) { guard->total = guard->largest = guard->logs = guard->error = 0.0f; }
+static inline void pg_forget_batch(pg_guard *guard) {
+    guard->total = guard->largest = guard->logs = guard->error = 0.0f;
+}
 
 static inline float pg_log_of_loss(const pg_guard_rule *rule, float loss) {
     return rule->of_classes ? logf(pg_greater(loss, 1 / PG_ORDINARY)) : loss > 0 ? logf(loss) : 0.0f;
@@ -105,14 +107,16 @@ static inline int pg_is_wild(const pg_guard_rule *rule, const pg_guard *guard, c
     if (guard->wild > 0.5f) overshoot *= 16;
     /* A sample that stands out has few others to hold it back in a small batch. */
     else if (guard->largest > 2 * ordinary && step->samples < PG_FULL_BATCH) overshoot *= PG_FULL_BATCH / step->samples;
-    return guard->largest > PG_WILD_LOSS * ordinary || (double)overshoot * step->squares > (double)(tamed * step->per_sample) ||
+    return guard->largest > PG_WILD_LOSS * ordinary ||
+           (double)overshoot * step->squares > (double)(tamed * step->per_sample) ||
            (guard->usual > 0 && step->squares > (double)(PG_WILD_SQUARES * pg_greater(guard->peak, 1.0f)));
 }
 
 /* The squared error that a step may remove a share of. For numbers, a loss stands for it. A class's
  * weight lengthens the step, as it would without a guard. */
 static inline float pg_error_of(const pg_guard_rule *rule, const pg_guard *guard, const pg_step *step) {
-    if (step->samples > 1 || !rule->of_classes) return pg_lesser(guard->total, step->samples * pg_ordinary_loss(rule, guard));
+    if (step->samples > 1 || !rule->of_classes)
+        return pg_lesser(guard->total, step->samples * pg_ordinary_loss(rule, guard));
     return guard->error * pg_lesser(PG_MOST_CLASS_WEIGHT / pg_class_weight(guard), 1.0f);
 }
 
@@ -161,7 +165,9 @@ static inline void pg_note_suited_rate(const pg_guard_rule *rule, pg_guard *guar
     const float error = rule->of_classes ? pg_error_of(rule, guard, step) : guard->total;
     if (guard->first_samples < 0) guard->suited = guard->first_samples = guard->earned = 0.0f;
     if ((rule->of_classes && error < 1e-4f) || step->squares == 0) return;
-    guard->suited += logf(pg_greater(pg_at_most((double)(rule->share / rule->lasting * error) / step->squares, 1e30f), 1e-30f)) / PG_FIRST_SAMPLES;
+    guard->suited +=
+        logf(pg_greater(pg_at_most((double)(rule->share / rule->lasting * error) / step->squares, 1e30f), 1e-30f)) /
+        PG_FIRST_SAMPLES;
     guard->first_samples++;
 }
 

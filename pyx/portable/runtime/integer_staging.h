@@ -26,11 +26,14 @@ PG_APART void pg_read_unpacked(const pg_tensor *t, int32_t first, int32_t count,
 }
 
 /* Brings an operand that has no symmetric codes of its own to the op's width. */
-static int pg_stage_encoded(int index, const pg_tensor *t, int has_codes, int32_t first, int32_t count,
-                            float *staged) {
+static int pg_stage_encoded(int index, const pg_tensor *t, int has_codes, int32_t first, int32_t count, float *staged) {
     const pg_tensor codes = {NULL, NULL, NULL, t->size, t->size, pg_now.orders->staged_bits, 32};
     const pg_clock *clock = pg_now.call.clock;
-    const pg_encoding how = {pg_now.orders->stages_stochastically, 0, 0, 0, 0,
+    const pg_encoding how = {pg_now.orders->stages_stochastically,
+                             0,
+                             0,
+                             0,
+                             0,
                              pg_noise_key(clock->seed, clock->tick, pg_now.orders->noise + 1 + (uint32_t)index)};
     pg_mapping *mapping = &pg_now.staging[index];
     if (!(pg_now.measured >> index & 1)) {
@@ -59,7 +62,8 @@ static int pg_stage_encoded(int index, const pg_tensor *t, int has_codes, int32_
 static int pg_stage_integer(int index, const pg_tensor *t, int32_t first, int32_t count, float factor, float *staged) {
     const int has_codes = t->scale && !pg_slots[pg_sources[pg_now.op->sources + index].slot].form.grouped;
     const int is_encoded = !has_codes || t->zero;
-    if (pg_is_narrowed(index)) pg_now.call.code_bits[index] = (uint8_t)(is_encoded ? pg_now.orders->staged_bits : t->bits);
+    if (pg_is_narrowed(index))
+        pg_now.call.code_bits[index] = (uint8_t)(is_encoded ? pg_now.orders->staged_bits : t->bits);
     if (is_encoded) return pg_stage_encoded(index, t, has_codes, first, count, staged);
     if (pg_is_narrowed(index)) pg_read_narrow(t, first, count, (int16_t *)(void *)staged);
     else if (t->stored_bits == 32) pg_read_unpacked(t, first, count, staged);

@@ -20,13 +20,13 @@ enum {
     PACKGRAD_OK = 0,
     PACKGRAD_BAD_ARGUMENT,  /* NULL, NaN, infinity, a negative lr, or a target that the loss cannot take */
     PACKGRAD_DIVERGED,      /* a result was not finite; in training, gradients since the last step are dropped */
-    PACKGRAD_NO_SAMPLES,    /* a step without a backward before it, a store that lacks a known class, or no noted score */
+    PACKGRAD_NO_SAMPLES,    /* a step without a backward, a store that lacks a known class, or no noted score */
     PACKGRAD_KERNEL_FAILED, /* in a plugin's kernel; those gradients are dropped too */
     PACKGRAD_IO_FAILED,     /* the reader or writer returned something other than 0 */
     PACKGRAD_WRONG_BLOB,    /* it is damaged, or belongs to another model */
     PACKGRAD_STATE_LOST,    /* a blob read well once and badly the second time: the state is the exported one again */
     PACKGRAD_ONLY_LEARNS,   /* an online export stores no gradients, so it has no backward and no step */
-    PACKGRAD_OTHER_ORIGIN   /* a blob has these layers, but started from other exported values: it would undo an update */
+    PACKGRAD_OTHER_ORIGIN   /* a blob started from other exported values, and would undo an update */
 };
 
 /* One step on one sample, for which PACKGRAD_LEARNING_RATE is a good `lr`. A class is one-hot.

@@ -14,23 +14,23 @@ typedef struct {
 
 /* The way from a kernel to the target. */
 enum {
-    PG_CLEAR,    /* there is no kernel */
-    PG_DIRECT,   /* the target holds what the kernel gives, and takes each block as it comes */
-    PG_HELD,     /* the whole raw result waits, in scratch or else in the target */
+    PG_CLEAR,     /* there is no kernel */
+    PG_DIRECT,    /* the target holds what the kernel gives, and takes each block as it comes */
+    PG_HELD,      /* the whole raw result waits, in scratch or else in the target */
     PG_BLOCKWISE, /* whole groups are stored block by block */
-    PG_TWO_PASS  /* one pass finds the range, and a second computes again and stores */
+    PG_TWO_PASS   /* one pass finds the range, and a second computes again and stores */
 };
 
 typedef struct {
     int32_t rows, block; /* in all, and computed at once */
     int32_t result_row;  /* elements in a row; 0 if the kernel gets the whole result */
     int32_t unit;        /* elements that must be stored together */
-    uint32_t noise;     /* of the rounding's noise */
+    uint32_t noise;      /* of the rounding's noise */
     uint32_t layer_noise;
-    float limit; /* 0, or the bound to check in place of writing */
-    float grid_scale; /* 0, or that of the target's fixed grid */
+    float limit;                   /* 0, or the bound to check in place of writing */
+    float grid_scale;              /* 0, or that of the target's fixed grid */
     float gain, keep, decay, clip; /* of a blend, as op.py defines it; a `clip` of 0 is none */
-    float lr_factor; /* 0, or what the learning rate is multiplied by for this op */
+    float lr_factor;               /* 0, or what the learning rate is multiplied by for this op */
     uint8_t code_of_zero;
     uint8_t route, operand_count, staged_bits;
     uint8_t summed;           /* a bit for each operand that is read times the mean factor */

@@ -43,9 +43,11 @@ int packgrad_remember(const packgrad_reading *x, const float *target) {
     const int status = pg_run_tape(&pg_remembering, clock);
     if (status != PACKGRAD_OK) return status;
     const pg_tensor example = pg_tensor_at(pg_remembering.result);
-    if (!example.scale && !pg_are_finite(pg_floats_at(pg_remembering.result), (int32_t)example.size)) return PACKGRAD_DIVERGED;
+    if (!example.scale && !pg_are_finite(pg_floats_at(pg_remembering.result), (int32_t)example.size))
+        return PACKGRAD_DIVERGED;
     const uint32_t before = (uint32_t)pg_offered()[label];
-    const uint32_t place = before < PACKGRAD_REPLAY_PER_CLASS ? before : PG_LASTING + (before - PG_LASTING) % PG_RENEWED;
+    const uint32_t place =
+        before < PACKGRAD_REPLAY_PER_CLASS ? before : PG_LASTING + (before - PG_LASTING) % PG_RENEWED;
     pg_copy_example(label * PACKGRAD_REPLAY_PER_CLASS + (int32_t)place, pg_remembering.result, 1);
     pg_offered()[label] = (int32_t)(before + 1 - (before < PG_MOST_OFFERED ? 0 : PG_RENEWED));
     return PACKGRAD_OK;

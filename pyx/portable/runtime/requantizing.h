@@ -19,7 +19,8 @@ PG_APART void pg_rescale_codes(const float *codes, int32_t count, float twice_fa
 PG_APART int pg_requantize(const float *raw) {
     const pg_orders *orders = pg_now.orders;
     const pg_tensor *t = &pg_now.target;
-    if (!(orders->takes_codes && pg_now.call.gives_codes) || orders->stochastic || orders->blends || orders->limit != 0) return 0;
+    if (!(orders->takes_codes && pg_now.call.gives_codes) || orders->stochastic || orders->blends || orders->limit != 0)
+        return 0;
     if (t->stored_bits != 32 || t->bits > PG_WIDEST_REQUANTIZED || t->zero) return 0;
     const float highest = (float)pg_highest_code(t);
     pg_span span = PG_EMPTY_SPAN;

@@ -59,7 +59,8 @@ PG_APART void pg_begin(const pg_op *op, const pg_clock *clock) {
     pg_now.how.steady = orders->steady;
     pg_now.how.reviews = orders->steady && clock->tick % PG_REVIEW_PERIOD == 0;
     pg_now.how.key = pg_noise_key(clock->seed, clock->tick, orders->noise);
-    pg_now.signs_matter = pg_now.target.zero || pg_now.how.reviews || orders->keeps_scale || orders->never_zero || orders->keeps_codes;
+    pg_now.signs_matter =
+        pg_now.target.zero || pg_now.how.reviews || orders->keeps_scale || orders->never_zero || orders->keeps_codes;
     call->operand_count = orders->operand_count;
     call->out_size = (int32_t)pg_now.target.size;
     call->integer = orders->wants_codes;
@@ -120,13 +121,15 @@ static int pg_fill_target(const pg_op *op) {
     }
     if (orders->route == PG_DIRECT) {
         status = pg_sweep(raw, orders->accumulates, 0);
-        if (status == PG_OK && pg_now.call.gives_codes && !orders->opaque) pg_scale(raw, size, pg_now.call.scale, 0, raw);
+        if (status == PG_OK && pg_now.call.gives_codes && !orders->opaque)
+            pg_scale(raw, size, pg_now.call.scale, 0, raw);
         return status;
     }
 
     const int in_groups = orders->limit == 0 && pg_slots[op->target].form.grouped;
     if (PG_TILED && in_groups && orders->route == PG_TWO_PASS) return pg_fill_split_groups();
-    const int tasks = in_groups ? PG_STORE_GROUPS : PG_SETTLE | (orders->grid_scale > 0 ? PG_STORE_ON_GRID : PG_MEASURE);
+    const int tasks =
+        in_groups ? PG_STORE_GROUPS : PG_SETTLE | (orders->grid_scale > 0 ? PG_STORE_ON_GRID : PG_MEASURE);
     status = orders->route == PG_HELD ? pg_sweep(raw, 0, 0) : PG_OK;
     if (PG_ONLINE && orders->blends && status == PG_OK) status = pg_find_clipping(raw);
     if (status != PG_OK) return status;

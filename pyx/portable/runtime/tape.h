@@ -38,11 +38,11 @@ typedef struct {
 
 typedef struct {
     pg_axis axis;
-    int32_t lines, tile;  /* in all, and computed at once */
-    int32_t planes;       /* the place of operand 0's in their table, after the result's */
-    int32_t result;       /* offset in the arena of the kernel's result */
-    int32_t ops, rounds;  /* of the pipeline that it belongs to; 0 outside one */
-    int32_t delay;        /* lines by which it starts late in that pipeline */
+    int32_t lines, tile;      /* in all, and computed at once */
+    int32_t planes;           /* the place of operand 0's in their table, after the result's */
+    int32_t result;           /* offset in the arena of the kernel's result */
+    int32_t ops, rounds;      /* of the pipeline that it belongs to; 0 outside one */
+    int32_t delay;            /* lines by which it starts late in that pipeline */
     unsigned backwards : 1;   /* tiles step along the input of the windows */
     unsigned sums : 1;        /* the result is the sum of what the tiles give */
     unsigned elementwise : 1; /* a row is one element of the tile */
@@ -60,7 +60,7 @@ typedef struct {
 typedef struct {
     int32_t first, end;
     int32_t x, target, result;
-    int32_t weight; /* what the sample counts in a mean, or PG_NONE if all count 1 */
+    int32_t weight;  /* what the sample counts in a mean, or PG_NONE if all count 1 */
     int32_t error;   /* the squares of the loss's gradient, or PG_NONE */
     int32_t guarded; /* the first update that the guard bounds, or else `end` */
 } pg_tape;

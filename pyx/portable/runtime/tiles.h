@@ -26,7 +26,8 @@ PG_APART void pg_find_tile(const pg_tiling *tiling, int32_t line, int32_t count,
         first[PG_OUTPUT] = line;
         first[PG_INPUT] = pg_within(line * whole->stride - whole->pad, 0, whole->size - 1);
         tile->axis.out = count;
-        tile->axis.size = pg_within(last * whole->stride - whole->pad + reach, 0, whole->size - 1) + 1 - first[PG_INPUT];
+        tile->axis.size =
+            pg_within(last * whole->stride - whole->pad + reach, 0, whole->size - 1) + 1 - first[PG_INPUT];
     }
     tile->axis.pad += first[PG_INPUT] - first[PG_OUTPUT] * whole->stride;
 }
@@ -38,9 +39,13 @@ static int32_t pg_positions(const pg_cutout *tile, const pg_planes *planes) {
 static void pg_copy_elements(const uint8_t *from, int32_t at, uint8_t *to, int32_t place, int32_t count, int bits) {
     if (bits % 8 == 0) memcpy(to + place * (bits / 8), from + at * (bits / 8), (size_t)(count * (bits / 8)));
     else /* up to the end of a byte on either side at a time */
-        for (size_t source = (size_t)at * (size_t)bits, target = (size_t)place * (size_t)bits, left = (size_t)count * (size_t)bits; left;) {
-            const size_t room = 8 - (source % 8 > target % 8 ? source % 8 : target % 8), some = room < left ? room : left;
-            const uint32_t mask = ((1u << some) - 1) << target % 8, field = (uint32_t)from[source / 8] >> source % 8 << target % 8;
+        for (size_t source = (size_t)at * (size_t)bits, target = (size_t)place * (size_t)bits,
+                    left = (size_t)count * (size_t)bits;
+             left;) {
+            const size_t room = 8 - (source % 8 > target % 8 ? source % 8 : target % 8),
+                         some = room < left ? room : left;
+            const uint32_t mask = ((1u << some) - 1) << target % 8,
+                           field = (uint32_t)from[source / 8] >> source % 8 << target % 8;
             to[target / 8] = (uint8_t)((to[target / 8] & ~mask) | (field & mask));
             source += some;
             target += some;

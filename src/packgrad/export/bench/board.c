@@ -17,7 +17,8 @@ __attribute__((aligned(4))) static void fault(void) {
 
 #ifdef __riscv
 
-__asm__(".pushsection .vectors, \"ax\"\n.global reset\nreset: la sp, stack_top\nla tp, thread_start\ntail start\n.popsection");
+__asm__(".pushsection .vectors, \"ax\"\n.global reset\nreset: la sp, stack_top\nla tp, thread_start\ntail "
+        "start\n.popsection");
 
 static void power_on(void) { __asm__ volatile("csrw mtvec, %0" : : "r"(fault)); }
 static void power_off(void) { REGISTER(0x100000) = 0x5555; }
@@ -42,7 +43,7 @@ __attribute__((section(".vectors"), used)) static const struct {
 
 static void power_on(void) {
 #ifndef __ARM_FEATURE_UNALIGNED
-    REGISTER(0xE000ED14) |= 8; /* CCR: the M3 that stands in for an M0+ faults where that would */
+    REGISTER(0xE000ED14) |= 8;         /* CCR: the M3 that stands in for an M0+ faults where that would */
 #endif
     REGISTER(0x40000008) = UINT32_MAX; /* the timer counts down from here */
     REGISTER(0x40000000) = 1;

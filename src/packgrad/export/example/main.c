@@ -31,8 +31,7 @@ static float distance(const float *a, const float *b, size_t count) {
     return sqrtf(squares);
 }
 
-static int differs(const char *what, int status, const float *got, const float *expected, size_t count,
-                   float allowed) {
+static int differs(const char *what, int status, const float *got, const float *expected, size_t count, float allowed) {
     if (status != PACKGRAD_OK) printf("%s: error %d\n", what, status);
     else if (distance(got, expected, count) <= allowed) return 0;
     else printf("%s: differs from Python's\n", what);

@@ -19,7 +19,7 @@
 #endif
 
 #define PACKGRAD_STORE_SEAL_AFTER(bytes) \
-    (((size_t)(bytes) + (PACKGRAD_STORE_CHUNK) - 1) / (PACKGRAD_STORE_CHUNK) * (PACKGRAD_STORE_CHUNK))
+    (((size_t)(bytes) + (PACKGRAD_STORE_CHUNK)-1) / (PACKGRAD_STORE_CHUNK) * (PACKGRAD_STORE_CHUNK))
 #define PACKGRAD_STORE_SEAL_AT PACKGRAD_STORE_SEAL_AFTER(PACKGRAD_BLOB_BYTES)
 /* The least size of each slot. The two must not share a sector. */
 #define PACKGRAD_STORE_SLOT_BYTES (PACKGRAD_STORE_SEAL_AT + (PACKGRAD_STORE_CHUNK))
@@ -168,7 +168,8 @@ static inline packgrad_store_content packgrad_store_examine(packgrad_store_curso
     if (read_failed && offset < PACKGRAD_STORE_SLOT_BYTES) {
         content.kind = PACKGRAD_STORE_UNREADABLE;
         content.status = PACKGRAD_IO_FAILED;
-        if (!packgrad_store_read(at, last_seal, at->chunk, sizeof at->chunk)) packgrad_store_unseal(at->chunk, &content);
+        if (!packgrad_store_read(at, last_seal, at->chunk, sizeof at->chunk))
+            packgrad_store_unseal(at->chunk, &content);
     } else if (read_failed || packgrad_store_has_unknown_size(&front)) {
         content.kind = PACKGRAD_STORE_TOO_LONG;
         content.status = PACKGRAD_WRONG_BLOB;
@@ -196,7 +197,8 @@ static inline int packgrad_store_survey(packgrad_store_cursor *at, packgrad_stor
     }
     const int later = packgrad_store_is_later(&slots[1], &slots[0]);
     /* A blob without an origin is taken to have that of the blob after it. */
-    if (slots[later].status == PACKGRAD_OTHER_ORIGIN && slots[!later].status == PACKGRAD_OK && !slots[!later].has_origin) {
+    if (slots[later].status == PACKGRAD_OTHER_ORIGIN && slots[!later].status == PACKGRAD_OK &&
+        !slots[!later].has_origin) {
         slots[!later].kind = PACKGRAD_STORE_FOREIGN;
         slots[!later].status = PACKGRAD_OTHER_ORIGIN;
     }
@@ -227,7 +229,8 @@ static inline int packgrad_store_save(const packgrad_flash *flash) {
         packgrad_store_append(&at, seal, sizeof seal) || packgrad_store_pad(&at))
         return PACKGRAD_IO_FAILED;
 
-    if (packgrad_store_survey(&at, slots) != slot || slots[slot].status != PACKGRAD_OK || slots[slot].sequence != sequence)
+    if (packgrad_store_survey(&at, slots) != slot || slots[slot].status != PACKGRAD_OK ||
+        slots[slot].sequence != sequence)
         return PACKGRAD_IO_FAILED;
     last->kept = (uint8_t)(1 << slot);
     last->sequence = sequence;
@@ -260,7 +263,8 @@ static inline int packgrad_store_load(const packgrad_flash *flash) {
     for (int slot = 0; slot < 2; slot++)
         if (slots[slot].kind == PACKGRAD_STORE_UNREADABLE) last->missed |= (uint8_t)(1 << slot);
 
-    const int misses_newest = other->kind == PACKGRAD_STORE_UNREADABLE && other->has_seal && packgrad_store_is_later(other, best);
+    const int misses_newest =
+        other->kind == PACKGRAD_STORE_UNREADABLE && other->has_seal && packgrad_store_is_later(other, best);
     if (best->kind != PACKGRAD_STORE_OWN) return misses_newest ? (int)PACKGRAD_IO_FAILED : best->status;
     at.slot = kept;
     const int status = packgrad_store_restore(&at);
@@ -278,7 +282,8 @@ static inline int packgrad_store_rescue(const packgrad_flash *flash, packgrad_wr
     if (left->kind != PACKGRAD_STORE_FOREIGN) return left->status;
     for (size_t offset = 0, count; offset < left->size; offset += count) {
         count = left->size - offset < sizeof at.chunk ? left->size - offset : sizeof at.chunk;
-        if (packgrad_store_read(&at, offset, at.chunk, count) || write(context, at.chunk, count)) return PACKGRAD_IO_FAILED;
+        if (packgrad_store_read(&at, offset, at.chunk, count) || write(context, at.chunk, count))
+            return PACKGRAD_IO_FAILED;
     }
     return PACKGRAD_OK;
 }
