@@ -21,7 +21,7 @@ from packgrad.cli.measures import finite_outputs
 from packgrad.cli.model_files import ModelFile
 from packgrad.data.datasets.folders import TEST_PARTS
 from packgrad.data.datasets.targets import Task
-from packgrad.model.probabilities import ending_of, softmax_of
+from packgrad.model.probabilities import probabilities_of, softmax_of
 from packgrad.support.console import spreadsheet_cell
 
 #: For each key of the JSON, a value for each sample.
@@ -96,7 +96,7 @@ def _probabilities(model: Sequential, x: Floats, outputs: Floats) -> Floats:
 
 def _chances(model: Sequential, outputs: Floats) -> Floats:
     """The probability of each output's own label."""
-    if ending_of(model.layers, model.input_shape) is not None:
+    if probabilities_of(model.layers, model.input_shape) is not None:
         return outputs
     return np.asarray(np.exp(-np.logaddexp(0, -outputs)))
 
