@@ -2,7 +2,8 @@
 
 import os
 
-from packgrad.files.checkpoints import loading
+from packgrad.files.checkpoints.container import opened
+from packgrad.files.checkpoints.models import read_model
 from packgrad.model.sequential import Sequential
 
 __all__ = ["load"]
@@ -10,5 +11,5 @@ __all__ = ["load"]
 
 def load(path: str | os.PathLike[str]) -> Sequential:
     """The model in a file that `model.save` or `trainer.save` wrote."""
-    with loading.opened(path) as (document, arrays):
-        return loading.read_model(document, arrays, Sequential)
+    with opened(path) as (document, arrays):
+        return read_model(document, arrays)

@@ -69,7 +69,7 @@ def test_any_altered_byte_is_refused(tmp_path, load):
 
 def test_a_newer_version_is_refused_by_number(good, load):
     with pytest.raises(pg.FileFormatError, match=r"version 7, .* versions 1 to 3; upgrade"):
-        load(good.replace(b'version\\":1', b'version\\":7'))
+        load(good.replace(b'version\\":3', b'version\\":7'))
 
 
 def test_other_files_are_told_apart(load, tmp_path):

@@ -1,4 +1,4 @@
-"""Int8 models come back from their files, which say that they need version 2."""
+"""Int8 models come back from their files."""
 
 from pathlib import Path
 
@@ -6,18 +6,10 @@ import numpy as np
 import pytest
 
 import packgrad as pg
-from packgrad import layers as L
-from support.checkpoint_files import take_apart
 from support.field import clusters
-from support.int8_cases import X
 from support.random_models import LAYERS, candidates
 
 KEPT = Path(__file__).parent / "data"
-
-
-def version_of(saved, path):
-    saved.save(path)
-    return take_apart(path.read_bytes())[1]["version"]
 
 
 @pytest.mark.parametrize("seed", range(0, len(LAYERS), 3))
@@ -26,29 +18,13 @@ def test_a_trainer_goes_on_byte_for_byte(seed, tmp_path):
     case = next(candidates("int8", seed))
     trainer = case.trainer()
     trainer.backward(case.x, case.y)
-    assert version_of(trainer, tmp_path / "first") == 2
+    trainer.save(tmp_path / "first")
     loaded = pg.Trainer.load(tmp_path / "first")
     for name, one in (("a", trainer), ("b", loaded)):
         one.step()
         one.backward(case.x, case.y)
         one.save(tmp_path / name)
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
-
-
-@pytest.mark.parametrize(
-    ("fields", "state", "version"),
-    [
-        ({"weights": "sym:4/8", "arithmetic": "sym_int32"}, "sym:8", 1),
-        ({"weights": "sym:4/row"}, "float32", 2),
-        ({"wires": X.format}, "float32", 2),
-        ({"inputs": "sym:8"}, "float32", 2),
-        ({"dx_arithmetic": "int8"}, "float32", 2),
-        ({}, "sym:8/row", 2),
-    ],
-)
-def test_a_file_has_the_oldest_version_that_holds_it(fields, state, version, tmp_path):
-    model = pg.Sequential(L.Linear(8, 2), input_shape=8).set_precision(**fields)
-    assert version_of(pg.Trainer(model, pg.SGD(0.1, state=state)), tmp_path / "file") == version
 
 
 def test_a_version_2_file_still_predicts_the_same():

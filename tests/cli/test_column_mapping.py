@@ -4,7 +4,7 @@ import pytest
 
 import packgrad as pg
 from packgrad.cli import model_files
-from packgrad.files.checkpoints import saving
+from packgrad.files.checkpoints import learners
 
 TRAIN = "train m.toml all.csv --epochs 1"
 
@@ -76,8 +76,8 @@ def test_a_record_without_habits_opens(user, rows):
     expected = outputs(user, "all.csv")
     record = {"channels": ["a", "b"], "settings": {}, "losses": [], "validation_losses": []}
     trainer = pg.Trainer.load("model.safetensors")
-    saving.save_trainer(trainer, "model.safetensors", pg.Sequential, pg.Trainer, {"record": record})
-    assert model_files.open_model("model.safetensors").record.habits is None
+    learners.save_trainer(trainer, "model.safetensors", {"record": record})
+    assert model_files.open_model("model.safetensors").record.column_mapping is None
     assert outputs(user, f"all.csv {options}") == expected
 
 

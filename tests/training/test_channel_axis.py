@@ -101,7 +101,6 @@ def test_numbers_for_each_step_apply_but_leave_the_channels_where_they_are():
 def test_an_old_checkpoint_keeps_its_scalings_by_step(tmp_path):
     model = pg.load(ROOT / "tests/export/data/by_step.safetensors")
     model.save(tmp_path / "m")
-    assert take_apart((tmp_path / "m").read_bytes())[1]["version"] == 2
     for other in (model, pg.load(tmp_path / "m"), pg.fold_batch_norm(model)):
         outputs = other.predict(np.arange(8).reshape(1, 4, 2))[0, :, 0]
         assert_allclose(outputs, [10.197891, 20.224483, 29.944923, 39.555717], rtol=1e-6)

@@ -15,7 +15,7 @@ from packgrad.core.checks import one_of
 from packgrad.core.errors import ArgumentError, FileFormatError, ShapeError
 from packgrad.data.datasets.column_mapping import ColumnMapping, stored_mapping
 from packgrad.data.datasets.targets import Task, task_of
-from packgrad.files.checkpoints import container, loading, saving
+from packgrad.files.checkpoints import container, learners, models
 from packgrad.files.descriptions import read_description
 from packgrad.importing.keras import reader as keras
 from packgrad.importing.keras.file import HDF5_MAGIC
@@ -159,9 +159,9 @@ def _imported(read: Callable[[str], Sequential], request: Request) -> ModelFile:
 
 
 def _open_checkpoint(request: Request) -> ModelFile:
-    with loading.opened(request.path) as (document, arrays):
+    with container.opened(request.path) as (document, arrays):
         record = Record() if document.get(_KEY) is None else _stored_record(document[_KEY])
-        model = loading.read_model(document, arrays, Sequential)
+        model = models.read_model(document, arrays)
         trainer = document.get("trainer", {})
         loss = one_of("loss", trainer.get("loss", _evident_loss(model)), LOSSES)
         return ModelFile(model, True, record, loss, "trainer" in document, "replay" in trainer)
@@ -229,4 +229,4 @@ def save_with_record(trainer: Trainer, record: Record, path: str) -> None:
     """Writes the trainer's checkpoint and the record as one file, so neither can lag behind."""
     stored = asdict(record)
     stored["habits"] = stored.pop("column_mapping")
-    saving.save_trainer(trainer, path, Sequential, Trainer, {_KEY: stored})
+    learners.save_trainer(trainer, path, {_KEY: stored})

@@ -12,7 +12,7 @@ from typing import Any
 from packgrad import registry
 from packgrad.core.checks import checked_shape, flag
 from packgrad.core.errors import FileFormatError
-from packgrad.files.checkpoints.loading import refusing
+from packgrad.files.checkpoints.container import refusing
 from packgrad.files.toml_limits import check_toml_limits
 from packgrad.model.sequential import Sequential
 from packgrad.registry import Layer

@@ -389,10 +389,10 @@ class Sequential:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes one safetensors file for `pg.load`. If that fails, an old file is kept."""
-        from packgrad.files.checkpoints.saving import save_model
+        from packgrad.files.checkpoints.models import save_model
 
         self._check_standardization()
-        save_model(self, path, Sequential)
+        save_model(self, path)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)

@@ -12,8 +12,8 @@ import numpy as np
 
 from packgrad.core import Format
 from packgrad.core.errors import FileFormatError
-from packgrad.files.checkpoints.container import arrays_of, pack, take_tensor, unpack
-from packgrad.files.checkpoints.loading import COUNTERS, refusing
+from packgrad.files.checkpoints.container import arrays_of, pack, refusing, take_tensor, unpack
+from packgrad.files.checkpoints.learners import COUNTERS
 from packgrad.learning.snapshot import Snapshot
 from packgrad.model.graphs import weights_of
 from packgrad.registry.layer import walk

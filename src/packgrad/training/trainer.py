@@ -346,17 +346,18 @@ class Trainer:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes all that is needed to go on byte for byte. If that fails, an old file is kept."""
-        from packgrad.files.checkpoints.saving import save_trainer
+        from packgrad.files.checkpoints.learners import save_trainer
 
-        save_trainer(self, path, Sequential, Trainer._reopened)
+        save_trainer(self, path)
 
     @staticmethod
     def load(path: str | os.PathLike[str]) -> Trainer:
         """The trainer that `save` wrote, with its model as `.model`."""
-        from packgrad.files.checkpoints.loading import opened, read_trainer
+        from packgrad.files.checkpoints.container import opened
+        from packgrad.files.checkpoints.learners import read_trainer
 
         with opened(path) as (document, arrays):
-            return read_trainer(document, arrays, Sequential, Trainer._reopened)
+            return read_trainer(document, arrays)
 
     @staticmethod
     def _reopened(*arguments: Any, **options: Any) -> Trainer:

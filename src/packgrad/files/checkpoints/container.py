@@ -7,7 +7,8 @@ import json
 import math
 import os
 import reprlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, BinaryIO, TypeVar
 
 import numpy as np
@@ -16,16 +17,18 @@ from numpy.typing import NDArray
 
 from packgrad.core import Format, Tensor
 from packgrad.core.checks import Shape
-from packgrad.core.errors import FileFormatError
+from packgrad.core.errors import FileFormatError, PackgradError
 from packgrad.core.formats import KINDS
+from packgrad.support.files import checked_path, write_atomically
 from packgrad.support.limits import check_json_depth, check_limit
 
-#: The newest. A file has the oldest version that can hold it.
+#: The newest, which is the one that is written.
 VERSION = 3
 # There is one metadata key because safetensors writes several in a random order.
 _KEY = "packgrad"
 _CHECKSUM, _CHECKSUM_BYTES = "checksum", 32
 _LENGTH_BYTES = 8
+_LONGEST_REASON = 1000
 
 Document = dict[str, Any]
 Arrays = dict[str, NDArray[Any]]
@@ -42,11 +45,48 @@ def field(document: object, name: str, kind: type[_Field]) -> _Field:
     return value
 
 
+@contextmanager
+def opened(path: str | os.PathLike[str]) -> Iterator[tuple[Document, Arrays]]:
+    """A file's content. Any error while it is being used is blamed on the file."""
+    name = checked_path(path)
+    with open(name, "rb") as file, refusing(f"cannot load {name}"):
+        yield unpack(file)
+
+
+@contextmanager
+def refusing(action: str) -> Iterator[None]:
+    """Blames the file for any error, since its values reach layers that can raise anything."""
+    try:
+        yield
+    except Exception as error:
+        known = isinstance(error, PackgradError)
+        reason = str(error) if known else f"{type(error).__name__}: {error}"
+        raise FileFormatError(f"{action}: {reason[:_LONGEST_REASON]}") from error
+
+
+def expect_no_more(arrays: Arrays) -> None:
+    if arrays:
+        raise FileFormatError(f"it holds the tensor {min(arrays)!r}, which belongs to nothing")
+
+
+def write(
+    path: str | os.PathLike[str],
+    document: Document,
+    tensors: Mapping[str, Tensor],
+    read: Callable[[Document, Arrays], object],
+) -> None:
+    name = checked_path(path)
+    # Reading it back means that a good file is never replaced by one that would be refused.
+    with refusing(f"cannot save {name}, since it would not load"):
+        content = pack(document, arrays_of(tensors), read)
+    write_atomically(name, content)
+
+
 def pack(
     document: Document, arrays: Arrays, read: Callable[[Document, Arrays], object] | None = None
 ) -> bytes:
     """The bytes of a file. `read` is given what `unpack` would find in them."""
-    text = json.dumps({"version": 1} | document, separators=(",", ":"), allow_nan=False)
+    text = json.dumps({"version": VERSION} | document, separators=(",", ":"), allow_nan=False)
     # The library decides where the checksum lies. Bytes that occur nowhere else show the place.
     marker = os.urandom(_CHECKSUM_BYTES)
     content = safetensors.numpy.save(
