@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from packgrad.core.errors import FileFormatError
 from packgrad.data.datasets.classes import loss_option, name_of
 from packgrad.data.datasets.folders import parts_of
-from packgrad.files.checkpoints.loading import refusing
+from packgrad.files.checkpoints.container import refusing
 from packgrad.support.wording import listing, option
 
 _NPY, _NPZ = b"\x93NUMPY", b"PK\x03\x04"
