@@ -1,6 +1,7 @@
 """Puts the three top-level source folders into the package, and compiles the core."""
 
 import os
+import re
 import shutil
 import sys
 import sysconfig
@@ -12,6 +13,8 @@ from setuptools.command.build_ext import build_ext
 
 PACKAGE = Path("src/packgrad")
 FOLDERS = {"core": "pyx", "registry": "registry", "layers": "layers"}
+HEADERS = sorted(Path("pyx").rglob("*.h"))
+GENERATED = Path("build/cython")
 COMPILED = (".so", ".pyd")
 # Free-threaded Python cannot load modules of the stable ABI.
 STABLE_ABI = os.environ.get("PACKGRAD_STABLE_ABI") != "0" and not sysconfig.get_config_var(
@@ -58,6 +61,38 @@ def refresh_copy(folder: Path, copy: Path) -> None:
         path.unlink()
     shutil.copytree(folder, copy, ignore=made, dirs_exist_ok=True)
     stamp.touch()
+
+
+def hosted_parameters() -> str:
+    """For Cython, the structs that the functions of hosted.h take, and a union of them.
+
+    Only names and types are read here. The layout is the C compiler's, from the same headers.
+    """
+    source = re.sub(r"(?s)/\*.*?\*/", "", "".join(path.read_text("utf-8") for path in HEADERS))
+    sizes = dict(re.findall(r"#define (\w+) (\d+)\s", source))
+    source = re.sub(r"\[(\w+)\]", lambda size: f"[{sizes.get(size[1], size[1])}]", source)
+    bodies = {name: body for body, name in re.findall(r"struct {([^{}]*)} (\w+);", source)}
+    takes = dict(re.findall(r"(\w+)\(\s*pg_call \*call,\s+const (\w+) \*", source))
+    members = sorted({takes[function] for function in re.findall(r"\bF\((pg_\w+)\)", source)})
+
+    def with_inner(name: str) -> list[str]:
+        inner = re.findall(r"\bpg_\w+", bodies[name])
+        return [*(struct for field in inner for struct in with_inner(field)), name]
+
+    lines = ["from libc.stdint cimport *", 'cdef extern from "hosted.h":']
+    for name in dict.fromkeys(struct for member in members for struct in with_inner(member)):
+        lines.append(f"    ctypedef struct {name}:")
+        lines += [f"        {' '.join(field.split())}" for field in bodies[name].split(";")[:-1]]
+    # Each member has its struct's name, so that a `BuiltIn` converts to it.
+    lines += ["ctypedef union Parameters:", *(f"    {name} {name}" for name in members)]
+    return "\n".join([*lines, ""])
+
+
+def write_if_changed(path: Path, text: str) -> None:
+    """A newer file would make Cython translate its readers again."""
+    if not path.exists() or path.read_text() != text:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
 
 
 class BuildCore(build_ext):
@@ -108,10 +143,11 @@ class BuildCore(build_ext):
 
 for name, folder in FOLDERS.items():
     link_or_copy(Path(folder), PACKAGE / name)
+write_if_changed(GENERATED / "hosted_parameters.pxi", hosted_parameters())
 
 COMPILING = {
     "include_dirs": ["pyx"],
-    "depends": sorted(path.as_posix() for path in Path("pyx").rglob("*.h")),
+    "depends": [path.as_posix() for path in HEADERS],
     "extra_compile_args": FLAGS,
     "py_limited_api": STABLE_ABI,
     "define_macros": [("Py_LIMITED_API", "0x030B0000")] if STABLE_ABI else [],
@@ -124,7 +160,12 @@ modules = [
     Extension("*", [f"{core}/**/*.pyx"], **COMPILING),
 ]
 setup(
-    ext_modules=cythonize(modules, build_dir="build/cython", compiler_directives=DIRECTIVES),
+    ext_modules=cythonize(
+        modules,
+        build_dir=str(GENERATED),
+        include_path=[".", str(GENERATED)],
+        compiler_directives=DIRECTIVES,
+    ),
     cmdclass={"build_ext": BuildCore},
     options={
         "build_ext": {"parallel": os.cpu_count()},
