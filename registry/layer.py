@@ -27,6 +27,10 @@ class Layer:
     Every constructor also takes PyTorch's `device` and `dtype`, if they are the CPU and float32.
     """
 
+    # A model's handle on a layer shares the layer's `__dict__`, and has only this slot to itself.
+    __slots__ = ("__dict__", "__weakref__", "handed_out_as")
+    handed_out_as: tuple[Layer, Any]
+
     capabilities: ClassVar[Capabilities] = Capabilities()
     #: Its output is the softmax of its input, so cross-entropy can skip its backward pass.
     gives_probabilities: ClassVar[bool] = False
@@ -49,11 +53,8 @@ class Layer:
     _call: Call
     _precision: Precision = _DEFAULT_PRECISION
     _revision = 0
-    # These two stay with the layer, so that they follow it into a slice or a new model.
     #: Of a head that was given more classes: how much training has shown it of each.
     _taught: Tensor | None = None
-    #: Of a model's last layer: the mean and std of the targets, or () if it was told of none.
-    _target_scaling: tuple[Tensor, ...] | None = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -184,6 +185,13 @@ class Layer:
             replace_value(value, reencoded(value, format), format)
         super().__setattr__(name, value)
         super().__setattr__("_revision", revisions.advance())
+
+    def __eq__(self, other: object) -> bool:
+        """A layer equals itself and the handles on it."""
+        return isinstance(other, Layer) and vars(self) is vars(other)
+
+    def __hash__(self) -> int:
+        return id(vars(self))
 
     def __repr__(self) -> str:
         return repr(self._call)

@@ -33,7 +33,7 @@ def varied_trainer(optimizer="AdamW"):
 
 def state_of(trainer):
     """Read from the live trainer, so that it shows what a snapshot has missed."""
-    held = trainer._held
+    held = trainer._state
     tensors, counters = held.tensors(), held.counters
     numbers = trainer.epoch, counters.seed, counters.steps, counters.samples, counters.pending
     return {name: stored(t) for name, t in tensors.items()}, numbers, held._first_steps

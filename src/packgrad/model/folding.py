@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from packgrad.core import Tensor
 from packgrad.core.errors import ArgumentError, NonFiniteError
 from packgrad.graph.folds import Fold
-from packgrad.model.graphs import inference_graph, target_scaling, weights_of
+from packgrad.model.graphs import inference_graph, weights_of
+from packgrad.model.inheritance import layer_behind
 from packgrad.model.sequential import Sequential
 from packgrad.registry import Layer, Parameter
 from packgrad.registry.arguments import constructor_of
@@ -23,18 +25,14 @@ def fold_batch_norm(model: Sequential) -> Sequential:
     """
     model = checked_model(model).copy()
     folds = {fold.y.name: fold for fold in inference_graph(model, None, 1).folds}
-    layers = _folded_chain(model.layers, "", folds, weights_of(model))
+    layers = _folded_chain(list(map(layer_behind, model)), "", folds, weights_of(model))
     result = Sequential(*layers, input_shape=model.input_shape)
-    result.classes = model.classes
-    if model.threshold is not None:
-        result.threshold, parameters = model.threshold, named_parameters(layers)
-        packed = any(parameter.value.format.quantized for parameter in parameters.values())
-        if packed and folds and result._kept_threshold:  # Folding has rounded weights again.
-            result._kept_threshold.end()
-    result.channel_axis = model.channel_axis
-    result._set_scaling(model._scaling)
-    if layers:
-        result[-1]._target_scaling = target_scaling(model)
+    result.facts = model.facts.replace(channel_axis=model.channel_axis)
+    doubts = {name: getattr(model.inheritance, name) for name in ("left_behind", "loses_units")}
+    result.inheritance = replace(result.inheritance, **doubts)
+    packed = any(each.value.format.quantized for each in named_parameters(layers).values())
+    if packed and folds and result.fact_store.threshold:  # Folding has rounded weights again.
+        result.fact_store.threshold.end()
     return result
 
 

@@ -16,14 +16,14 @@ from packgrad.graph.graph import Graph
 from packgrad.graph.recorder import Node, record_backward, record_forward
 from packgrad.graph.slots import Stored, Wire
 from packgrad.graph.tape import Recording
+from packgrad.model.fact_store import STANDARDIZATION, TARGET_STANDARDIZATION, FactStore
+from packgrad.model.fact_store import THRESHOLD as THRESHOLD
 from packgrad.model.heads import GATE, TAUGHT, Gate, head_of, taught_of, with_free_output
 from packgrad.model.losses import Ledger, Loss
+from packgrad.model.scaling import Scaling
 from packgrad.registry import Layer
 from packgrad.registry.layer import check_unshared, named_parameters, trained_keys, walk
 
-STANDARDIZATION = ("input.mean", "input.std")
-TARGET_STANDARDIZATION = ("target.mean", "target.std")
-THRESHOLD = "threshold"
 #: Where a device counts normal scores, as portable/runtime/threshold.h lays them out.
 _SCORE_COUNTS = Stored(
     "threshold.counts", (68,), Format("sym_int32:31"), "input", role="optimizer", changes=True
@@ -40,9 +40,7 @@ class Network(Protocol):
     @property
     def output_shape(self) -> Shape: ...
     @property
-    def _scaling(self) -> tuple[Tensor, ...]: ...
-    @property
-    def _threshold(self) -> Tensor | None: ...
+    def fact_store(self) -> FactStore: ...
 
 
 class Entry(NamedTuple):
@@ -58,17 +56,20 @@ def before_standardization(layers: Sequence[Layer]) -> int:
     return int(bool(layers) and layers[0].makes_features)
 
 
-def target_scaling(model: Network) -> tuple[Tensor, ...]:
-    return (model.layers[-1]._target_scaling if model.layers else None) or ()
+def input_scaling(model: Network) -> Scaling:
+    return model.fact_store.scaling(STANDARDIZATION)
+
+
+def target_scaling(model: Network) -> Scaling:
+    return model.fact_store.scaling(TARGET_STANDARDIZATION)
 
 
 def weights_of(model: Network) -> dict[str, Tensor]:
     """The model's own tensors, under the names of their slots."""
     layers = model.layers
     values = {key: parameter.value for key, parameter in named_parameters(layers).items()}
-    values |= zip(STANDARDIZATION, model._scaling, strict=False)
-    values |= zip(TARGET_STANDARDIZATION, target_scaling(model), strict=False)
-    optional = {TAUGHT: taught_of(layers), THRESHOLD: model._threshold}
+    values |= model.fact_store.tensors(layers)
+    optional = {TAUGHT: taught_of(layers), THRESHOLD: values.pop(THRESHOLD, None)}
     return values | {name: tensor for name, tensor in optional.items() if tensor is not None}
 
 
@@ -91,8 +92,8 @@ class Draft:
         x = self.inputs["x"] = Wire("input", self.model.input_shape, layer="input", written=True)
         start = before_standardization(self._layers)
         x = self._seen = self._chain(x, 0, start)
-        if self.model._scaling:
-            self._seen = self._standardized(x, STANDARDIZATION, self.model._scaling[0].shape)
+        if scaling := input_scaling(self.model):
+            self._seen = self._standardized(x, STANDARDIZATION, scaling[0].shape)
             if start:  # To all that follows, this is the first layer's output.
                 self.recording.probes[x.name] = self._nodes[0].y = self._seen
         return self._chain(self._seen, start, stop)

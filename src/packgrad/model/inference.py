@@ -47,7 +47,7 @@ class Watch:
         return latest != self._latest
 
     def _state(self, model: Network) -> object:
-        return revision_of(model.layers), model._scaling, self._also()
+        return revision_of(model.layers), model.fact_store.scalings, self._also()
 
 
 class Inference:

@@ -19,6 +19,7 @@ from packgrad.graph.recorder import Node
 from packgrad.graph.slots import Slot, Stored, Wire, noise_of
 from packgrad.graph.tape import Recording
 from packgrad.model.heads import TAUGHT, untaught
+from packgrad.model.inheritance import source_of
 from packgrad.model.probabilities import probabilities_of, softmax_of
 from packgrad.registry import Layer
 
@@ -86,7 +87,7 @@ class Loss:
                 f"the model has classes that were never taught, which loss={self.name!r} cannot "
                 "teach; use loss='cross_entropy'"
             )
-        if layers and layers[-1]._target_scaling and not self.is_regression:
+        if layers and source_of(layers[-1]).target_scaling and not self.is_regression:
             raise CapabilityError(
                 f"the model's targets are standardized, but loss={self.name!r} fits no numbers; "
                 "use loss='mse' or 'huber', or call standardize_targets(None, None)"

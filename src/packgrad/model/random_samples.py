@@ -21,7 +21,7 @@ def random_samples(model: Sequential, loss: Loss, count: int, seed: int) -> tupl
         gains = [10.0**power for power in range(-3, 4)]
         x *= min(gains, key=lambda gain: abs(model.features(gain * x[:1]).mean() - usual))
     elif model.standardization is not None:
-        mean, std = spread(model._scaling, model.input_shape)
+        mean, std = spread(model.facts.input_scaling, model.input_shape)
         x = x * std + mean
     if loss.needs_classes:
         return x, rng.integers(model.output_shape[0], size=count)

@@ -4,18 +4,35 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from packgrad.core import Tensor, checks, quantize
+from packgrad.core import checks
 from packgrad.core.checks import Shape
 from packgrad.core.errors import ArgumentError, NonFiniteError, ShapeError
 
+
+@dataclass(frozen=True)
+class Constant:
+    """An array of float32 that cannot change, and that compares by its values."""
+
+    shape: Shape
+    content: bytes = field(repr=False)
+
+    @classmethod
+    def of(cls, values: NDArray[Any]) -> Constant:
+        return cls(values.shape, checks.as_float32(values).tobytes())
+
+    def numpy(self) -> NDArray[np.float32]:
+        return np.frombuffer(self.content, np.float32).reshape(self.shape).copy()
+
+
 #: The mean and the std, or nothing. Their axes are the first ones of a sample: shape (9,) lies
 #: along its first axis, and (1, 9) along its second. They may also have a sample's whole shape.
-Scaling = tuple[Tensor, ...]
+Scaling = tuple[Constant, ...]
 Statistics = tuple[NDArray[np.float32], NDArray[np.float32]]
 
 
@@ -31,17 +48,17 @@ def scaling_of(
     sizes = shape if len(along) > 1 else _along(shape, along[0])
     kept = max((axis for axis, size in enumerate(sizes) if size > 1), default=0) + 1
     arrays = (np.broadcast_to(values, sizes).reshape(sizes[:kept]) for values in given)
-    return checked(tuple(quantize(values, "float32") for values in arrays))
+    return checked(tuple(map(Constant.of, arrays)))
 
 
 def checked(scaling: Scaling) -> Scaling:
-    for name, tensor in zip(("mean", "std"), scaling, strict=True):
-        if not np.isfinite(tensor.data).all():
+    for name, values in zip(("mean", "std"), scaling, strict=True):
+        if not np.isfinite(values.numpy()).all():
             raise NonFiniteError(f"{name} must be finite, but got a NaN or an infinity")
-    if (flat := scaling[1].data < np.finfo(np.float32).tiny).any():
+    if (flat := scaling[1].numpy() < np.finfo(np.float32).tiny).any():
         raise ArgumentError(
             f"std must be positive, but channel {flat.argmax()} has "
-            f"{scaling[1].data.flat[flat.argmax()]}; use 1 for a constant channel"
+            f"{scaling[1].numpy().flat[flat.argmax()]}; use 1 for a constant channel"
         )
     return scaling
 

@@ -7,6 +7,7 @@ import math
 import os
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any, NamedTuple, Self, overload
 
 import numpy as np
@@ -15,14 +16,16 @@ from numpy.typing import ArrayLike, NDArray
 from packgrad.core import Format, Tensor, checks
 from packgrad.core.checks import Shape
 from packgrad.core.errors import ArgumentError, CapabilityError, ShapeError
-from packgrad.model import axes, heads, origins
-from packgrad.model.graphs import before_standardization, target_scaling
+from packgrad.model import axes, heads, inheritance
+from packgrad.model.fact_store import FactStore
+from packgrad.model.facts import DataFacts, checked_names
+from packgrad.model.graphs import before_standardization, input_scaling, target_scaling
 from packgrad.model.inference import Inference
+from packgrad.model.inheritance import Inheritance, Source
 from packgrad.model.outgrown_grids import free_outgrown
 from packgrad.model.samples import Samples
-from packgrad.model.scaling import Scaling, as_arguments, axis_of, scaling_of
-from packgrad.model.target_units import with_target_scaling
-from packgrad.model.threshold import Threshold, value_in
+from packgrad.model.scaling import as_arguments, axis_of, scaling_of
+from packgrad.model.target_units import carried_targets
 from packgrad.registry import Layer, revisions
 from packgrad.registry.layer import (
     check_unshared,
@@ -51,43 +54,54 @@ class Sequential:
     place in the model. If the layers begin as a standardized model's do, it is standardized alike.
     """
 
-    #: Until `standardize` or a warning settles them: whether the standardization came with the
-    #: layers, and a layer that came without its own.
-    _inherits = False
-    _left_behind: str | None = None
-    #: Until `standardize_targets` settles it: a layer that would bend scaled targets.
-    _loses_units: str | None = None
-    #: The channel axis, if the layers and the standardization are not left to tell it.
-    _channel_axis: int | None = None
-    _kept_threshold: Threshold | None = None
-
     def __init__(self, *layers: Layer, input_shape: int | Iterable[int], seed: int = 0) -> None:
-        self._assemble(layers, checks.checked_shape("input_shape", input_shape), seed)
-        if any(layer._target_scaling for layer in layers[:-1]):
-            carried = with_target_scaling(layers, self.input_shape, self.channel_axis)
-            self._layers, self._loses_units = carried
-
-    def _assemble(self, layers: tuple[Layer, ...], shape: Shape, seed: int) -> None:
-        if not shape:
+        if not (shape := checks.checked_shape("input_shape", input_shape)):
             raise ShapeError("input_shape needs at least one axis, but got ()")
         seed = checks.seed_number(seed)
-        self._layers, self._shapes = layers, shapes_through(layers, shape)
-        self._scaling = origins.inherited(layers, shape)
-        self._origins = [origins.origin_of(layer) for layer in layers]
-        if self._scaling:
-            self._origins = origins.origins_in(layers, shape, self._scaling)
-            self._inherits = True
-        else:
-            self._left_behind = origins.left_behind(layers, shape)
-        self._classes: list[Any] | None = None
-        self._inference = Inference()
+        self._shapes = shapes_through(layers, shape)
+        self._layers = tuple(map(inheritance.layer_behind, layers))
+        self._inference, self.fact_store = Inference(), FactStore()
+        #: What `layers` last gave, and all that this depended on.
+        self._handed_out: tuple[tuple[Layer, ...], object] = ((), None)
         check_unshared(layers)
         _initialize(layers, seed)
+        scaling = inheritance.inherited_scaling(layers, shape)
+        self.fact_store.write(DataFacts(input_scaling=scaling), layers)
+        sources, loses_units = tuple(map(inheritance.source_of, layers)), None
+        if any(source.target_scaling for source in sources):
+            ends, loses_units = carried_targets(layers, shape, self.channel_axis)
+            self.fact_store.write(self.facts.replace(target_scaling=ends[-1]), layers)
+            sources = tuple(replace(sources[i], target_scaling=end) for i, end in enumerate(ends))
+        left_behind = None if scaling else inheritance.left_behind(layers, shape)
+        self.inheritance = Inheritance(sources, bool(scaling), left_behind, loses_units)
+
+    @property
+    def facts(self) -> DataFacts:
+        """All that the model knows about its data. It is immutable: assign another to change it."""
+        return self.fact_store.read(self._layers)
+
+    @facts.setter
+    def facts(self, facts: DataFacts) -> None:
+        if not isinstance(facts, DataFacts):
+            raise ArgumentError(f"facts must be like model.facts.replace(...), but got {facts!r}")
+        facts.check(self.input_shape, self.standardized_shape, self.output_shape)
+        if facts.input_scaling != input_scaling(self):
+            self.inheritance = self.inheritance.with_inputs_settled()
+        if facts.target_scaling != target_scaling(self):
+            self.inheritance = self.inheritance.with_targets_settled()
+        self.fact_store.write(facts, self._layers)
 
     @property
     def layers(self) -> tuple[Layer, ...]:
-        origins.mark(self._layers, self._origins)
-        return self._layers
+        """With a scaling, these are handles that carry it into a new model."""
+        state = self._layers, self.inheritance, input_scaling(self), target_scaling(self)
+        if state != self._handed_out[1]:
+            self._handed_out = tuple(map(inheritance.handle, self._layers, self._sources())), state
+        return self._handed_out[0]
+
+    def _sources(self) -> tuple[Source, ...]:
+        scalings = input_scaling(self), target_scaling(self)
+        return self.inheritance.sources_in(self._layers, self.input_shape, *scalings)
 
     @property
     def input_shape(self) -> Shape:
@@ -100,8 +114,8 @@ class Sequential:
     @property
     def channel_axis(self) -> int:
         """The axis of `input_shape` that holds the channels. Unless it is set, the layers tell."""
-        found = axes.input_axes(self._layers, self.input_shape, self._channel_axis)
-        scaled = None if before_standardization(self._layers) else axis_of(self._scaling)
+        found = axes.input_axes(self._layers, self.input_shape, self.facts.channel_axis)
+        scaled = None if before_standardization(self._layers) else axis_of(input_scaling(self))
         return scaled if scaled is not None and scaled in found else found[0]
 
     @channel_axis.setter
@@ -109,7 +123,7 @@ class Sequential:
         count = len(self.input_shape)
         if axis is not None:
             axis = checks.whole_number("channel_axis", axis, -count, count - 1) % count
-        self._channel_axis = axis
+        self.facts = self.facts.replace(channel_axis=axis)
 
     @property
     def output_channel_axis(self) -> int:
@@ -120,7 +134,7 @@ class Sequential:
         """Those of `standardized_shape` along which a vector of means may lie, the best first."""
         if before_standardization(self._layers):
             return [0]
-        found = axes.input_axes(self._layers, self.input_shape, self._channel_axis)
+        found = axes.input_axes(self._layers, self.input_shape, self.facts.channel_axis)
         return [self.channel_axis, *found, 0]
 
     def _target_axes(self) -> list[int]:
@@ -137,7 +151,7 @@ class Sequential:
         if not count:
             return Samples(x, self.input_shape).x
         front = Sequential(*copy.deepcopy(self._layers[:count]), input_shape=self.input_shape)
-        return front.standardize(None, None).standardize_targets(None, None).predict(x)
+        return front.standardize(None, None).predict(x)
 
     def __len__(self) -> int:
         return len(self._layers)
@@ -156,17 +170,22 @@ class Sequential:
         start, stop, step = index.indices(len(self))
         if step != 1:
             raise ArgumentError(f"a slice of a model takes neighbouring layers, not step {step}")
-        part = Sequential.__new__(Sequential)
-        part._assemble(self.layers[index], self._shapes[start], 0)
-        part._channel_axis = axes.axis_after(
-            self._layers[:start], self.input_shape, self.channel_axis
+        part = Sequential(*self._layers[index], input_shape=self._shapes[start])
+        own, sources = self.facts, self._sources()[index]
+        is_front = start == 0 and stop >= before_standardization(self._layers)
+        facts = (own.of_inputs() if is_front else DataFacts()).replace(
+            channel_axis=axes.axis_after(self._layers[:start], self.input_shape, self.channel_axis),
+            target_scaling=sources[-1].target_scaling if sources else (),
         )
-        part._loses_units = self._loses_units if stop == len(self) and start == 0 else None
-        scales = start == 0 and stop >= before_standardization(self._layers)
-        part._scaling = self._scaling if scales else ()
-        part._origins = self._origins[index]
-        part._inherits, part._left_behind = False, self._left_behind if start == 0 else None
-        part._classes = self._classes if stop == len(self) else None
+        if stop == len(self):
+            facts = facts.replace(classes=own.classes, negative_class=own.negative_class)
+        part.fact_store.write(facts, self._layers[index])
+        is_whole = start == 0 and stop == len(self)
+        part.inheritance = Inheritance(
+            sources,
+            left_behind=self.inheritance.left_behind if start == 0 else None,
+            loses_units=self.inheritance.loses_units if is_whole else None,
+        )
         return part
 
     def copy(self) -> Self:
@@ -200,12 +219,13 @@ class Sequential:
             raise ArgumentError("add_classes needs a name for each new class")
         if old == 1:
             raise ShapeError("a single output is no choice among classes; call replace_head")
-        classes = _checked_names([*(self._classes or range(old)), *names])
+        classes = checked_names([*(self.classes or range(old)), *names])
         place, head = heads.resized(self._layers, len(classes))
         layers, shapes = self._with_head(place, head, len(classes))
         heads.take_over(head, self._layers[place], old)
         heads.free_after_head(layers[place + 1 :])
-        self._layers, self._shapes, self._classes = layers, shapes, classes
+        self._layers, self._shapes = layers, shapes
+        self.classes = classes
         revisions.advance()
         return self
 
@@ -213,14 +233,15 @@ class Sequential:
         """Puts a fresh, trainable head in place, for that many classes or for those names."""
         names = None
         if isinstance(classes, Iterable):
-            names = _checked_names(classes)
+            names = checked_names(classes)
             classes = len(names)
         count = checks.whole_number("classes", classes)
         place, head = heads.resized(self._layers, count)
         layers, shapes = self._with_head(place, head, count)
         _initialize(layers, checks.seed_number(seed))
         heads.free_output(layers)
-        self._layers, self._shapes, self._classes = layers, shapes, names
+        self._layers, self._shapes = layers, shapes
+        self.facts = self.facts.replace(classes=names, negative_class=None)
         revisions.advance()
         return self
 
@@ -252,7 +273,8 @@ class Sequential:
         if not self._layers:
             raise ShapeError("a model without layers has no targets")
         scaling = scaling_of(mean, std, self.output_shape, self._target_axes())
-        self._layers[-1]._target_scaling, self._loses_units = scaling, None
+        self.facts = self.facts.replace(target_scaling=scaling)
+        self.inheritance = self.inheritance.with_targets_settled()
         return self
 
     @property
@@ -264,25 +286,26 @@ class Sequential:
     @property
     def threshold(self) -> float | None:
         """The score above which a sample is an anomaly. A change of precision sets it to None."""
-        return value_in(self._threshold)
+        return self.facts.threshold
 
     @threshold.setter
     def threshold(self, value: float | None) -> None:
-        value = None if value is None else checks.real_number("threshold", value)
-        self._kept_threshold = self._kept_threshold or Threshold()
-        self._kept_threshold.set(value, self._layers)
+        self.fact_store.set_threshold(value, self._layers)
 
     @property
-    def _threshold(self) -> Tensor | None:
-        if self._kept_threshold is None:
-            return None
-        self._kept_threshold.follow(self._layers)
-        return self._kept_threshold.tensor
+    def _kept_threshold(self) -> Any:
+        return self.fact_store.threshold
+
+    @property
+    def _scaling(self) -> Any:
+        return tuple(t for n, t in self.fact_store.scalings.items() if n.startswith("input"))
 
     def standardize(self, mean: ArrayLike | None, std: ArrayLike | None) -> Self:
         """Makes every input `(x - mean) / std`, per channel. `standardize(None, None)` ends it."""
-        self._set_scaling(scaling_of(mean, std, self.standardized_shape, self._scaling_axes()))
-        if axis_of(self._scaling) == 0 and (axis := self._scaling_axes()[0]):
+        scaling = scaling_of(mean, std, self.standardized_shape, self._scaling_axes())
+        self.facts = self.facts.replace(input_scaling=scaling)
+        self.inheritance = self.inheritance.with_inputs_settled()
+        if axis_of(scaling) == 0 and (axis := self._scaling_axes()[0]):
             warn(
                 f"these numbers scale each position along axis 0 of {self.input_shape}, but the "
                 f"channels are axis {axis}; give a mean and a std for each channel, or set "
@@ -290,54 +313,29 @@ class Sequential:
             )
         return self
 
-    def _set_scaling(self, scaling: Scaling) -> None:
-        self._scaling, self._inherits, self._left_behind = scaling, False, None
-        self._origins = origins.origins_in(self._layers, self.input_shape, scaling)
-        origins.mark(self._layers, self._origins)
-        revisions.advance()
-
-    def _check_standardization(self, x: ArrayLike | None = None) -> None:
+    def check_standardization(self, x: ArrayLike | None = None) -> None:
         """Warns once of a doubtful one. It waits for a use, since `standardize` may yet come."""
-        if self._loses_units is not None:
-            raise CapabilityError(
-                f"{self._loses_units} would get standardized targets, not their own units; put "
-                "Affine(std, mean) before it, or call standardize_targets(None, None) if it should"
-            )
-        if self._left_behind is not None:
-            layer, self._left_behind = self._left_behind, None
-            warn(
-                f"{layer} comes from a standardized model, but this model has no standardization; "
-                "call standardize(*old_model.standardization), or standardize(None, None) if the "
-                "inputs need none"
-            )
-        if self._inherits and x is not None and len(np.asarray(x)):
-            self._inherits = False
-            if origins.looks_standardized(self.features(np.asarray(x)[:64]), self._scaling):
-                warn(
-                    "this model keeps the standardization of the model that its layers come from, "
-                    "but these inputs look standardized already; if so, call "
-                    "standardize(None, None)"
-                )
+        self.inheritance = self.inheritance.after_warning()
+        if self.inheritance.is_untried and x is not None and len(np.asarray(x)):
+            self.inheritance = replace(self.inheritance, is_untried=False)
+            inheritance.warn_if_standardized(self.features(np.asarray(x)[:64]), input_scaling(self))
+
+    _check_standardization = check_standardization
 
     @property
     def standardization(self) -> tuple[NDArray[np.float32], NDArray[np.float32]] | None:
         """The mean and std of each channel, if `standardize` has set them."""
-        shape = self.standardized_shape
-        return as_arguments(self._scaling, shape, self._scaling_axes()) if self._scaling else None
+        shape, scaling = self.standardized_shape, input_scaling(self)
+        return as_arguments(scaling, shape, self._scaling_axes()) if scaling else None
 
     @property
     def classes(self) -> list[Any] | None:
         """Optional names of the outputs, in order: text or numbers."""
-        return None if self._classes is None else list(self._classes)
+        return None if (classes := self.fact_store.classes) is None else list(classes)
 
     @classes.setter
     def classes(self, names: Iterable[Any] | None) -> None:
-        classes = None if names is None else _checked_names(names)
-        if classes is not None and (len(classes),) != self.output_shape:
-            raise ShapeError(
-                f"the model's output has shape {self.output_shape}, but got {len(classes)} classes"
-            )
-        self._classes = classes
+        self.facts = self.facts.replace(classes=names)
 
     def state_dict(self) -> dict[str, NDArray[np.float32]]:
         """Decoded copies of all parameters, under PyTorch's keys."""
@@ -378,7 +376,7 @@ class Sequential:
     def predict(self, x: ArrayLike) -> NDArray[np.float32]:
         """The last layer's output for each sample. It warns if one is not finite."""
         samples = Samples(x, self.input_shape)
-        self._check_standardization(x)
+        self.check_standardization(x)
         shape = (len(samples), *self.output_shape)
         memory = checks.allocate(4 * math.prod(shape), f"{len(samples):,} predictions")
         result = memory.view(np.float32).reshape(shape)
@@ -391,15 +389,15 @@ class Sequential:
         """Writes one safetensors file for `pg.load`. If that fails, an old file is kept."""
         from packgrad.files.checkpoints.models import save_model
 
-        self._check_standardization()
+        self.check_standardization()
         save_model(self, path)
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A copied handle would no longer share the attributes of its layer.
+        return vars(self) | {"_handed_out": ((), None)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        if "_origins" not in state:  # an older pickle
-            self._origins = origins.origins_in(self._layers, self.input_shape, self._scaling)
-        if "_threshold" in state:  # likewise
-            self.threshold = value_in(vars(self).pop("_threshold"))
         # A revision from another process could be given out again here, and hide that change.
         for _, layer in walk(self._layers):
             for part in (layer, *layer.parameters().values()):
@@ -417,8 +415,8 @@ class Sequential:
             counts = sum(size for size, _ in sizes), sum(size * trains for size, trains in sizes)
             precision = ", ".join(f"{k}={v}" for k, v in layer.precision.given.items())
             rows.append((f"{index} {layer!r}", self._shapes[index + 1], *counts, precision))
-        notes = [f"input {self.input_shape}" + ", standardized" * bool(self._scaling)]
-        notes += [f"classes: {', '.join(map(one_line, self._classes))}"] if self._classes else []
+        notes = [f"input {self.input_shape}" + ", standardized" * bool(input_scaling(self))]
+        notes += [f"classes: {', '.join(map(one_line, self.classes))}"] if self.classes else []
         return html_of(
             table(["layer", "output", "parameters", "trainable", "precision"], rows), notes
         )
@@ -427,14 +425,3 @@ class Sequential:
 def _initialize(layers: Iterable[Layer], seed: int) -> None:
     for key, parameter in named_parameters(layers).items():
         initialize(parameter, key, [zlib.crc32(key.encode()), seed])
-
-
-def _checked_names(names: Iterable[Any]) -> list[Any]:
-    if isinstance(names, str) or not isinstance(names, Iterable):
-        raise ArgumentError(f"classes must be a list of names, but got {names!r}")
-    classes = [name.item() if isinstance(name, np.generic) else name for name in names]
-    if not all(isinstance(name, str | int | float) for name in classes):
-        raise ArgumentError(f"class names must be text or numbers, but got {classes!r}")
-    if len(set(classes)) < len(classes):
-        raise ArgumentError(f"class names must all differ, but got {classes!r}")
-    return classes

@@ -4,46 +4,54 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.core.checks import Shape
+from packgrad.core.errors import ShapeError
 from packgrad.model.axes import output_axis
+from packgrad.model.fact_store import FactStore
 from packgrad.model.inference import Inference
+from packgrad.model.inheritance import source_of
 from packgrad.model.samples import Samples
-from packgrad.model.scaling import Scaling, Statistics, scaling_of, spread
+from packgrad.model.scaling import Scaling, Statistics, fits, scaling_of, spread
 from packgrad.registry import Layer
 from packgrad.registry.layer import describe, named_parameters, set_precision, shapes_through
 from packgrad.registry.precision import FIELDS
 from packgrad.support.alerts import warn
 
 
-def with_target_scaling(
-    layers: tuple[Layer, ...], shape: Shape, channel_axis: int
-) -> tuple[tuple[Layer, ...], str | None]:
-    """The layers, in which copies hand the scaling on to the last one, if they can.
+def carried_targets(
+    layers: Sequence[Layer], shape: Shape, channel_axis: int
+) -> tuple[list[Scaling], str | None]:
+    """For each of these layers and handles, the target scaling of a model that ends in it.
 
-    If not, the second result names the layer that would bend scaled values, unless weights follow.
+    If one cannot reach the last, the second result names the layer at fault, unless weights follow.
     """
-    ends = [index for index, layer in enumerate(layers) if layer._target_scaling is not None]
-    if not ends or not (scaling := layers[end := ends[-1]]._target_scaling):
-        return layers, None
-    result, shapes = list(layers), shapes_through(layers, shape)
-    has_weights = bool(named_parameters(layers[end + 1 :]))
+    scalings = [source_of(layer).target_scaling for layer in layers]
+    if not any(scalings):
+        return scalings, None
+    end = max(index for index, scaling in enumerate(scalings) if scaling)
+    shapes, has_weights = shapes_through(layers, shape), bool(named_parameters(layers[end + 1 :]))
+    if not fits(scalings[end], shapes[end + 1]):
+        raise ShapeError(
+            f"{describe(str(end), layers[end])} ended a model with standardized targets, whose "
+            f"scaling does not fit its output of {shapes[end + 1]} here; take the layers from "
+            "old_model[:].standardize_targets(None, None)"
+        )
     for index, layer in enumerate(layers[end + 1 :], end + 1):
-        if has_weights or (moved := _carried(scaling, layer, shapes[index])) is None:
+        if has_weights or (moved := _carried(scalings[index - 1], layer, shapes[index])) is None:
             warn(
                 f"{describe(str(end), layers[end])} ended a model with standardized targets, but "
                 "this model goes on with its scaled values; call standardize_targets if need be"
             )
-            return layers, None if has_weights else describe(str(index), layer)
+            return scalings, None if has_weights else describe(str(index), layer)
         axis = output_axis(layers[: index + 1], shape, channel_axis)
-        result[index] = copy.copy(layer)  # The one that was given may serve other models too.
-        scaling = result[index]._target_scaling = scaling_of(*moved, shapes[index + 1], [axis])
-    return tuple(result), None
+        scalings[index] = scaling_of(*moved, shapes[index + 1], [axis])
+    return scalings, None
 
 
 def _carried(scaling: Scaling, layer: Layer, shape: Shape) -> Statistics | None:
@@ -80,8 +88,7 @@ class _InFloat:
     layers: Sequence[Layer]
     input_shape: Shape
     output_shape: Shape
-    _scaling: Scaling = ()
-    _threshold: None = None
+    fact_store: FactStore = field(default_factory=FactStore)
 
     @classmethod
     def of(cls, layer: Layer, shape: Shape) -> _InFloat:

@@ -98,7 +98,7 @@ def _largest(values: Tensor) -> float:
 def _compare_model(model: Sequential, traced: _TracedRun) -> None:
     x = _normal((2, *model.input_shape))
     if model.standardization is not None:
-        mean, std = map(torch.tensor, spread(model._scaling, model.input_shape))
+        mean, std = map(torch.tensor, spread(model.facts.input_scaling, model.input_shape))
         x = x * std + mean
 
     def run(jitter: float) -> Tensor:

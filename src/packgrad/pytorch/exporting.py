@@ -42,7 +42,7 @@ def to_torch(model: Sequential) -> Any:
         modules.append(Affine(scale, shift))
     if model.standardization is None:
         return torch.nn.Sequential(*modules).eval()
-    mean, std = map(torch.from_numpy, spread(model._scaling, model.standardized_shape))
+    mean, std = map(torch.from_numpy, spread(model.facts.input_scaling, model.standardized_shape))
     if before_standardization(model.layers):
         modules[0].register_forward_hook(partial(_standardize, mean, std))
         return torch.nn.Sequential(*modules).eval()

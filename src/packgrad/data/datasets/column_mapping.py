@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import astuple, dataclass
+from dataclasses import astuple
 from typing import Any, NamedTuple
 
 from packgrad.data.columns import Columns, folded
 from packgrad.data.contents import Opened, Request
 from packgrad.data.formats import open_table
 from packgrad.data.source import Source
-from packgrad.files.checkpoints.container import field
+from packgrad.files.checkpoints.facts import read_mapping
+from packgrad.model import facts
+from packgrad.model.facts import DIALECT as DIALECT
+from packgrad.model.facts import Column
 from packgrad.support.wording import option
-
-DIALECT = ("delimiter", "decimal", "header", "encoding", "bad_rows")
 
 
 class Choice(NamedTuple):
@@ -52,21 +53,12 @@ class Options(NamedTuple):
         return folded(name) in map(folded, self.keep)
 
 
-@dataclass(frozen=True)
-class Place:
-    """A column of the training table. It has no name if that had no header."""
+class ColumnMapping(facts.ColumnMapping):
+    """A model's column mapping, as it applies to another table."""
 
-    index: int
-    name: str | None
-
-
-@dataclass(frozen=True)
-class ColumnMapping:
-    width: int
-    labels: list[Place]
-    ignore: list[Place]
-    keep: list[str]
-    dialect: dict[str, Any]
+    @classmethod
+    def of(cls, mapping: facts.ColumnMapping | None) -> ColumnMapping | None:
+        return None if mapping is None else cls(**vars(mapping))
 
     def choices(self, given: Options, path: str, labelled: bool) -> Iterator[Choice]:
         """Ways to read `path` in which this mapping adds to what is `given`, best first."""
@@ -96,7 +88,7 @@ class ColumnMapping:
     def dialects(self, given: Options, path: str) -> Iterator[Options]:
         """`given`, and then with the training table's dialect: what a file shows comes first."""
         given = given._replace(keep=[*given.keep, *self.keep])
-        added = {name: value for name, value in self.dialect.items() if name not in given.dialect}
+        added = {name: value for name, value in self.dialect if name not in given.dialect}
 
         def recalling(dialect: dict[str, Any]) -> Options:
             recalled = [
@@ -112,7 +104,7 @@ class ColumnMapping:
         if added:
             yield recalling(added)
 
-    def _find(self, places: list[Place], columns: Columns, by_index: bool) -> Iterator[int]:
+    def _find(self, places: Sequence[Column], columns: Columns, by_index: bool) -> Iterator[int]:
         """Where they are in another table: by name, or else by index in one of the same width."""
         for index, name in map(astuple, places):
             if name is None or columns.names is None:
@@ -130,25 +122,13 @@ class ColumnMapping:
 def mapping_of(choice: Choice) -> ColumnMapping:
     columns, options = choice.opened.columns, choice.options
     labels, ignore = (
-        [Place(index, columns.names[index] if columns.names else None) for index in chosen]
+        tuple(Column(index, columns.names[index] if columns.names else None) for index in chosen)
         for chosen in (choice.labels, sorted(set(choice.ignore)))
     )
-    return ColumnMapping(columns.width, labels, ignore, sorted(set(options.keep)), options.dialect)
+    keep, dialect = tuple(sorted(set(options.keep))), tuple(options.dialect.items())
+    return ColumnMapping(columns.width, labels, ignore, keep, dialect)
 
 
 def stored_mapping(stored: Any) -> ColumnMapping:
     """From what `dataclasses.asdict` made."""
-
-    def place(entry: Any) -> Place:
-        index = field(entry, "index", int)
-        return Place(index, None if entry.get("name") is None else field(entry, "name", str))
-
-    # Older files have one label, or None.
-    labels = field(stored, "labels", list) if "labels" in stored else [stored.get("label")]
-    return ColumnMapping(
-        field(stored, "width", int),
-        [place(entry) for entry in labels if entry is not None],
-        [place(entry) for entry in field(stored, "ignore", list)],
-        [str(name) for name in field(stored, "keep", list)],
-        {name: value for name, value in field(stored, "dialect", dict).items() if name in DIALECT},
-    )
+    return ColumnMapping(**vars(read_mapping(stored)))

@@ -21,19 +21,15 @@ from packgrad.files.checkpoints.container import (
     take_tensor,
     write,
 )
+from packgrad.files.checkpoints.facts import describe_data, read_data
 from packgrad.files.checkpoints.recipes import Decoder, encode
 from packgrad.graph.planning.plan import Plan
 from packgrad.model.axes import input_axes
-from packgrad.model.graphs import (
-    STANDARDIZATION,
-    TARGET_STANDARDIZATION,
-    THRESHOLD,
-    inference_graph,
-    target_scaling,
-    weights_of,
-)
+from packgrad.model.fact_store import STANDARDIZATION, TARGET_STANDARDIZATION, THRESHOLD
+from packgrad.model.facts import DataFacts
+from packgrad.model.graphs import inference_graph, weights_of
 from packgrad.model.heads import TAUGHT, head_of, taught_of
-from packgrad.model.scaling import Scaling, checked, fits
+from packgrad.model.scaling import Constant, Scaling, checked, fits
 from packgrad.model.sequential import Sequential
 from packgrad.registry import Layer, Precision
 from packgrad.registry.layer import describe, named_parameters, walk
@@ -59,19 +55,20 @@ def describe_model(model: Sequential) -> Document:
             path: notes for path, layer in walk(model.layers) if (notes := vars(layer).get("notes"))
         },
         "frozen": [key for key, p in named_parameters(model.layers).items() if p.frozen],
-        "standardized": bool(model._scaling),
+        "standardized": bool(model.facts.input_scaling),
         "classes": encode_named("the classes", model.classes),
         **_later_keys(model),
         **_scaling_shapes(model),
         **_stated_axis(model),
+        **describe_data(model.facts),
     }
 
 
 def _scaling_shapes(model: Sequential) -> Document:
     """What version 3 added: the shapes of scalings that do not lie along the first axis."""
     scalings = {
-        "scaling_shape": (model._scaling, model.standardized_shape),
-        "target_scaling_shape": (target_scaling(model), model.output_shape),
+        "scaling_shape": (model.facts.input_scaling, model.standardized_shape),
+        "target_scaling_shape": (model.facts.target_scaling, model.output_shape),
     }
     return {
         key: scaling[0].shape
@@ -82,7 +79,7 @@ def _scaling_shapes(model: Sequential) -> Document:
 
 def _stated_axis(model: Sequential) -> Document:
     """Nothing if the channels come first and the layers say so too."""
-    axis = model._channel_axis
+    axis = model.facts.channel_axis
     is_plain = axis == 0 and input_axes(model.layers, model.input_shape, None)[0] == 0
     return {} if axis is None or is_plain else {"channel_axis": axis}
 
@@ -92,9 +89,9 @@ def _later_keys(model: Sequential) -> Document:
     parameters = named_parameters(model.layers).items()
     keys = {
         "lr_factors": {key: p.lr_factor for key, p in parameters if p.lr_factor != 1},
-        "targets_standardized": bool(target_scaling(model)),
+        "targets_standardized": bool(model.facts.target_scaling),
         "has_added_classes": taught_of(model.layers) is not None,
-        "has_threshold": model._threshold is not None,
+        "has_threshold": model.fact_store.threshold is not None,
     }
     return {key: value for key, value in keys.items() if value}
 
@@ -119,10 +116,14 @@ def read_model(document: Document, arrays: Arrays) -> Sequential:
     check_activations(layers, shape)
     _set_parameters(layers, field(described, "frozen", list), arrays)
     model = Sequential(*layers, input_shape=shape)
-    model.channel_axis = described.get("channel_axis", _axis_of_columns(document, shape))
+    model.facts = read_data(document)
+    # A version that has these facts beside the model also states an axis that is not plain.
+    unstated = None if "data" in described else _axis_of_columns(model.facts, shape)
+    model.channel_axis = described.get("channel_axis", unstated)
     if field(described, "standardized", bool):
         sizes = described.get("scaling_shape")
-        model._set_scaling(_read_scaling(arrays, STANDARDIZATION, sizes, model.standardized_shape))
+        scaling = _read_scaling(arrays, STANDARDIZATION, sizes, model.standardized_shape)
+        model.facts = model.facts.replace(input_scaling=scaling)
     model.classes = decoder.decode(field(described, "classes", object))
     _read_later_keys(model, described, arrays)
     check_limit("bytes in the arena", Plan(inference_graph(model, None, 1)).arena_bytes)
@@ -131,21 +132,19 @@ def read_model(document: Document, arrays: Arrays) -> Sequential:
     return model
 
 
-def _axis_of_columns(document: Document, shape: checks.Shape) -> int | None:
+def _axis_of_columns(facts: DataFacts, shape: checks.Shape) -> int | None:
     """If a file states no channel axis: the one along which `train` laid a table's columns."""
-    record = document.get("record")
-    if not isinstance(record, dict) or not isinstance(names := record.get("channels"), list):
-        return None
+    names = facts.columns
     if len(names) in shape and 1 < len(names) < math.prod(shape):
         return shape.index(len(names))
     is_square = shape == (shape[0], shape[0])
-    return 0 if is_square and not names and record.get("habits") else None
+    return 0 if is_square and not names and facts.column_mapping else None
 
 
 def _read_scaling(arrays: Arrays, names: Sequence[str], sizes: Any, shape: checks.Shape) -> Scaling:
     """Without `sizes` it lies along the first axis, whether or not that holds the channels."""
     sizes = shape[:1] if sizes is None else checks.checked_shape("a scaling's shape", sizes)
-    scaling = tuple(take_tensor(arrays, name, sizes, FLOAT32) for name in names)
+    scaling = tuple(Constant.of(take_tensor(arrays, name, sizes, FLOAT32).data) for name in names)
     if not sizes or not fits(scaling, shape):
         raise FileFormatError(f"tensor {names[0]} of shape {sizes} does not fit samples of {shape}")
     return checked(scaling)
@@ -167,7 +166,7 @@ def _read_later_keys(model: Sequential, described: Document, arrays: Arrays) -> 
     if described.get("targets_standardized"):
         sizes = described.get("target_scaling_shape")
         scaling = _read_scaling(arrays, TARGET_STANDARDIZATION, sizes, model.output_shape)
-        model.layers[-1]._target_scaling = scaling
+        model.facts = model.facts.replace(target_scaling=scaling)
     if described.get("has_added_classes") and (head := head_of(model.layers)) is not None:
         rows = model.layers[head].parameters()["weight"].shape[:1]
         model.layers[head]._taught = take(TAUGHT, rows)

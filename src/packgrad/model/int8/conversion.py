@@ -37,7 +37,7 @@ def to_int8(model: Sequential, x: ArrayLike, check: bool = True) -> Sequential:
     stays in float. The standardization, the classes, what is frozen and the share of samples that
     an anomaly threshold flags carry over.
     """
-    checked_model(model)._check_standardization(x)
+    checked_model(model).check_standardization(x)
     check, samples = checks.flag("check", check), Samples(x, model.input_shape)
     exact = model.copy()
     note_rectifiers(exact.layers)
