@@ -37,7 +37,7 @@ class Affine(Layer):
         self.scale = constant(scales.shape, scales, statistic=True)
         self.shift = constant(shifts.shape, shifts, statistic=True)
         plain = (v.item() if v.shape == (1,) else v for v in (scales, shifts))
-        self._call = self._call._replace(args=tuple(plain), kwargs={})
+        self.constructor_call = self.constructor_call._replace(args=tuple(plain), kwargs={})
 
     def _shapes(self, shape: Shape) -> list[Shape]:
         """Those of x, `scale` and `shift`, with equally many axes."""
@@ -54,7 +54,7 @@ class Affine(Layer):
 
     def keeps_order(self, shape: Shape) -> bool:
         scale, shift = map(
-            np.asarray, self._call.args
+            np.asarray, self.constructor_call.args
         )  # A model that is only planned has no values.
         return bool(0 < scale.min() == scale.max() and shift.min() == shift.max())
 

@@ -67,8 +67,8 @@ class BatchNorm(Norm):
     @statistics.setter
     def statistics(self, statistics: str) -> None:
         self._statistics = one_of("statistics", statistics, ("batch", "running"))
-        if statistics != self._call.kwargs.get("statistics", "batch"):
-            self._call = self._call.replacing(statistics=statistics)
+        if statistics != self.constructor_call.kwargs.get("statistics", "batch"):
+            self.constructor_call = self.constructor_call.replacing(statistics=statistics)
 
     @property
     def uses_batch_statistics(self) -> bool:

@@ -24,7 +24,7 @@ class Convolution(Windowed):
     """The weight is [out_channels, in_channels / groups, *kernel_size]."""
 
     capabilities = PACKED_GRADIENTS
-    _outputs_argument = "out_channels"
+    outputs_argument = "out_channels"
 
     def __init__(
         self,

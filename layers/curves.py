@@ -54,7 +54,7 @@ class Sigmoid(Saturating):
 
     torch_counterpart = "torch.nn.Sigmoid"
     curve = "sigmoid"
-    gives_fractions = _is_sigmoid = True
+    gives_fractions = is_sigmoid = True
 
 
 class Tanh(Saturating):

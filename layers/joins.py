@@ -69,7 +69,9 @@ class Join(Layer):
     def _remember(self, *branches: Iterable[Layer], **named: object) -> None:
         """An iterator or a model would not serve a second time, nor could it be saved."""
         given = {name: value for name, value in named.items() if value}
-        self._call = self._call._replace(args=tuple(map(list, branches)), kwargs=given)
+        self.constructor_call = self.constructor_call._replace(
+            args=tuple(map(list, branches)), kwargs=given
+        )
 
 
 def _gradient_wire(tape: Tape, parts: list[Wire], index: int) -> Wire:
@@ -149,7 +151,7 @@ class Concat(Join):
         self.chains = tuple(_layers(f"branch {i}", chain) for i, chain in enumerate(branches))
         self.dim = whole_number("dim", dim, -MAX_AXES, MAX_AXES)
         self._remember(*self.chains)
-        self._call = self._call.replacing(dim=self.dim)
+        self.constructor_call = self.constructor_call.replacing(dim=self.dim)
 
     def branches(self) -> dict[str, tuple[Layer, ...]]:
         return {f"branch{index}": chain for index, chain in enumerate(self.chains)}

@@ -12,7 +12,7 @@ class Linear(Layer):
 
     capabilities = PACKED_GRADIENTS
     torch_counterpart = "torch.nn.Linear"
-    _outputs_argument = "out_features"
+    outputs_argument = "out_features"
 
     def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
         super().__init__()

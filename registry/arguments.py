@@ -98,7 +98,7 @@ def _outline(value: Any) -> object:
     """What two attributes have in common if they set a layer up in the same way."""
     if isinstance(value, Parameter):
         return Parameter, value.shape, value.statistic
-    if isinstance(getattr(value, "_call", None), Call):  # a layer
+    if isinstance(getattr(value, "constructor_call", None), Call):  # a layer
         return definition_of(type(value)), _attributes(value)
     if isinstance(value, list | tuple):
         return [_outline(item) for item in value]

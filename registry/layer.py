@@ -13,7 +13,7 @@ from packgrad.core.errors import ArgumentError, CapabilityError, PluginError, Sh
 from packgrad.registry import counterparts, revisions
 from packgrad.registry.arguments import Call, accepting_placement, constructor_of, without_placement
 from packgrad.registry.capabilities import Capabilities
-from packgrad.registry.parameter import Parameter, checked_lr_factor, reencoded, replace_value
+from packgrad.registry.parameter import Parameter, checked_lr_factor, reencoded
 from packgrad.registry.precision import FIELDS, Precision, parse_fields, role_of
 from packgrad.registry.tape import Tape, Wire
 
@@ -43,18 +43,18 @@ class Layer:
     #: The axis on which it takes and gives channels: 0, -1, or None if it serves either layout.
     channels_on: ClassVar[int | None] = None
     #: Its output is the sigmoid of its input, so binary cross-entropy can skip its backward pass.
-    _is_sigmoid: ClassVar[bool] = False
+    is_sigmoid: ClassVar[bool] = False
     #: The argument that counts the rows of all its parameters, if it can be a head that grows.
-    _outputs_argument: ClassVar[str | None] = None
+    outputs_argument: ClassVar[str | None] = None
 
     #: The dotted path of a PyTorch module class with the same arguments and parameter names.
     torch_counterpart: ClassVar[str | None] = None
 
-    _call: Call
+    constructor_call: Call
     _precision: Precision = _DEFAULT_PRECISION
     _revision = 0
     #: Of a head that was given more classes: how much training has shown it of each.
-    _taught: Tensor | None = None
+    taught_classes: Tensor | None = None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -63,7 +63,7 @@ class Layer:
 
     def __new__(cls, *args: Any, **kwargs: Any) -> Self:
         layer = super().__new__(cls)
-        layer._call = Call(cls, args, without_placement(cls.__init__, kwargs))
+        layer.constructor_call = Call(cls, args, without_placement(cls.__init__, kwargs))
         return layer
 
     @accepting_placement
@@ -135,7 +135,7 @@ class Layer:
     @property
     def arguments(self) -> dict[str, Any]:
         """The constructor's arguments by name. An attribute changed since takes their place."""
-        call = self._call.updated_from(self)
+        call = self.constructor_call.updated_from(self)
         arguments = constructor_of(type(self)).bind(*call.args, **call.kwargs).arguments
         return {k: v.item() if isinstance(v, np.generic) else v for k, v in arguments.items()}
 
@@ -148,6 +148,14 @@ class Layer:
         if not isinstance(precision, Precision):
             raise ArgumentError(f"expected a Precision, but got {precision!r}")
         _apply_precisions([(self, precision)])
+
+    def hold_precision(self, precision: Precision) -> None:
+        """Takes a precision that its parameters are in already."""
+        self._precision = precision
+
+    @property
+    def last_change(self) -> int:
+        return self._revision
 
     def set_precision(self, **fields: str | Format | None) -> Self:
         """Changes these fields, here and in any branches. None restores a field's default."""
@@ -178,11 +186,11 @@ class Layer:
         if isinstance(old := vars(self).get(name), Parameter) and value is not None:
             if not isinstance(value, Parameter):
                 raise ArgumentError(f"{name} is a Parameter; assign to `{name}.value`")
-            if value.shape != old.shape and old._value is not None:
+            if value.shape != old.shape and old.held_value is not None:
                 raise ShapeError(f"{name} has shape {old.shape}, but got {value.shape}")
         if isinstance(value, Parameter) and not value.statistic:
             format = self._precision.of_parameter(name).format
-            replace_value(value, reencoded(value, format), format)
+            value.hold(reencoded(value, format), format)
         super().__setattr__(name, value)
         super().__setattr__("_revision", revisions.advance())
 
@@ -194,7 +202,7 @@ class Layer:
         return id(vars(self))
 
     def __repr__(self) -> str:
-        return repr(self._call)
+        return repr(self.constructor_call)
 
 
 def walk(layers: Iterable[Layer], prefix: str = "") -> Iterator[tuple[str, Layer]]:
@@ -234,7 +242,7 @@ def revision_of(layers: Iterable[Layer]) -> list[int]:
     return [
         revision
         for _, layer in walk(layers)
-        for revision in (layer._revision, *(p._revision for p in layer.parameters().values()))
+        for revision in (layer.last_change, *(p.last_change for p in layer.parameters().values()))
     ]
 
 
@@ -276,9 +284,9 @@ def _apply_precisions(changes: Sequence[tuple[Layer, Precision]]) -> None:
         if not parameter.statistic and (format := precision.of_parameter(name).format)
     ]
     for parameter, value, format in values:
-        replace_value(parameter, value, format)
+        parameter.hold(value, format)
     for layer, precision in changes:
-        layer._precision = precision
+        layer.hold_precision(precision)
 
 
 def set_lr_factor(layers: Iterable[Layer], factor: float) -> None:

@@ -25,7 +25,6 @@ class Parameter:
     """
 
     _lr_factor = 1.0
-    #: How often its value was rounded to another format.
     _packings = 0
 
     def __init__(
@@ -80,7 +79,46 @@ class Parameter:
 
     @value.setter
     def value(self, value: Tensor | ArrayLike) -> None:
-        replace_value(self, encode_value(self, value, "the parameter"), self._format)
+        self.hold(encode_value(self, value, "the parameter"), self._format)
+
+    @property
+    def held_value(self) -> Tensor | None:
+        """As `value`, but None if there is none yet."""
+        return self._value
+
+    @property
+    def format(self) -> Format:
+        """That which its layer's precision gives it."""
+        return self._format
+
+    @property
+    def packings(self) -> int:
+        """How often its value was rounded to another format."""
+        return self._packings
+
+    @property
+    def last_change(self) -> int:
+        return self._revision
+
+    def hold(self, value: Tensor | None, format: Format) -> None:
+        """Takes a value that is checked and encoded already."""
+        self._packings += format.quantized and format != self._format
+        self._value, self._format = value, format
+        self._revision = revisions.advance()
+
+    def leave_empty(self) -> None:
+        """Keeps it from getting a first value, for a model that is only planned."""
+        self._init = None
+
+    def initialize(self, name: str, entropy: Sequence[int]) -> None:
+        """Gives it its first value, unless it has one."""
+        if self._value is not None or self._init is None:
+            return
+        try:
+            values = self._init(np.random.default_rng(entropy), self.shape)
+            self.hold(encode_value(self, values, name), self._format)
+        except MemoryError as error:
+            raise BudgetError(f"cannot allocate {name}, of shape {self.shape}") from error
 
     def __setattr__(self, name: str, value: object) -> None:
         # PyTorch's `requires_grad` and `data` would otherwise be taken, and do nothing.
@@ -108,41 +146,18 @@ def encode_value(parameter: Parameter, value: Tensor | ArrayLike, name: str) -> 
     if source.shape != parameter.shape:
         raise ShapeError(f"{name} has shape {parameter.shape}, but got {source.shape}")
     if isinstance(source, Tensor) and source.format.quantized:
-        return source.copy() if source.format == parameter._format else source.to(parameter._format)
+        return source.copy() if source.format == parameter.format else source.to(parameter.format)
     floats = checks.as_float32(np.asarray(source))
     if not (np.isfinite(floats.min()) and np.isfinite(floats.max())):
         raise NonFiniteError(f"{name} must be finite, but got a NaN or an infinity")
-    return quantize(floats, parameter._format)
+    return quantize(floats, parameter.format)
 
 
 def reencoded(parameter: Parameter, format: Format) -> Tensor | None:
     """What the value of `parameter`, if it has one, becomes in `format`."""
-    value = parameter._value
+    value = parameter.held_value
     return value if value is None or value.format == format else value.to(format)
 
 
-def replace_value(parameter: Parameter, value: Tensor | None, format: Format) -> None:
-    """Gives `parameter` a value that is checked and encoded already."""
-    parameter._packings += format.quantized and format != parameter._format
-    parameter._value, parameter._format = value, format
-    parameter._revision = revisions.advance()
-
-
 def held_value(parameter: Parameter) -> Tensor | None:
-    return parameter._value
-
-
-def leave_empty(parameter: Parameter) -> None:
-    """Keeps `parameter` from getting a first value, for a model that is only planned."""
-    parameter._init = None
-
-
-def initialize(parameter: Parameter, name: str, entropy: Sequence[int]) -> None:
-    """Gives `parameter` its first value, unless it has one."""
-    if parameter._value is not None or parameter._init is None:
-        return
-    try:
-        values = parameter._init(np.random.default_rng(entropy), parameter.shape)
-        replace_value(parameter, encode_value(parameter, values, name), parameter._format)
-    except MemoryError as error:
-        raise BudgetError(f"cannot allocate {name}, of shape {parameter.shape}") from error
+    return parameter.held_value

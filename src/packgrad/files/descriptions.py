@@ -18,7 +18,6 @@ from packgrad.model.sequential import Sequential
 from packgrad.registry import Layer
 from packgrad.registry.arguments import constructor_of
 from packgrad.registry.layer import named_parameters, walk
-from packgrad.registry.parameter import leave_empty
 from packgrad.support.limits import check_activations, check_limit
 from packgrad.support.text import encoding_of
 
@@ -41,7 +40,7 @@ def read_description(path: str, seed: int | None = 0) -> Sequential:
         check_activations(layers, shape)
         if seed is None:
             for parameter in named_parameters(layers).values():
-                leave_empty(parameter)
+                parameter.leave_empty()
         model = Sequential(*layers, input_shape=shape, seed=seed or 0)
         model.classes = document.get("classes")
         return model

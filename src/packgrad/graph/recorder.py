@@ -65,7 +65,7 @@ class Node(LayerTape):
         for name, parameter in self.layer.parameters().items():
             key = f"{self.path}.{name}"
             slot = Stored(
-                key, parameter.shape, parameter._format, self.path, lr_factor=parameter.lr_factor
+                key, parameter.shape, parameter.format, self.path, lr_factor=parameter.lr_factor
             )
             # Batches change these, so they are part of the saved state in a plan without any too.
             slot.changes = (

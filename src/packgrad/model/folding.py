@@ -80,7 +80,7 @@ def _absorb(layer: Layer, norm: Layer, weight: np.ndarray, bias: np.ndarray) -> 
     if "bias" not in own:
         own["bias"] = Parameter(bias.shape, _zeros)
         setattr(layer, "bias", own["bias"])  # noqa: B010
-        layer._call = layer._call.replacing(bias=True)
+        layer.constructor_call = layer.constructor_call.replacing(bias=True)
     own["weight"].value, own["bias"].value = weight, bias
     own["bias"].trainable = any(p.trainable for p in shifts or [own["weight"]])
     layer.set_precision(wires=norm.precision.given.get("wires"))
@@ -91,8 +91,9 @@ def _zeros(rng: np.random.Generator, shape: Sequence[int]) -> np.ndarray:
 
 
 def _with_branches(layer: Layer, branches: Mapping[str, list[Layer]]) -> Layer:
-    kind, args, kwargs = layer._call.updated_from(layer).replacing(**branches)
+    kind, args, kwargs = layer.constructor_call.updated_from(layer).replacing(**branches)
     rebuilt: Layer = kind(*args, **kwargs)
-    vars(rebuilt).update(layer.parameters(), _precision=layer.precision)
+    vars(rebuilt).update(layer.parameters())
+    rebuilt.hold_precision(layer.precision)
     vars(rebuilt)["notes"] = vars(layer).get("notes", {})
     return rebuilt

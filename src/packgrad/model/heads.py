@@ -13,7 +13,6 @@ from packgrad.core.kernels.losses import HideUntaught
 from packgrad.core.tensor import location_of
 from packgrad.registry import Capabilities, Layer, Parameter, Precision, Tape, Wire
 from packgrad.registry.layer import describe, named_parameters
-from packgrad.registry.parameter import replace_value
 from packgrad.registry.rectifiers import (
     NO_RECTIFIER,
     implied_rectifiers,
@@ -50,7 +49,7 @@ def head_of(layers: Sequence[Layer]) -> int | None:
 
 def taught_of(layers: Sequence[Layer]) -> Tensor | None:
     """Positive for each class that has been taught. None if the head never grew."""
-    return None if (head := head_of(layers)) is None else layers[head]._taught
+    return None if (head := head_of(layers)) is None else layers[head].taught_classes
 
 
 def untaught(layers: Sequence[Layer]) -> list[int]:
@@ -63,12 +62,14 @@ def resized(layers: Sequence[Layer], outputs: int) -> tuple[int, Layer]:
     if (head := head_of(layers)) is None:
         raise CapabilityError("the model has no layer with parameters, so no head")
     old = layers[head]
-    if old._outputs_argument is None or old.arguments.get("groups", 1) != 1:
+    if old.outputs_argument is None or old.arguments.get("groups", 1) != 1:
         raise CapabilityError(
             f"the last layer with parameters is {describe(str(head), old)}, but only a Linear or "
             "a convolution without groups can take another number of classes"
         )
-    kind, args, kwargs = old._call.updated_from(old).replacing(**{old._outputs_argument: outputs})
+    kind, args, kwargs = old.constructor_call.updated_from(old).replacing(
+        **{old.outputs_argument: outputs}
+    )
     new: Layer = kind(*args, **kwargs)
     new.precision = old.precision
     note_rectifiers([new], NO_RECTIFIER)
@@ -81,11 +82,11 @@ def take_over(new: Layer, old: Layer, classes: int) -> None:
     """Gives a wider head the rows of the `old` one. Its further classes are untaught."""
     for name, parameter in new.parameters().items():
         source = old.parameters()[name]
-        replace_value(parameter, _with_rows(source.value, parameter.shape[0]), parameter._format)
+        parameter.hold(_with_rows(source.value, parameter.shape[0]), parameter.format)
         parameter.trainable = source.trainable
     taught = np.zeros(new.parameters()["weight"].shape[0], np.float32)
-    taught[:classes] = 1 if old._taught is None else old._taught.data
-    new._taught = quantize(taught, "float32")
+    taught[:classes] = 1 if old.taught_classes is None else old.taught_classes.data
+    new.taught_classes = quantize(taught, "float32")
     vars(new)["notes"] = dict(vars(old).get("notes", {}))
 
 
@@ -153,7 +154,7 @@ def with_free_output(layers: Sequence[Layer]) -> list[Layer]:
     result, rectifiers = list(layers), implied_rectifiers(layers)
     for index, precision in freed_precisions(layers).items():
         result[index] = copy.copy(layers[index])
-        vars(result[index])["_precision"] = precision
+        result[index].hold_precision(precision)
         if index in rectifiers:
             note_rectifier(result[index], rectifiers[index])
     return result

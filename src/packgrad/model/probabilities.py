@@ -52,7 +52,7 @@ def probabilities_of(
             found = Probabilities(name, flaw=flaw, normalizes=True)
         elif layer.gives_fractions:
             flaw = "gives values from 0 to 1 that need not add up to 1"
-            found = Probabilities(name, flaw=flaw, sigmoid=index if layer._is_sigmoid else None)
+            found = Probabilities(name, flaw=flaw, sigmoid=index if layer.is_sigmoid else None)
         else:
             branches = layer.branches().items()
             inputs = [probabilities_of(b, before, f"{path}.{key}.", found) for key, b in branches]

@@ -37,7 +37,7 @@ from packgrad.registry.layer import (
     shapes_through,
     walk,
 )
-from packgrad.registry.parameter import encode_value, initialize, replace_value
+from packgrad.registry.parameter import encode_value
 from packgrad.support.alerts import warn
 from packgrad.support.console import html_of, one_line, table
 
@@ -370,7 +370,7 @@ class Sequential:
         free_outgrown(self._layers, state)
         heads.note_loaded(self._layers, values)
         for key, value in values.items():
-            replace_value(parameters[key], value, value.format)
+            parameters[key].hold(value, value.format)
         return IncompatibleKeys(missing, unexpected)
 
     def predict(self, x: ArrayLike) -> NDArray[np.float32]:
@@ -424,4 +424,4 @@ class Sequential:
 
 def _initialize(layers: Iterable[Layer], seed: int) -> None:
     for key, parameter in named_parameters(layers).items():
-        initialize(parameter, key, [zlib.crc32(key.encode()), seed])
+        parameter.initialize(key, [zlib.crc32(key.encode()), seed])

@@ -56,6 +56,6 @@ def _rounding_of(layers: Sequence[Layer]) -> object:
     freed = {str(index): freed_fields(index, head) for index in range(head, len(layers))}
     for path, layer in walk(layers):
         own = without_grids(layer.precision, freed.get(path, ()))
-        packings = [parameter._packings for parameter in layer.parameters().values()]
+        packings = [parameter.packings for parameter in layer.parameters().values()]
         rounding.append((str(own.inputs), str(own.wires), own.arithmetic, packings))
     return rounding

@@ -120,13 +120,13 @@ class Optimizer:
     def _own_guard(self) -> GuardRule:
         raise NotImplementedError
 
-    def _arguments(self) -> dict[str, object]:
+    def arguments(self) -> dict[str, object]:
         """Without the usual `clip`. Files store these, and one that names none gets that."""
         values = {entry.name: getattr(self, entry.name) for entry in fields(self)}  # type: ignore[arg-type]
         return {name: value for name, value in values.items() if (name, value) != ("clip", "auto")}
 
     def __repr__(self) -> str:
-        arguments = ", ".join(f"{name}={value!r}" for name, value in self._arguments().items())
+        arguments = ", ".join(f"{name}={value!r}" for name, value in self.arguments().items())
         return f"{type(self).__qualname__}({arguments})"
 
     def __setattr__(self, name: str, value: object) -> None:

@@ -33,7 +33,6 @@ from packgrad.model.scaling import Constant, Scaling, checked, fits
 from packgrad.model.sequential import Sequential
 from packgrad.registry import Layer, Precision
 from packgrad.registry.layer import describe, named_parameters, walk
-from packgrad.registry.parameter import replace_value
 from packgrad.support.limits import LIMITS, check_activations, check_limit
 from packgrad.support.wording import prefixed
 
@@ -169,7 +168,7 @@ def _read_later_keys(model: Sequential, described: Document, arrays: Arrays) -> 
         model.facts = model.facts.replace(target_scaling=scaling)
     if described.get("has_added_classes") and (head := head_of(model.layers)) is not None:
         rows = model.layers[head].parameters()["weight"].shape[:1]
-        model.layers[head]._taught = take(TAUGHT, rows)
+        model.layers[head].taught_classes = take(TAUGHT, rows)
     if described.get("has_threshold"):
         threshold = float(take(THRESHOLD, (1,)).data[0])
         model.threshold = None if threshold == np.finfo(np.float32).max else threshold
@@ -194,8 +193,8 @@ def _set_parameters(layers: list[Layer], frozen: list[str], arrays: Arrays) -> N
     if strays := frozen_keys - parameters.keys():
         raise FileFormatError(f"it freezes {strays.pop()!r}, but has no such parameter")
     for key, parameter in parameters.items():
-        value = take_tensor(arrays, key, parameter.shape, parameter._format)
+        value = take_tensor(arrays, key, parameter.shape, parameter.format)
         if not value.format.quantized and not np.isfinite(value.data).all():
             raise FileFormatError(f"tensor {key} holds a NaN or an infinity")
-        replace_value(parameter, value, value.format)
+        parameter.hold(value, value.format)
         parameter.trainable = key not in frozen_keys

@@ -50,7 +50,7 @@ def encode(value: Any) -> Any:
     if isinstance(value, Layer):
         return {"layer": _recipe_of(value)}
     if kind in (SGD, AdamW):
-        return {kind.__name__: _encode_named(kind.__name__, value._arguments())}
+        return {kind.__name__: _encode_named(kind.__name__, value.arguments())}
     if kind in _SETTINGS.values():
         arguments = {entry.name: getattr(value, entry.name) for entry in dataclasses.fields(value)}
         return {kind.__name__: _encode_named(kind.__name__, arguments)}
@@ -137,11 +137,11 @@ def _recipe_of(layer: Layer) -> Document:
         }
         return recipe, differences(layer, Decoder().layer(recipe))
 
-    recipe, changed = attempt(layer._call)
+    recipe, changed = attempt(layer.constructor_call)
     lost = changed
     if changed:
         with contextlib.suppress(ArgumentError, FileFormatError):
-            recipe, lost = attempt(layer._call.updated_from(layer))
+            recipe, lost = attempt(layer.constructor_call.updated_from(layer))
     if lost:
         raise ArgumentError(
             f"{name} differs in {', '.join(changed)} from a new one with its arguments, and a "
