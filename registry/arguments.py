@@ -50,6 +50,10 @@ def definition_of(kind: type) -> str:
     return f"{kind.__module__}.{kind.__qualname__}"
 
 
+#: A layer's attributes that are not its constructor's work.
+_STORED_APART = ("constructor_call", "notes", "taught_classes")
+
+
 class Call(NamedTuple):
     """A call of a layer's constructor."""
 
@@ -90,7 +94,7 @@ def _attributes(layer: object) -> dict[str, object]:
     return {
         key: _outline(value)
         for key, value in vars(layer).items()
-        if key[:1] != "_" and key != "notes"  # Notes are stored apart.
+        if key[:1] != "_" and key not in _STORED_APART
     }
 
 
