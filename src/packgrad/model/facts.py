@@ -12,7 +12,7 @@ import numpy as np
 from packgrad.core import checks
 from packgrad.core.checks import Shape
 from packgrad.core.errors import ArgumentError, ShapeError
-from packgrad.model.scaling import Scaling, fits
+from packgrad.model.scaling import Constant, Scaling, fits
 
 #: The options that say how a table is written.
 DIALECT = ("delimiter", "decimal", "header", "encoding", "bad_rows")
@@ -117,6 +117,8 @@ class DataFacts:
             ("standardize", self.input_scaling, standardized_shape),
             ("standardize_targets", self.target_scaling, output_shape),
         ):
+            if scaling != () and [type(part) for part in scaling] != [Constant, Constant]:
+                raise ArgumentError(f"a scaling comes from a model's facts; call {name} to set one")
             if scaling and not fits(scaling, shape):
                 raise ShapeError(
                     f"a scaling of shape {scaling[0].shape} does not fit samples of {shape}; "
