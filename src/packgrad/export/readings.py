@@ -13,7 +13,8 @@ from packgrad.core.checks import one_of
 from packgrad.core.errors import ArgumentError
 from packgrad.core.formats import Grid
 from packgrad.export import c_text
-from packgrad.model.graphs import STANDARDIZATION, before_standardization
+from packgrad.model.fact_store import STANDARDIZATION
+from packgrad.model.graphs import before_standardization
 from packgrad.model.scaling import spread
 from packgrad.model.sequential import Sequential
 from packgrad.support.alerts import warn
@@ -73,9 +74,9 @@ class Readings:
 
     def constants(self) -> dict[str, Tensor]:
         """The tensors that differ from the model's. Codes are standardized already."""
-        if self._grid is None or not self._model._scaling:
+        if self._grid is None or not (scaling := self._model.facts.input_scaling):
             return {}
-        values = (np.full(self._model._scaling[0].shape, value) for value in (0.0, 1.0))
+        values = (np.full(scaling[0].shape, value) for value in (0.0, 1.0))
         return {
             name: quantize(v, "float32") for name, v in zip(STANDARDIZATION, values, strict=True)
         }
@@ -93,7 +94,7 @@ class Readings:
             macros["INPUT_SCALE"] = c_text.single(self._grid.scale)
             macros["INPUT_ZERO_POINT"] = f"({self._grid.zero})"
         of_features = before_standardization(self._model.layers)
-        scaling = () if of_features else self._model._scaling
+        scaling = () if of_features else self._model.facts.input_scaling
         for name, values in zip(
             ("MEAN", "STD"), spread(scaling, shape) if scaling else (), strict=False
         ):
@@ -132,6 +133,6 @@ class Readings:
         """Reading r stands for the model's raw input `r * step + origin`."""
         if self._grid is None:
             return 1.0, 0.0
-        mean, std = spread(self._model._scaling, self._model.input_shape)
+        mean, std = spread(self._model.facts.input_scaling, self._model.input_shape)
         step = std.astype(np.float64) * self._grid.scale
         return step, mean - self._grid.zero * step

@@ -38,7 +38,7 @@ def read_data(document: Document) -> DataFacts:
         data |= {name: record.pop(key) for name, (_, key) in _KEYS.items() if key in record}
     else:
         data = field({"data": {}} | document["model"], "data", dict)
-    facts = {
+    facts: dict[str, Any] = {
         name: field(data, name, kind)
         for name, (kind, _) in _KEYS.items()
         if data.get(name) is not None
