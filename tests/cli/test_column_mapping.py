@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import packgrad as pg
-from packgrad.cli import model_files
+from packgrad.files import opening as model_files
 from packgrad.files.checkpoints import learners
 
 TRAIN = "train m.toml all.csv --epochs 1"

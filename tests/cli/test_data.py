@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import packgrad as pg
-from packgrad.cli.model_files import open_model
+from packgrad.files.opening import open_model
 from packgrad.data.datasets.splitting import split
 
 

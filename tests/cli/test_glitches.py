@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import packgrad as pg
-from packgrad.cli.measures import channel_statistics
+from packgrad.data.preparing.scaling import channel_statistics
 from support import needs
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import packgrad as pg
 from packgrad import layers as L
-from packgrad.cli.model_files import open_model
+from packgrad.files.opening import open_model
 from packgrad.support import plots
 from packgrad.support.console import spreadsheet_cell
 

@@ -6,7 +6,7 @@ import pytest
 
 import packgrad as pg
 from packgrad import layers as L
-from packgrad.cli.model_files import open_model
+from packgrad.files.opening import open_model
 from support.needs import ROOT
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import packgrad as pg
-from packgrad.cli import model_files
+from packgrad.files import opening as model_files
 
 
 def linear(inputs, outputs, end=""):

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import packgrad as pg
-from packgrad.cli.model_files import open_model
+from packgrad.files.opening import open_model
 from support.needs import ROOT, shared
 
 TRAIN = "train m.toml up.csv down.csv"

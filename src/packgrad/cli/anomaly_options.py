@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.cli import values
-from packgrad.cli.model_files import ModelFile
+from packgrad.files.opening import ModelFile
 from packgrad.core.errors import ArgumentError
 from packgrad.data.datasets.classes import name_of
 from packgrad.data.datasets.dataset import Dataset

@@ -9,7 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from packgrad.cli import values
-from packgrad.cli.model_files import ModelFile, class_count, classes_of
+from packgrad.files.opening import ModelFile, class_count, classes_of
 from packgrad.core.errors import ArgumentError
 from packgrad.data.datasets.classes import classes_for, classes_in, name_of
 from packgrad.data.datasets.dataset import Dataset, targets

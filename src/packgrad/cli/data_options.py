@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from packgrad.cli import repeats, values
-from packgrad.cli.model_files import ModelFile
+from packgrad.files.opening import ModelFile
 from packgrad.cli.output import tell
 from packgrad.data import Dataset, load
 from packgrad.data.datasets.column_mapping import DIALECT

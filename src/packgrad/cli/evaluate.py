@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from packgrad import SGD, Trainer
 from packgrad.cli import anomaly_options, class_options, data_options, model_options, output
-from packgrad.cli.measures import finite_outputs
+from packgrad.data.preparing.scaling import finite_outputs
 from packgrad.cli.scores import scores_of
 from packgrad.data.datasets.dataset import Dataset
 from packgrad.data.datasets.folders import TEST_PARTS

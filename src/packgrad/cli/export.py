@@ -18,7 +18,7 @@ from packgrad.cli import (
     model_options,
     output,
 )
-from packgrad.cli.model_files import ModelFile
+from packgrad.files.opening import ModelFile
 from packgrad.core.errors import ArgumentError
 from packgrad.data import load
 from packgrad.export.cores import CORES

@@ -6,7 +6,7 @@ import argparse
 
 from numpy.typing import ArrayLike
 
-from packgrad.cli.model_files import ModelFile
+from packgrad.files.opening import ModelFile
 from packgrad.core.errors import ArgumentError
 from packgrad.model.int8.conversion import DECIDED_FIELDS, to_int8
 

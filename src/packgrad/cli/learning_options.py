@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from packgrad import Replay, Sequential, Trainer
 from packgrad.cli import class_options, repeats, values
-from packgrad.cli.model_files import ModelFile
+from packgrad.files.opening import ModelFile
 from packgrad.cli.output import tell
 from packgrad.core.errors import ArgumentError
 from packgrad.data.datasets.classes import name_of

@@ -7,7 +7,7 @@ from functools import partial
 
 from packgrad import SGD, AdamW, Sequential, Trainer, schedules
 from packgrad.cli import learning_options, repeats, values
-from packgrad.cli.model_files import KINDS_IN_WORDS, ModelFile, open_model
+from packgrad.files.opening import KINDS_IN_WORDS, ModelFile, open_model
 from packgrad.cli.output import tell
 from packgrad.core.errors import ArgumentError
 from packgrad.data.datasets.targets import Task

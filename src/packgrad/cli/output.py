@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import fields
 from pathlib import Path
 
-from packgrad.cli.model_files import ModelFile
+from packgrad.files.opening import ModelFile
 from packgrad.core.errors import ArgumentError
 from packgrad.data.datasets.folders import files_within, identity
 from packgrad.data.datasets.targets import Task

@@ -17,8 +17,8 @@ from numpy.typing import NDArray
 
 from packgrad import SGD, Sequential, Trainer
 from packgrad.cli import data_options, model_options, output
-from packgrad.cli.measures import finite_outputs
-from packgrad.cli.model_files import ModelFile
+from packgrad.data.preparing.scaling import finite_outputs
+from packgrad.files.opening import ModelFile
 from packgrad.data.datasets.folders import TEST_PARTS
 from packgrad.data.datasets.targets import Task
 from packgrad.model.probabilities import probabilities_of, softmax_of

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packgrad import Trainer
-from packgrad.cli.model_files import ModelFile
+from packgrad.files.opening import ModelFile
 from packgrad.cli.output import tell
 from packgrad.data.datasets.targets import Task
 from packgrad.support.console import fits, one_line, show, table

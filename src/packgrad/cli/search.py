@@ -11,9 +11,10 @@ import argparse
 from dataclasses import replace
 
 import packgrad
-from packgrad.cli import int8_option, learning_options, model_options, output, training_data, values
-from packgrad.cli.model_files import save_with_record
+from packgrad.cli import int8_option, learning_options, model_options, output, values
+from packgrad.files.opening import save_with_record
 from packgrad.core.errors import ArgumentError
+from packgrad.data.preparing import preparation as training_data
 from packgrad.data.datasets.targets import Task
 from packgrad.support.console import one_line, show
 

@@ -21,7 +21,7 @@ from packgrad.cli import (
     output,
     values,
 )
-from packgrad.cli.model_files import save_with_record
+from packgrad.files.opening import save_with_record
 from packgrad.core.errors import ArgumentError
 from packgrad.data.datasets.folders import TRAINING_PARTS
 from packgrad.support.console import one_line, show, table

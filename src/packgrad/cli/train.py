@@ -23,13 +23,13 @@ from packgrad.cli import (
     learning_options,
     model_options,
     output,
-    training_data,
 )
-from packgrad.cli.measures import digest
-from packgrad.cli.model_files import ModelFile, Record, model_digest, open_model, save_with_record
+from packgrad.data.preparing.scaling import digest
+from packgrad.files.opening import ModelFile, Record, model_digest, open_model, save_with_record
 from packgrad.cli.scores import scores_of
-from packgrad.cli.training_data import Pair, TrainingData
+from packgrad.data.preparing.preparation import Pair, TrainingData
 from packgrad.core.errors import ArgumentError
+from packgrad.data.preparing import preparation as training_data
 from packgrad.data.datasets.targets import Task
 from packgrad.support import plots
 from packgrad.support.console import one_line, show

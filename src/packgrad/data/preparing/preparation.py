@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.cli import anomaly_options, class_options, data_options, repeats, values
-from packgrad.cli.measures import channel_statistics
-from packgrad.cli.model_files import ModelFile, Record
+from packgrad.data.preparing.scaling import channel_statistics
+from packgrad.files.opening import ModelFile, Record
 from packgrad.core.errors import ArgumentError
 from packgrad.data.columns import folded
 from packgrad.data.datasets.arrays import has_part

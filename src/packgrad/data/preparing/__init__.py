@@ -1,0 +1,1 @@
+"""From files to a model and samples that are ready to train."""
