@@ -17,9 +17,9 @@ from packgrad.core.errors import (
 from packgrad.support.version import __version__
 
 if _TYPE_CHECKING:
-    from packgrad import data, kernels, odts, schedules, testing
-    from packgrad.checkpoints import load
+    from packgrad import data, kernels, odts, schedules, testing, workflows
     from packgrad.export import export_c, import_c
+    from packgrad.files.opening import load
     from packgrad.importing import from_keras, from_onnx, from_tflite
     from packgrad.learning.replay.store import Replay
     from packgrad.model.folding import fold_batch_norm
@@ -32,9 +32,9 @@ if _TYPE_CHECKING:
     from packgrad.training.trainer import Trainer
 
 # All but tensors and layers is imported on first use, to keep imports quick.
-_LATE_MODULES = {name: name for name in ("data", "kernels", "odts", "schedules", "testing")} | {
-    "callbacks": "training.callbacks"
-}
+_LATE_MODULES = {
+    name: name for name in ("data", "kernels", "odts", "schedules", "testing", "workflows")
+} | {"callbacks": "training.callbacks"}
 _LATE_NAMES = {
     "AdamW": "training.optimizers",
     "Configuration": "searching",
@@ -49,7 +49,7 @@ _LATE_NAMES = {
     "from_torch": "pytorch",
     "fold_batch_norm": "model.folding",
     "import_c": "export",
-    "load": "checkpoints",
+    "load": "files.opening",
     "search": "searching",
     "to_int8": "model.int8.conversion",
     "to_torch": "pytorch",
@@ -92,6 +92,7 @@ __all__ = [
     "testing",
     "to_int8",
     "to_torch",
+    "workflows",
 ]
 
 if not _TYPE_CHECKING:

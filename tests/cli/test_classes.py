@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import packgrad as pg
-from packgrad.files.opening import open_model
 
 FILES = "up.csv down.csv"
 TUNE = "train model.safetensors --epochs 4 --batch-size 4 -o tuned"
@@ -73,7 +72,7 @@ def test_the_training_options_do_what_the_library_would(user, option, weights):
     user.json(f"train m.toml {FILES} --epochs 3 {options}")
     signals = user.signal(-2)[:80], user.signal(3, 50)[:40]
     x = np.concatenate([pg.data.windows(signal, 10, 10) for signal in signals])
-    model = open_model("m.toml").model
+    model = pg.load("m.toml")
     model.standardize(x.mean((0, 2), np.float64), x.std((0, 2), np.float64))
     model[0].set_lr_factor(0.5)
     optimizer = pg.SGD(pg.schedules.Warmup(0.01, 2), momentum=0.9)

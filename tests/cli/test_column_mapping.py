@@ -3,8 +3,6 @@ from pathlib import Path
 import pytest
 
 import packgrad as pg
-from packgrad.files import opening as model_files
-from packgrad.files.checkpoints import learners
 
 TRAIN = "train m.toml all.csv --epochs 1"
 
@@ -76,8 +74,9 @@ def test_a_record_without_habits_opens(user, rows):
     expected = outputs(user, "all.csv")
     record = {"channels": ["a", "b"], "settings": {}, "losses": [], "validation_losses": []}
     trainer = pg.Trainer.load("model.safetensors")
-    learners.save_trainer(trainer, "model.safetensors", {"record": record})
-    assert model_files.open_model("model.safetensors").record.column_mapping is None
+    trainer.record = record
+    trainer.save("model.safetensors")
+    assert pg.load("model.safetensors").facts.column_mapping is None
     assert outputs(user, f"all.csv {options}") == expected
 
 

@@ -4,12 +4,11 @@ import numpy as np
 import pytest
 
 import packgrad as pg
-from packgrad.files.opening import open_model
 from packgrad.data.datasets.splitting import split
 
 
 def read(*paths, **options):
-    return pg.data.load(paths, open_model("m.toml").model, **options)
+    return pg.data.load(paths, pg.load("m.toml"), **options)
 
 
 def outputs(user, data):

@@ -7,7 +7,6 @@ import pytest
 
 import packgrad as pg
 from packgrad import layers as L
-from packgrad.files.opening import open_model
 from packgrad.support import plots
 from packgrad.support.console import spreadsheet_cell
 
@@ -93,7 +92,7 @@ def test_text_and_comments_count_toward_no_limit(user, quote):
     name = "[{a." * 200
     with Path("m.toml").open("a") as file:
         file.write(f"# it's {name}\nclasses = [{quote}{name}{quote}, 'b']")
-    assert open_model("m.toml").model.classes == [name, "b"]
+    assert pg.load("m.toml").classes == [name, "b"]
 
 
 @pytest.mark.parametrize("member", ["x", "y", "classes"])

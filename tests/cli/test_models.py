@@ -6,7 +6,6 @@ import pytest
 
 import packgrad as pg
 from packgrad import layers as L
-from packgrad.files.opening import open_model
 from support.needs import ROOT
 
 
@@ -20,13 +19,13 @@ def twin(seed=0):
 def test_toml_gives_the_model_that_python_would(user, encoding, newline):
     Path("saved.txt").write_text(Path("m.toml").read_text(), encoding, newline=newline)
     x = user.signal(0).reshape(-1, 2, 10)
-    assert np.array_equal(open_model("saved.txt", seed=3).model.predict(x), twin(3).predict(x))
+    assert np.array_equal(pg.load("saved.txt", seed=3).predict(x), twin(3).predict(x))
 
 
 def test_the_documented_toml_nests_layers_and_sets_them_up(user):
     page = (ROOT / "docs/command-line.md").read_text()
     Path("d.toml").write_text(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
-    model = open_model("d.toml").model
+    model = pg.load("d.toml")
     assert model.classes == ["sit", "walk"]
     assert str(model[0].weight.value.format) == "sym:8/64"
     assert [type(layer) for layer in model[1].body] == [L.Conv1d, L.ReLU]

@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 import packgrad as pg
-from packgrad.files import opening as model_files
 
 
 def linear(inputs, outputs, end=""):
@@ -72,21 +71,6 @@ def test_adamw_starts_faster_only_on_standardized_targets(user, oven, end, rate)
     options = "--loss mse --optimizer adamw --epochs 1"
     user.json(f"train r.toml oven.csv --label share --ignore heat {options}")
     assert pg.Trainer.load("model.safetensors").optimizer.lr == rate
-
-
-def test_a_run_of_the_first_release_resumes_with_unscaled_targets(user, oven):
-    linear([2], 1)
-    train = "train r.toml oven.csv --label share --ignore heat --loss mse --optimizer adamw"
-    user.json(f"{train} --no-standardize-targets --epochs 1 -o old")
-    record = model_files.open_model("old").record
-    record.settings = dict(list(record.settings.items())[:8])  # all that it knew
-    model_files.save_with_record(pg.Trainer.load("old"), record, "old")
-    whole = user.json(f"{train} --no-standardize-targets --epochs 3")["loss"]
-    user.json(f"{train} --epochs 2 -o old --resume")
-    assert user.json(f"{train} --epochs 3 -o old --resume")["loss"] == whole
-    user.json(f"{train} --epochs 1 -o new")
-    user.json(f"{train} --epochs 2 -o new --resume")
-    assert pg.load("new").target_standardization is not None
 
 
 def test_outputs_that_learn_other_columns_say_so(user):

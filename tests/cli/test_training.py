@@ -1,11 +1,12 @@
 import re
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import packgrad as pg
-from packgrad.files.opening import open_model
+from packgrad.training import front_cache
 from support.needs import ROOT, shared
 
 TRAIN = "train m.toml up.csv down.csv"
@@ -14,7 +15,7 @@ TRAIN = "train m.toml up.csv down.csv"
 def test_train_does_what_the_library_would(user):
     user.json(f"{TRAIN} --epochs 3 --batch-size 5 --seed 2 --lr 0.05 --schedule cosine")
     x = np.concatenate([pg.data.windows(user.signal(level)[:80], 10, 10) for level in (-2, 3)])
-    model = open_model("m.toml", seed=2).model
+    model = pg.load("m.toml", seed=2)
     model.standardize(x.mean((0, 2), np.float64), x.std((0, 2), np.float64))
     optimizer = pg.SGD(pg.schedules.Cosine(0.05, 3), momentum=0.9)
     pg.Trainer(model, optimizer, seed=2).fit(x, np.arange(16) // 8, epochs=3, batch_size=5)
@@ -60,32 +61,62 @@ def test_a_pretrained_model_keeps_its_classes_and_scaling(trained):
     assert trained.json(f"{other} --new-classes")["classes"] == ["left", "up"]
 
 
-def test_resuming_after_an_interruption_gives_the_same_bytes(user, monkeypatch):
-    command = f"{TRAIN} --epochs 4 --weights sym:8 --optimizer adamw --schedule cosine --stride 4"
-    unbroken = user.json(f"{command} -o whole")
-    fit = pg.Trainer.fit
+@pytest.mark.parametrize(
+    "options",
+    [
+        "m.toml --weights sym:8 --optimizer adamw --schedule cosine --stride 4",
+        "model.safetensors --freeze -1 --replay 3 --spare-classes 1 --class-weight balanced",
+        "model.safetensors --int8 --freeze 1 --online",
+    ],
+)
+def test_resuming_after_an_interruption_gives_the_same_bytes(trained, monkeypatch, options):
+    model, options = options.split(" ", 1)
+    command = f"train {model} up.csv down.csv --epochs 4 {options}"
+    unbroken = trained.json(f"{command} -o whole")
+    save = pg.Trainer.save
 
-    def interrupted(trainer, *args, **kwargs):
-        history = fit(trainer, *args, **kwargs)
+    def interrupted(trainer, path):
         if trainer.epoch == 3:
             raise KeyboardInterrupt
-        return history
+        save(trainer, path)
 
     with monkeypatch.context() as patch:
-        patch.setattr(pg.Trainer, "fit", interrupted)
-        assert user.run(f"{command} -o broken") == 130
+        patch.setattr(pg.Trainer, "save", interrupted)
+        assert trained.run(f"{command} -o broken") == 130
     assert pg.Trainer.load("broken").epoch == 2
-    assert user.json(f"{command} -o broken --resume")["loss"] == unbroken["loss"]
+    assert trained.json(f"{command} -o broken --resume")["loss"] == unbroken["loss"]
     assert Path("broken").read_bytes() == Path("whole").read_bytes()
 
 
 def test_resuming_goes_on_rather_than_starting_again(trained, monkeypatch):
-    epochs, fit = [], pg.Trainer.fit
-    monkeypatch.setattr(
-        pg.Trainer, "fit", lambda t, *a, **k: epochs.append(t.epoch) or fit(t, *a, **k)
-    )
+    epochs = []
+    monkeypatch.setattr(pg.Trainer, "save", lambda trainer, path: epochs.append(trainer.epoch))
     trained.json("train m.toml down.csv up.csv --epochs 6 --batch-size 4 --resume")
-    assert epochs == [4, 5]
+    assert epochs == [5, 6]
+
+
+def test_a_frozen_front_runs_once_for_all_epochs(user, monkeypatch):
+    calls, outputs = [], front_cache.stored_outputs
+    monkeypatch.setattr(front_cache, "stored_outputs", lambda *a: calls.append(1) or outputs(*a))
+    assert user.json(f"{TRAIN} --freeze -1 --epochs 5")["epochs"] == 5
+    assert len(calls) == 1
+
+
+@pytest.mark.parametrize(("version", "options"), [(1, ""), (2, "--lr-factor 0=0.5")])
+def test_a_run_in_an_older_file_resumes(user, version, options):
+    shutil.copy(ROOT / f"tests/checkpoints/data/run_v{version}.safetensors", "old")
+    earlier = pg.Trainer.load("old").record["losses"]
+    command = f"{TRAIN} --no-standardize --lr 1e-7 --epochs 3 {options}"
+    losses = user.json(f"{command} -o old --resume")["loss"]
+    assert len(earlier) == 2 and losses[:2] == earlier
+    assert losses == pytest.approx(user.json(command)["loss"], rel=1e-3)
+
+
+def test_a_run_that_python_trained_further_is_not_resumed(trained):
+    trainer = pg.Trainer.load("model.safetensors")
+    trainer.fit(np.zeros((1, 2, 10)), [0])
+    trainer.save("model.safetensors")
+    assert "did not write it" in trained.refused(f"{TRAIN} --batch-size 4 --resume")
 
 
 @pytest.mark.parametrize(

@@ -89,7 +89,7 @@ def test_model_and_optimizer_are_unchanged_and_frozen_layers_stay_frozen():
     assert not model[0].precision.given
     assert weights(found.best.model)["3.weight"] == weights(model)["3.weight"]
     assert not found.best.model[3].bias.trainable
-    assert found.validation == "24 of the 120 samples, held out in runs from each class"
+    assert found.validation == "24 of the 120 samples, the last 20% of each class"
 
 
 def test_a_layer_without_packed_gradients_keeps_float_ones():
@@ -192,3 +192,15 @@ def test_neighbouring_windows_do_not_flatter_a_search():
     result = search(model, pg.SGD(0.1, 0.9), x, y, epochs=10, configurations=[{}])
     assert result.best.evaluate(x, y).accuracy >= 0.8
     assert result.best_row.score < 0.8
+
+
+@pytest.mark.parametrize("one_hot", [False, True])
+def test_a_search_holds_out_what_train_would(one_hot):
+    """Of 19 windows in a class, the last 4 are held out. The class of one sample only trains."""
+    signals = np.random.default_rng(0).normal(size=(2, 100, 2))
+    x = np.concatenate([*(pg.data.windows(each, 10, 5) for each in signals), np.ones((1, 2, 10))])
+    y = np.arange(39) // 19
+    model = pg.Sequential(L.Flatten(), L.Linear(20, 3), input_shape=(2, 10))
+    result = search(model, sgd(), x, np.eye(3)[y] if one_hot else y, epochs=1, configurations=[{}])
+    assert result.validation == "8 of the 39 samples, the last 20% of each class"
+    assert result.best.snapshot().samples == 39 - 8 - 2  # One in each class overlaps those.

@@ -8,7 +8,7 @@ import os
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from packgrad import PackgradError, __version__
 from packgrad.cli import (
@@ -45,6 +45,15 @@ _FAILED, _MISUSED, _INTERRUPTED = 1, 2, 130
 
 
 class _Parser(argparse.ArgumentParser):
+    #: How the usage line shows the arguments that are no options.
+    operands: tuple[str, ...] = ()
+
+    def add_argument(self, *names: Any, **options: Any) -> argparse.Action:
+        action = super().add_argument(*names, **options)
+        if not action.option_strings:
+            self.operands += (str(action.metavar) + "..." * (action.nargs == "+"),)
+        return action
+
     def error(self, message: str) -> NoReturn:
         self.exit(_MISUSED, one_line(f"{self.prog}: {message}; see '{self.prog} --help'") + "\n")
 
@@ -68,10 +77,7 @@ def _parser() -> argparse.ArgumentParser:
         )
         command.register("action", None, repeats.Store)
         module.add_arguments(command)
-        operands = [
-            str(a.metavar) + "..." * (a.nargs == "+") for a in command._get_positional_actions()
-        ]
-        command.usage = " ".join(["%(prog)s", *operands, "[options]"])
+        command.usage = " ".join(["%(prog)s", *command.operands, "[options]"])
         command.set_defaults(run=module.run)
     return parser
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 from packgrad.cli import repeats, values
-from packgrad.files.opening import ModelFile
 from packgrad.cli.output import tell
 from packgrad.data import Dataset, load
 from packgrad.data.datasets.column_mapping import DIALECT
-from packgrad.data.datasets.dataset import Conventions
+from packgrad.data.datasets.dataset import conventions_of
+from packgrad.data.datasets.folders import TEST_PARTS
 from packgrad.data.datasets.naming import WAYS
-from packgrad.data.datasets.targets import Task
+from packgrad.files.opening import ModelFile
 
 DATA_HELP = """
 DATA is files or folders: tables and serial logs, WAV or FLAC clips, Edge Impulse JSON, .ts files,
@@ -23,7 +23,8 @@ A table with a column for each channel is a signal, and is cut into windows of t
 A table with a whole sample in each row is taken row by row. A time column is left out.
 A checkpoint remembers how its training data was read.
 """
-_AS_THEY_ARE = ("class_from", "stride", "ignore", "keep", "by_position", "interleaved", *DIALECT)
+_COLUMNS = ("ignore", "keep", "by_position", "interleaved")
+_AS_THEY_ARE = ("labels", "class_from", "split", "stride", *_COLUMNS, *DIALECT)
 
 
 def add_data(parser: argparse.ArgumentParser) -> None:
@@ -67,43 +68,19 @@ def add_data(parser: argparse.ArgumentParser) -> None:
     add("--encoding", metavar="NAME", help="such as cp1250 (detected)")
 
 
-def conventions_for(arguments: argparse.Namespace, opened: ModelFile) -> Conventions:
-    """What MODEL expects of DATA."""
-    record = opened.record
-    named = opened.model.classes is not None and opened.has_classes
-    flags = list(map(str, opened.classes)) if named and opened.task is Task.FLAGS else None
-    return Conventions(
-        channels=record.channels or None,
-        label_names=flags or record.label_names,
-        column_mapping=record.column_mapping,
-        class_from=record.class_from,
-        turned=record.interleaved,
-        sample_rate=record.sample_rate,
-        untrained=not opened.pretrained,
-        classes=opened.classes if named else (),
-        normal=getattr(arguments, "normal", None) or record.normal,
-    )
+def reading_for(arguments: argparse.Namespace) -> dict[str, Any]:
+    """The options of `add_data`, as `pg.data.load` takes them."""
+    label = list(dict.fromkeys(arguments.label or ()))
+    return {"label": label} | {name: getattr(arguments, name) for name in _AS_THEY_ARE}
 
 
-def read_data(
-    arguments: argparse.Namespace,
-    opened: ModelFile,
-    parts: Sequence[str],
-    like: Conventions | None = None,
-    labelled: bool = True,
-    instead: Sequence[str] = (),
-) -> Dataset:
-    """The samples of DATA, or of other files `instead`, which --split and --labels leave alone."""
+def read_data(arguments: argparse.Namespace, opened: ModelFile, labelled: bool = True) -> Dataset:
+    """The samples of DATA, or of its part for tests."""
+    like = conventions_of(opened.model, opened.loss)
+    like.normal = getattr(arguments, "normal", None) or like.normal
+    reading = reading_for(arguments) | {"split": arguments.split or TEST_PARTS}
     return load(
-        instead or arguments.data,
-        opened.model,
-        like=like or conventions_for(arguments, opened),
-        loss=opened.loss,
-        labelled=labelled,
-        label=list(dict.fromkeys(arguments.label or ())),
-        labels=None if instead else arguments.labels,
-        split=parts if instead else arguments.split or parts,
-        **{name: getattr(arguments, name) for name in _AS_THEY_ARE},
+        arguments.data, opened.model, like=like, loss=opened.loss, labelled=labelled, **reading
     )
 
 

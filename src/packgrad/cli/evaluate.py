@@ -3,19 +3,12 @@
 from __future__ import annotations
 
 import argparse
-from typing import Any
 
-from numpy.typing import NDArray
-
-from packgrad import SGD, Trainer
-from packgrad.cli import anomaly_options, class_options, data_options, model_options, output
-from packgrad.data.preparing.scaling import finite_outputs
-from packgrad.cli.scores import scores_of
-from packgrad.data.datasets.dataset import Dataset
-from packgrad.data.datasets.folders import TEST_PARTS
-from packgrad.data.datasets.targets import Task
+from packgrad import workflows
+from packgrad.cli import anomaly_options, data_options, model_options, output
+from packgrad.cli.scores import show_scores, tell_caveat
+from packgrad.model.tasks import check_outputs
 from packgrad.support.plots import plot_confusion
-from packgrad.support.wording import listing
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -32,35 +25,17 @@ def run(arguments: argparse.Namespace) -> None:
     output.check_paths(arguments, plots=[arguments.plot_confusion])
     opened = model_options.trained_model_for(arguments)
     output.check_confusion(arguments, opened)
-    model_options.check_outputs(opened)
+    check_outputs(opened.model, opened.loss)
     anomaly_options.check(arguments, opened)
-    data = data_options.read_data(arguments, opened, TEST_PARTS)
-    y = class_options.targets_of(opened, data)
-    if opened.task is Task.ANOMALIES:
-        y = _anomalous(arguments, opened.record.normal, data)
-    finite_outputs(opened.model, data)
-    scores = scores_of(Trainer(opened.model.freeze(), SGD(lr=0), opened.loss), opened, data.x, y)
-    data_options.tell_notes(data.notes)
-    scores.tell_caveat()
+    data = data_options.read_data(arguments, opened)
+    scores = workflows.evaluate(opened.model, data, arguments.normal)
+    data_options.tell_notes([*data.notes, *scores.notes])
+    tell_caveat(scores)
     if arguments.plot_confusion and scores.result.confusion is not None:
         plot_confusion(scores.result.confusion, scores.classes, arguments.plot_confusion)
     if arguments.json:
-        output.print_json({"samples": len(data), "classes": scores.classes or None} | scores.json())
+        output.print_json(
+            {"samples": len(data), "classes": scores.classes or None} | scores.to_dict()
+        )
     else:
-        scores.show(f"{len(data):,} samples")
-
-
-def _anomalous(
-    arguments: argparse.Namespace, trained: list[str], data: Dataset
-) -> NDArray[Any] | None:
-    """Which samples are anomalies, if the labels tell."""
-    present = anomaly_options.labels_in(data)
-    anomaly_options.check_normal(arguments.normal or (), present)
-    normal = arguments.normal or anomaly_options.evident_normal(present, trained, data.notes)
-    if (y := anomaly_options.anomalous(data, normal)).any() and not y.all():
-        return y.astype(int)
-    data.notes.append(
-        "the area under the ROC curve needs normal samples and anomalies; --normal says which of "
-        f"the labels ({listing(present)}) are normal"
-    )
-    return None
+        show_scores(scores, f"{len(data):,} samples")

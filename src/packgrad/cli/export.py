@@ -9,23 +9,25 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from packgrad import Trainer
+from packgrad import Trainer, to_int8
 from packgrad.cli import (
-    class_options,
     data_options,
     int8_option,
     learning_options,
     model_options,
     output,
+    training_data,
 )
-from packgrad.files.opening import ModelFile
 from packgrad.core.errors import ArgumentError
 from packgrad.data import load
+from packgrad.data.datasets.dataset import conventions_of
+from packgrad.data.preparing.outputs import keep_spares
 from packgrad.export.cores import CORES
 from packgrad.export.firmware import exported_files
 from packgrad.export.folder import write_files
 from packgrad.export.measuring import Measurement, measure, typical_sample
 from packgrad.export.readings import INPUTS
+from packgrad.files.opening import ModelFile
 from packgrad.support.console import show, table
 
 
@@ -76,7 +78,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _add_tuning(parser: argparse.ArgumentParser) -> None:
     model_options.add_tuning(parser)
     learning_options.add_options(parser)
-    class_options.add_spares(parser)
+    training_data.add_spares(parser)
 
 
 def _tuning_defaults() -> dict[str, object]:
@@ -106,8 +108,8 @@ def _trainer(arguments: argparse.Namespace) -> Trainer:
             "--class-weight balanced counts the training data; pass it to 'packgrad train', or "
             "give CLASS=W here"
         )
-    model_options.check_outputs(opened, refuse=False)
-    class_options.keep_spares(arguments, opened)
+    model_options.tell_of_outputs(opened)
+    keep_spares(opened.model, opened.loss, arguments.spare_classes)
     trainer = model_options.trainer_for(arguments, opened)
     if trainer.replay is not None and not any(trainer.replay.counts):
         output.tell(
@@ -119,10 +121,10 @@ def _trainer(arguments: argparse.Namespace) -> Trainer:
 
 def _in_int8(arguments: argparse.Namespace, opened: ModelFile) -> ModelFile:
     int8_option.check(arguments, opened)
-    like = data_options.conventions_for(arguments, opened)
+    like = conventions_of(opened.model, opened.loss)
     data = load(arguments.int8, opened.model, like=like, labelled=False)
     data_options.tell_notes(data.notes)
-    return int8_option.converted(arguments, opened, data.x)
+    return opened._replace(model=to_int8(opened.model, data.x))
 
 
 def run(arguments: argparse.Namespace) -> None:

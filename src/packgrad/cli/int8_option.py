@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import argparse
 
-from numpy.typing import ArrayLike
-
-from packgrad.files.opening import ModelFile
 from packgrad.core.errors import ArgumentError
-from packgrad.model.int8.conversion import DECIDED_FIELDS, to_int8
+from packgrad.files.opening import ModelFile
+from packgrad.model.int8.conversion import DECIDED_FIELDS
 
 
 def add_switch(parser: argparse.ArgumentParser, samples: str) -> None:
@@ -30,7 +28,3 @@ def check(arguments: argparse.Namespace, opened: ModelFile, needs_weights: bool 
     fields += dict(arguments.precision)
     if clashing := [name for name in fields if name in DECIDED_FIELDS]:
         raise ArgumentError(f"--int8 decides the field {clashing[0]!r}; leave one of them out")
-
-
-def converted(arguments: argparse.Namespace, opened: ModelFile, x: ArrayLike) -> ModelFile:
-    return opened._replace(model=to_int8(opened.model, x)) if arguments.int8 else opened

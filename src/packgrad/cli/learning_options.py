@@ -5,17 +5,15 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from packgrad import Replay, Sequential, Trainer
-from packgrad.cli import class_options, repeats, values
-from packgrad.files.opening import ModelFile
+from packgrad.cli import repeats, values
 from packgrad.cli.output import tell
 from packgrad.core.errors import ArgumentError
 from packgrad.data.datasets.classes import name_of
-from packgrad.learning.replay.store import source_of, why_incomplete, why_stale
+from packgrad.files.opening import ModelFile
+from packgrad.learning.replay.store import source_of, why_stale
 from packgrad.model.losses import LOSSES
+from packgrad.model.tasks import check_growth, classes_of
 from packgrad.support.wording import listing
 
 NAMES = ("class_weight", "label_smoothing", "replay", "replay_format")
@@ -55,7 +53,7 @@ def refuse(arguments: argparse.Namespace, reason: str) -> None:
 
 def settings_for(arguments: argparse.Namespace, opened: ModelFile) -> dict[str, Any]:
     """Arguments for a `Trainer`."""
-    if not opened.has_classes:
+    if not opened.task.has_classes:
         refuse(arguments, f"needs classes, but the loss is {opened.loss}")
     replay = replay_for(arguments, opened)
     if replay is not None and any(replay.counts):
@@ -70,25 +68,13 @@ def settings_for(arguments: argparse.Namespace, opened: ModelFile) -> dict[str, 
 def replay_for(arguments: argparse.Namespace, opened: ModelFile) -> Replay | None:
     """A new store, or else the one that MODEL has."""
     if arguments.replay:
-        class_options.check_growth(opened, "--replay")
+        check_growth(opened.model, opened.loss, "--replay")
         return Replay(arguments.replay, arguments.replay_format or "sym:8")
     if arguments.replay_format:
         raise ArgumentError("--replay-format needs --replay")
     if arguments.replay is None and opened.has_replay and LOSSES[opened.loss].needs_classes:
         return Trainer.load(arguments.model).replay
     return None
-
-
-def remember(trainer: Trainer, x: NDArray[Any], y: Any) -> None:
-    """In a random order, since a store keeps the newest and the last windows are all alike."""
-    order = np.random.default_rng(trainer.seed).permutation(len(x))
-    trainer.remember(x[order], y[order])
-
-
-def tell_if_incomplete(trainer: Trainer) -> None:
-    store, model = trainer.replay, trainer.model
-    if store is not None and (reason := why_incomplete(store, model, model.classes)):
-        tell(f"rehearsing will be refused, because {reason}")
 
 
 def _clear_if_stale(arguments: argparse.Namespace, model: Sequential, replay: Replay) -> None:
@@ -105,11 +91,12 @@ def _class_weight(arguments: argparse.Namespace, opened: ModelFile) -> list[floa
         if len(set(given)) > 1:
             raise ArgumentError("--class-weight takes 'balanced' or weights, but not both")
         return "balanced"
-    weights = dict.fromkeys(map(name_of, opened.classes), 1.0)
+    classes = classes_of(opened.model, opened.loss)
+    weights = dict.fromkeys(map(name_of, classes), 1.0)
     for name, weight in given:
         if name_of(name) not in weights:
             raise ArgumentError(
-                f"--class-weight names {name!r}, but the model knows {listing(opened.classes)}"
+                f"--class-weight names {name!r}, but the model knows {listing(classes)}"
             )
         repeats.note_setting(arguments, f"the weight of {name}", f"--class-weight {name}", weight)
         weights[name_of(name)] = weight

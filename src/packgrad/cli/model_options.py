@@ -7,16 +7,17 @@ from functools import partial
 
 from packgrad import SGD, AdamW, Sequential, Trainer, schedules
 from packgrad.cli import learning_options, repeats, values
-from packgrad.files.opening import KINDS_IN_WORDS, ModelFile, open_model
 from packgrad.cli.output import tell
 from packgrad.core.errors import ArgumentError
-from packgrad.data.datasets.targets import Task
+from packgrad.files.opening import KINDS_IN_WORDS, ModelFile, open_model
 from packgrad.model.heads import head_of
 from packgrad.model.losses import LOSSES
+from packgrad.model.tasks import check_outputs
 from packgrad.registry.layer import named_parameters
 from packgrad.training.budget import skeleton
 from packgrad.training.fitting import UsualBatch
 from packgrad.training.optimizers import LearningRate, Optimizer
+from packgrad.workflows.runs import USUAL_BATCH, USUAL_EPOCHS
 
 MODEL_HELP = """\
 A TOML file as MODEL describes a new model. This one is for 2 classes and windows of
@@ -135,11 +136,11 @@ def add_tuning(parser: argparse.ArgumentParser) -> None:
         metavar="LAYERS=F",
         help="multiply the rate of a layer or a range: 0:4=0.1 is the first four; repeatable",
     )
-    add("--epochs", type=values.count, default=20, metavar="N", help="in all (20)")
+    add("--epochs", type=values.count, default=USUAL_EPOCHS, metavar="N", help="in all (20)")
     add(
         "--batch-size",
         type=values.count,
-        default=UsualBatch(16),
+        default=USUAL_BATCH,
         metavar="N",
         help="(16, or 1 online)",
     )
@@ -201,16 +202,12 @@ def _freeze_first(model: Sequential, count: int) -> None:
         )
 
 
-def check_outputs(opened: ModelFile, refuse: bool = True) -> None:
-    """Cross-entropy over one output is always 0, so it would neither learn nor fail."""
-    if opened.task is Task.CLASSES and opened.model.output_shape == (1,) and not opened.is_two_way:
-        message = (
-            "the model has one output, from which cross-entropy learns nothing; pass --loss mse "
-            "to fit numbers, or --loss binary_cross_entropy to tell two classes apart"
-        )
-        if refuse:
-            raise ArgumentError(message)
-        tell(message)
+def tell_of_outputs(opened: ModelFile) -> None:
+    """For the commands that train nothing, and so need not refuse."""
+    try:
+        check_outputs(opened.model, opened.loss)
+    except ArgumentError as error:
+        tell(str(error))
 
 
 def _learning_rate(arguments: argparse.Namespace, default: float) -> LearningRate:

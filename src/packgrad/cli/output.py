@@ -9,12 +9,14 @@ import sys
 from collections.abc import Iterable
 from dataclasses import fields
 from pathlib import Path
+from typing import Any
 
-from packgrad.files.opening import ModelFile
 from packgrad.core.errors import ArgumentError
 from packgrad.data.datasets.folders import files_within, identity
-from packgrad.data.datasets.targets import Task
+from packgrad.files.opening import ModelFile
 from packgrad.graph.planning.memory import Memory
+from packgrad.model.sequential import Sequential
+from packgrad.model.tasks import Task, classes_of, is_two_way
 from packgrad.support.console import printable
 from packgrad.support.plots import picture_format
 from packgrad.training.metrics import MOST_CONFUSED_CLASSES
@@ -81,6 +83,10 @@ def check_confusion(arguments: argparse.Namespace, opened: ModelFile) -> None:
         )
     if arguments.plot_confusion and opened.model.output_shape[0] > MOST_CONFUSED_CLASSES:
         raise ArgumentError(f"--plot-confusion takes up to {MOST_CONFUSED_CLASSES:,} classes")
+
+
+def classes_json(model: Sequential, loss: str) -> list[Any] | None:
+    return classes_of(model, loss) if is_two_way(model, loss) else model.classes
 
 
 def memory_json(memory: Memory) -> dict[str, int]:

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import argparse
 
-from packgrad.cli import class_options, int8_option, learning_options, model_options, output
+from packgrad.cli import int8_option, learning_options, model_options, output, training_data
+from packgrad.data.preparing.outputs import keep_spares
 from packgrad.graph.planning.memory import Memory, account
 from packgrad.graph.planning.plan import Plan
 from packgrad.model.int8.conversion import to_int8
@@ -16,7 +17,7 @@ from packgrad.training.budget import Setup, check_budget
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     model_options.add_trainer(parser)
-    class_options.add_spares(parser)
+    training_data.add_spares(parser)
     int8_option.add_switch(parser, "on random samples")
     parser.add_argument("--plot", metavar="FILE", help="draw the arena into a PNG, SVG or PDF")
     output.add_json(parser)
@@ -31,8 +32,8 @@ def _memory(arguments: argparse.Namespace) -> Memory:
         x, _ = random_samples(opened.model, LOSSES[opened.loss], 8, arguments.seed)
         opened = opened._replace(model=to_int8(opened.model, x, check=False))
     optimizer = model_options.optimizer_for(arguments, opened)
-    model_options.check_outputs(opened, refuse=False)
-    class_options.keep_spares(arguments, opened)
+    model_options.tell_of_outputs(opened)
+    keep_spares(opened.model, opened.loss, arguments.spare_classes)
     # The weights of classes take the same room, whichever classes they name.
     weighted = bool(arguments.class_weight)
     replay = learning_options.replay_for(arguments, opened)

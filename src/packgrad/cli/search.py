@@ -11,11 +11,9 @@ import argparse
 from dataclasses import replace
 
 import packgrad
-from packgrad.cli import int8_option, learning_options, model_options, output, values
-from packgrad.files.opening import save_with_record
+from packgrad.cli import int8_option, learning_options, model_options, output, training_data, values
 from packgrad.core.errors import ArgumentError
-from packgrad.data.preparing import preparation as training_data
-from packgrad.data.datasets.targets import Task
+from packgrad.model.tasks import Task
 from packgrad.support.console import one_line, show
 
 
@@ -48,10 +46,9 @@ def run(arguments: argparse.Namespace) -> None:
             "a search ranks trials on labelled data, so it cannot take --loss reconstruction; "
             "'packgrad plan --budget' names the options that make a model fit"
         )
-    model_options.check_outputs(opened)
     int8_option.check(arguments, opened)
-    data = training_data.training_data_for(arguments, opened)
-    opened = int8_option.converted(arguments, opened, data.training[0])
+    data = training_data.prepared_for(arguments, opened)
+    opened = opened._replace(model=data.model)
     assert data.validation is not None
     result = packgrad.search(
         opened.model,
@@ -66,7 +63,7 @@ def run(arguments: argparse.Namespace) -> None:
         batch_size=arguments.batch_size,
         progress=False if arguments.json else None,
     )
-    save_with_record(result.best, data.record, arguments.output)
+    result.best.save(arguments.output)
     if opened.has_replay:
         output.tell("a search keeps no replay store; 'packgrad train --replay N' fills a new one")
     # The result speaks for itself of an accuracy that is no better than guessing.

@@ -10,21 +10,18 @@ trains on one stored example of every class. A new class takes a spare output, o
 from __future__ import annotations
 
 import argparse
-from dataclasses import replace
 
-from packgrad import Trainer
+from packgrad import Trainer, workflows
 from packgrad.cli import (
-    class_options,
     data_options,
-    learning_options,
     model_options,
     output,
     values,
 )
-from packgrad.files.opening import save_with_record
 from packgrad.core.errors import ArgumentError
-from packgrad.data.datasets.folders import TRAINING_PARTS
+from packgrad.model.tasks import classes_of
 from packgrad.support.console import one_line, show, table
+from packgrad.workflows.teaching import USUAL_STEPS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,7 +30,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.epilog = ""
     data_options.add_data(parser)
     add = parser.add_argument
-    add("--steps", type=values.count, default=200, metavar="N", help="of rehearsal (%(default)s)")
+    add(
+        "--steps",
+        type=values.count,
+        default=USUAL_STEPS,
+        metavar="N",
+        help="of rehearsal (%(default)s)",
+    )
     add("--lr", type=float, help="learning rate (the highest of MODEL's training)")
     output.add_checkpoint(parser, "the checkpoint to write")
     output.add_json(parser)
@@ -48,28 +51,24 @@ def run(arguments: argparse.Namespace) -> None:
             f"{arguments.model} has no replay store; make one with 'packgrad train MODEL DATA "
             "--freeze -1 --replay 10', on the classes that it is to keep"
         )
-    opened = opened._replace(model=trainer.model)
-    like = replace(data_options.conventions_for(arguments, opened), growing=True)
-    arguments.data = sorted(arguments.data)
-    data = data_options.read_data(arguments, opened, TRAINING_PARTS, like)
-    notes = data.notes + class_options.admit(trainer.model, data.labels)
-    learning_options.remember(trainer, data.x, class_options.targets_of(opened, data))
-    usual = max(map(trainer.optimizer.lr_at, range(max(1, trainer.epoch))))
-    loss = trainer.rehearse(arguments.steps, usual if arguments.lr is None else arguments.lr)
-    opened.record.settings = {}  # so that --resume does not take this for an unbroken run
-    save_with_record(trainer, opened.record, arguments.output)
+    reading = data_options.reading_for(arguments)
+    samples, loss, notes = workflows.teach(
+        trainer, arguments.data, arguments.steps, arguments.lr, **reading
+    )
+    trainer.save(arguments.output)
     data_options.tell_notes(notes)
+    classes = classes_of(trainer.model)
     stored = trainer.replay.counts
     if arguments.json:
-        about = {"output": arguments.output, "classes": opened.classes, "samples": len(data)}
+        about = {"output": arguments.output, "classes": classes, "samples": samples}
         memory = output.memory_json(trainer.memory)
         output.print_json(about | {"stored": stored, "loss": loss, "memory": memory})
         return
     show(
-        f"{len(data):,} samples offered, {arguments.steps:,} step(s), mean loss {loss:.4g}",
+        f"{samples:,} samples offered, {arguments.steps:,} step(s), mean loss {loss:.4g}",
         output.memory_line(trainer.memory, trainer.budget),
         "",
-        table(["class", "stored"], list(zip(map(one_line, opened.classes), stored, strict=True))),
+        table(["class", "stored"], list(zip(map(one_line, classes), stored, strict=True))),
         "",
         f"the model is in {one_line(arguments.output)}",
     )

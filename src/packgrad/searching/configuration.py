@@ -83,7 +83,7 @@ class Configuration:
 
         A layer that cannot store its gradients in the format given keeps the one that it has.
         """
-        optimizer = self._optimizer_from(optimizer)
+        optimizer = self.optimizer_from(optimizer)
         self._freeze(model)
         for _, layer in walk(model.layers):
             fields = {name: value for name, value in self._precision if self._sets(name, layer)}
@@ -121,7 +121,7 @@ class Configuration:
                 if parameter.trainable and not stays:
                     parameter.trainable = False
 
-    def _optimizer_from(self, optimizer: Optimizer) -> Optimizer:
+    def optimizer_from(self, optimizer: Optimizer) -> Optimizer:
         changed = copy.copy(optimizer) if self.state is None else optimizer.with_state(self.state)
         if self.lr is not None:
             changed.lr = self.lr

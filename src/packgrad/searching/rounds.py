@@ -12,19 +12,20 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from packgrad.core import checks
 from packgrad.core.errors import ArgumentError
-from packgrad.model.losses import LOSSES
+from packgrad.data.datasets.splitting import split_arrays
+from packgrad.model.losses import LOSSES, Loss
+from packgrad.model.samples import Samples
 from packgrad.model.sequential import Sequential
 from packgrad.searching.candidates import Planner
 from packgrad.searching.caveats import caveats
 from packgrad.searching.configuration import Configuration
 from packgrad.searching.results import Row, SearchResult, with_front_marked
-from packgrad.searching.splitting import split
 from packgrad.searching.store import Store
-from packgrad.searching.trials import Outcome, Problem, Trial
+from packgrad.searching.trials import Outcome, Pair, Problem, Trial
 from packgrad.searching.workers import Workers
 from packgrad.support.progress import progress_bar
 from packgrad.training.budget import parse_budget
@@ -56,7 +57,7 @@ def search(
     """Finds the formats and frozen layers with which `model` trains best within `budget`.
 
     Trials start from the model's present weights, and leave it and `optimizer` unchanged. Without
-    `validation`, a fifth of the samples is held out. `seeds` is a count or the seeds themselves.
+    `validation`, the last fifth is held out. `seeds` is a count or the seeds themselves.
     `configurations` takes the place of the automatic candidates, and all of them train fully.
     Trials run on `executor`, or else on a thread for each core. With `folder`, finished trials are
     stored there, and the same search goes on from them.
@@ -74,7 +75,7 @@ def search(
     epochs, seeds = checks.whole_number("epochs", epochs), _checked_seeds(seeds)
     batch_size, budget = checks.whole_number("batch_size", batch_size), parse_budget(budget)
     criterion = LOSSES[checks.one_of("loss", loss, LOSSES)]
-    training, held_out, origin = split(model, criterion, x, y, validation)
+    training, held_out, origin = _split(model, criterion, x, y, validation)
     planner = Planner(model, optimizer, criterion, budget, batch_size)
     sweep = configurations is not None
     candidates = planner.given(_checked(configurations)) if sweep else planner.automatic()
@@ -91,6 +92,30 @@ def search(
             finalists = rounds.narrow(entries, seeds, epochs)
     result = _result(problem, entries, finalists, origin)
     return replace(result, caveats=tuple(caveats(result, problem, None if sweep else planner)))
+
+
+def _split(
+    model: Sequential, loss: Loss, x: ArrayLike, y: ArrayLike | None, validation: object
+) -> tuple[Pair, Pair, str]:
+    """Checked training data, validation data, and words for where the second came from."""
+    data = Samples.labelled(model, loss, x, y)
+    if validation is not None:
+        given = Samples.for_validation(model, loss, validation)
+        return (data.x, data.y), (given.x, given.y), f"{len(given):,} samples that were given"
+    *parts, source = split_arrays(data.x, _labels_of(data, loss))
+    training, held_out = ((data.x[i], None if data.y is None else data.y[i]) for i in parts)
+    return training, held_out, f"{len(held_out[0]):,} of the {len(data):,} samples, {source}"
+
+
+def _labels_of(data: Samples, loss: Loss) -> NDArray[Any] | None:
+    """Each sample's class, if it has one."""
+    if data.y is None or data.has_labels:
+        return data.y
+    rows = data.y.reshape(len(data), -1)
+    if loss.is_binary and rows.shape[1] == 1:
+        return (rows[:, 0] > 0.5).astype(int)
+    is_one_hot = np.isin(rows, (0, 1)).all() and (rows.sum(axis=1) == 1).all()
+    return rows.argmax(axis=1) if loss.needs_classes or is_one_hot else None
 
 
 @dataclass(eq=False)

@@ -61,7 +61,7 @@ class Store:
 
     def _path(self, trial: Trial) -> Path:
         # A schedule can be any function, so it is known by its values.
-        optimizer = trial.configuration._optimizer_from(self._optimizer)
+        optimizer = trial.configuration.optimizer_from(self._optimizer)
         rates = [optimizer.lr_at(epoch) for epoch in range(trial.epochs)]
         changes = trial.configuration.to_dict() | {"lr": rates}
         key = repr((self._fingerprint, sorted(changes.items()), trial.seed))

@@ -46,6 +46,10 @@ def option(name: str, value: object = None) -> str:
     return worded(f"{name}={value!r}", f"--{flag} {value!r}")
 
 
+def loss_option(name: str) -> str:
+    return worded(f"loss={name!r}", f"--loss {name}")
+
+
 def shown(text: str) -> str:
     """A user's text, made short and safe for a message."""
     return repr(text if len(text) <= 40 else text[:40] + "...")

@@ -1,1 +1,8 @@
 """What the commands do, as one call each."""
+
+from packgrad.workflows.predicting import predict
+from packgrad.workflows.runs import train
+from packgrad.workflows.scoring import evaluate
+from packgrad.workflows.teaching import teach
+
+__all__ = ["evaluate", "predict", "teach", "train"]

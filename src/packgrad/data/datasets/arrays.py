@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.core.errors import FileFormatError
-from packgrad.data.datasets.classes import loss_option, name_of
+from packgrad.data.datasets.classes import name_of
 from packgrad.data.datasets.folders import parts_of
 from packgrad.files.checkpoints.container import refusing
-from packgrad.support.wording import listing, option
+from packgrad.support.wording import listing, loss_option, option
 
 _NPY, _NPZ = b"\x93NUMPY", b"PK\x03\x04"
 

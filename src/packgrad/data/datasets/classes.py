@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.core.errors import ArgumentError, ShapeError
-from packgrad.support.wording import listing, option, worded
+from packgrad.support.wording import listing, loss_option, option
 
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
 
@@ -21,10 +21,6 @@ def name_of(label: object) -> str:
     if isinstance(label, float) and label.is_integer():
         label = int(label)
     return unicodedata.normalize("NFC", str(label))
-
-
-def loss_option(name: str) -> str:
-    return worded(f"loss={name!r}", f"--loss {name}")
 
 
 def _origin() -> str:
@@ -59,11 +55,11 @@ def classes_for(outputs: int, labels: NDArray[Any], listed: list[Any] | None) ->
     if len(names) == 1:
         raise ArgumentError(
             f"the data has only the class {names[0]!r}; {_origin()}. To learn without labels, pass "
-            "--loss reconstruction"
+            f"{loss_option('reconstruction')}"
         )
     if len(names) != outputs:
         numeric = not any(isinstance(label, str) for label in labels)
-        advice = "; if the labels are numbers to fit, pass --loss mse" if numeric else ""
+        advice = f"; if the labels are numbers to fit, pass {loss_option('mse')}" * numeric
         raise ShapeError(
             f"the model has {outputs} outputs, but the data has {len(names)} classes "
             f"({listing(names)}); give the last layer one output for each class ({_origin()})"

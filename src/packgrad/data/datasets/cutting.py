@@ -13,12 +13,12 @@ from numpy.typing import NDArray
 
 from packgrad.core.checks import Shape, as_float32
 from packgrad.core.errors import FileFormatError, ShapeError
-from packgrad.data.datasets.classes import loss_option
 from packgrad.data.datasets.dataset import Dataset
 from packgrad.data.datasets.notes import Notes
-from packgrad.data.datasets.targets import Task, as_flags, as_numbers, labels_within
+from packgrad.data.datasets.targets import as_flags, as_numbers, labels_within
 from packgrad.data.signals import windows
-from packgrad.support.wording import listing, option
+from packgrad.model.tasks import Task
+from packgrad.support.wording import listing, loss_option, option
 
 
 class Form(Enum):

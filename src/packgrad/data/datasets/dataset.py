@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 
 from packgrad.core.errors import ShapeError
 from packgrad.data.datasets.classes import indices
-from packgrad.data.datasets.column_mapping import ColumnMapping
-from packgrad.data.datasets.targets import Task
+from packgrad.model.facts import ColumnMapping
+from packgrad.model.sequential import Sequential
+from packgrad.model.tasks import Task, classes_of, task_of
 
 _ARRAYS = ("x", "labels", "files", "starts", "stops")
 
@@ -21,6 +22,7 @@ _ARRAYS = ("x", "labels", "files", "starts", "stops")
 class Conventions:
     """What earlier data has settled, and more data for the same model must agree with."""
 
+    loss: str = "cross_entropy"
     #: The names of the columns of readings, and of several label columns.
     channels: list[str] | None = None
     label_names: list[str] | None = None
@@ -41,6 +43,25 @@ class Conventions:
     listed_classes: list[Any] | None = None
     #: The labels of data that is no anomaly.
     normal: Sequence[str] = ()
+
+
+def conventions_of(model: Sequential, loss: str, pretrained: bool = True) -> Conventions:
+    """What the model's own training data has settled."""
+    facts, task = model.facts, task_of(loss, model.output_shape)
+    classes = classes_of(model, loss) if model.classes and task.has_classes else []
+    flags = list(map(str, classes)) if task is Task.FLAGS else None
+    return Conventions(
+        loss=loss,
+        channels=list(facts.columns) or None,
+        label_names=flags or facts.label_names,
+        column_mapping=facts.column_mapping,
+        class_from=facts.class_from,
+        turned=facts.interleaved,
+        sample_rate=facts.sample_rate,
+        untrained=not pretrained,
+        classes=classes,
+        normal=facts.normal_labels,
+    )
 
 
 @dataclass(frozen=True, eq=False)

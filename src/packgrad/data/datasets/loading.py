@@ -11,27 +11,28 @@ from typing import Any
 from packgrad.core.checks import Shape, checked_shape, one_of, whole_number
 from packgrad.core.errors import ArgumentError, PackgradError, ShapeError
 from packgrad.data.columns import label_columns
-from packgrad.data.datasets.classes import classes_for, classes_in
+from packgrad.data.datasets.classes import classes_for, classes_in, name_of
 from packgrad.data.datasets.column_mapping import DIALECT, Options
 from packgrad.data.datasets.cutting import Content, Cutter, Form, TooShort, Window
-from packgrad.data.datasets.dataset import Conventions, Dataset, joined
+from packgrad.data.datasets.dataset import Conventions, Dataset, conventions_of, joined
 from packgrad.data.datasets.folders import TRAINING_PARTS, files_in, identity
 from packgrad.data.datasets.interleaving import arranged
 from packgrad.data.datasets.naming import WAYS, classes_from_paths
 from packgrad.data.datasets.notes import Notes
 from packgrad.data.datasets.reading import Reader
-from packgrad.data.datasets.targets import Task, task_of
 from packgrad.model.losses import LOSSES
 from packgrad.model.sequential import Sequential
+from packgrad.model.tasks import Task, is_two_way, task_of
 from packgrad.support.files import checked_path
 from packgrad.support.wording import option
 
 _Path = str | os.PathLike[str]
+Paths = _Path | Iterable[_Path]
 _Columns = int | str | Sequence[int | str] | None
 
 
 def load(
-    paths: _Path | Iterable[_Path],
+    paths: Paths,
     model: Sequential | Sequence[int] | int,
     *,
     like: Dataset | Conventions | None = None,
@@ -55,13 +56,14 @@ def load(
     """Reads files, folders or patterns into samples for a model, or for an input shape.
 
     `like` is samples loaded earlier, whose classes, columns and sample rate these must share.
+    Without it, files are read as the model's training data was.
     Without `labelled`, no labels are looked for. The rest are the command line's options.
     """
-    shape, output_shape, known = _expectations(model, like)
+    shape, output_shape, known = _expectations(model, like, one_of("loss", loss, LOSSES))
     window = Window(shape, model.channel_axis if isinstance(model, Sequential) else 0)
-    task = task_of(one_of("loss", loss, LOSSES), output_shape)
+    task = task_of(loss, output_shape)
     outputs = None
-    if output_shape and task in (Task.CLASSES, Task.FLAGS) and not known.growing:
+    if output_shape and task.has_classes and not known.growing:
         outputs = max(2, output_shape[0])
     wanted = label_columns(label)
     if len(wanted) > 1 and task not in (Task.NUMBERS, Task.FLAGS):
@@ -73,8 +75,7 @@ def load(
     if class_from is not None:
         one_of("class_from", class_from, WAYS)
     notes, stride = Notes(), None if stride is None else whole_number("stride", stride)
-    many = paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
-    given = list(map(checked_path, many))
+    given = listed_paths(paths)
     parts = [split] if isinstance(split, str) else split or TRAINING_PARTS
     files = _distinct(files_in(given, parts, notes))
 
@@ -104,20 +105,32 @@ def load(
         cutter.check_clips(clips, may_take_features)
     data = _cut(cutter, contents, names)
     classes = list(known.classes)
-    if labelled and not classes and task in (Task.CLASSES, Task.FLAGS):
+    if labelled and not classes and task.has_classes:
         classes = _classes(data, outputs, known)
+        if isinstance(model, Sequential) and is_two_way(model, loss) and model.classes:
+            positive = name_of(model.classes[0])
+            classes = sorted(classes, key=lambda name: name_of(name) == positive)
     own_task = task if labelled else None
     return replace(data, classes=classes, notes=notes.summary(), _task=own_task, conventions=known)
 
 
+def listed_paths(paths: Paths) -> list[str]:
+    many = paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]
+    return list(map(checked_path, many))
+
+
 def _expectations(
-    model: Sequential | Sequence[int] | int, like: Dataset | Conventions | None
+    model: Sequential | Sequence[int] | int, like: Dataset | Conventions | None, loss: str
 ) -> tuple[Shape, Shape | None, Conventions]:
     """The shapes of a sample and of the model's output, and what the files must agree with."""
     if isinstance(like, Dataset):
-        known = replace(like.conventions, classes=like.classes)
+        known = replace(like.conventions, classes=like.classes, loss=loss)
+    elif like is None and isinstance(model, Sequential):
+        known = conventions_of(model, loss)
+        if is_two_way(model, loss) and model.facts.negative_class is None:
+            known.classes = ()  # Only the data can name the other class.
     elif isinstance(like, Conventions | None):
-        known = replace(like or Conventions())
+        known = replace(like or Conventions(), loss=loss)
     else:
         raise ArgumentError(f"like takes what load gave, but got {type(like).__name__}")
     if not isinstance(model, Sequential):

@@ -21,7 +21,7 @@ from packgrad.data.datasets.column_mapping import Choice, Options, mapping_of
 from packgrad.data.datasets.cutting import Content, Form, Window
 from packgrad.data.datasets.dataset import Conventions
 from packgrad.data.datasets.notes import Notes
-from packgrad.data.datasets.targets import Task
+from packgrad.model.tasks import Task
 from packgrad.support.wording import listing, option
 
 _CLOCK_DRIFT = 0.05

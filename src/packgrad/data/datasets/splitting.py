@@ -10,10 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from packgrad.core.errors import ArgumentError
+from packgrad.core.errors import ArgumentError, ShapeError
 from packgrad.data.datasets.classes import name_of
 from packgrad.data.datasets.dataset import Dataset
+from packgrad.support.wording import worded
 
+USUAL_SHARE = 0.2
 _PROBES, _MOST_CANDIDATES = 16, 100
 #: So many different readings do not repeat in the same order by chance.
 _NO_CHANCE = 8
@@ -52,12 +54,12 @@ def split(data: Dataset, share: float, by_class: bool) -> Split:
             cut.append(group)
     training &= ~_share_rows(data, np.flatnonzero(validation))
     if not training.any():
-        raise ArgumentError("every window overlaps one that is held out; pass --validation-data")
+        raise ArgumentError(f"every window overlaps one that is held out; {_other_ways()}")
     if _are_shuffled_windows(data[training], data[validation]):
         raise ArgumentError(
             "the samples are windows that overlap and are not in order, so any held out would "
-            "share readings with the rest; save them in the order of the recording, or pass "
-            "--validation-data or --validation 0"
+            "share readings with the rest; save them in the order of the recording, or "
+            + _other_ways()
         )
     source = f"the last {share:.0%} of {'each class' if by_class else 'the data'}"
     if not cut:
@@ -65,6 +67,27 @@ def split(data: Dataset, share: float, by_class: bool) -> Split:
     elif len(cut) < len(names):
         source = f"from whole files, or else {source}"
     return Split(data[training], data[validation], source)
+
+
+def split_arrays(
+    x: NDArray[Any], labels: NDArray[Any] | None
+) -> tuple[NDArray[np.int64], NDArray[np.int64], str]:
+    """The rows to train on, those held out and words for them, as if `x` were one recording."""
+    if len(x) < 2:
+        raise ShapeError("one sample is too few to hold any out; give more, or give validation")
+    rows = np.arange(len(x))
+    data = Dataset(x, rows if labels is None else labels, np.full(len(x), "x"), rows, rows + 1)
+    _, inverse, counts = np.unique(data.labels, return_inverse=True, return_counts=True)
+    alone = counts[inverse] == 1  # The only sample of a class is needed for training.
+    if alone.all():
+        training, held_out, source = split(data, USUAL_SHARE, by_class=False)
+        return training.starts, held_out.starts, source
+    training, held_out, source = split(data[~alone], USUAL_SHARE, by_class=True)
+    return np.union1d(training.starts, rows[alone]), held_out.starts, source
+
+
+def _other_ways() -> str:
+    return worded("give validation data of your own", "pass --validation-data or --validation 0")
 
 
 def _whole_files(files: NDArray[Any], share: float) -> NDArray[np.bool_]:
@@ -89,7 +112,7 @@ def _last_samples(
     if not kept:
         raise ArgumentError(
             f"{group} has too few samples ({len(members)}) to hold some out that share no "
-            "reading with the rest; record more, or pass --validation-data or --validation 0"
+            f"reading with the rest; record more, or {_other_ways()}"
         )
     return members[:kept], members[first:]
 

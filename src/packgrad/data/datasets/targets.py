@@ -1,9 +1,8 @@
-"""What a model learns from the labels, and the form that each kind of target takes."""
+"""The form that each kind of target takes."""
 
 from __future__ import annotations
 
 import math
-from enum import Enum
 from typing import Any
 
 import numpy as np
@@ -11,30 +10,11 @@ from numpy.typing import NDArray
 
 from packgrad.core.checks import Shape, as_float32
 from packgrad.core.errors import ArgumentError, FileFormatError, ShapeError
-from packgrad.data.datasets.classes import loss_option, name_of
+from packgrad.data.datasets.classes import name_of
 from packgrad.data.numerals import is_number
-from packgrad.model.losses import LOSSES
-from packgrad.support.wording import option
+from packgrad.support.wording import loss_option, option
 
 _FLAGS = {"0": 0, "false": 0, "no": 0, "1": 1, "true": 1, "yes": 1, "0.0": 0, "1.0": 1}
-
-
-class Task(Enum):
-    #: Each sample has one class. A single output tells two apart.
-    CLASSES = "classes"
-    #: Each output says whether the sample has a label of its own.
-    FLAGS = "flags"
-    NUMBERS = "numbers"
-    #: Labels only say which samples are normal.
-    ANOMALIES = "anomalies"
-
-
-def task_of(loss: str, output_shape: Shape | None) -> Task:
-    if not LOSSES[loss].needs_targets:
-        return Task.ANOMALIES
-    if LOSSES[loss].is_regression:
-        return Task.NUMBERS
-    return Task.FLAGS if LOSSES[loss].is_binary and output_shape != (1,) else Task.CLASSES
 
 
 def as_numbers(path: str, y: NDArray[Any] | None, shape: Shape | None) -> NDArray[np.float32]:
