@@ -8,7 +8,7 @@ from packgrad.cli import values
 from packgrad.core.errors import ArgumentError
 from packgrad.data.datasets.classes import name_of
 from packgrad.files.opening import ModelFile
-from packgrad.model.tasks import Task
+from packgrad.learning.tasks import Task
 from packgrad.workflows.runs import USUAL_QUANTILE
 
 

@@ -9,11 +9,11 @@ from typing import Any
 from packgrad.cli import repeats, values
 from packgrad.cli.output import tell
 from packgrad.data import Dataset, load
-from packgrad.data.datasets.column_mapping import DIALECT
 from packgrad.data.datasets.dataset import conventions_of
 from packgrad.data.datasets.folders import TEST_PARTS
 from packgrad.data.datasets.naming import WAYS
 from packgrad.files.opening import ModelFile
+from packgrad.model.facts import DIALECT
 
 DATA_HELP = """
 DATA is files or folders: tables and serial logs, WAV or FLAC clips, Edge Impulse JSON, .ts files,

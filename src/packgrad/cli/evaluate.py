@@ -7,7 +7,7 @@ import argparse
 from packgrad import workflows
 from packgrad.cli import anomaly_options, data_options, model_options, output
 from packgrad.cli.scores import show_scores, tell_caveat
-from packgrad.model.tasks import check_outputs
+from packgrad.learning.tasks import check_outputs
 from packgrad.support.plots import plot_confusion
 
 

@@ -12,8 +12,8 @@ from packgrad.core.errors import ArgumentError
 from packgrad.data.datasets.classes import name_of
 from packgrad.files.opening import ModelFile
 from packgrad.learning.replay.store import source_of, why_stale
+from packgrad.learning.tasks import check_growth, classes_of
 from packgrad.model.losses import LOSSES
-from packgrad.model.tasks import check_growth, classes_of
 from packgrad.support.wording import listing
 
 NAMES = ("class_weight", "label_smoothing", "replay", "replay_format")

@@ -10,9 +10,9 @@ from packgrad.cli import learning_options, repeats, values
 from packgrad.cli.output import tell
 from packgrad.core.errors import ArgumentError
 from packgrad.files.opening import KINDS_IN_WORDS, ModelFile, open_model
+from packgrad.learning.tasks import check_outputs
 from packgrad.model.heads import head_of
 from packgrad.model.losses import LOSSES
-from packgrad.model.tasks import check_outputs
 from packgrad.registry.layer import named_parameters
 from packgrad.training.budget import skeleton
 from packgrad.training.fitting import UsualBatch

@@ -15,7 +15,7 @@ import numpy as np
 from packgrad import workflows
 from packgrad.cli import data_options, model_options, output
 from packgrad.files.opening import ModelFile
-from packgrad.model.tasks import classes_of
+from packgrad.learning.tasks import classes_of
 from packgrad.support.console import spreadsheet_cell
 from packgrad.workflows.predicting import Columns
 

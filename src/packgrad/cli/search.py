@@ -13,7 +13,7 @@ from dataclasses import replace
 import packgrad
 from packgrad.cli import int8_option, learning_options, model_options, output, training_data, values
 from packgrad.core.errors import ArgumentError
-from packgrad.model.tasks import Task
+from packgrad.learning.tasks import Task
 from packgrad.support.console import one_line, show
 
 

@@ -19,7 +19,7 @@ from packgrad.cli import (
     values,
 )
 from packgrad.core.errors import ArgumentError
-from packgrad.model.tasks import classes_of
+from packgrad.learning.tasks import classes_of
 from packgrad.support.console import one_line, show, table
 from packgrad.workflows.teaching import USUAL_STEPS
 

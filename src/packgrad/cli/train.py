@@ -21,7 +21,7 @@ from packgrad.cli import (
 )
 from packgrad.cli.scores import show_scores, tell_caveat
 from packgrad.files.opening import ModelFile
-from packgrad.model.tasks import Task, check_outputs
+from packgrad.learning.tasks import Task, check_outputs
 from packgrad.support import plots
 from packgrad.support.console import one_line, show
 from packgrad.workflows.runs import USUAL_QUANTILE

@@ -17,9 +17,9 @@ from packgrad.importing.keras import reader as keras
 from packgrad.importing.keras.file import HDF5_MAGIC
 from packgrad.importing.onnx import reader as onnx
 from packgrad.importing.tflite import reader as tflite
+from packgrad.learning.tasks import Task, task_of
 from packgrad.model.losses import LOSSES
 from packgrad.model.sequential import Sequential
-from packgrad.model.tasks import Task, task_of
 from packgrad.odts.encoding import MAGIC
 from packgrad.support.files import checked_path
 from packgrad.support.wording import option, worded

@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from packgrad.core.errors import ArgumentError, NonFiniteError
 from packgrad.data.datasets.dataset import Dataset
+from packgrad.learning.tasks import Task, classes_of, is_two_way, task_of
 from packgrad.model.probabilities import probabilities_of, softmax_of
 from packgrad.model.sequential import Sequential
-from packgrad.model.tasks import Task, classes_of, is_two_way, task_of
 from packgrad.training.optimizers import SGD
 from packgrad.training.trainer import Trainer
 

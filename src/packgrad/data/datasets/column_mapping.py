@@ -10,10 +10,7 @@ from packgrad.data.columns import Columns, folded
 from packgrad.data.contents import Opened, Request
 from packgrad.data.formats import open_table
 from packgrad.data.source import Source
-from packgrad.files.checkpoints.facts import read_mapping
-from packgrad.model import facts
-from packgrad.model.facts import DIALECT as DIALECT
-from packgrad.model.facts import Column
+from packgrad.model.facts import Column, ColumnMapping
 from packgrad.support.wording import option
 
 
@@ -53,70 +50,67 @@ class Options(NamedTuple):
         return folded(name) in map(folded, self.keep)
 
 
-class ColumnMapping(facts.ColumnMapping):
-    """A model's column mapping, as it applies to another table."""
+def choices_by(
+    mapping: ColumnMapping, given: Options, path: str, labelled: bool
+) -> Iterator[Choice]:
+    """Ways to read `path` in which `mapping` adds to what is `given`, best first."""
+    choice = given.choose(path, [place.name or place.index for place in mapping.labels])
+    columns, settled = choice.opened.columns, {*choice.labels, *choice.ignore}
+    by_index = not given.labels and not given.ignore
+    labels, ignore = (
+        [i for i in _find(mapping, places, columns, by_index) if i not in settled]
+        for places in (mapping.labels, mapping.ignore)
+    )
 
-    @classmethod
-    def of(cls, mapping: facts.ColumnMapping | None) -> ColumnMapping | None:
-        return None if mapping is None else cls(**vars(mapping))
+    def adding(labels: list[int], ignore: list[int], guessed: bool = False) -> Choice:
+        added = [("label", i) for i in labels] + [("ignore", i) for i in ignore]
+        recalled = [option(kind, columns.name(i) or i) for kind, i in added]
+        options = given._replace(recalled=[*given.recalled, *recalled])
+        labels = columns.labelled(labels) or choice.labels
+        return Choice(choice.opened, options, labels, choice.ignore + ignore, guessed)
 
-    def choices(self, given: Options, path: str, labelled: bool) -> Iterator[Choice]:
-        """Ways to read `path` in which this mapping adds to what is `given`, best first."""
-        choice = given.choose(path, [place.name or place.index for place in self.labels])
-        columns, settled = choice.opened.columns, {*choice.labels, *choice.ignore}
-        by_index = not given.labels and not given.ignore
-        labels, ignore = (
-            [i for i in self._find(places, columns, by_index) if i not in settled]
-            for places in (self.labels, self.ignore)
-        )
+    if labels and not given.labels:
+        guessed = columns.names is None or mapping.labels[0].name is None
+        yield adding(labels, ignore, guessed)
+        if labelled or guessed:
+            return
+    # New recordings may have the label's column, but nothing in it yet.
+    yield adding([], ignore + labels)
 
-        def adding(labels: list[int], ignore: list[int], guessed: bool = False) -> Choice:
-            added = [("label", i) for i in labels] + [("ignore", i) for i in ignore]
-            recalled = [option(kind, columns.name(i) or i) for kind, i in added]
-            options = given._replace(recalled=[*given.recalled, *recalled])
-            labels = columns.labelled(labels) or choice.labels
-            return Choice(choice.opened, options, labels, choice.ignore + ignore, guessed)
 
-        if labels and not given.labels:
-            guessed = columns.names is None or self.labels[0].name is None
-            yield adding(labels, ignore, guessed)
-            if labelled or guessed:
-                return
-        # New recordings may have the label's column, but nothing in it yet.
-        yield adding([], ignore + labels)
+def dialects_by(mapping: ColumnMapping, given: Options, path: str) -> Iterator[Options]:
+    """`given`, and then with the training table's dialect: what a file shows comes first."""
+    given = given._replace(keep=[*given.keep, *mapping.keep])
+    added = {name: value for name, value in mapping.dialect if name not in given.dialect}
 
-    def dialects(self, given: Options, path: str) -> Iterator[Options]:
-        """`given`, and then with the training table's dialect: what a file shows comes first."""
-        given = given._replace(keep=[*given.keep, *self.keep])
-        added = {name: value for name, value in self.dialect if name not in given.dialect}
+    def recalling(dialect: dict[str, Any]) -> Options:
+        recalled = [
+            option("header-line" if type(value) is int else name, value)
+            for name, value in dialect.items()
+        ]
+        return given._replace(dialect=given.dialect | dialect, recalled=recalled)
 
-        def recalling(dialect: dict[str, Any]) -> Options:
-            recalled = [
-                option("header-line" if type(value) is int else name, value)
-                for name, value in dialect.items()
-            ]
-            return given._replace(dialect=given.dialect | dialect, recalled=recalled)
+    # No file shows which code page it is in: all are taken for Western European.
+    if "encoding" in added and Source(path, None).encoding == "cp1252":
+        yield recalling({"encoding": added["encoding"]})
+    yield given
+    if added:
+        yield recalling(added)
 
-        # No file shows which code page it is in: all are taken for Western European.
-        if "encoding" in added and Source(path, None).encoding == "cp1252":
-            yield recalling({"encoding": added["encoding"]})
-        yield given
-        if added:
-            yield recalling(added)
 
-    def _find(self, places: Sequence[Column], columns: Columns, by_index: bool) -> Iterator[int]:
-        """Where they are in another table: by name, or else by index in one of the same width."""
-        for index, name in map(astuple, places):
-            if name is None or columns.names is None:
-                found = [index] if by_index and columns.width == self.width else []
-            else:
-                found = [
-                    i for i, other in enumerate(columns.names) if folded(other) == folded(name)
-                ]
-            if index in found:
-                yield index
-            elif len(found) == 1:
-                yield found[0]
+def _find(
+    mapping: ColumnMapping, places: Sequence[Column], columns: Columns, by_index: bool
+) -> Iterator[int]:
+    """Where they are in another table: by name, or else by index in one of the same width."""
+    for index, name in map(astuple, places):
+        if name is None or columns.names is None:
+            found = [index] if by_index and columns.width == mapping.width else []
+        else:
+            found = [i for i, other in enumerate(columns.names) if folded(other) == folded(name)]
+        if index in found:
+            yield index
+        elif len(found) == 1:
+            yield found[0]
 
 
 def mapping_of(choice: Choice) -> ColumnMapping:
@@ -127,8 +121,3 @@ def mapping_of(choice: Choice) -> ColumnMapping:
     )
     keep, dialect = tuple(sorted(set(options.keep))), tuple(options.dialect.items())
     return ColumnMapping(columns.width, labels, ignore, keep, dialect)
-
-
-def stored_mapping(stored: Any) -> ColumnMapping:
-    """From what `dataclasses.asdict` made."""
-    return ColumnMapping(**vars(read_mapping(stored)))

@@ -17,7 +17,7 @@ from packgrad.data.datasets.dataset import Dataset
 from packgrad.data.datasets.notes import Notes
 from packgrad.data.datasets.targets import as_flags, as_numbers, labels_within
 from packgrad.data.signals import windows
-from packgrad.model.tasks import Task
+from packgrad.learning.tasks import Task
 from packgrad.support.wording import listing, loss_option, option
 
 

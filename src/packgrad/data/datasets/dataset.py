@@ -11,9 +11,9 @@ from numpy.typing import NDArray
 
 from packgrad.core.errors import ShapeError
 from packgrad.data.datasets.classes import indices
+from packgrad.learning.tasks import Task, classes_of, task_of
 from packgrad.model.facts import ColumnMapping
 from packgrad.model.sequential import Sequential
-from packgrad.model.tasks import Task, classes_of, task_of
 
 _ARRAYS = ("x", "labels", "files", "starts", "stops")
 

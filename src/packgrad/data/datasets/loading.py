@@ -12,7 +12,7 @@ from packgrad.core.checks import Shape, checked_shape, one_of, whole_number
 from packgrad.core.errors import ArgumentError, PackgradError, ShapeError
 from packgrad.data.columns import label_columns
 from packgrad.data.datasets.classes import classes_for, classes_in, name_of
-from packgrad.data.datasets.column_mapping import DIALECT, Options
+from packgrad.data.datasets.column_mapping import Options
 from packgrad.data.datasets.cutting import Content, Cutter, Form, TooShort, Window
 from packgrad.data.datasets.dataset import Conventions, Dataset, conventions_of, joined
 from packgrad.data.datasets.folders import TRAINING_PARTS, files_in, identity
@@ -20,9 +20,10 @@ from packgrad.data.datasets.interleaving import arranged
 from packgrad.data.datasets.naming import WAYS, classes_from_paths
 from packgrad.data.datasets.notes import Notes
 from packgrad.data.datasets.reading import Reader
+from packgrad.learning.tasks import Task, is_two_way, task_of
+from packgrad.model.facts import DIALECT
 from packgrad.model.losses import LOSSES
 from packgrad.model.sequential import Sequential
-from packgrad.model.tasks import Task, is_two_way, task_of
 from packgrad.support.files import checked_path
 from packgrad.support.wording import option
 

@@ -12,7 +12,7 @@ from packgrad.core.errors import ArgumentError
 from packgrad.data.datasets.classes import classes_in, name_of, suit
 from packgrad.data.datasets.dataset import Conventions
 from packgrad.data.datasets.notes import Notes
-from packgrad.model.tasks import Task
+from packgrad.learning.tasks import Task
 from packgrad.support.wording import listing, option
 
 _NO_CLASS = re.compile(

@@ -17,11 +17,17 @@ from packgrad.data.contents import Table
 from packgrad.data.datasets import channels, headers
 from packgrad.data.datasets.arrays import as_labels, class_labels, holds_arrays, read_arrays
 from packgrad.data.datasets.classes import name_of
-from packgrad.data.datasets.column_mapping import Choice, Options, mapping_of
+from packgrad.data.datasets.column_mapping import (
+    Choice,
+    Options,
+    choices_by,
+    dialects_by,
+    mapping_of,
+)
 from packgrad.data.datasets.cutting import Content, Form, Window
 from packgrad.data.datasets.dataset import Conventions
 from packgrad.data.datasets.notes import Notes
-from packgrad.model.tasks import Task
+from packgrad.learning.tasks import Task
 from packgrad.support.wording import listing, option
 
 _CLOCK_DRIFT = 0.05
@@ -114,11 +120,11 @@ class Reader:
     def _choices(self, path: str, errors: list[PackgradError]) -> Iterator[Choice]:
         column_mapping = self._remembered
         for options in (
-            column_mapping.dialects(self.given, path) if column_mapping else [self.given]
+            dialects_by(column_mapping, self.given, path) if column_mapping else [self.given]
         ):
             if column_mapping:
                 with suppress(PackgradError):  # reported below, if the mapping is not its cause
-                    yield from column_mapping.choices(options, path, self.labelled)
+                    yield from choices_by(column_mapping, options, path, self.labelled)
             try:
                 yield options.choose(path)
             except PackgradError as error:

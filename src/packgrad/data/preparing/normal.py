@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from packgrad.core.errors import ArgumentError
 from packgrad.data.datasets.classes import name_of
 from packgrad.data.datasets.dataset import Dataset, joined
-from packgrad.model.tasks import Task
+from packgrad.learning.tasks import Task
 from packgrad.support.wording import listing, loss_option, option
 
 

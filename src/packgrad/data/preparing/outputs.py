@@ -11,8 +11,8 @@ from packgrad.core.errors import ArgumentError
 from packgrad.data.columns import folded
 from packgrad.data.datasets.classes import classes_for, classes_in, name_of
 from packgrad.data.datasets.dataset import Dataset, targets
+from packgrad.learning.tasks import Task, check_growth, class_count, classes_of, is_two_way, task_of
 from packgrad.model.sequential import Sequential
-from packgrad.model.tasks import Task, check_growth, class_count, classes_of, is_two_way, task_of
 from packgrad.support.wording import listing, option, worded
 
 

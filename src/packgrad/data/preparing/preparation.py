@@ -21,9 +21,9 @@ from packgrad.data.datasets.loading import Paths, listed_paths, load
 from packgrad.data.datasets.splitting import USUAL_SHARE, Split, split
 from packgrad.data.preparing import outputs, scaling
 from packgrad.data.preparing.normal import labels_in, normal_labels, set_anomalies_aside
+from packgrad.learning.tasks import Task, check_growth, check_outputs, classes_of, task_of
 from packgrad.model.losses import LOSSES
 from packgrad.model.sequential import Sequential
-from packgrad.model.tasks import Task, check_growth, check_outputs, classes_of, task_of
 from packgrad.support.wording import loss_option, option, worded
 
 #: `x`, and `y` if the loss needs targets.
