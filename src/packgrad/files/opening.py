@@ -81,7 +81,7 @@ def open_model(
     if kinds:
         opened = kinds[0].open(Request(path, input_shape, seed))
     elif suffix in _OTHER_SUFFIXES:
-        raise FileFormatError(f"{path}: a model must be {KINDS_IN_WORDS}")
+        raise FileFormatError(f"{path}: {worded('a model', 'MODEL')} must be {KINDS_IN_WORDS}")
     else:
         opened = ModelFile(read_description(path, seed), pretrained=False)
     if input_shape is not None and tuple(input_shape) != opened.model.input_shape:
