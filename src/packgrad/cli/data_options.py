@@ -78,7 +78,8 @@ def read_data(arguments: argparse.Namespace, opened: ModelFile, labelled: bool =
     """The samples of DATA, or of its part for tests."""
     like = conventions_of(opened.model, opened.loss)
     like.normal = getattr(arguments, "normal", None) or like.normal
-    reading = reading_for(arguments) | {"split": arguments.split or TEST_PARTS}
+    reading = reading_for(arguments)
+    reading["split"] = arguments.split or TEST_PARTS
     return load(
         arguments.data, opened.model, like=like, loss=opened.loss, labelled=labelled, **reading
     )

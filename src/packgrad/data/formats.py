@@ -88,6 +88,6 @@ def open_table(path: str, request: Request) -> Opened:
 def _is_table(file: File, request: Request) -> bool:
     """Instruments save text under names such as .xls and .mat."""
     with suppress(FileFormatError):
-        layout = survey(file, replace(request, bad_rows="error")).layout
-        return len(layout.text_columns) < layout.width
+        structure = survey(file, replace(request, bad_rows="error")).structure
+        return len(structure.text_columns) < structure.width
     return False

@@ -33,11 +33,12 @@ def torch_trace(
     module = to_torch(model)
     wires: dict[str, Any] = {}
     slots = tracing_graph(model, LOSSES[loss]).probes
+    dropouts = (torch.nn.Dropout, torch.nn.Dropout1d, torch.nn.Dropout2d, torch.nn.Dropout3d)
 
     def keep(path: str, layer: Layer, part: Any, inputs: Any, output: Any) -> Any:
         if isinstance(part, torch.nn.RNNBase) and part.dropout and part.num_layers > 1:
             raise CapabilityError(f"PyTorch cannot take the masks of layer {path}; set dropout=0")
-        if isinstance(part, torch.nn.modules.dropout._DropoutNd) and part.p:
+        if isinstance(part, dropouts) and part.p:
             kept = torch.from_numpy(_kept(layer, path, tuple(output.shape[1:]), seed))
             output = output * kept / (1 - part.p if part.p < 1 else 1)
         slot = slots[f"{path}.fwd"]

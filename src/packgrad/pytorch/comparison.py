@@ -163,9 +163,9 @@ def _calls(module: nn.Module, original: nn.Module, shape: Shape) -> Iterator[Ten
     yield from _inputs(shape)
     counts = False
     for part, fresh in zip(module.modules(), original.modules(), strict=False):
-        if "num_batches_tracked" in part._buffers:
+        if hasattr(part, "num_batches_tracked"):
             continue
-        for name, value in (vars(part) | part._buffers).items():
+        for name, value in (vars(part) | dict(part.named_buffers(recurse=False))).items():
             old = getattr(fresh, name, None)
             if _is_number(value) and _is_number(old) and (step := float(value) - float(old)):
                 setattr(part, name, value * 0 + (_LATE_CALL - 1) * (1 if step > 0 else -1))

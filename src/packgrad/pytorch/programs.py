@@ -96,9 +96,8 @@ def _group_norm(
 
 def _recurrent(kind: Any, params: Any, has_biases: bool, train: bool, **options: Any) -> nn.Module:
     module = kind(params[0].shape[1], params[1].shape[1], bias=has_biases, **options)
-    return _holding(module, **dict(zip(module._flat_weights_names, params, strict=True))).train(
-        train
-    )
+    names = [name for name, _ in module.named_parameters()]
+    return _holding(module, **dict(zip(names, params, strict=True))).train(train)
 
 
 def _makers(shape: Shape) -> dict[str, Callable[..., nn.Module]]:

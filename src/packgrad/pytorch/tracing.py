@@ -25,7 +25,7 @@ from packgrad.pytorch.writes import no_writes
 
 _LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parent)
 #: These only call a function, so they are traced through unless a layer claims them.
-_WRAPPERS = (nn.modules.padding._ConstantPadNd, nn.Unflatten)
+_WRAPPERS = (nn.ConstantPad1d, nn.ConstantPad2d, nn.ConstantPad3d, nn.Unflatten)
 _Known = Callable[[fx.Node], Any]
 _HOOKS = ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks")
 

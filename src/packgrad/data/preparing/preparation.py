@@ -148,15 +148,17 @@ def _given_validation(
 ) -> tuple[Dataset | None, str]:
     """The files that were named for it, or else the part that the data has for it."""
     shared = {name: value for name, value in reading.items() if name not in ("labels", "split")}
-    read = partial(load, model=model, like=like, loss=like.loss, **shared)
+    read = partial(load, like=like, loss=like.loss, **shared)
     if not isinstance(validation, Real | None):
-        held_out = read(sorted(listed_paths(validation)), split=(*VALIDATION_PARTS, *TEST_PARTS))
+        held_out = read(
+            sorted(listed_paths(validation)), model, split=(*VALIDATION_PARTS, *TEST_PARTS)
+        )
         return held_out, worded("from the files that were given", "from --validation-data")
     if validation is None and reading.get("split") not in VALIDATION_PARTS:
         files = [path for path in paths if has_part(path, VALIDATION_PARTS)]
         if files:
             source = "its own folder" if os.path.isdir(files[0]) else "the .npz file"
-            return read(files, split=VALIDATION_PARTS), f"from {source}"
+            return read(files, model, split=VALIDATION_PARTS), f"from {source}"
     return None, "none"
 
 

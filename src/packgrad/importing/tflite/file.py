@@ -43,8 +43,9 @@ def _builtin_code(table: Any) -> int:
 
     Below 127, the package's `BuiltinCode` gives the deprecated field, which a file may leave out.
     """
-    offset = table._tab.Offset(_BUILTIN_CODE_FIELD)
-    code = struct.unpack_from("<i", table._tab.Bytes, table._tab.Pos + offset)[0] if offset else 0
+    fields = table._tab
+    offset = fields.Offset(_BUILTIN_CODE_FIELD)
+    code = struct.unpack_from("<i", fields.Bytes, fields.Pos + offset)[0] if offset else 0
     return int(max(code, table.DeprecatedBuiltinCode()))
 
 
