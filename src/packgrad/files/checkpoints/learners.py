@@ -75,6 +75,8 @@ def save_trainer(
         described["guard"] = snapshot.guard
     if trainer._origins:
         described["origins"] = trainer._origins
+    if record := getattr(trainer, "record", None):
+        document.setdefault("record", record)
     write(path, document, snapshot.tensors, read_trainer)
 
 
@@ -124,6 +126,7 @@ def read_trainer(
             stacklevel=3,
         )
     trainer.restore(snapshot)
+    trainer.record = field({"record": {}} | document, "record", dict)
     origins = field({"origins": {}} | described, "origins", dict)
     trainer._origins = {values: field(origins, values, str) for values in origins}
     return trainer
