@@ -24,6 +24,9 @@ from packgrad.odts.encoding import MAGIC
 from packgrad.support.files import checked_path
 from packgrad.support.wording import option, worded
 
+#: So many tell a file's kind, and no model has fewer.
+_TELLING_BYTES = 16
+
 
 class ModelFile(NamedTuple):
     """A model, and what its file says of its training."""
@@ -74,7 +77,7 @@ def open_model(
     `seed` decides a description's initial weights. With None it gets none.
     """
     with open(path, "rb") as file:
-        start = file.read(16)
+        start = file.read(_TELLING_BYTES)
     suffix = Path(path).suffix.lower()
     kinds = [kind for kind in _KINDS if start.startswith(kind.magic, kind.offset)]
     kinds += [kind for kind in _KINDS if suffix in kind.suffixes]
@@ -82,6 +85,8 @@ def open_model(
         opened = kinds[0].open(Request(path, input_shape, seed))
     elif suffix in _OTHER_SUFFIXES:
         raise FileFormatError(f"{path}: {worded('a model', 'MODEL')} must be {KINDS_IN_WORDS}")
+    elif len(start) < _TELLING_BYTES and suffix != ".toml":
+        raise FileFormatError(f"cannot load {path}: it is truncated, or no model file")
     else:
         opened = ModelFile(read_description(path, seed), pretrained=False)
     if input_shape is not None and tuple(input_shape) != opened.model.input_shape:
