@@ -121,6 +121,8 @@ def _open_checkpoint(request: Request) -> ModelFile:
 def _evident_loss(model: Sequential) -> str:
     if model.threshold is not None:
         return "reconstruction"
+    if model.facts.negative_class is not None and model.output_shape == (1,):
+        return "binary_cross_entropy"
     return "cross_entropy" if model.target_standardization is None else "mse"
 
 

@@ -38,6 +38,9 @@ class ColumnMapping:
     dialect: tuple[tuple[str, Any], ...]
 
 
+_KINDS: dict[str, type] = {"column_mapping": ColumnMapping, "class_from": str, "interleaved": bool}
+
+
 @dataclass(frozen=True)
 class DataFacts:
     """What a model knows about its data. To change some, give the model another value:
@@ -78,8 +81,9 @@ class DataFacts:
             plain["classes"] = checked_names(self.classes)
         if self.negative_class is not None:
             (plain["negative_class"],) = checked_names([self.negative_class])
-        if self.column_mapping is not None:
-            plain["column_mapping"] = ColumnMapping(**vars(self.column_mapping))
+        for name, kind in _KINDS.items():
+            if not isinstance(value := getattr(self, name), kind | None):
+                raise ArgumentError(f"{name} must be a {kind.__name__} or None, but got {value!r}")
         if self.sample_rate is not None:
             plain["sample_rate"] = checks.real_number("sample_rate", self.sample_rate)
         vars(self).update(plain)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import asdict
 from typing import Any
 
@@ -44,22 +43,21 @@ def read_data(document: Document) -> DataFacts:
         if data.get(name) is not None
     }
     if "column_mapping" in facts:
-        facts["column_mapping"] = read_mapping(facts["column_mapping"])
+        facts["column_mapping"] = _read_mapping(facts["column_mapping"])
     return DataFacts(**facts)
 
 
-def read_mapping(stored: Document) -> ColumnMapping:
+def _read_mapping(stored: Document) -> ColumnMapping:
     def column(entry: Any) -> Column:
         index = field(entry, "index", int)
         return Column(index, None if entry.get("name") is None else field(entry, "name", str))
 
     # Older files have one label, or None.
     labels = field(stored, "labels", list) if "labels" in stored else [stored.get("label")]
-    dialect: dict[str, Any] = dict(field(stored, "dialect", Iterable))
     return ColumnMapping(
         field(stored, "width", int),
         tuple(column(entry) for entry in labels if entry is not None),
         tuple(map(column, field(stored, "ignore", list))),
         tuple(map(str, field(stored, "keep", list))),
-        tuple(item for item in dialect.items() if item[0] in DIALECT),
+        tuple(item for item in field(stored, "dialect", dict).items() if item[0] in DIALECT),
     )
