@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -148,17 +147,16 @@ def _given_validation(
 ) -> tuple[Dataset | None, str]:
     """The files that were named for it, or else the part that the data has for it."""
     shared = {name: value for name, value in reading.items() if name not in ("labels", "split")}
-    read = partial(load, like=like, loss=like.loss, **shared)
+    shared |= {"like": like, "loss": like.loss}
     if not isinstance(validation, Real | None):
-        held_out = read(
-            sorted(listed_paths(validation)), model, split=(*VALIDATION_PARTS, *TEST_PARTS)
-        )
+        parts = (*VALIDATION_PARTS, *TEST_PARTS)
+        held_out = load(sorted(listed_paths(validation)), model, split=parts, **shared)
         return held_out, worded("from the files that were given", "from --validation-data")
     if validation is None and reading.get("split") not in VALIDATION_PARTS:
         files = [path for path in paths if has_part(path, VALIDATION_PARTS)]
         if files:
             source = "its own folder" if os.path.isdir(files[0]) else "the .npz file"
-            return read(files, model, split=VALIDATION_PARTS), f"from {source}"
+            return load(files, model, split=VALIDATION_PARTS, **shared), f"from {source}"
     return None, "none"
 
 
