@@ -19,11 +19,11 @@ from packgrad.core.checks import Shape
 from packgrad.core.errors import CapabilityError
 from packgrad.model.scaling import spread
 from packgrad.model.sequential import Sequential
-from packgrad.pytorch import generators
 from packgrad.pytorch.modules import Standardized
 from packgrad.pytorch.nodes import run_node
+from packgrad.pytorch.side_effects import generators
+from packgrad.pytorch.side_effects.writes import no_writes
 from packgrad.pytorch.tracing import copy_of, refuse_hidden_behaviour, refusing
-from packgrad.pytorch.writes import no_writes
 
 #: Of the largest value, by how much two results may differ.
 _TOLERANCE = 1e-4

@@ -18,10 +18,10 @@ from torch import fx, nn
 from packgrad.core.errors import CapabilityError
 from packgrad.pytorch import weight_norm
 from packgrad.pytorch.conversions import is_padding_hook
-from packgrad.pytorch.generators import no_draws
 from packgrad.pytorch.matching import Counterparts
 from packgrad.pytorch.modules import Standardized
-from packgrad.pytorch.writes import no_writes
+from packgrad.pytorch.side_effects.generators import no_draws
+from packgrad.pytorch.side_effects.writes import no_writes
 
 _LIBRARIES = (Path(torch.__file__).parent, Path(__file__).parent)
 #: These only call a function, so they are traced through unless a layer claims them.

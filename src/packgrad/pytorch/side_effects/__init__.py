@@ -1,0 +1,1 @@
+"""Refusing a forward that does more than compute its output."""
