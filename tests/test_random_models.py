@@ -23,7 +23,7 @@ from packgrad.registry.layer import named_parameters, trained_keys, walk
 from packgrad.registry.precision import FIELDS
 from packgrad.testing import run_layer
 from support.firmware import STEP, Job, assert_close
-from support.random_models import DRAWN_LOSSES, FAMILIES, LAYERS, SAMPLES, candidates
+from support.random_models import FAMILIES, FEATURED, LAYERS, SAMPLES, candidates
 
 torch = pytest.importorskip("torch")
 
@@ -31,7 +31,7 @@ from support.torch_reference import Reference, optimizer_like  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:Using padding=")
 
-USUAL_SEEDS = range(len(LAYERS))
+USUAL_SEEDS = range(len(FEATURED))
 _RANGE = os.environ.get("PACKGRAD_SEEDS")
 SEEDS = range(*map(int, _RANGE.split(":"))) if _RANGE else USUAL_SEEDS
 
@@ -47,11 +47,10 @@ def steady_case(family, seed):
     for case in candidates(family, seed):
         reference, noise = Reference(case), noise_for(case)
         exact = reference.results()
-        bounds = reference.bounds(exact, noise)
         # A gradient can be 0, as that of a bias before a norm is, so the largest lends it a scale.
         floor = max(norm(value) for key, value in exact.items() if key.endswith(".grad")) / 10
-        share = min(50 * noise, 0.03)
-        if floor > 1e-4 and all(bounds[k] <= share * max(norm(exact[k]), floor) for k in exact):
+        limits = {key: min(50 * noise, 0.03) * max(norm(exact[key]), floor) for key in exact}
+        if floor > 1e-4 and (bounds := reference.bounds(exact, noise, limits)):
             return case, exact, bounds
 
 
@@ -62,7 +61,7 @@ def mean_gradients(trainer):
 
 def results_of(trainer, case):
     results = {"predictions": trainer.model.predict(case.x)}
-    results["loss"] = trainer.backward(case.x, case.y)
+    results["loss"] = trainer.backward(*case.samples())
     results |= {f"{key}.grad": value for key, value in mean_gradients(trainer).items()}
     parameters = named_parameters(trainer.model)
     return results | {key: p.value.numpy() for key, p in parameters.items() if p.statistic}
@@ -96,7 +95,7 @@ def test_two_updates_match_pytorch_on_the_same_gradients(family, seed):
     weights = {key: torch.tensor(np.float64(start[key])) for key in trained_keys(case.model)}
     optimizer = optimizer_like(case.optimizer, list(weights.values()))
     for _ in range(2):
-        trainer.backward(case.x, case.y)
+        trainer.backward(*case.samples())
         for key, gradient in mean_gradients(trainer).items():
             weights[key].grad = torch.from_numpy(gradient)
         if case.optimizer.clip:
@@ -125,7 +124,7 @@ def test_an_online_update_is_a_step_on_float_gradients(family, seed):
         (case.trainer(), replace(case, online=True).trainer()),
     )
     for trainer in trainers:
-        trainer.learn(case.x[:1], case.y[:1])
+        trainer.learn(*case.samples(1))
     expected, got = (trainer.model.state_dict() for trainer in trainers)
     for key, values in expected.items():
         scale = np.abs(values).max() + np.abs(values - start[key]).max()
@@ -164,15 +163,16 @@ def test_the_usual_seeds_draw_everything():
         for name in pg.registry.names()
         if pg.registry.get(name).__module__.startswith("packgrad.layers.")
     }
-    built_in.remove("LogMel")  # It takes nothing but sound; see tests/layers/test_sound.py.
+    assert set(LAYERS) == built_in
     for family in ("float", "wide"):
         cases = [steady_case(family, seed)[0] for seed in USUAL_SEEDS]
         layers = [layer for case in cases for _, layer in walk(case.model)]
         assert {type(layer).__name__ for layer in layers} == built_in
-        assert {case.loss for case in cases} == set(DRAWN_LOSSES)
+        assert {case.loss for case in cases} == set(LOSSES)
         assert {type(case.optimizer) for case in cases} == {pg.SGD, pg.AdamW}
         assert {case.least_budget for case in cases} == {False, True}
         assert {case.model.standardization is None for case in cases} == {False, True}
+        assert {case.model[0].makes_features for case in cases} == {False, True}
         assert any(p.frozen for layer in layers for p in layer.parameters().values())
     assert {format.kind for case in cases for format in case.formats()} == set(KINDS)
     assert {name for layer in layers for name in layer.precision.given} == set(FIELDS)

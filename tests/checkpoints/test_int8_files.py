@@ -7,22 +7,22 @@ import pytest
 
 import packgrad as pg
 from support.field import clusters
-from support.random_models import LAYERS, candidates
+from support.random_models import FEATURED, candidates
 
 KEPT = Path(__file__).parent / "data"
 
 
-@pytest.mark.parametrize("seed", range(0, len(LAYERS), 3))
+@pytest.mark.parametrize("seed", range(0, len(FEATURED), 3))
 @pytest.mark.slow
 def test_a_trainer_goes_on_byte_for_byte(seed, tmp_path):
     case = next(candidates("int8", seed))
     trainer = case.trainer()
-    trainer.backward(case.x, case.y)
+    trainer.backward(*case.samples())
     trainer.save(tmp_path / "first")
     loaded = pg.Trainer.load(tmp_path / "first")
     for name, one in (("a", trainer), ("b", loaded)):
         one.step()
-        one.backward(case.x, case.y)
+        one.backward(*case.samples())
         one.save(tmp_path / name)
     assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
 

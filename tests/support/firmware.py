@@ -10,6 +10,7 @@ import numpy as np
 
 import packgrad as pg
 from packgrad.export import c_text
+from packgrad.model.losses import LOSSES
 from support.needs import ROOT, program
 
 STRICT = ["-std=c99", "-pedantic", "-Wall", "-Wextra", "-Wvla", "-Werror", "-ffp-contract=off"]
@@ -97,7 +98,8 @@ class Job:
         take = partial(trainer.learn, lr=self.lr) if trainer.online else trainer.backward
         for row in self.order:
             if row != STEP:
-                losses.append(take(self.x[row : row + 1], self.y[row : row + 1]))
+                y = self.y[row : row + 1] if LOSSES[trainer.loss].needs_targets else None
+                losses.append(take(self.x[row : row + 1], y))
             elif not trainer.online:
                 trainer.step(self.lr)
         return Outcome(np.array(losses), self.test_x, trainer.model.predict(self.test_x), trainer)

@@ -56,13 +56,14 @@ LAYERS = {
     "LayerNorm": (ANY, lambda d, s: {"normalized_shape": d.pick(s, s[-1:]), "bias": d.chance(0.7)}),
     "LeakyReLU": (ANY, lambda d, s: {"negative_slope": d.pick(0.01, 0.3, -0.5)}),
     "Linear": (ANY, lambda d, s: d.linear(s) | {"bias": d.chance(0.7)}),
+    "LogMel": ([2], lambda d, s: d.log_mel()),
     "LogSoftmax": (ANY, lambda d, s: {"dim": d.number(1, len(s))}),
     "LSTM": ([2], lambda d, s: d.recurrent(s)),
     "MaxPool1d": ([2], lambda d, s: d.pool(s) | {"dilation": d.sizes(s, 1, 2)}),
     "MaxPool2d": ([3], lambda d, s: d.pool(s) | {"dilation": d.sizes(s, 1, 2)}),
     "Multiply": (ANY, lambda d, s: d.branches(s, L.Multiply)),
-    # The mean of a channel of -0.5 is exact. A norm would magnify the rounding of another value.
     "Mish": (ANY, lambda d, s: {}),
+    # The mean of a channel of -0.5 is exact. A norm would magnify the rounding of another value.
     "Pad": (ANY, lambda d, s: {"padding": d.amounts(s), "value": d.pick(0.0, 0.0, -0.5)}),
     "Permute": ([2, 3], lambda d, s: [0, *(1 + d.rng.permutation(len(s))).tolist()]),
     "Quantization": (ANY, lambda d, s: {}),
@@ -79,8 +80,8 @@ LAYERS = {
     "Upsample": ([2, 3], lambda d, s: {"scale_factor": d.sizes(s, 1, 3)}),
 }
 
-#: One of each kind of target. tests/training/test_losses.py has the others.
-DRAWN_LOSSES = ("cross_entropy", "mse")
+#: Each has a seed of its own. Most models end in a Flatten anyway.
+FEATURED = [name for name in LAYERS if name != "Flatten"]
 
 
 @dataclass
@@ -94,6 +95,10 @@ class Case:
     x: np.ndarray
     y: np.ndarray
     online: bool = False
+
+    def samples(self, count=SAMPLES):
+        """The first so many, as a trainer takes them."""
+        return self.x[:count], self.y[:count] if LOSSES[self.loss].needs_targets else None
 
     def trainer(self, model=None):
         """A fresh trainer of a copy of the model, or of another one."""
@@ -185,6 +190,23 @@ class Draw:
         stack = {"num_layers": self.pick(1, 1, 2), "bidirectional": self.chance(0.3)}
         return sizes | stack | {"bias": self.chance(0.7)}
 
+    def log_mel(self):
+        n_fft, rate = 2 * self.number(2, 8), self.pick(100, 8000)
+        return {
+            "sample_rate": rate,
+            "n_fft": n_fft,
+            "hop_length": self.number(1, n_fft + 1),
+            "n_mels": self.number(1, 4),
+            "f_min": self.pick(0, rate / 20),
+            "f_max": self.pick(None, rate / 3),
+            "eps": self.pick(1e-3, 0.1),
+            "win_length": self.pick(None, self.number(3, n_fft)),
+            "center": self.chance(0.5),
+            "htk": self.chance(0.5),
+            "norm": self.pick("slaney", None),
+            "top_db": self.pick(None, 80, 6),
+        }
+
     def group_norm(self, shape):
         groups = self.divisor(shape[0]) if math.prod(shape[1:]) > 1 else 1  # as PyTorch demands
         return {"num_groups": groups, "num_channels": shape[0], "affine": self.chance(0.8)}
@@ -225,25 +247,44 @@ class Draw:
                 layers.append(layer)
         return layers
 
-    def model(self, featured, classifies):
+    def beginning(self):
+        """The shape of a sample, and for some clips of sound a layer that makes features."""
+        clip = (1, self.number(16, 60))
+        if self.chance(0.1) and (layer := self.layer("LogMel", clip)):
+            return clip, [layer]
+        shape = self.pick(
+            (self.number(2, 40),),
+            (self.number(1, 4), self.number(4, 17)),
+            (self.number(1, 3), self.number(3, 6), self.number(3, 6)),
+        )
+        return shape, []
+
+    def ending(self, layers, shape, loss):
+        """What must follow these layers, for the loss to take their output."""
+        shapes = shapes_through(layers, shape)
+        size = math.prod(shapes[-1])
+        if loss.needs_classes:
+            return [L.Flatten(), L.Linear(size, self.number(2, 5)), *self.pick([], [L.Softmax()])]
+        if loss.is_binary:
+            return [L.Flatten(), L.Linear(size, self.number(1, 5)), *self.pick([], [L.Sigmoid()])]
+        if not loss.needs_targets:
+            target = shapes[layers[0].makes_features]
+            shaped = self.pick([], [L.Reshape(*target)])
+            return [L.Flatten(), L.Linear(size, math.prod(target)), *shaped]
+        return []
+
+    def model(self, featured, loss):
         """The featured layer comes after one that trains, so that its whole backward runs."""
         while True:
-            shape = self.pick(
-                (self.number(2, 40),),
-                (self.number(1, 4), self.number(4, 17)),
-                (self.number(1, 3), self.number(3, 6), self.number(3, 6)),
-            )
-            layers = self.chain(shape, self.number(1, 3))
+            shape, layers = self.beginning()
+            layers += self.chain(shapes_through(layers, shape)[-1], self.number(1, 3))
             layer = self.layer(featured, shapes_through(layers, shape)[-1])
             if layer and trained_keys(layers):
                 break
         front = trained_keys(layers)
         layers.append(layer)
         layers += self.chain(shapes_through(layers, shape)[-1], self.number(0, 2))
-        if classifies:
-            size = math.prod(shapes_through(layers, shape)[-1])
-            layers += [L.Flatten(), L.Linear(size, self.number(2, 5))]
-            layers += self.pick([], [L.Softmax()])
+        layers += self.ending(layers, shape, loss)
         model = pg.Sequential(*layers, input_shape=shape, seed=self.number(0, 999))
         # Fresh norms hold ones and zeros, which would hide a factor or a term that is left out.
         state = model.state_dict()
@@ -328,9 +369,8 @@ class Draw:
         adam = pg.AdamW(0.05, betas=self.pick((0.9, 0.999), (0.5, 0.8)), eps=0.01, **shared)
         return self.pick(pg.SGD(0.05, **shared), pg.SGD(0.05, momentum=0.9, **shared), adam)
 
-    def case(self, featured):
-        loss = self.pick(*DRAWN_LOSSES)
-        model = self.model(featured, LOSSES[loss].needs_classes)
+    def case(self, featured, loss):
+        model = self.model(featured, LOSSES[loss])
         if self.widths not in (FAMILIES["float"], FAMILIES["int8"]):
             for _, layer in walk(model):
                 if not layer.branches():
@@ -340,22 +380,27 @@ class Draw:
         # The larger spread reaches ReLU6's ceiling and the flat ends of curves.
         x = self.rng.normal(0, self.pick(1, 4), (SAMPLES, *model.input_shape))
         if self.chance(0.5):
-            mean, std = self.rng.uniform(0.5, 3, (2, model.input_shape[0]))
+            mean, std = self.rng.uniform(0.5, 3, (2, model.standardized_shape[0]))
             model.standardize(mean, std)
-            x = (x.swapaxes(1, -1) * std + mean).swapaxes(1, -1)
+            if not model.layers[0].makes_features:
+                x = (x.swapaxes(1, -1) * std + mean).swapaxes(1, -1)
         y = self.rng.standard_normal((SAMPLES, *model.output_shape))
         if LOSSES[loss].needs_classes:
             y = y == y.max(axis=1, keepdims=True)
+        elif LOSSES[loss].is_binary:
+            y = np.clip(y + 0.5, 0, 1)  # noes, yeses and values between
         if self.widths == FAMILIES["int8"]:
             self.to_int8(model, x, y)
+        if not LOSSES[loss].needs_targets:
+            model.threshold = 1.0  # which an export asks for
         settings = (self.optimizer(), loss, self.micro_batch, self.number(0, 999), self.chance(0.5))
         return Case(model, *settings, x.astype(np.float32), y.astype(np.float32))
 
 
 def candidates(family, seed, micro_batch=None):
-    """Cases for a test to take the first that suits it. Seeds feature each layer in turn."""
-    featured = list(LAYERS)[seed % len(LAYERS)]
+    """Cases for a test to take the first that suits it. Seeds take layers and losses in turn."""
+    featured, loss = FEATURED[seed % len(FEATURED)], list(LOSSES)[seed % len(LOSSES)]
     for attempt in range(100):
         rng = np.random.default_rng([list(FAMILIES).index(family), seed, attempt])
-        yield Draw(rng, FAMILIES[family], micro_batch).case(featured)
-    raise AssertionError(f"no {family} model with a {featured} suits the test")
+        yield Draw(rng, FAMILIES[family], micro_batch).case(featured, loss)
+    raise AssertionError(f"no {family} model with a {featured} and {loss} suits the test")

@@ -1,14 +1,25 @@
 """What PyTorch computes in float64 for a random case, and how far rounding can move that."""
 
+import itertools
+
 import numpy as np
 import torch
+from numpy.linalg import norm
 from torch.nn import functional
 
 import packgrad as pg
 from packgrad.parity.torch_twin import _placed
 from packgrad.registry.layer import named_parameters, trained_keys, walk
 
-LOSSES = {"cross_entropy": functional.cross_entropy, "mse": functional.mse_loss}
+LOSSES = {
+    "cross_entropy": functional.cross_entropy,
+    "binary_cross_entropy": functional.binary_cross_entropy_with_logits,
+    "mse": functional.mse_loss,
+    "huber": functional.huber_loss,
+    "reconstruction": functional.mse_loss,
+}
+#: The last layer whose input, the logits, a loss takes.
+AFTER_LOGITS = {"cross_entropy": pg.layers.Softmax, "binary_cross_entropy": pg.layers.Sigmoid}
 
 
 def optimizer_like(optimizer, parameters):
@@ -32,7 +43,7 @@ class Reference:
         self.case, self.module = case, pg.to_torch(case.model).double()
         self.layers = {self.module.get_submodule(p): (p, layer) for p, layer in walk(case.model)}
         self.buffers = {key: value.clone() for key, value in self.module.named_buffers()}
-        self.factors = {}
+        self.factors, self.inputs = {}, {}
         for part in self.layers:
             part.register_forward_pre_hook(lambda _, inputs: self._wire(inputs[0]))
             part.register_forward_hook(self._after)
@@ -54,7 +65,7 @@ class Reference:
                 shape = tuple(output.shape[1:])
                 self.factors[part] = _dropout_factors(self.case, *self.layers[part], shape)
             output = output * self.factors[part][self.rows]
-        self.last_input = inputs[0]
+        self.inputs[self.layers[part][0]] = inputs[0]
         return self._wire(output)
 
     def results(self, noise=0.0, seed=0):
@@ -74,10 +85,13 @@ class Reference:
             part.training = layer.uses_batch_statistics and case.micro_batch > 1
         for start in range(0, len(x), case.micro_batch):
             self.rows = slice(start, start + case.micro_batch)
-            scores = module(x[self.rows])
-            if case.loss == "cross_entropy" and case.model[-1].gives_probabilities:
-                scores = self.last_input
-            results["loss"] += LOSSES[case.loss](scores, y[self.rows]) * len(scores) / len(x)
+            scores, targets = module(x[self.rows]), y[self.rows]
+            if isinstance(case.model[-1], AFTER_LOGITS.get(case.loss, ())):
+                scores = self.inputs[str(len(case.model) - 1)]
+            if case.loss == "reconstruction":
+                standardized = self.inputs["1" if case.model[0].makes_features else "0"]
+                targets = standardized.reshape(scores.shape)
+            results["loss"] += LOSSES[case.loss](scores, targets) * len(scores) / len(x)
         results["loss"].backward()
         for key in trained_keys(case.model):
             results[f"{key}.grad"] = self._shaken(module.get_parameter(key).grad)
@@ -86,14 +100,18 @@ class Reference:
                 results[key] = module.get_buffer(key)
         return {key: value.detach().numpy().copy() for key, value in results.items()}
 
-    def bounds(self, exact, noise):
+    def bounds(self, exact, noise, limits):
         """How far each result moves under that noise, and at least that share of itself.
 
-        Each pattern is tried with both signs, so that a nearby kink or tie is crossed.
+        Each pattern is tried with both signs, so that a nearby kink or tie is crossed. It gives
+        None as soon as a bound passes its limit.
         """
-        shaken = [self.results(sign * noise, seed) for seed in range(2) for sign in (1, -1)]
-        norm = np.linalg.norm
-        return {
-            key: max(norm(other[key] - value) for other in shaken) + noise * norm(value)
-            for key, value in exact.items()
-        }
+        bounds = dict.fromkeys(exact, 0)
+        for seed, sign in itertools.product(range(2), (1, -1)):
+            shaken = self.results(sign * noise, seed)
+            for key, value in exact.items():
+                bound = norm(shaken[key] - value) + noise * norm(value)
+                if not bound <= limits[key]:
+                    return None
+                bounds[key] = max(bounds[key], bound)
+        return bounds
