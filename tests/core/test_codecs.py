@@ -1,11 +1,12 @@
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import packgrad as pg
 from support import numpy_model as model
 from support.reference import cases
+from support.sweeps import examples
 from support.tensors import (
     PACKED,
     QUANTIZED,
@@ -68,7 +69,7 @@ def test_every_bit_pattern_decodes_by_the_rules(format):
     model.assert_stores(tensor, model.Stored(format, codes, (0.3,), (zero,)))
 
 
-@settings(max_examples=250)
+@examples(250)
 @given(formats, formats, sizes, seeds)
 def test_every_conversion_follows_the_rules(source, target, size, seed):
     x = draw_values(seed, size)
@@ -123,7 +124,7 @@ def test_extreme_ranges_get_a_usable_grid(x):
             assert_usable(tensor.to("sym_int32:12"), tensor.numpy())
 
 
-@settings(max_examples=200)
+@examples(200)
 @given(
     st.lists(st.floats(width=32, allow_nan=False, allow_infinity=False), min_size=1, max_size=9),
     formats.filter(lambda format: format != "float32"),

@@ -3,7 +3,7 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 import packgrad as pg
@@ -13,6 +13,7 @@ from packgrad.core.schedule import Route, schedule
 from packgrad.core.tensor import BLOCK_BYTES
 from support import numpy_model as model
 from support.reference import cases
+from support.sweeps import examples
 from support.tensors import (
     QUANTIZED,
     check_accumulate_case,
@@ -56,7 +57,7 @@ def test_the_reference_vectors_match_exactly(case):
     check_accumulate_case(case)
 
 
-@settings(max_examples=150)
+@examples(150)
 @given(formats, formats, sizes, st.sampled_from(ARITHMETICS), st.sampled_from(MODES), seeds)
 def test_every_delivery_follows_the_rules(source, format, size, arithmetic, mode, seed):
     assume(not (mode == "fixed" and "asym" in format))

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import packgrad as pg
@@ -23,6 +23,7 @@ from support.geometries import (
     convolution,
     padding_of,
 )
+from support.sweeps import examples
 
 torch = pytest.importorskip("torch")
 
@@ -79,7 +80,7 @@ def test_every_layer_without_branches_has_random_geometries():
 
 @pytest.mark.parametrize("name", LAYERS)
 def test_values_and_gradients_are_those_of_torch(name):
-    @settings(max_examples=100 if name in PRODUCTS + POOLS else 25)
+    @examples(100 if name in PRODUCTS + POOLS else 25)
     @given(cases(name))
     def check(case):
         assert_like_torch(case, *case.build())
@@ -88,7 +89,7 @@ def test_values_and_gradients_are_those_of_torch(name):
 
 
 @pytest.mark.parametrize("name", PRODUCTS + NORMS)
-@settings(max_examples=25)
+@examples(25)
 @given(
     data=st.data(),
     weights=st.sampled_from(["sym:2", "sym:4/8", "asym:5", "asym:8/32", "sym:16"]),
@@ -107,7 +108,7 @@ def test_large_packed_weights_are_right_across_blocks(case, weights, grads):
     assert_like_torch(case, *case.build(weights=weights, grads=grads))
 
 
-@settings(max_examples=40)
+@examples(40)
 @given(st.one_of(*map(cases, ["MaxPool1d", "MaxPool2d", "ReLU", "LeakyReLU"])))
 def test_ties_and_zeros_route_the_gradient_as_in_torch(case):
     layer, x, dy = case.build()
@@ -125,7 +126,7 @@ def test_activations_follow_torch_at_their_kinks_and_far_out(name, args):
 
 
 @pytest.mark.parametrize("name", LAYERS)
-@settings(max_examples=10)
+@examples(10)
 @given(data=st.data())
 def test_a_nan_reaches_exactly_the_outputs_that_depend_on_it(name, data):
     case = data.draw(cases(name))

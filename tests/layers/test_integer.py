@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import packgrad as pg
@@ -10,6 +10,7 @@ from packgrad import layers
 from packgrad.testing import run_layer
 from support.geometries import ACTIVATIONS, LARGE, NORMS, POOLS, PRODUCTS, Case, cases, convolution
 from support.integer_model import Codes, delivered, raw_results, staged
+from support.sweeps import examples
 
 CODES = ["sym_int32:8", "sym_int32:12", "sym_int32:16"]
 FORMATS = [*CODES, "float32", "sym:4", "sym:8", "sym:16", "asym:8", "asym:14", "sym:6/16"]
@@ -38,7 +39,7 @@ def assert_exact(case, **settings):
 
 
 @pytest.mark.parametrize("name", PRODUCTS + POOLS)
-@settings(max_examples=70)
+@examples(70)
 @given(data=st.data(), inputs=formats, wires=formats, weights=formats, grads=gradient_formats)
 def test_products_and_pools_are_exact_in_any_formats(name, data, inputs, wires, weights, grads):
     assert_exact(data.draw(cases(name)), inputs=inputs, wires=wires, weights=weights, grads=grads)
@@ -100,7 +101,7 @@ def test_600_products_of_the_largest_12_bit_codes_do_not_wrap():
 
 
 @pytest.mark.parametrize("name", NORMS)
-@settings(max_examples=40)
+@examples(40)
 @given(data=st.data(), inputs=formats, wires=formats, weights=formats, grads=gradient_formats)
 def test_norms_agree_up_to_the_order_of_float_sums(name, data, inputs, wires, weights, grads):
     precision = {"inputs": inputs, "wires": wires, "weights": weights, "grads": grads}
@@ -113,7 +114,7 @@ def test_norms_agree_up_to_the_order_of_float_sums(name, data, inputs, wires, we
 
 @pytest.mark.parametrize("format", [*CODES, "sym:5"])
 @pytest.mark.parametrize("name", ["ReLU", "Flatten", "Dropout"])
-@settings(max_examples=5)
+@examples(5)
 @given(data=st.data())
 def test_direct_layers_keep_codes_and_scale(name, format, data):
     layer, x, dy = data.draw(cases(name)).build(arithmetic="sym_int32", wires=format)
@@ -125,7 +126,7 @@ def test_direct_layers_keep_codes_and_scale(name, format, data):
         assert result.scale == source.scale
 
 
-@settings(max_examples=40)
+@examples(40)
 @given(cases("ReLU"), formats, formats)
 def test_relu_between_two_formats_delivers_its_codes(case, inputs, wires):
     wires = "sym_int32:10" if wires == inputs else wires
@@ -138,7 +139,7 @@ def test_relu_between_two_formats_delivers_its_codes(case, inputs, wires):
 
 
 @pytest.mark.parametrize("name", [*ACTIVATIONS, "BatchNorm1d", "BatchNorm2d"])
-@settings(max_examples=10)
+@examples(10)
 @given(data=st.data(), inputs=st.sampled_from([*CODES, "sym:8", "asym:8"]), wires=formats)
 def test_layers_without_an_integer_rule_compute_in_float_on_the_codes(name, data, inputs, wires):
     case = data.draw(cases(name))
@@ -154,7 +155,7 @@ def test_layers_without_an_integer_rule_compute_in_float_on_the_codes(name, data
         np.testing.assert_allclose(tensor.numpy(), expected[key].numpy(), 0, allowed, err_msg=key)
 
 
-@settings(max_examples=40)
+@examples(40)
 @given(cases("Quantization"), formats, formats, formats)
 def test_quantization_converts_each_direction_to_its_format(case, inputs, wires, grad_wires):
     layer, x, dy = case.build(arithmetic="sym_int32", wires=wires, grad_wires=grad_wires)
@@ -164,7 +165,7 @@ def test_quantization_converts_each_direction_to_its_format(case, inputs, wires,
     assert np.array_equal(results["dx"].numpy(), dy.to(grad_wires).numpy())
 
 
-@settings(max_examples=25)
+@examples(25)
 @given(cases("Softmax"), formats, formats)
 def test_softmax_computes_each_row_in_float_from_its_stored_output(case, inputs, wires):
     layer, x, dy = case.build(arithmetic="sym_int32", wires=wires, grad_wires="float32")

@@ -38,6 +38,7 @@ def test_threads_share_the_data_and_give_the_same_rows(local, sent, threads):
     assert not sent
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*fork")
 @pytest.mark.parametrize("method", multiprocessing.get_all_start_methods())
 def test_a_process_gets_the_data_once_and_gives_the_same_rows(local, sent, method):

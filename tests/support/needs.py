@@ -8,13 +8,14 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 SHARED = Path(os.environ.get("PACKGRAD_SHARED", ROOT.parent / "shared"))
+NO_DATA = "no reference data"
 
 
 def shared(relative):
     """A path in the folder of reference data, which is not part of the repository."""
     path = SHARED / relative
     if not path.exists():
-        pytest.skip(f"no reference data: set PACKGRAD_SHARED to a folder with {relative}")
+        pytest.skip(f"{NO_DATA}: set PACKGRAD_SHARED to a folder with {relative}")
     return path
 
 
