@@ -5,6 +5,7 @@ import re
 import pytest
 
 from support.interface import EXAMPLE, PAGES
+from support.needs import ROOT
 from support.programs import run_program
 
 
@@ -15,7 +16,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
     run_program(EXAMPLE.findall(page.read_text()), page.name, tmp_path, monkeypatch)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
 def test_links_lead_to_files(page):
     prose = re.sub(r"```.*?```|`[^`]*`", "", page.read_text(), flags=re.DOTALL)
     targets = re.findall(r"\]\((?!https?:)([^)#]+)", prose)
