@@ -36,10 +36,10 @@ class BudgetError(PackgradError, ValueError, MemoryError):
         #: The smallest budget that would do, in bytes, if a budget was the cause.
         self.least = least
         # Advice takes many plans, and a caller may want only `least`.
-        self._advice: Callable[[], str] = str
+        self.advise: Callable[[], str] = str
 
     def __str__(self) -> str:
-        self.args, self._advice = (self.args[0] + self._advice(),), str
+        self.args, self.advise = (self.args[0] + self.advise(),), str
         return super().__str__()
 
     def __reduce__(self) -> tuple[type[BudgetError], tuple[str, int | None]]:

@@ -174,7 +174,7 @@ cdef class Loop:
     cdef const float* losses
     cdef const float* weights
     cdef const float* batch_weight
-    cdef Py_ssize_t micro_batch, x_size, output_size, mean_size
+    cdef Py_ssize_t micro_batch, x_size, target_size, output_size, mean_size
 
     def __cinit__(
         self, Program passes not None, Program update not None, Counters counters not None, x,
@@ -195,8 +195,8 @@ cdef class Loop:
         self.mean_size = mean_size
         self.x = <float*>address(x, x.nbytes)
         if targets is not None:
-            self.output_size = targets.shape[1]
-            self.targets = <float*>address(targets, 4 * self.micro_batch * self.output_size)
+            self.target_size = targets.shape[1]
+            self.targets = <float*>address(targets, 4 * self.micro_batch * self.target_size)
         if losses is not None:
             self.losses = <const float*>address(losses, 4 * self.micro_batch)
         weights, batch_weight, errors = weighting
@@ -224,7 +224,7 @@ cdef class Loop:
         if self.targets != NULL and y.itemsize == 8:
             rows.labels = <const int64_t*>address(y, 8 * count)
         elif self.targets != NULL:
-            rows.targets = <const float*>address(y, 4 * count * self.output_size)
+            rows.targets = <const float*>address(y, 4 * count * self.target_size)
         if order is not None:
             rows.order = <const int64_t*>address(order, 8 * stop)
         if outputs is not None and self.outputs != NULL:
@@ -292,7 +292,7 @@ cdef class Loop:
     cdef int take_samples(
         self, const Rows* rows, Py_ssize_t position, Py_ssize_t samples, double lr
     ) noexcept nogil:
-        cdef Py_ssize_t s, row, size = self.output_size
+        cdef Py_ssize_t s, row, size = self.target_size
         cdef Clock clock = Clock(
             self.counters.seed, self.counters.samples + self.counters.pending, samples, lr, 1
         )
@@ -329,6 +329,7 @@ cdef class Loop:
                 self.counters.loss += self.losses[s]
                 self.counters.weight += self.weights[s] if self.weights != NULL else 1
         if rows.outputs != NULL:
+            size = self.output_size
             memcpy(rows.outputs + position * size, self.outputs, 4 * samples * size)
         return OK
 

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import packgrad as pg
-from packgrad.files.checkpoints import learners
 
 
 def outputs(user, data):
@@ -82,7 +81,8 @@ def test_a_model_that_learned_rows_against_their_header_keeps_that_order(user, r
     channels = [f"{name}_{t}" for t in range(10) for name in "ab"]
     older = {"channels": channels, "settings": {}, "losses": [], "validation_losses": []}
     trainer = pg.Trainer.load("model.safetensors")
-    learners.save_trainer(trainer, "model.safetensors", {"record": older})
+    trainer.record = older
+    trainer.save("model.safetensors")
     assert outputs(user, "named.csv --label -1") == expected
 
 

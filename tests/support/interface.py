@@ -111,9 +111,15 @@ def other_lines(folder):
         yield from options_of(importlib.import_module(f"packgrad.{module}")._parser(), command)
     model = pg.Sequential(pg.layers.Linear(4, 2), input_shape=4).standardize(1, 2)
     model.classes = ["a", "b"]
-    pg.export_c(pg.Trainer(model, pg.SGD(0.1)), folder)
-    for name in ("packgrad_model.h", "packgrad_store.h", "kernel.h"):
-        yield from (f"{name}: {line}" for line in declarations_in(next(folder.rglob(name))))
+    autoencoder = pg.Sequential(pg.layers.Linear(2, 2), input_shape=2)
+    autoencoder.threshold = 1
+    for learner in (
+        pg.Trainer(model, pg.SGD(0.1), replay=pg.Replay(1)),
+        pg.Trainer(autoencoder, pg.SGD(0.1), "reconstruction"),
+    ):
+        pg.export_c(learner, folder)
+        for name in ("packgrad_model.h", "packgrad_store.h", "kernel.h"):
+            yield from (f"{name}: {line}" for line in declarations_in(next(folder.rglob(name))))
 
 
 def documented_lines():

@@ -33,14 +33,9 @@
 #include "packgrad_runtime/start.h"
 
 #include "packgrad_runtime/blob.h"
-#include "packgrad_runtime/training.h"
+#include "packgrad_runtime/running.h"
 
-#if PACKGRAD_REPLAY_PER_CLASS
-#include "packgrad_runtime/replay.h"
-#endif
-#if PACKGRAD_SCORES
-#include "packgrad_runtime/threshold.h"
-#endif
+/* PARTS */
 
 /* A file that includes this one goes on with its own settings. */
 #if defined(__clang__)

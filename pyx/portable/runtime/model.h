@@ -15,6 +15,17 @@ extern "C" {
  * which is worth (x - ZERO_POINT) * SCALE and counts as standardized already. */
 /* SIZES */
 
+/* These are 0 without the way of learning that sets them. */
+#ifndef PACKGRAD_ONLINE
+#define PACKGRAD_ONLINE 0
+#endif
+#ifndef PACKGRAD_REPLAY_PER_CLASS
+#define PACKGRAD_REPLAY_PER_CLASS 0
+#endif
+#ifndef PACKGRAD_SCORES
+#define PACKGRAD_SCORES 0
+#endif
+
 /* What the calls return. After an error the weights are unchanged, except as noted. */
 enum {
     PACKGRAD_OK = 0,
@@ -29,42 +40,12 @@ enum {
     PACKGRAD_OTHER_ORIGIN   /* a blob started from other exported values, and would undo an update */
 };
 
-/* One step on one sample, for which PACKGRAD_LEARNING_RATE is a good `lr`. A class is one-hot.
- * `loss` may be NULL. In an online export, an error
- * after the loss has been found may leave the later layers updated. */
-int packgrad_learn(const float *x, const float *target, float lr, float *loss);
-/* Adds one sample's gradients. */
-int packgrad_backward(const float *x, const float *target, float *loss);
-/* Updates from the mean of the gradients since the last step, and zeroes them. */
-int packgrad_step(float lr);
 /* After an error, `out` is unchanged. */
 int packgrad_predict(const float *x, float *out);
-/* Forgets the samples since the last step. */
-void packgrad_drop_gradients(void);
 /* Goes back to the weights, optimizer state and counters that were exported. */
 void packgrad_reset(void);
 
-#if PACKGRAD_REPLAY_PER_CLASS
-/* Stores an example, and trains nothing. If its class's share is full, it takes the place of the
- * oldest, except that the first quarter of the share stays for good. */
-int packgrad_remember(const float *x, const float *target);
-/* One step on one stored example of every class, without running the frozen front.
- * It is refused between a backward and its step, and while a class that is not spare has no example. */
-int packgrad_rehearse(float lr, float *loss);
-/* How many examples of that class the store holds. */
-int32_t packgrad_remembered(int32_t label);
-#endif
-
-#if PACKGRAD_SCORES
-/* The sample's reconstruction loss. Training ignores `target`, which may be NULL. */
-int packgrad_score(const float *x, float *score);
-/* A score above it is an anomaly. It is FLT_MAX until one is set. */
-float packgrad_threshold(void);
-/* Counts the score of a sample that is known to be normal. */
-int packgrad_note_normal(float score);
-/* Sets the threshold to that quantile, such as 0.99f, of the scores noted since the last renewal. */
-int packgrad_renew_threshold(float quantile);
-#endif
+/* PARTS */
 
 #if PACKGRAD_INPUT_IN_ARENA
 /* Room for one sample in the arena, always at the same address. Fill it, and pass it as `x`.

@@ -12,7 +12,8 @@ from packgrad.model.int8.conversion import to_int8
 from packgrad.model.losses import LOSSES, loss_named
 from packgrad.model.random_samples import random_samples
 from packgrad.support.console import show
-from packgrad.training.budget import Setup, check_budget
+from packgrad.training.budget import check_budget
+from packgrad.training.setup import Setup
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -38,7 +39,8 @@ def _memory(arguments: argparse.Namespace) -> Memory:
     weighted = bool(arguments.class_weight)
     replay = learning_options.replay_for(arguments, opened)
     loss = loss_named(opened.loss, weighted, arguments.label_smoothing or 0)
-    setup = Setup(opened.model, optimizer, loss, arguments.micro_batch, arguments.online, replay)
+    extras = [replay] if replay else []
+    setup = Setup(opened.model, optimizer, loss, arguments.micro_batch, arguments.online, extras)
     graph = setup.graph()
     if arguments.budget is not None:
         check_budget(graph, arguments.budget, setup)

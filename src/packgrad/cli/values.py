@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from packgrad import Format, PackgradError
-from packgrad.training.budget import parse_budget
+from packgrad.learning.budget import parse_budget
 
 _Value = TypeVar("_Value")
 _FACTOR = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][+-]?[0-9]+)?"

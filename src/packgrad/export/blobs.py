@@ -13,9 +13,9 @@ from packgrad.core.errors import FileFormatError
 from packgrad.core.guard import GUARD_STATE
 from packgrad.export.fingerprints import TRAITS_BYTES, differences, fingerprints, traits
 from packgrad.export.regions import Region
+from packgrad.learning.learner import Learner
 from packgrad.learning.snapshot import Snapshot
 from packgrad.support.wording import prefixed
-from packgrad.training.trainer import Trainer
 
 MAGIC, VERSION = b"PGST", 3
 # Magic, version and fingerprint; samples, steps and pending samples; a CRC-32.
@@ -34,7 +34,7 @@ class BlobFormat:
     A blob's origin is a digest of the exported values that it started from.
     """
 
-    def __init__(self, trainer: Trainer, snapshot: Snapshot, state: Region) -> None:
+    def __init__(self, trainer: Learner, snapshot: Snapshot, state: Region) -> None:
         self._snapshot, self._state = snapshot, state
         known = fingerprints(trainer, snapshot)
         #: How a blob may start, by version. The newest comes first, and is the one that is saved.

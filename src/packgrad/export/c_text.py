@@ -45,3 +45,7 @@ def table(declaration: str, rows: Iterable[str]) -> str:
 
 def row(*fields: object) -> str:
     return "{" + ", ".join(map(str, fields)) + "},"
+
+
+def number(value: int | float) -> str:
+    return single(value) if isinstance(value, float) else str(value)

@@ -6,30 +6,27 @@ they come from the model and the graph as recorded, and from no op, pass, block 
 
 from __future__ import annotations
 
-import dataclasses
 import hashlib
 import json
 from collections.abc import Iterable, Mapping, Sequence
-from enum import Enum
 from functools import singledispatch
 from numbers import Number
 from typing import Any
 
-import numpy as np
-
-from packgrad.core import Format, Tensor
 from packgrad.export.regions import Region
 from packgrad.graph.slots import Slot, Stored
 from packgrad.layers import Flatten
 from packgrad.layers._windows import Windowed
 from packgrad.layers.softmax import Shares
+from packgrad.learning.learner import Learner
 from packgrad.learning.snapshot import Snapshot
 from packgrad.model.heads import with_free_output
 from packgrad.model.losses import LOSSES, WEIGHTS
 from packgrad.model.probabilities import softmax_of
-from packgrad.registry import Layer, Parameter
+from packgrad.registry import Layer
 from packgrad.registry.arguments import constructor_of
 from packgrad.registry.layer import named_parameters, shapes_through, walk
+from packgrad.support.digests import plain
 from packgrad.training.graphs import training_graph
 from packgrad.training.trainer import Trainer
 
@@ -55,7 +52,7 @@ _TRAIT_BYTES = 2
 TRAITS_BYTES = len(_TRAITS) * _TRAIT_BYTES
 
 
-def fingerprints(trainer: Trainer, snapshot: Snapshot) -> dict[int, bytes]:
+def fingerprints(trainer: Learner, snapshot: Snapshot) -> dict[int, bytes]:
     """By version, for a trainer that holds one sample at a time."""
     graph, model = trainer.plan.recorded, trainer.model
     written = graph.written()
@@ -69,25 +66,22 @@ def fingerprints(trainer: Trainer, snapshot: Snapshot) -> dict[int, bytes]:
         "input": model.input_shape,
         "arguments": {path: _settings(layer) for path, layer in walk(model.layers)},
         "classes": [str(name) for name in model.classes or ()],
-        "loss": trainer.loss,
-        "optimizer": _averaging(trainer, snapshot),
     }
+    for part in trainer.parts:
+        meaning |= part.meaning(snapshot.first_steps)
     layers = walk(with_free_output(model.layers))
     if inputs := {path: str(own) for path, layer in layers if (own := layer.precision.inputs)}:
         meaning["inputs"] = inputs
     if axes := _inner_softmax_axes(model.layers, probes):
         meaning["softmax axes"] = axes
-    if trainer.replay is not None:
-        meaning["replay"] = trainer.replay.per_class
-    if trainer.online:
-        meaning["online"] = True
     second = _digest(meaning, first)
     return {1: first, 2: second, 3: second}
 
 
-def traits(trainer: Trainer, snapshot: Snapshot) -> bytes:
+def traits(trainer: Learner, snapshot: Snapshot) -> bytes:
     """They only explain why fingerprints differ, and never decide whether a blob loads."""
-    graph, model, optimizer = trainer.plan.recorded, trainer.model, trainer.optimizer
+    graph, model, settings = trainer.plan.recorded, trainer.model, trainer.settings()
+    optimizer = settings.get("optimizer")
     parameters, written = named_parameters(model.layers), graph.written()
     frozen = [slot for slot in graph.stored.values() if slot not in written]
 
@@ -100,6 +94,7 @@ def traits(trainer: Trainer, snapshot: Snapshot) -> bytes:
         for path, layer in walk(with_free_output(model.layers))
     }
     betas = getattr(optimizer, "betas", None)
+    averaging = betas or getattr(optimizer, "momentum", 0)
     late_starts = {key: step for key, step in snapshot.first_steps.items() if betas and step}
     described = (
         [model.input_shape, layers, _inner_softmax_axes(model.layers, graph.probes)],
@@ -108,12 +103,12 @@ def traits(trainer: Trainer, snapshot: Snapshot) -> bytes:
         values(slot for slot in frozen if slot.name in parameters),
         values(slot for slot in frozen if slot.layer == "input" and slot.name != WEIGHTS),
         [str(name) for name in model.classes or ()],
-        trainer.loss,
+        settings.get("loss", trainer.kind),
         values(slot for slot in frozen if slot.name == WEIGHTS),
-        [_plain(betas or getattr(optimizer, "momentum", 0)), str(optimizer.state), late_starts],
+        [plain(averaging), str(getattr(optimizer, "state", None)), late_starts],
         trainer.seed,
-        repr(trainer.replay),
-        trainer.online,
+        ", ".join(repr(part) for part in trainer.parts if part.name) or "None",
+        settings.get("online", False),
     )
     return b"".join(_digest(trait, b"")[:_TRAIT_BYTES] for trait in described)
 
@@ -124,8 +119,10 @@ def differences(traits: bytes, others: bytes) -> list[str]:
     return [_TRAITS[place] for place in places if place == places[0] or place >= _CHAINED]
 
 
-def _listed_probes(trainer: Trainer) -> Mapping[str, Slot]:
+def _listed_probes(trainer: Learner) -> Mapping[str, Slot]:
     """As version 1 lists them: with the gradients that a loss skips, but for a last Softmax's."""
+    if not isinstance(trainer, Trainer):
+        return trainer.plan.recorded.probes
     model, last = trainer.model, len(trainer.model) - 1
     shapes = shapes_through(layers := model.layers, model.input_shape)
     # It knew a Softmax only if the later layers pass its values on as they are.
@@ -157,18 +154,11 @@ def _digest(description: object, content: bytes) -> bytes:
     return hashlib.sha256(json.dumps(description, sort_keys=True).encode() + content).digest()[:16]
 
 
-def _averaging(trainer: Trainer, snapshot: Snapshot) -> object:
-    """How the optimizer's state weighs past gradients. AdamW's depends on their number too."""
-    if betas := getattr(trainer.optimizer, "betas", None):
-        return [_plain(betas), dict(snapshot.first_steps)]
-    return _plain(getattr(trainer.optimizer, "momentum", 0))
-
-
 def _settings(layer: Layer) -> dict[str, object]:
     """The arguments that differ from their defaults, so that a layer can gain new ones."""
     declared = constructor_of(type(layer)).parameters
-    defaults = {n: _plain(p.default) for n, p in declared.items() if p.default is not p.empty}
-    values = {name: _plain(value) for name, value in _arguments(layer).items()}
+    defaults = {n: plain(p.default) for n, p in declared.items() if p.default is not p.empty}
+    values = {name: plain(value) for name, value in _arguments(layer).items()}
     return {k: v for k, v in values.items() if k not in defaults or v != defaults[k]}
 
 
@@ -204,29 +194,3 @@ def _of_axes(layer: Flatten | Shares) -> dict[str, Any]:
     """An axis can be counted from either end, so the digest has shapes and softmax axes instead."""
     arguments = _arguments.dispatch(Layer)(layer)
     return {k: v for k, v in arguments.items() if k not in ("dim", "start_dim", "end_dim")}
-
-
-def _plain(value: Any) -> object:
-    """As JSON, in one spelling: 3, 3.0, (3,) and [3, 3] all come out the same."""
-    if isinstance(value, np.ndarray | np.generic | Tensor):
-        value = np.asarray(value).tolist()
-    if isinstance(value, Enum):
-        return value.name
-    if value is None or isinstance(value, str):
-        return value
-    if isinstance(value, int | float):
-        # To six digits, a number that has been through a float32 stays the same.
-        return str(int(value)) if value % 1 == 0 else f"{value:.5e}"
-    if isinstance(value, bytes | Number | Format):
-        return str(value)
-    if dataclasses.is_dataclass(value) and not isinstance(value, type | Parameter):
-        value = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, set | frozenset):
-        return sorted(json.dumps(_plain(item), sort_keys=True) for item in value)
-    if isinstance(value, list | tuple | range):
-        items = [_plain(item) for item in value]
-        return items[0] if items and items.count(items[0]) == len(items) else items
-    # Such as a function, whose `repr` holds an address.
-    return str(getattr(value, "__name__", type(value).__name__))

@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from numpy.typing import ArrayLike
 
 from packgrad.core import checks
-from packgrad.core.errors import ArgumentError, FileFormatError, StateError
+from packgrad.core.errors import ArgumentError, FileFormatError
 from packgrad.export import c_text
 from packgrad.export.blobs import BlobFormat
 from packgrad.export.folder import write_files
@@ -21,13 +21,11 @@ from packgrad.export.readings import Readings
 from packgrad.export.regions import Regions
 from packgrad.export.self_check import self_check
 from packgrad.export.tapes import Tables
-from packgrad.learning.replay.store import renew_source
+from packgrad.learning.learner import Learner
+from packgrad.learning.parts import Part
 from packgrad.learning.snapshot import Snapshot
-from packgrad.model.losses import LOSSES
 from packgrad.model.sequential import Sequential
-from packgrad.support.alerts import warn
-from packgrad.support.wording import worded
-from packgrad.training.trainer import Trainer
+from packgrad.support.wording import prefixed
 
 _HERE = Path(__file__).parent
 _LIBRARY = _HERE / "library"
@@ -35,7 +33,7 @@ _PREFIX = re.compile(r"(?!pg(_|$))[a-z][a-z0-9_]{0,39}", re.ASCII | re.IGNORECAS
 
 
 def export_c(
-    trainer: Trainer,
+    trainer: Learner,
     folder: str | os.PathLike[str],
     *,
     prefix: str = "packgrad",
@@ -58,7 +56,7 @@ def export_c(
 
 
 def exported_files(
-    trainer: Trainer,
+    trainer: Learner,
     prefix: str,
     samples: tuple[ArrayLike, ArrayLike | None] | None = None,
     input: str = "float32",
@@ -71,41 +69,36 @@ def exported_files(
             f"'pg', which the runtime uses; got {prefix!r}"
         )
     twin, snapshot, regions, blobs = _on_device(trainer)
-    if twin.replay is not None:
-        renew_source(twin.replay, twin.model, twin.model.classes)
-    loss = LOSSES[twin.loss]
-    if not loss.needs_targets:
-        _check_threshold(twin.model, prefix)
+    for part in twin.parts:
+        part.check_export(twin.model, prefix)
+    macros = {name: value for part in twin.parts for name, value in part.macros(twin.model).items()}
+    public = {name: macros.pop(name) for name in list(macros) if name.startswith("PACKGRAD_")}
     readings = Readings(twin.model, input, interleaved)
     plans = Plans(twin, readings)
     tables = Tables(plans, regions)
-    constants = {
+    macros |= {
         "PG_SEED": twin.seed,
         "PG_EXPORTED_SAMPLES": snapshot.samples + snapshot.pending,
-        "PG_MEAN_SIZE": loss.mean_size(twin.model.output_shape),
         "PG_PLAIN_READINGS": int(readings.are_plain),
         "PG_TURNED_READINGS": int(readings.are_turned),
         "PG_WHOLE_READINGS": int(readings.whole),
-        "PG_ONLINE": int(twin.online),
-        "PG_NEEDS_CLASSES": int(loss.needs_classes),
-        "PG_NEEDS_TARGETS": int(loss.needs_targets),
-        "PG_BINARY": int(loss.is_binary),
     }
 
     files = {_renamed(name, prefix): _text_of(path, prefix) for name, path in _templates()}
     for name, path in tables.kernels.files().items():
         files[f"{prefix}_runtime/{name}"] = _text_of(path, prefix)
+    _add_parts(files, twin.parts, prefix)
     header = files[f"{prefix}_model.h"].replace("const float *x", f"const {readings.c_type} *x")
-    sizes = _sizes(twin, plans, readings, blobs, prefix)
+    sizes = _sizes(twin.model, public, plans, readings, blobs, prefix)
     files[f"{prefix}_model.h"] = header.replace("/* SIZES */", sizes)
-    source = tables.source(snapshot, blobs, readings.constants(), constants, prefix)
+    source = tables.source(snapshot, blobs, readings.constants(), macros, prefix)
     files[f"{prefix}_runtime/tables.h"] = source
-    files["example/self_check.h"] = self_check(twin, samples, readings)
+    files["example/self_check.h"] = _renamed(self_check(twin, samples, readings), prefix)
     return files
 
 
 def import_c(
-    trainer: Trainer, blob: bytes | str | os.PathLike[str], *, overwrite: bool = False
+    trainer: Learner, blob: bytes | str | os.PathLike[str], *, overwrite: bool = False
 ) -> None:
     """Loads what exported firmware has saved, as bytes or a file, into the trainer it came from.
 
@@ -125,7 +118,7 @@ def import_c(
     snapshot, recorded = blobs.read(content, name)
     # If the present values came from a blob, they belong to its export as well as to a new one.
     present, values = blobs.origin.hex(), blobs.origin_of(snapshot.tensors).hex()
-    inherited = trainer._origins.get(present, present)
+    inherited = trainer.blob_origins.get(present, present)
     origin = inherited if recorded is None else recorded.hex()
     if origin not in (present, inherited) and values != present and not overwrite:
         raise FileFormatError(
@@ -133,28 +126,34 @@ def import_c(
             "changed since; load it into the trainer that was saved at its export, or pass "
             "overwrite=True"
         )
+    with prefixed(f"{name} holds an impossible tensor", FileFormatError):
+        trainer.check_tensors(snapshot.tensors)
     trainer.restore(snapshot)
     if values != origin:
-        trainer._origins = {values: origin}
+        trainer.blob_origins = {values: origin}
 
 
-def _on_device(trainer: Trainer) -> tuple[Trainer, Snapshot, Regions, BlobFormat]:
+def _on_device(trainer: Learner) -> tuple[Learner, Snapshot, Regions, BlobFormat]:
     """An independent trainer in the same state that holds one sample at a time."""
-    if not isinstance(trainer, Trainer):
-        raise ArgumentError(f"expected a pg.Trainer, but got {type(trainer).__name__}")
-    snapshot, twin = trainer.snapshot(), trainer.copy_with(1, trainer.budget)
+    if not isinstance(trainer, Learner):
+        raise ArgumentError(
+            f"expected a pg.Trainer or another learner, but got {type(trainer).__name__}"
+        )
+    snapshot, twin = trainer.snapshot(), trainer.for_device()
     regions = Regions(twin.plan.graph)
     return twin, snapshot, regions, BlobFormat(twin, snapshot, regions.state)
 
 
-def _check_threshold(model: Sequential, prefix: str) -> None:
-    """Firmware without one raises no alarm."""
-    if model.threshold is not None:
-        return
-    if model._kept_threshold and model._kept_threshold.is_outdated:
-        remedy = worded("call Trainer.calibrate", "give these options to 'packgrad train'")
-        raise StateError(f"the anomaly threshold was found for another precision; {remedy} first")
-    warn(f"the model has no threshold, so nothing is an anomaly until {prefix}_renew_threshold")
+def _add_parts(files: dict[str, str], parts: Iterable[Part], prefix: str) -> None:
+    """Each part's calls go into the header, and its definitions into a file of the runtime."""
+    calls, includes = [], []
+    for source in (part.source for part in parts if part.source):
+        name, text = f"{prefix}_runtime/parts/{source.name}", source.read_text(encoding="utf-8")
+        declared, _, files[name] = _renamed(text, prefix).rpartition("/* Definitions */\n")
+        calls.append(declared)
+        includes.append(f'#include "{name}"\n')
+    for name, texts in ((f"{prefix}_model.h", calls), (f"{prefix}_model.c", includes)):
+        files[name] = files[name].replace("/* PARTS */\n\n", "".join(texts))
 
 
 def _templates() -> Iterator[tuple[str, Path]]:
@@ -179,21 +178,23 @@ def _renamed(text: str, prefix: str) -> str:
 
 
 def _sizes(
-    trainer: Trainer, plans: Plans, readings: Readings, blobs: BlobFormat, prefix: str
+    model: Sequential,
+    of_parts: Mapping[str, int | float],
+    plans: Plans,
+    readings: Readings,
+    blobs: BlobFormat,
+    prefix: str,
 ) -> str:
-    model = trainer.model
     macros: dict[str, object] = {
         "INPUT_SIZE": f"{math.prod(model.input_shape)} {c_text.comment(str(model.input_shape))}",
         **readings.macros(),
         "INPUT_IN_ARENA": int(plans.input_in_arena),
         "OUTPUT_SIZE": f"{math.prod(model.output_shape)} {c_text.comment('and of a target')}",
-        "ONLINE": int(trainer.online),
-        "REPLAY_PER_CLASS": trainer.replay.per_class if trainer.replay else 0,
-        "SCORES": int(not LOSSES[trainer.loss].needs_targets),
-        "LEARNING_RATE": c_text.single(trainer.optimizer.rate_for_samples(trainer.epoch)),
         "RAM_BYTES": plans.ram,
         "BLOB_BYTES": blobs.nbytes,
     }
+    for name, value in of_parts.items():
+        macros[name.removeprefix("PACKGRAD_")] = c_text.number(value)
     if model.classes is not None:
         macros["CLASS_NAMES"] = f"{{{', '.join(c_text.string(str(c)) for c in model.classes)}}}"
     lines = [f"#define {prefix.upper()}_{name} {value}" for name, value in macros.items()]

@@ -26,7 +26,7 @@ def write_files(folder: Path, files: Mapping[str, str], prefix: str) -> list[str
     names = sorted(files, key=lambda name: name in entries)
     contents = {folder / name: files[name].encode() for name in names if name not in kept}
     runtime = folder / f"{prefix}_runtime"
-    earlier = (runtime / name for name in _earlier_files(runtime))
+    earlier = (runtime / name for name in _earlier_files(runtime, folder / entries[1]))
     write_together(contents, remove=[path for path in earlier if path not in contents])
     return kept
 
@@ -35,16 +35,21 @@ def _is_the_users(path: Path) -> bool:
     return path.is_file() and _MARK.encode() not in path.read_bytes()
 
 
-def _earlier_files(runtime: Path) -> set[str]:
-    """The generated files in the runtime's folder, and the files there that they include."""
+def _earlier_files(runtime: Path, main: Path) -> set[str]:
+    """The generated files in the runtime's folder, and those there that they or `main` include."""
     waiting = [path.name for pattern in _GENERATED for path in runtime.glob(pattern)]
     waiting += [f"kernels/{path.name}" for path in PORTABLE.glob("kernels/*.h")]
+    if main.is_file():
+        waiting += [os.path.relpath(name, runtime.name) for name in _included_by(main)]
     found: set[str] = set()
     while waiting:
         name = os.path.normpath(waiting.pop())
         if name in found or name.startswith("..") or not (runtime / name).is_file():
             continue
         found.add(name)
-        text = (runtime / name).read_text(encoding="utf-8", errors="replace")
-        waiting += [str(Path(name).parent / included) for included in LOCAL_INCLUDE.findall(text)]
+        waiting += [str(Path(name).parent / included) for included in _included_by(runtime / name)]
     return found
+
+
+def _included_by(path: Path) -> list[str]:
+    return LOCAL_INCLUDE.findall(path.read_text(encoding="utf-8", errors="replace"))

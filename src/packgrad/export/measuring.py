@@ -14,9 +14,8 @@ from numpy.typing import ArrayLike, NDArray
 from packgrad.export import c_text
 from packgrad.export.cores import BENCH, core_named
 from packgrad.export.readings import Readings
-from packgrad.model.losses import LOSSES
+from packgrad.learning.learner import Learner
 from packgrad.model.random_samples import random_samples
-from packgrad.training.trainer import Trainer
 
 CALLS = ("predict", "backward", "step", "learn")
 
@@ -36,10 +35,10 @@ class Measurement(NamedTuple):
 
 
 def typical_sample(
-    trainer: Trainer, input: str = "float32", interleaved: bool = False
+    trainer: Learner, input: str = "float32", interleaved: bool = False
 ) -> tuple[ArrayLike, ArrayLike]:
     """A random input at the scale that the model expects, and a target that any loss takes."""
-    x, _ = random_samples(trainer.model, LOSSES[trainer.loss], count=1, seed=0)
+    x, _ = random_samples(trainer.model, trainer.lessons.loss, count=1, seed=0)
     return Readings(trainer.model, input, interleaved).of(x), np.eye(
         1, math.prod(trainer.model.output_shape)
     )

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterator
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +11,9 @@ from numpy.typing import ArrayLike, NDArray
 from packgrad.core.errors import ArgumentError, NonFiniteError
 from packgrad.export import c_text
 from packgrad.export.readings import Readings
-from packgrad.model.losses import LOSSES
+from packgrad.learning.learner import Learner
 from packgrad.model.random_samples import random_samples
 from packgrad.model.samples import Samples
-from packgrad.training.trainer import Trainer
 
 Results = dict[str, NDArray[Any]]
 
@@ -47,30 +44,26 @@ def _norm(values: NDArray[Any]) -> float:
 class _Steps:
     """Steps that all start from the state of `trainer`, which does not change."""
 
-    def __init__(self, trainer: Trainer) -> None:
+    def __init__(self, trainer: Learner) -> None:
         self.trainer, self._start = trainer, trainer.snapshot()
-        self._copy = trainer.copy_with(1, None)
+        self._copy = trainer.copy()
 
     def take(self, x: NDArray[Any], y: NDArray[Any], lr: float) -> Results:
         copy = self._copy
         copy.restore(self._start)
         before = self.trainer.model.predict(x[:1])
-        take = partial(copy.learn, lr=lr) if copy.online else copy.backward
-        targets = y[:, None] if LOSSES[copy.loss].needs_targets else [None] * len(x)
-        losses = np.array([take(*sample) for sample in zip(x[:, None], targets, strict=True)])
-        if not copy.online:
-            copy.step(lr)
+        losses = copy.take_lessons(x, y, lr)
         after = copy.model.predict(x[:1])
         if not np.isfinite([before, after]).all():
             raise NonFiniteError("the self-check's predictions overflow; lower the learning rate")
         return {"before": before, "losses": losses, "after": after}
 
 
-def _rounds(trainer: Trainer) -> bool:
+def _rounds(trainer: Learner) -> bool:
     return any(op.integer or op.target.format.quantized for op, _, _ in trainer.plan.tasks)
 
 
-def _nudged(trainer: Trainer, x: NDArray[Any]) -> Iterator[NDArray[Any]]:
+def _nudged(trainer: Learner, x: NDArray[Any]) -> Iterator[NDArray[Any]]:
     """`x` with other last bits, which stand for those that C's order of sums changes."""
     yield from (x * np.float32(1 + bits * 2**-23) for bits in (1, -2, 3))
     if any(op.integer or op.target.format.quantized for op in trainer.plan.graph.ops):
@@ -82,7 +75,7 @@ def _nudged(trainer: Trainer, x: NDArray[Any]) -> Iterator[NDArray[Any]]:
             yield from ((x * (1 + sign * change)).astype(np.float32) for sign in (1, -1))
 
 
-def _tolerances(trainer: Trainer, expected: Results) -> dict[str, float]:
+def _tolerances(trainer: Learner, expected: Results) -> dict[str, float]:
     of_value, of_change = _QUANTIZED_TOLERANCES if _rounds(trainer) else _FLOAT_TOLERANCES
     before, losses, after = (expected[name] for name in ("before", "losses", "after"))
     return {
@@ -127,12 +120,12 @@ def _steadiest_trial(steps: _Steps, x: NDArray[Any], y: NDArray[Any], lr: float)
 
 
 def self_check(
-    trainer: Trainer, samples: tuple[ArrayLike, ArrayLike | None] | None, readings: Readings
+    trainer: Learner, samples: tuple[ArrayLike, ArrayLike | None] | None, readings: Readings
 ) -> str:
     """The text of self_check.h, for a trainer that holds one sample at a time."""
     if samples is not None and (not isinstance(samples, tuple | list) or len(samples) != 2):
         raise ArgumentError("samples must be a pair (x, y)")
-    model, loss = trainer.model, LOSSES[trainer.loss]
+    model, (loss, each, last, lr) = trainer.model, trainer.lessons
     chooses = samples is None and _rounds(trainer)
     count = _CANDIDATES if chooses else SAMPLES
     checked = Samples.labelled(model, loss, *(samples or random_samples(model, loss, count, 0)))
@@ -144,8 +137,6 @@ def self_check(
     x = readings.nearest(x)
     if checked.has_labels:
         y = (y[:, None] == np.arange(model.output_shape[0])).astype(np.float32)
-    with warnings.catch_warnings(action="ignore"):  # of a schedule that has ended
-        lr = float(np.float32(trainer.optimizer.lr_at(trainer.epoch))) or 2**-10
 
     choose = _steadiest_trial if chooses else _trial
     x, y, lr, expected, allowed, _ = choose(_Steps(trainer), x, y, lr)
@@ -156,6 +147,7 @@ def self_check(
     }
     lines = ["/* Generated: samples, and what Python got for them. */", f"#define SAMPLES {len(x)}"]
     lines += [f"#define {name} {c_text.single(value)}" for name, value in macros.items()]
+    lines += [f"#define LESSON(x, target, loss) {each}", f"#define END_OF_LESSONS {last}"]
     for name, array in arrays.items():
         c_type, literal = (
             ("float", c_text.single) if array.dtype.kind == "f" else (readings.c_type, str)

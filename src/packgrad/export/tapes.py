@@ -34,54 +34,53 @@ def _fields(fields: Fields) -> str:
 
 
 class Tables:
-    """A tape for each plan, and three for that of training."""
+    """A tape for each plan, and two for the update of the main one."""
 
     def __init__(self, plans: Plans, regions: Regions) -> None:
-        self.regions, self._arena_bytes, training = regions, plans.arena_bytes, plans.training
-        ops = (task.op for plan in plans.all for task in plan.tasks)
+        self.regions, self._arena_bytes, main = regions, plans.arena_bytes, plans.main
+        ops = [task.op for plan in plans.all for task in plan.tasks]
         self._integer_operands = max((len(op.operands) for op in ops if op.integer), default=0)
+        self._blends = any(op.blend for op in ops)
         self.kernels = Kernels()
         self._slots: dict[str, int] = {}
         self._sources: list[str] = []
         self._ops: list[str] = []
         self._tiles = TileTables()
-        graph, loss = training.graph, training.graph.outputs["loss"]
-        self._rule = graph.guard
+        graph, self._rule = main.graph, main.graph.guard
         count = cut = len(graph.ops)
         if graph.squares is not None:
             cut += 1 + [op.target for op in graph.update].index(graph.squares)
+        rows = {main: self._whole_tape(main)}
         self._tapes = {
-            "training": self._tape(
-                training, training.tasks[:count], loss, graph.outputs.get("weight")
-            ),
-            "clipping": self._tape(training, training.tasks[count:cut], graph.squares or loss),
-            "update": self._tape(training, training.tasks[cut:], loss, graph.batch_weight),
+            "main": rows[main],
+            "clipping": self._tape(main, main.tasks[count:cut], graph.squares),
+            "update": self._tape(main, main.tasks[cut:], None, graph.batch_weight),
         }
-        rows = {plan: self._whole_tape(plan) for plan in dict.fromkeys(plans.others.values())}
-        self._tapes |= {name: rows[plan] for name, plan in plans.others.items()}
+        for name, plan in plans.others.items():
+            self._tapes[name] = rows[plan] = rows.get(plan) or self._whole_tape(plan)
         #: The tensors that the runtime's own calls use.
         self._named = {
-            f"PG_SLOT_{name.rpartition('.')[2].upper()}": self._slot(training, slot)
+            f"PG_SLOT_{name.rpartition('.')[2].upper()}": self._slot(main, slot)
             for name, slot in graph.stored.items()
-            if name == TAUGHT or (slot.changes and slot.role != "weights")
+            if name == TAUGHT or (slot.changes and slot.layer == "input")
         }
-        self._statistics = [self._slot(training, slot) for slot in graph.statistics()]
+        self._statistics = [self._slot(main, slot) for slot in graph.statistics()]
         self._backup_bytes = sum(slot.nbytes for slot in graph.statistics())
-        self._probes = self._probe_rows(training)
+        self._probes = self._probe_rows(main)
 
     def _whole_tape(self, plan: Plan) -> str:
         outputs = plan.graph.outputs
-        result = outputs["y" if "y" in outputs else "loss"]
-        return self._tape(plan, plan.tasks, result, outputs.get("weight"))
+        result = outputs.get("y") or outputs.get("loss")
+        return self._tape(plan, plan.tasks[: len(plan.graph.ops)], result, outputs.get("weight"))
 
-    def _tape(self, plan: Plan, tasks: list[Task], result: Wire, weight: Slot | None = None) -> str:
+    def _tape(
+        self, plan: Plan, tasks: list[Task], result: Wire | None, weight: Slot | None = None
+    ) -> str:
         first = len(self._ops)
         self._ops += [self._op(plan, task) for task in tasks]
         inputs = plan.graph.inputs
-        ends = (inputs["x"], inputs.get("target", inputs["x"]), result)
-        slots: list[object] = [self._slot(plan, end) for end in ends]
-        for slot in (weight, plan.graph.outputs.get("error")):
-            slots.append(NONE if slot is None else self._slot(plan, slot))
+        ends = inputs["x"], inputs.get("target"), result, weight, plan.graph.outputs.get("error")
+        slots = [NONE if end is None else self._slot(plan, end) for end in ends]
         guarded = [bool(task.op.blend and task.op.blend.guarded) for task in tasks]
         return c_text.row(first, len(self._ops), *slots, first + [*guarded, True].index(True))[:-1]
 
@@ -144,7 +143,7 @@ class Tables:
         snapshot: Snapshot,
         blobs: BlobFormat,
         replaced: Mapping[str, Tensor],
-        constants: Mapping[str, int],
+        constants: Mapping[str, int | float],
         prefix: str,
     ) -> str:
         """All that is generated: the tables, and the memory with its first contents."""
@@ -159,6 +158,7 @@ class Tables:
         macros = {
             **constants,
             **self._named,
+            "PG_ONLINE": int(self._blends),
             "PG_STATE_BYTES": len(state),
             "PG_INTEGER": int(self._integer_operands > 0),
             "PG_INTEGER_OPERANDS": max(self._integer_operands, 1),
@@ -170,7 +170,7 @@ class Tables:
             [
                 "/* Generated from a plan. tape.h explains the tables. */",
                 self.kernels.source(),
-                *(f"#define {name} UINT64_C({value})" for name, value in macros.items()),
+                *(f"#define {name} {_constant(value)}" for name, value in macros.items()),
                 "",
                 c_text.table("pg_slot pg_slots", self._slots),
                 c_text.table("pg_source pg_sources", self._sources),
@@ -196,6 +196,10 @@ class Tables:
                 "",
             ]
         )
+
+
+def _constant(value: int | float) -> str:
+    return c_text.single(value) if isinstance(value, float) else f"UINT64_C({value})"
 
 
 def _in_flash(name: str, content: bytes) -> str:

@@ -43,6 +43,11 @@ class Graph:
     #: By name, other graphs that a device runs in the same arena, on the same stored tensors.
     companions: Mapping[str, Graph] = field(default_factory=dict)
 
+    @property
+    def takes_samples(self) -> bool:
+        """Whether its input is the model's, and not something that was stored on the way."""
+        return self.inputs["x"].name == "input"
+
     def held(self) -> dict[str, Stored]:
         """The tensors that a device holds: folded ones take the place of their sources."""
         read = {slot for op in self.ops for slot in op.operands}

@@ -6,7 +6,6 @@ import math
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal
 
 from packgrad.core.checks import Shape
 from packgrad.core.formats import FLOAT32, Format
@@ -34,9 +33,10 @@ class Slot:
 class Stored(Slot):
     """A tensor that outlasts a step, and is found by its name when the plan is bound."""
 
-    role: Literal["weights", "grads", "optimizer", "replay"] = "weights"
+    #: Where `memory` counts it: "weights", "grads", "optimizer", or under the name of a part.
+    role: str = "weights"
     lr_factor: float = 1.0
-    #: Whether calls change it without an op, as those that fill a replay store do.
+    #: Whether a part's calls change it, where no op of the graph does.
     changes: bool = False
 
     @property

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple, Protocol
 
-from packgrad.core import Format, Tensor, identity
+from packgrad.core import Tensor, identity
 from packgrad.core.checks import Shape
 from packgrad.core.errors import ShapeError
 from packgrad.core.kernels.elementwise import Standardize, Unstandardize
@@ -24,10 +24,6 @@ from packgrad.model.scaling import Scaling
 from packgrad.registry import Layer
 from packgrad.registry.layer import check_unshared, named_parameters, trained_keys, walk
 
-#: Where a device counts normal scores, as portable/runtime/threshold.h lays them out.
-_SCORE_COUNTS = Stored(
-    "threshold.counts", (68,), Format("sym_int32:31"), "input", role="optimizer", changes=True
-)
 
 
 class Network(Protocol):
@@ -175,7 +171,7 @@ class Draft:
         features = replace(entry.features, base=None, written=True)
         if stored.format == features.format:
             return stored
-        self.recording.ops.append(replace(conversion(stored, features), owner="the replay store"))
+        self.recording.ops.append(replace(conversion(stored, features), owner="a stored example"))
         return features
 
     def _gate(self, x: Wire, head: int, classes: int) -> Wire:
@@ -212,9 +208,11 @@ class Draft:
         return result
 
 
-def inference_graph(model: Network, loss: Loss | None, samples: int) -> Graph:
+def inference_graph(
+    model: Network, loss: Loss | None, samples: int, entry: Entry | None = None
+) -> Graph:
     """Gives the float32 output "y" and, with a loss, "loss". Without targets, "y" is the loss."""
     draft = Draft(model, Recording(False, samples))
-    y = draft.whole(loss)
+    y = draft.whole(loss, entry)
     draft.give(y if loss is None or loss.needs_targets else draft.outputs["loss"])
     return draft.graph()

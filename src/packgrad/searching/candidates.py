@@ -18,8 +18,9 @@ from packgrad.searching import presets
 from packgrad.searching.configuration import Configuration, training_layers
 from packgrad.searching.presets import Preset
 from packgrad.searching.results import Row
-from packgrad.training.budget import Setup, skeleton
+from packgrad.training.budget import skeleton
 from packgrad.training.optimizers import Optimizer
+from packgrad.training.setup import Setup
 
 MOST_CANDIDATES = 16
 _DEPTHS_PLANNED, _DEPTHS_TRIED, _WINDOWS_TRIED = 8, 3, 5

@@ -19,6 +19,7 @@ from packgrad.core.errors import ArgumentError
 from packgrad.data.datasets.splitting import split_arrays
 from packgrad.model.losses import LOSSES, Loss
 from packgrad.model.samples import Samples
+from packgrad.learning.budget import parse_budget
 from packgrad.model.sequential import Sequential
 from packgrad.searching.candidates import Planner
 from packgrad.searching.caveats import caveats
@@ -28,7 +29,6 @@ from packgrad.searching.store import Store
 from packgrad.searching.trials import Outcome, Pair, Problem, Trial
 from packgrad.searching.workers import Workers
 from packgrad.support.progress import progress_bar
-from packgrad.training.budget import parse_budget
 from packgrad.training.optimizers import Optimizer
 
 #: The brief round takes one epoch for each this many of the full one.

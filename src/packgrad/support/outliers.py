@@ -51,7 +51,7 @@ def ordinary_scores(scores: NDArray[Any], x: NDArray[Any]) -> NDArray[Any]:
     clean = ~wild_readings(x).reshape(len(x), -1).any(axis=1)
     if clean.any():
         scores = scores[scores <= _GAP * float(scores[clean].max())]
-    # The rest goes by the scores alone, as on a device: see portable/runtime/threshold.h.
+    # The rest goes by the scores alone, as on a device: see portable/parts/threshold.h.
     ordered = np.sort(scores)
     lower, upper = ordered[:-1].astype(np.float64), ordered[1:]
     above = np.arange(len(lower), 0, -1, dtype=np.float64)

@@ -8,9 +8,9 @@ from dataclasses import replace
 from packgrad.core.op import Op
 from packgrad.graph.graph import Graph
 from packgrad.graph.passes.updating import update_in_backward
-from packgrad.graph.slots import Stored, Wire
+from packgrad.graph.slots import Wire
 from packgrad.graph.tape import Recording
-from packgrad.model.graphs import _SCORE_COUNTS, THRESHOLD, Draft, Entry, Network
+from packgrad.model.graphs import Draft, Entry, Network
 from packgrad.model.losses import Loss
 from packgrad.training.optimizers import Optimizer
 
@@ -28,9 +28,6 @@ def training_graph(
     draft = Draft(model, Recording(True, samples, optimizer.clip is not None, online))
     draft.whole(loss, entry)
     stored = draft.recording.stored
-    if not loss.needs_targets:
-        stored[THRESHOLD] = Stored(THRESHOLD, (1,), layer="input", role="optimizer", changes=True)
-        stored[_SCORE_COUNTS.name] = _SCORE_COUNTS
     gradients = [slot for slot in stored.values() if slot.role == "grads"]
     parameters = [stored[gradient.name.removesuffix(".grad")] for gradient in gradients]
     rule = optimizer.guard(parameters, online, loss.needs_classes or loss.is_binary)

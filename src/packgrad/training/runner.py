@@ -14,9 +14,7 @@ from packgrad.core.loop import Loop
 from packgrad.graph.graph import Graph
 from packgrad.graph.planning.binding import Binding
 from packgrad.graph.planning.plan import Plan
-from packgrad.learning.replay.examples import rehearsals, remember
-from packgrad.learning.replay.store import Replay
-from packgrad.model.samples import Samples
+from packgrad.model.samples import Piece, Samples
 from packgrad.training import statistics
 from packgrad.training.fitting import UsualBatch
 from packgrad.training.front_cache import FrontCache
@@ -111,21 +109,14 @@ class Runner:
         self._state.epoch += 1
         self.schedule_watch.reset()
 
-    def remember(self, store: Replay, samples: Samples) -> None:
-        plan = self._state.plan
-        front, tensors = plan.graph.companions["remembering"], self._state.tensors_for(plan)
-        spare = self._state.setup.model.untaught
-        remember(store, front, tensors, samples, spare, self._counters.seed)
-
-    def rehearse(self, store: Replay, steps: int, lr: float) -> float:
-        state, classes = self._state, int(np.count_nonzero(store.counts))
+    def run_companion(
+        self, name: str, pieces: Iterator[Piece], batch_size: int, lr: float
+    ) -> float:
+        """Trains by a part's graph, on samples that enter it as they are."""
+        state = self._state
         state.loop_for_samples()
-        graph = state.plan.graph.companions["rehearsal"]
-        loop = state.loop_of(Binding(Plan(graph), state.tensors()))
-        batch_size = 1 if state.setup.online else classes
-        ticks = range(self._counters.steps, 2**64, classes // batch_size)[:steps]
-        pieces = rehearsals(store, graph, self._counters.seed, ticks)
-        return self._run(loop, [(batch_size, pieces)], lr)
+        binding = Binding(Plan(state.plan.graph.companions[name]), state.tensors())
+        return self._run(state.loop_of(binding), [(batch_size, pieces)], lr)
 
     def _are_single(self, samples: Samples, batch_size: int, shuffled: bool) -> bool:
         """Whether these samples must not give statistics."""

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import copy
-import os
-from collections.abc import Callable, Iterable, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,20 +16,21 @@ from packgrad.core import Tensor, checks
 from packgrad.core.errors import ArgumentError, ShapeError, StateError
 from packgrad.core.loop import Counters
 from packgrad.graph.planning.binding import Binding, fresh_tensors, loop_for
-from packgrad.graph.planning.memory import Memory, account
 from packgrad.graph.planning.plan import Plan
-from packgrad.learning.locking import StateLock
-from packgrad.learning.replay.store import Replay, renew_source, why_incomplete
-from packgrad.learning.snapshot import Snapshot
+from packgrad.learning.budget import parse_budget
+from packgrad.learning.learner import Learner, Lessons
+from packgrad.learning.parts import Part
+from packgrad.learning.replay import examples
+from packgrad.learning.replay.store import Replay
 from packgrad.model.graphs import weights_of
 from packgrad.model.heads import TAUGHT
-from packgrad.model.inference import Inference
+from packgrad.model.inference import Inference, reconstruction_scores
 from packgrad.model.losses import loss_named
 from packgrad.model.samples import Samples, checked_targets
 from packgrad.model.sequential import Sequential
+from packgrad.support.limits import LIMITS, check_limit
 from packgrad.support.outliers import ordinary_scores
 from packgrad.training.batches import Batches, are_batches
-from packgrad.training.budget import Setup, parse_budget
 from packgrad.training.class_weights import ClassWeight, ClassWeights
 from packgrad.training.fitting import (
     Callback,
@@ -39,10 +40,12 @@ from packgrad.training.fitting import (
     warn_of_guessing,
 )
 from packgrad.training.front_cache import FrontCache
-from packgrad.training.graphs import tracing_graph
+from packgrad.training.graphs import tracing_graph, training_graph
 from packgrad.training.metrics import Evaluation, History, evaluation, guessing_loss
 from packgrad.training.optimizers import Optimizer
 from packgrad.training.runner import Report, Runner
+from packgrad.training.setup import Setup
+from packgrad.training.statistics import USUAL_GROUP, use_batch_statistics
 from packgrad.training.trainer_state import TrainerState
 
 _Result = TypeVar("_Result")
@@ -51,7 +54,7 @@ _USUAL_BATCH, _USUAL_MICRO_BATCH = UsualBatch(32), UsualBatch(1)
 _STEPS_TO_JUDGE = 30
 
 
-class Trainer:
+class Trainer(Learner):
     """Trains `model` in place. `loss` is "cross_entropy", "binary_cross_entropy", "mse", "huber"
     or "reconstruction", which takes no `y`.
 
@@ -67,6 +70,8 @@ class Trainer:
     PyTorch. `replay` is a store of examples for `remember` and `rehearse`.
     """
 
+    kind = "Trainer"
+    _state: TrainerState
     #: Set on a trainer from a file, which must open even if its loss refuses its model.
     _loss_unchecked = False
 
@@ -82,13 +87,14 @@ class Trainer:
         class_weight: ClassWeight | None = None,
         replay: Replay | None = None,
         label_smoothing: float = 0.0,
+        *,
+        parts: Sequence[Part] = (),
     ) -> None:
         if not isinstance(model, Sequential) or not isinstance(optimizer, Optimizer):
             raise ArgumentError(
                 "a Trainer takes a pg.Sequential and one of packgrad's optimizers, but got "
                 f"{type(model).__name__} and {type(optimizer).__name__}"
             )
-        self._model = model
         self._loss = loss_named(loss, class_weight is not None, label_smoothing)
         weights = None
         if class_weight is not None:
@@ -103,21 +109,16 @@ class Trainer:
         if not isinstance(micro_batch, UsualBatch):
             micro_batch = checks.whole_number("micro_batch", micro_batch)
         online = checks.flag("online", online)
-        self._setup = Setup(model, optimizer, self._loss, micro_batch, online, replay)
-        self._state = TrainerState(
-            self._setup, weights, checks.seed_number(seed), parse_budget(budget)
+        extras = [*([replay] if replay else []), *parts]
+        self._setup = Setup(model, optimizer, self._loss, micro_batch, online, extras)
+        self._hold(
+            TrainerState(self._setup, weights, checks.seed_number(seed), parse_budget(budget))
         )
-        self._runner, self._lock = Runner(self._state), StateLock(self._state.written)
+        self._runner = Runner(self._state)
         self._inference = Inference(self._loss, int(micro_batch))
-        #: From the digest of the values that `import_c` last gave, to the origin of that blob.
-        self._origins: dict[str, str] = {}
         if not self._loss_unchecked:
             self._check_loss()
         model._check_standardization()
-
-    @property
-    def model(self) -> Sequential:
-        return self._model
 
     @property
     def optimizer(self) -> Optimizer:
@@ -132,21 +133,13 @@ class Trainer:
         return self._setup.micro_batch
 
     @property
-    def seed(self) -> int:
-        return self._state.counters.seed
-
-    @property
-    def budget(self) -> int | None:
-        return self._state.budget
-
-    @property
     def online(self) -> bool:
         return self._setup.online
 
     @property
     def class_weight(self) -> str | list[float] | None:
         weights = self._state.class_weights
-        return None if weights is None else weights.argument(self._model.output_shape)
+        return None if weights is None else weights.argument(self.model.output_shape)
 
     @property
     def label_smoothing(self) -> float:
@@ -154,22 +147,12 @@ class Trainer:
 
     @property
     def replay(self) -> Replay | None:
-        return self._setup.replay
+        return next((part for part in self.parts if isinstance(part, Replay)), None)
 
     @property
     def epoch(self) -> int:
         """How many whole epochs `fit` has run and `end_epoch` has ended."""
         return self._state.epoch
-
-    @property
-    def plan(self) -> Plan:
-        """The next batch's plan."""
-        return self._state.plan
-
-    @property
-    def memory(self) -> Memory:
-        """The exact bytes that the next batch needs in the firmware, and as `.host` here."""
-        return account(self.plan, self.budget)
 
     # ---- Training ----
 
@@ -208,10 +191,10 @@ class Trainer:
                 f"callbacks must be a list of pg.callbacks.Callback objects, but got {callbacks!r}"
             )
         validate = None
-        if y is None and are_batches(x, self._model, self._loss):
+        if y is None and are_batches(x, self.model, self._loss):
             if is_chosen and not self.online:
                 raise ArgumentError("batches have their own size, so leave batch_size out")
-            batches = Batches(cast(Any, x), self._model, self._loss, epochs)
+            batches = Batches(cast(Any, x), self.model, self._loss, epochs)
             train, count = partial(self._run_batches, batches), batches.expected()
             samples = None
         else:
@@ -222,7 +205,7 @@ class Trainer:
             )
             count = len(samples)
         if validation is not None:
-            held_out = Samples.for_validation(self._model, self._loss, validation)
+            held_out = Samples.for_validation(self.model, self._loss, validation)
             validate = partial(self._evaluate, held_out)
         if samples is not None and self.class_weight == "balanced":
             self.balance(cast(ArrayLike, y))
@@ -232,7 +215,7 @@ class Trainer:
         if fit.warn_of_guessing and epochs > 1 and counters.steps - first_step >= _STEPS_TO_JUDGE:
             # Early stopping may have gone back to an earlier epoch.
             last = min(self.epoch - first_epoch, len(fit.history.loss)) - 1
-            guess = partial(guessing_loss, self._model, self._loss, samples)
+            guess = partial(guessing_loss, self.model, self._loss, samples)
             warn_of_guessing(fit.history, last, guess)
         return fit.history
 
@@ -240,7 +223,7 @@ class Trainer:
         """Counts the weights of `class_weight="balanced"` from `y`, as `fit` does from arrays."""
         if (weights := self._state.class_weights) is None or not weights.balanced:
             raise StateError("balance needs a trainer with class_weight='balanced'")
-        shape, count = self._model.output_shape, len(np.atleast_1d(y))
+        shape, count = self.model.output_shape, len(np.atleast_1d(y))
         weights.balance(*checked_targets(y, count, shape, self._loss), shape)
 
     def learn(self, x: ArrayLike, y: ArrayLike | None = None, lr: float | None = None) -> float:
@@ -272,14 +255,14 @@ class Trainer:
         self._check_batched("grads")
         if self._state.counters.pending:
             self._training(self._state.current_loop)
-        weights = weights_of(self._model)
+        weights = weights_of(self.model)
         tensors = fresh_tensors(self.plan.graph, self._state.tensors())
         return {key: tensors[f"{key}.grad"].copy() for key in weights if f"{key}.grad" in tensors}
 
     def remember(self, x: ArrayLike, y: ArrayLike) -> None:
         """Offers these examples to the replay store. It keeps all or none, and trains nothing."""
         samples = self._samples(x, y)
-        self._lock.alone(lambda: self._runner.remember(self._fresh_store(), samples))
+        self._lock.alone(lambda: examples.remember(self._store(), self, samples))
 
     def rehearse(self, steps: int, lr: float | None = None) -> float:
         """Takes steps, each on one stored example of every class. Returns their mean loss.
@@ -287,14 +270,14 @@ class Trainer:
         It is refused while the store has no example of a class that the model knows.
         """
         steps = checks.whole_number("steps", steps)
-        store = self._fresh_store()
-        if not any(store.counts):
-            raise StateError("the replay store is empty; call remember first")
-        if reason := why_incomplete(store, self._model, self._model.classes):
-            raise StateError(reason)
-        if self._state.counters.pending:
+        store, counters = self._store(), self._state.counters
+        classes = examples.check_rehearsal(store, self.model)
+        if counters.pending:
             raise StateError("gradients are waiting for a step; call step before rehearse")
-        return self._training(self._runner.rehearse, store, steps, self._runner.rate(lr))
+        size = 1 if self.online else classes
+        ticks = range(counters.steps, 2**64, classes // size)[:steps]
+        pieces, rate = examples.rehearsals(store, self, ticks), self._runner.rate(lr)
+        return self._training(self._runner.run_companion, "rehearsal", pieces, size, rate)
 
     # ---- Judging ----
 
@@ -309,8 +292,7 @@ class Trainer:
         """Each sample's reconstruction loss."""
         if self._loss.needs_targets:
             raise StateError(f"a score needs loss='reconstruction', but the loss is {self.loss!r}")
-        results = self._inference.run(self._model, self._samples(x, None))
-        return np.concatenate([result.outputs[:, 0] for result in results])
+        return reconstruction_scores(self.model, self._samples(x, None).x, self._inference)
 
     def calibrate(self, x: ArrayLike, quantile: float = 0.99) -> float:
         """Sets `model.threshold` to that quantile of the scores of normal, held-out samples.
@@ -319,7 +301,7 @@ class Trainer:
         """
         quantile = checks.real_number("quantile", quantile, most=1)
         scores = ordinary_scores(self.score(x), self._samples(x, None).x)
-        threshold = self._model.threshold = float(np.float32(np.quantile(scores, quantile)))
+        threshold = self.model.threshold = float(np.float32(np.quantile(scores, quantile)))
         return threshold
 
     def trace(self, x: ArrayLike, y: ArrayLike | None = None) -> dict[str, NDArray[np.float32]]:
@@ -331,8 +313,8 @@ class Trainer:
         samples = self._samples(x, y)
         if len(samples) != 1:
             raise ShapeError(f"trace takes one sample, but got {len(samples)}; pass x[:1], y[:1]")
-        plan = Plan(tracing_graph(self._model, self._loss, self.online))
-        tensors = weights_of(self._model) | self._state.loss_tensors()
+        plan = Plan(tracing_graph(self.model, self._loss, self.online))
+        tensors = weights_of(self.model) | self._state.loss_tensors()
         if TAUGHT in tensors:  # A trace teaches no class for good.
             tensors[TAUGHT] = tensors[TAUGHT].copy()
         binding = Binding(plan, fresh_tensors(plan.graph, tensors))
@@ -344,64 +326,73 @@ class Trainer:
 
     # ---- Taking the state out and putting it back ----
 
-    def save(self, path: str | os.PathLike[str]) -> None:
-        """Writes all that is needed to go on byte for byte. If that fails, an old file is kept."""
-        from packgrad.files.checkpoints.learners import save_trainer
-
-        save_trainer(self, path)
-
-    @staticmethod
-    def load(path: str | os.PathLike[str]) -> Trainer:
-        """The trainer that `save` wrote, with its model as `.model`."""
-        from packgrad.files.checkpoints.container import opened
-        from packgrad.files.checkpoints.learners import read_trainer
-
-        with opened(path) as (document, arrays):
-            return read_trainer(document, arrays)
-
-    @staticmethod
-    def _reopened(*arguments: Any, **options: Any) -> Trainer:
-        """A trainer that checks its loss when it is first used."""
-        trainer = Trainer.__new__(Trainer)
-        trainer._loss_unchecked = True
-        Trainer.__init__(trainer, *arguments, **options)
-        return trainer
-
-    def snapshot(self) -> Snapshot:
-        """A copy of the state as the next batch would find it. The trainer does not change."""
-        return self._lock.alone(self._state.snapshot)
-
-    def restore(self, snapshot: Snapshot) -> None:
-        """Sets weights, gradients, optimizer state and counters, or nothing if they do not fit."""
-        if not isinstance(snapshot, Snapshot):
-            raise ArgumentError(
-                f"expected what snapshot() gives, but got {type(snapshot).__name__}"
-            )
-        snapshot.check_fits(self.snapshot())
-        put_back = partial(self._state.put_back, snapshot)
-        self._lock.changing(put_back, repair=put_back)
-
-    def copy_with(self, micro_batch: int, budget: int | None) -> Trainer:
+    def copy_with(self, micro_batch: int, budget: int | None) -> Self:
         """An independent trainer in the same state."""
-        snapshot, optimizer = self.snapshot(), copy.copy(self.optimizer)
-        options = self._options() | {"micro_batch": micro_batch, "budget": budget}
-        options["replay"] = copy.deepcopy(self.replay)
-        other = Trainer._reopened(self._model.copy(), optimizer, **options)
-        other.__setstate__((snapshot, self._origins))
+        state = self.snapshot(), self.blob_origins, copy.deepcopy(self.record)
+        settings = self.settings() | {"micro_batch": micro_batch, "budget": budget}
+        settings["single_samples"] = not isinstance(micro_batch, UsualBatch)
+        settings["optimizer"] = copy.copy(self.optimizer)
+        other = self.reopen(self.model.copy(), copy.deepcopy(self._setup.extras), settings)
+        other.__setstate__(state)
         return other
 
-    def _options(self) -> dict[str, Any]:
-        """The constructor's arguments after the model and the optimizer, in order."""
-        names = ("loss", "micro_batch", "seed", "budget", "online", "class_weight", "replay")
-        return {name: getattr(self, name) for name in (*names, "label_smoothing")}
+    def for_device(self) -> Self:
+        return self.copy_with(1, self.budget)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        arguments = (self._model, self.optimizer, *self._options().values())
-        return type(self), arguments, (self.snapshot(), self._origins)
+    def settings(self) -> dict[str, Any]:
+        """A `micro_batch` that nobody chose is 1 as well, so "single_samples" marks a chosen one."""
+        names = ("optimizer", "loss", "seed", "budget", "online", "class_weight", "label_smoothing")
+        is_single = self.micro_batch == 1 and not isinstance(self.micro_batch, UsualBatch)
+        sizes = {"micro_batch": int(self.micro_batch), "single_samples": is_single}
+        return {name: getattr(self, name) for name in names} | sizes
 
-    def __setstate__(self, state: tuple[Snapshot, dict[str, str]]) -> None:
-        snapshot, self._origins = state
-        self.restore(snapshot)
+    @classmethod
+    def reopen(cls, model: Sequential, parts: Sequence[Part], settings: Mapping[str, Any]) -> Self:
+        """It checks its loss when it is first used."""
+        options = dict(settings)
+        if not options.pop("single_samples", False) and options["micro_batch"] == 1:
+            options["micro_batch"] = _USUAL_MICRO_BATCH
+        trainer = cls.__new__(cls)
+        trainer._loss_unchecked = True
+        Trainer.__init__(trainer, model, **options, parts=parts)
+        return trainer
+
+    @classmethod
+    def checked_settings(cls, model: Sequential, settings: dict[str, Any]) -> dict[str, Any]:
+        if not isinstance(optimizer := settings["optimizer"], Optimizer):
+            raise ArgumentError("'optimizer' is not an optimizer")
+        weighted = settings.get("class_weight") is not None
+        loss = loss_named(settings["loss"], weighted, settings.get("label_smoothing", 0))
+        online = checks.flag("online", settings.get("online", False))
+
+        def arena_for(samples: int) -> int:
+            return Plan(training_graph(model, loss, optimizer, samples, online=online)).arena_bytes
+
+        samples = checks.whole_number("micro_batch", settings["micro_batch"])
+        check_limit("bytes in the arena", arena_for(samples))
+        takes_groups = samples == 1 and not online and use_batch_statistics(model.layers)
+        if takes_groups and arena_for(USUAL_GROUP) > LIMITS["bytes in the arena"]:
+            return settings | {"single_samples": True}
+        return settings
+
+    # ---- For an export's self-check ----
+
+    @property
+    def lessons(self) -> Lessons:
+        with warnings.catch_warnings(action="ignore"):  # of a schedule that has ended
+            lr = float(np.float32(self.optimizer.lr_at(self.epoch))) or 2**-10
+        if self.online:
+            return Lessons(self._loss, "packgrad_learn(x, target, LEARNING_RATE, loss)", lr=lr)
+        each, last = "packgrad_backward(x, target, loss)", "packgrad_step(LEARNING_RATE)"
+        return Lessons(self._loss, each, last, lr)
+
+    def take_lessons(self, x: NDArray[Any], y: NDArray[Any], lr: float) -> NDArray[Any]:
+        take = partial(self.learn, lr=lr) if self.online else self.backward
+        targets = y[:, None] if self._loss.needs_targets else [None] * len(x)
+        losses = np.array([take(*sample) for sample in zip(x[:, None], targets, strict=True)])
+        if not self.online:
+            self.step(lr)
+        return losses
 
     # ---- What the calls share ----
 
@@ -412,7 +403,7 @@ class Trainer:
     def _run_batches(self, batches: Batches, lr: float, report: Report) -> float:
         total, count = 0.0, 0
         for samples in batches:
-            self._model._check_standardization(samples.x)
+            self.model._check_standardization(samples.x)
             size = 1 if self.online else len(samples)
             with self._runner.fitting():
                 total += len(samples) * self._training(self._runner.feed, samples, size, lr)
@@ -425,22 +416,21 @@ class Trainer:
         inference, weights = self._inference, self._state.class_weights
         if weights is not None and not weights.known:
             inference = Inference(replace(self._loss, weighted=False), self.micro_batch)
-        results = inference.run(self._model, samples, self._state.loss_tensors())
-        return evaluation(results, self._model, self._loss, self._model.threshold)
+        results = inference.run(self.model, samples, self._state.loss_tensors())
+        return evaluation(results, self.model, self._loss, self.model.threshold)
 
     def _samples(
         self, x: ArrayLike, y: ArrayLike | None, make: Callable[..., Samples] = Samples.labelled
     ) -> Samples:
         if self._loss_unchecked:
             self._check_loss()
-        samples = make(self._model, self._loss, x, y)
-        self._model._check_standardization(x)
+        samples = make(self.model, self._loss, x, y)
+        self.model._check_standardization(x)
         return samples
 
-    def _fresh_store(self) -> Replay:
+    def _store(self) -> Replay:
         if (store := self.replay) is None:
             raise StateError("this trainer has no store of examples; give it replay=pg.Replay(...)")
-        renew_source(store, self._model, self._model.classes)
         return store
 
     def _check_batched(self, call: str) -> None:
@@ -451,5 +441,5 @@ class Trainer:
             )
 
     def _check_loss(self) -> None:
-        self._loss.check(self._model.layers, self._model.input_shape)
+        self._loss.check(self.model.layers, self.model.input_shape)
         self._loss_unchecked = False

@@ -3,27 +3,29 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from packgrad.core import Tensor
 from packgrad.core.errors import StateError
-from packgrad.core.loop import Backup, Counters, Loop
+from packgrad.core.loop import Backup, Loop
 from packgrad.core.program import Program
-from packgrad.core.tensor import location_of
 from packgrad.graph.folds import FoldedTensors
 from packgrad.graph.planning.binding import Binding, backup_for, fresh_tensors, loop_for
 from packgrad.graph.planning.plan import Plan
-from packgrad.learning.replay.store import source_of, why_stale
+from packgrad.learning.parts import tensors_of
 from packgrad.learning.snapshot import Snapshot
+from packgrad.learning.state import State
 from packgrad.model.graphs import weights_of
 from packgrad.model.heads import TAUGHT, free_output, freed_precisions, untaught
-from packgrad.model.inference import Watch
 from packgrad.model.losses import WEIGHTS
 from packgrad.registry import Parameter
 from packgrad.registry.layer import named_parameters, walk
 from packgrad.support.alerts import warn
-from packgrad.training.budget import Setup, check_budget
+from packgrad.training.budget import check_budget
 from packgrad.training.class_weights import ClassWeights
+from packgrad.training.gradients import Gradients
+from packgrad.training.setup import Setup
 
 _Value = TypeVar("_Value")
 
@@ -46,63 +48,52 @@ class _Bound(NamedTuple):
     cannot_teach: bool
 
 
-class TrainerState:
-    """They follow the model: after a change to it, only what still trains keeps its state."""
+class TrainerState(State):
+    """After a change to the model, only what still trains keeps its gradient and its state."""
 
     def __init__(
         self, setup: Setup, class_weights: ClassWeights | None, seed: int, budget: int | None
     ) -> None:
-        self.setup, self.class_weights, self.budget = setup, class_weights, budget
-        self.counters = Counters()
-        self.counters.seed = seed
-        self.epoch = 0
-        self._model = setup.model
-        #: Gradients and optimizer state, under the names of their slots.
-        self._tensors: dict[str, Tensor] = {}
+        self.setup, self.class_weights = setup, class_weights
         #: For each parameter that trains, the steps taken before it began to.
         self._first_steps: dict[str, int] = {}
         #: The parameters that those belong to. One that takes another's place starts afresh.
         self._parameters: dict[str, Parameter] = {}
         self._backup = Backup([])
-        self._watch = Watch(lambda: setup.replay and setup.replay._revision)
-        self._bind()
+        parts = [Gradients(setup, lambda: self.epoch), *setup.parts]
+        super().__init__(setup.model, parts, seed, budget)
 
     @property
     def plan(self) -> Plan:
         """The next batch's plan. It is not bound, so a look at it costs no optimizer state."""
-        return self._new_plan() if self._watch.changed(self._model) else self._bound.plan
+        return self._new_plan() if self._watch.changed(self.model) else self._bound.plan
 
     def written(self) -> frozenset[int]:
         """The `id` of each parameter that the next batch may write."""
-        return self._trainable() if self._watch.changed(self._model) else self._bound.written
-
-    def tensors(self) -> dict[str, Tensor]:
-        """Those of the bound plan, the model's own included."""
-        return self._tensors | weights_of(self._model)
+        return self._trainable() if self._watch.changed(self.model) else self._bound.written
 
     def tensors_for(self, plan: Plan) -> dict[str, Tensor]:
         """Those that `plan` would start with."""
-        if self.budget is not None and self._watch.changed(self._model):
+        if self.budget is not None and self._watch.changed(self.model):
             check_budget(plan.recorded, self.budget, self.setup)
-        weights, own = weights_of(self._model), self.loss_tensors()
-        if self.setup.replay is not None:
-            own |= self.setup.replay._tensors_for(plan.graph)
+        weights, own = weights_of(self.model), self.loss_tensors()
+        own |= tensors_of(self.parts, plan.graph)
         return weights | fresh_tensors(plan.graph, self._kept(self._tensors) | weights | own)
 
     def loss_tensors(self) -> dict[str, Tensor]:
         weights = self.class_weights
-        return {} if weights is None else {WEIGHTS: weights.tensor(self._model.output_shape)}
+        return {} if weights is None else {WEIGHTS: weights.tensor(self.model.output_shape)}
 
     # ---- Loops ----
 
     def current_loop(self) -> Loop:
-        if self._watch.changed(self._model):
+        if self._watch.changed(self.model):
             if self._gradients_are_stale():
                 raise StateError(
                     "a precision or a frozen parameter changed between backward and step, so "
                     "those gradients were dropped; make such changes after step"
                 )
-            self.setup.loss.check_head(self._model.layers)
+            self.setup.loss.check_head(self.model.layers)
             self._bind()
         return self._bound.loop
 
@@ -112,7 +103,7 @@ class TrainerState:
             self.class_weights.check_known()
         self.current_loop()
         if self._bound.holds_output:
-            free_output(self._model.layers)
+            free_output(self.model.layers)
             self._bind()
         self._bound.folded.refresh()
         if self._bound.cannot_teach:
@@ -121,7 +112,7 @@ class TrainerState:
 
     def loop_of(self, binding: Binding) -> Loop:
         """A loop that counts and backs up as the current one does."""
-        mean_size = self.setup.loss.mean_size(self._model.output_shape)
+        mean_size = self.setup.loss.mean_size(self.model.output_shape)
         return loop_for(binding, self.counters, mean_size, self._backup)
 
     # ---- Going back ----
@@ -137,44 +128,25 @@ class TrainerState:
                 "a precision or a frozen parameter changed between backward and step, so "
                 "this trainer cannot be saved or copied; undo that change until after step"
             )
-        plan, counters, source = self.plan, self.counters, None
-        tensors, first_steps = self.tensors_for(plan), self._first_steps_for(plan)
-        if (replay := self.setup.replay) is not None:
-            source = source_of(self._model, self._model.classes)
-            is_stale = why_stale(replay, source, self._model.output_shape[0])
-            source = replay._source if is_stale else source
-        return Snapshot(
-            {name: tensor.copy() for name, tensor in tensors.items()},
-            first_steps,
-            self.epoch,
-            counters.steps,
-            counters.samples,
-            counters.pending,
-            source,
-            self._guard_for(first_steps),
-        )
+        first_steps = self._first_steps_for(self.plan)
+        guard = self._guard_for(first_steps)
+        return replace(super().snapshot(), first_steps=first_steps, guard=guard)
 
     def put_back(self, snapshot: Snapshot) -> None:
         self._tensors = self._kept(self._tensors)
         self._first_steps = dict(snapshot.first_steps)
-        self._parameters = named_parameters(self._model.layers)
+        self._parameters = named_parameters(self.model.layers)
         self._backup.forget()
         if snapshot.samples or snapshot.pending:
-            free_output(self._model.layers)
-        if self._watch.changed(self._model) or self._first_steps != self._bound.first_steps:
+            free_output(self.model.layers)
+        if self._watch.changed(self.model) or self._first_steps != self._bound.first_steps:
             self._bind()
-        if self.setup.replay is not None and snapshot.source is not None:
-            self.setup.replay._source = snapshot.source
-        for name, tensor in self.tensors().items():
-            location_of(tensor).fill_from(location_of(snapshot.tensors[name]))
-        self.epoch, self.counters.steps = snapshot.epoch, snapshot.steps
-        self.counters.samples, self.counters.pending = snapshot.samples, snapshot.pending
-        self.counters.guard = dict(snapshot.guard)
+        super().put_back(snapshot)
 
     # ---- Planning anew ----
 
     def _bind(self) -> None:
-        plan, layers, weights = self._new_plan(), self._model.layers, weights_of(self._model)
+        plan, layers, weights = self._new_plan(), self.model.layers, weights_of(self.model)
         tensors, first_steps = self.tensors_for(plan), self._first_steps_for(plan)
         binding, graph = Binding(plan, tensors), plan.graph
         self._backup = backup_for(binding, self._backup)
@@ -193,7 +165,7 @@ class TrainerState:
         self.counters.guard = self._guard_for(first_steps)
         self._first_steps, self._parameters = first_steps, named_parameters(layers)
         self._bound = bound
-        self._watch.note(self._model)
+        self._watch.note(self.model)
 
     def _new_plan(self) -> Plan:
         first_steps, now = self._kept(self._first_steps), self.counters.steps
@@ -201,7 +173,7 @@ class TrainerState:
 
     def _first_steps_for(self, plan: Plan) -> dict[str, int]:
         trained, earlier = plan.graph.trained(), self._kept(self._first_steps)
-        keys = (key for key in weights_of(self._model) if key in trained)
+        keys = (key for key in weights_of(self.model) if key in trained)
         return {key: earlier.get(key, self.counters.steps) for key in keys}
 
     def _guard_for(self, first_steps: Mapping[str, int]) -> dict[str, float]:
@@ -211,7 +183,7 @@ class TrainerState:
 
     def _kept(self, state: Mapping[str, _Value]) -> dict[str, _Value]:
         """`state` without what belongs to a parameter that has been replaced."""
-        now = named_parameters(self._model.layers)
+        now = named_parameters(self.model.layers)
         gone = tuple(f"{key}." for key, old in self._parameters.items() if now.get(key) is not old)
         return {name: value for name, value in state.items() if not f"{name}.".startswith(gone)}
 
@@ -221,9 +193,9 @@ class TrainerState:
     def _settings(self) -> object:
         return [
             (layer.precision, [(p.trainable, p) for p in layer.parameters().values()])
-            for _, layer in walk(self._model.layers)
+            for _, layer in walk(self.model.layers)
         ]
 
     def _trainable(self) -> frozenset[int]:
-        parameters = named_parameters(self._model.layers).values()
+        parameters = named_parameters(self.model.layers).values()
         return frozenset(id(parameter) for parameter in parameters if not parameter.frozen)

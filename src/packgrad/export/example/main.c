@@ -50,12 +50,12 @@ int main(void) {
 #endif
         const packgrad_reading *x = inputs + sample * PACKGRAD_INPUT_SIZE;
         const float *target = targets + sample * PACKGRAD_OUTPUT_SIZE;
-        status = PACKGRAD_ONLINE ? packgrad_learn(x, target, LEARNING_RATE, &losses[sample])
-                                 : packgrad_backward(x, target, &losses[sample]);
+        (void)x, (void)target;
+        status = LESSON(x, target, &losses[sample]);
     }
     failed |= differs("losses", status, losses, expected_losses, SAMPLES, LOSSES_ALLOWED);
 
-    if (status == PACKGRAD_OK && !PACKGRAD_ONLINE) status = packgrad_step(LEARNING_RATE);
+    if (status == PACKGRAD_OK) status = END_OF_LESSONS;
     if (status == PACKGRAD_OK) status = packgrad_predict(inputs, out);
     failed |= differs("prediction after a step", status, out, expected_after, PACKGRAD_OUTPUT_SIZE, AFTER_ALLOWED);
 

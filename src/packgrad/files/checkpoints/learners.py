@@ -1,110 +1,87 @@
-"""A trainer in a checkpoint, beside its model. Nothing in a file is trusted."""
+"""A learner in a checkpoint, beside its model. Nothing in a file is trusted."""
 
 from __future__ import annotations
 
 import os
 import warnings
-from typing import Any
+from collections.abc import Mapping
+from functools import partial
+from typing import Any, TypeVar
 
-from packgrad.core import checks
 from packgrad.core.errors import BudgetError, FileFormatError
 from packgrad.files.checkpoints.container import (
     Arrays,
     Document,
     expect_no_more,
     field,
+    opened,
     take_tensor,
     write,
 )
 from packgrad.files.checkpoints.models import describe_model, encode_named, read_model
 from packgrad.files.checkpoints.recipes import Decoder
-from packgrad.graph.planning.plan import Plan
-from packgrad.learning.replay.store import EXAMPLES, Replay, Source
+from packgrad.learning.learner import Learner
+from packgrad.learning.parts import Part, tensors_of
 from packgrad.learning.snapshot import Snapshot
-from packgrad.model.graphs import (
-    weights_of,
-)
-from packgrad.model.losses import Loss, loss_named
-from packgrad.model.sequential import Sequential
-from packgrad.support.limits import LIMITS, check_limit
-from packgrad.training.fitting import UsualBatch
-from packgrad.training.graphs import training_graph
-from packgrad.training.optimizers import Optimizer
-from packgrad.training.statistics import USUAL_GROUP, use_batch_statistics
+from packgrad.model.graphs import weights_of
 from packgrad.training.trainer import Trainer
 
-#: A trainer's arguments, and its snapshot's numbers, that a file holds under the same names.
-OPTIONS = ("loss", "micro_batch", "seed", "budget")
-#: Those that a file names only if they are set.
-LATER_OPTIONS = ("online", "class_weight", "label_smoothing")
+#: A snapshot's numbers, which a file holds under the same names.
 COUNTERS = ("epoch", "steps", "samples", "pending")
+#: With those and the parts' entries, all else that a file says of a learner are its settings.
+_STATE = (*COUNTERS, "kind", "first_steps", "guard", "origins", "parts")
+
+_Learner = TypeVar("_Learner", bound=Learner)
 
 
-def save_trainer(
-    trainer: Trainer,
-    path: str | os.PathLike[str],
-    extra: Document | None = None,
-) -> None:
-    """`extra` holds further keys of the metadata, which loading passes over."""
-    snapshot = trainer.snapshot()
+def save_learner(learner: Learner, path: str | os.PathLike[str]) -> None:
+    snapshot = learner.snapshot()
     described = {
-        "optimizer": encode_named("the optimizer", trainer.optimizer),
-        **{name: getattr(trainer, name) for name in OPTIONS},
-        **{name: getattr(snapshot, name) for name in COUNTERS},
-        "first_steps": snapshot.first_steps,
+        "kind": learner.kind,
+        **_encoded(learner.settings()),
+        **{name: getattr(snapshot, name) for name in (*COUNTERS, "first_steps", "guard")},
+        "origins": learner.blob_origins,
+        "parts": {name: _encoded(entry) for name, entry in snapshot.entries.items()},
     }
-    document: Document = {
-        "model": describe_model(trainer.model),
-        "trainer": described,
-        **(extra or {}),
-    }
-    later = {name: value for name in LATER_OPTIONS if (value := getattr(trainer, name))}
-    if trainer.replay is not None and snapshot.source is not None:
-        front, classes = snapshot.source
-        later["replay"] = {
-            "per_class": trainer.replay.per_class,
-            "format": str(trainer.replay.format),
-            "shape": snapshot.tensors[EXAMPLES].shape,
-            "front": front,
-            "classes": encode_named("the classes", classes),
-        }
-    described |= later
-    if trainer.micro_batch == 1 and not isinstance(trainer.micro_batch, UsualBatch):
-        described["single_samples"] = True
-    if any(snapshot.guard.values()):
-        described["guard"] = snapshot.guard
-    if trainer._origins:
-        described["origins"] = trainer._origins
-    if record := getattr(trainer, "record", None):
-        document.setdefault("record", record)
-    write(path, document, snapshot.tensors, read_trainer)
+    document = {"model": describe_model(learner.model), "trainer": described}
+    record = {"record": learner.record} if learner.record else {}
+    write(path, document | record, snapshot.tensors, partial(read_learner, expected=Learner))
 
 
-def read_trainer(
-    document: Document,
-    arrays: Arrays,
-) -> Trainer:
+def load_learner(path: str | os.PathLike[str], expected: type[_Learner]) -> _Learner:
+    with opened(path) as (document, arrays):
+        return read_learner(document, arrays, expected)
+
+
+def read_learner(document: Document, arrays: Arrays, expected: type[_Learner]) -> _Learner:
     if "trainer" not in document:
         raise FileFormatError(
-            "it holds a model without training state; read it with pg.load and make a new Trainer"
+            "it holds a model without training state; read it with pg.load and make a new "
+            f"{expected.kind}"
         )
-    model, described = read_model(document, arrays), field(document, "trainer", dict)
-    optimizer = Decoder().decode(field(described, "optimizer", dict))
-    if not isinstance(optimizer, Optimizer):
-        raise FileFormatError("'optimizer' is not an optimizer")
-    options: dict[str, Any] = {name: field(described, name, object) for name in OPTIONS}
-    options |= {name: described[name] for name in LATER_OPTIONS if name in described}
-    loss = loss_named(options["loss"], "class_weight" in options, options.get("label_smoothing", 0))
-    micro_batch = checks.whole_number("micro_batch", options["micro_batch"])
-    online = checks.flag("online", options.get("online", False))
-    graph = training_graph(model, loss, optimizer, micro_batch, online=online)
-    check_limit("bytes in the arena", Plan(graph).arena_bytes)
-    if micro_batch == 1 and not described.get("single_samples"):
-        options["micro_batch"] = _usual_micro_batch(model, loss, optimizer)
-    tensors, source = weights_of(model), None
-    if "replay" in described:
-        options["replay"] = replay = _read_replay(field(described, "replay", dict), arrays)
-        tensors, source = tensors | replay._tensors, replay._source
+    described = {"kind": Trainer.kind, "origins": {}} | field(document, "trainer", dict)
+    kind = _kind_of(described, expected)
+    model, entries = read_model(document, arrays), _entries_of(described)
+    parts = [
+        Part.kinds[name].from_entry(entry, partial(take_tensor, arrays))
+        for name, entry in entries.items()
+    ]
+    settings = {name: value for name, value in described.items() if name not in (*_STATE, *entries)}
+    settings = kind.checked_settings(model, _decoded(settings))
+    try:
+        learner = kind.reopen(model, parts, settings)
+    except BudgetError as error:
+        if error.least is None:
+            raise
+        # Another release may have counted fewer bytes, and its files must still open.
+        learner = kind.reopen(model, parts, settings | {"budget": error.least})
+        warnings.warn(
+            f"the file's budget is {settings['budget']:,} bytes, but training now needs "
+            f"{error.least:,}, so the budget was raised to that",
+            stacklevel=4,
+        )
+    graph = learner.plan.graph
+    tensors = weights_of(model) | tensors_of(parts, graph)
     for name, slot in graph.stored.items():
         if name not in tensors:
             tensors[name] = take_tensor(arrays, name, slot.shape, slot.format)
@@ -112,40 +89,38 @@ def read_trainer(
     counters: dict[str, Any] = {name: field(described, name, int) for name in COUNTERS}
     if "guard" in described:
         counters["guard"] = field(described, "guard", dict)
-    snapshot = Snapshot(tensors, field(described, "first_steps", dict), **counters, source=source)
-    try:
-        trainer = Trainer._reopened(model, optimizer, **options)
-    except BudgetError as error:
-        if error.least is None:
-            raise
-        # Another release may have counted fewer bytes, and its files must still open.
-        trainer = Trainer._reopened(model, optimizer, **options | {"budget": error.least})
-        warnings.warn(
-            f"the file's budget is {options['budget']:,} bytes, but training now needs "
-            f"{error.least:,}, so the budget was raised to that",
-            stacklevel=3,
+    first_steps = field(described, "first_steps", dict)
+    learner.restore(Snapshot(tensors, first_steps, entries=entries, **counters))
+    origins = field(described, "origins", dict)
+    learner.blob_origins = {values: field(origins, values, str) for values in origins}
+    learner.record = field({"record": {}} | document, "record", dict)
+    return learner
+
+
+def _kind_of(described: Document, expected: type[_Learner]) -> type[_Learner]:
+    name = field(described, "kind", str)
+    kind = expected if name == expected.kind else Learner.kinds.get(name)
+    if kind is None:
+        raise FileFormatError(f"it holds a learner of the unknown kind {name!r}")
+    if not issubclass(kind, expected):
+        raise FileFormatError(f"it holds a {name}, not a {expected.kind}; use pg.{name}.load")
+    return kind
+
+
+def _entries_of(described: Document) -> dict[str, dict[str, Any]]:
+    """Before version 3, an entry stood among the settings."""
+    earlier = {name: described[name] for name in Part.kinds if name in described}
+    entries = field({"parts": earlier} | described, "parts", dict)
+    if unknown := entries.keys() - Part.kinds.keys():
+        raise FileFormatError(
+            f"it needs the part {min(unknown)!r}; import that part's module first"
         )
-    trainer.restore(snapshot)
-    trainer.record = field({"record": {}} | document, "record", dict)
-    origins = field({"origins": {}} | described, "origins", dict)
-    trainer._origins = {values: field(origins, values, str) for values in origins}
-    return trainer
+    return {name: _decoded(field(entries, name, dict)) for name in entries}
 
 
-def _read_replay(described: Document, arrays: Arrays) -> Replay:
-    replay = Replay(field(described, "per_class", int), field(described, "format", str))
-    rows, size = checks.checked_shape("the replay store", field(described, "shape", list))
-    slots = replay._slots(rows // replay.per_class, size).items()
-    replay._tensors = {name: take_tensor(arrays, name, s.shape, s.format) for name, s in slots}
-    classes = Decoder().decode(field(described, "classes", object))
-    replay._source = Source(field(described, "front", str), classes)
-    return replay
+def _encoded(values: Mapping[str, Any]) -> Document:
+    return {name: encode_named(f"the {name}", value) for name, value in values.items()}
 
 
-def _usual_micro_batch(model: Sequential, loss: Loss, optimizer: Optimizer) -> int:
-    """A model whose batch statistics would pass the limit takes single samples."""
-    if use_batch_statistics(model.layers):
-        plan = Plan(training_graph(model, loss, optimizer, USUAL_GROUP))
-        if plan.arena_bytes > LIMITS["bytes in the arena"]:
-            return 1
-    return UsualBatch(1)
+def _decoded(values: Document) -> dict[str, Any]:
+    return {name: Decoder().decode(value) for name, value in values.items()}

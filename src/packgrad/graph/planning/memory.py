@@ -53,12 +53,17 @@ class Memory:
     levers: Mapping[str, int] = field(compare=False)
     layers: tuple[LayerMemory, ...] = field(compare=False, repr=False)
     _buffers: tuple[Buffer, ...] = field(compare=False, repr=False)
-    #: The store of examples, if the trainer has one.
-    replay: int = 0
+    #: What each further way of learning stores, by its name.
+    parts: Mapping[str, int] = field(default_factory=dict, hash=False)
+
+    @property
+    def replay(self) -> int:
+        """The store of examples, if the trainer has one."""
+        return self.parts.get("replay", 0)
 
     @property
     def total(self) -> int:
-        stored = self.weights + self.grads + self.optimizer + self.replay
+        stored = self.weights + self.grads + self.optimizer + sum(self.parts.values())
         return stored + self.activations + self.scratch
 
     @property
@@ -80,7 +85,7 @@ class Memory:
             caption=(
                 f"total {self.total:,} = RAM {self.ram:,} + flash {self.flash:,}\n"
                 f"arena {arena:,} = activations {self.activations:,} + scratch {self.scratch:,}\n"
-                + (f"replay store {self.replay:,}\n" if self.replay else "")
+                + "".join(f"{name} store {nbytes:,}\n" for name, nbytes in self.parts.items())
                 + f"peak at {self.peak}\n"
                 + (f"ops that save bytes: {levers}\n" if levers else "")
                 + f"on the workstation {self.host:,}"
@@ -126,8 +131,12 @@ def account(host: Plan, budget: int | None) -> Memory:
     device = device_plan(host.recorded, budget)
     graph = device.graph
     by_layer: Counter[tuple[str, str]] = Counter()
+    parts: Counter[str] = Counter()
     for slot in graph.held().values():
-        by_layer[slot.layer, slot.role] += slot.nbytes
+        if slot.role in LayerMemory._fields:
+            by_layer[slot.layer, slot.role] += slot.nbytes
+        else:
+            parts[slot.role] += slot.nbytes
     for slot in graph.statistics():
         by_layer[slot.layer, "optimizer"] += slot.nbytes
 
@@ -153,5 +162,5 @@ def account(host: Plan, budget: int | None) -> Memory:
         levers=_levers(device),
         layers=layers,
         _buffers=tuple(device.buffers),
-        replay=by_layer["input", "replay"],
+        parts=dict(parts),
     )

@@ -1,41 +1,34 @@
 """Fills a replay store through the front, and hands its examples to the loop.
 
-An example is a row of bytes, laid out as its wire is. portable/runtime/replay.h is the twin.
+An example is a row of bytes, laid out as its wire is. portable/parts/replay.h is the twin.
 """
 
 from __future__ import annotations
 
 import copy
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.core import Tensor
-from packgrad.core.errors import ArgumentError, NonFiniteError
+from packgrad.core.errors import ArgumentError, NonFiniteError, StateError
 from packgrad.core.loop import draw
 from packgrad.core.tensor import location_of
-from packgrad.graph.graph import Graph
-from packgrad.graph.planning.binding import Binding
-from packgrad.graph.planning.plan import Plan
 from packgrad.graph.slots import Wire
-from packgrad.learning.replay.store import EXAMPLES, OFFERED, Replay
-from packgrad.model.inference import stored_outputs
+from packgrad.learning.learner import Learner
+from packgrad.learning.replay.store import EXAMPLES, OFFERED, Replay, why_incomplete
 from packgrad.model.samples import Piece, Samples
+from packgrad.model.sequential import Sequential
 
 _MOST_OFFERED = 2**30 - 1
 _STEPS_AT_ONCE = 256
 
 
-def remember(
-    store: Replay,
-    front: Graph,
-    tensors: Mapping[str, Tensor],
-    samples: Samples,
-    spare: Collection[int],
-    seed: int,
-) -> None:
-    """Only the samples that stay in the store go through the front. `spare` lists such classes."""
+def remember(store: Replay, learner: Learner, samples: Samples) -> None:
+    """Only the samples that stay in the store go through the front."""
+    store.tie_to(learner.model)
+    tensors = learner.tensors()
     labels = samples.y
     assert labels is not None
     if not samples.has_labels:
@@ -44,24 +37,36 @@ def remember(
                 f"a stored example has one class, but sample {soft.argmax()} of y is not one-hot"
             )
         labels = labels.argmax(axis=1)
-    chosen, offered = _places(store, labels.tolist(), spare, seed)
+    chosen, offered = _places(store, tensors[OFFERED], labels.tolist(), learner)
     if chosen:
-        kept, wire = copy.copy(samples), front.outputs["y"]
+        kept, wire = copy.copy(samples), learner.plan.graph.companions["remembering"].outputs["y"]
         kept.x, kept.y = samples.x[list(chosen.values())], None
-        examples = stored_outputs(Binding(Plan(front), tensors), kept)
+        examples = learner.run("remembering", kept)
         # Encoding refuses what is not finite, so only a float store needs a look.
         if not wire.format.quantized and not np.isfinite(examples).all():
             raise NonFiniteError("the front turns a sample into a NaN or an infinity")
-        for part, span in _spans(store, wire):
+        for part, span in _spans(tensors[EXAMPLES], wire):
             part[list(chosen)] = examples.view(np.uint8)[:, span]
-    store._tensors[OFFERED].data[:] = offered
+    tensors[OFFERED].data[:] = offered
 
 
-def rehearsals(store: Replay, graph: Graph, seed: int, ticks: range) -> Iterator[Piece]:
+def check_rehearsal(store: Replay, model: Sequential) -> int:
+    """Refuses a store that would do harm. Returns the number of classes in each step."""
+    store.tie_to(model)
+    if not any(store.counts):
+        raise StateError("the replay store is empty; call remember first")
+    if reason := why_incomplete(store, model):
+        raise StateError(reason)
+    return int(np.count_nonzero(store.counts))
+
+
+def rehearsals(store: Replay, learner: Learner, ticks: range) -> Iterator[Piece]:
     """The examples of the steps that begin at these counts of steps."""
-    wire, rows = graph.inputs["x"], store._tensors[EXAMPLES].shape[0]
+    wire, seed = learner.plan.graph.companions["rehearsal"].inputs["x"], learner.seed
+    stored = learner.tensors()[EXAMPLES]
+    rows = stored.shape[0]
     examples = np.zeros((rows, wire.sample_bytes), np.uint8)
-    for part, span in _spans(store, wire):
+    for part, span in _spans(stored, wire):
         examples[:, span] = part
     labels = np.arange(rows, dtype=np.int64) // store.per_class
     for start in range(0, len(ticks), _STEPS_AT_ONCE):
@@ -71,10 +76,11 @@ def rehearsals(store: Replay, graph: Graph, seed: int, ticks: range) -> Iterator
 
 
 def _places(
-    store: Replay, labels: Sequence[int], spare: Collection[int], seed: int
+    store: Replay, counts: Tensor, labels: Sequence[int], learner: Learner
 ) -> tuple[dict[int, int], list[int]]:
     """Which sample each row of the store would get, and the counts of offers after that."""
-    offered, share, chosen = store._tensors[OFFERED].data.tolist(), store.per_class, {}
+    offered, share, chosen = counts.data.tolist(), store.per_class, {}
+    spare, seed = learner.model.untaught, learner.seed
     lasting = (share + 3) // 4 if share > 1 else 0
     renewed = share - lasting
     # What a known class starts with is the factory's data, of which the last are no better.
@@ -102,9 +108,9 @@ def _picks(store: Replay, seed: int, step: int) -> list[int]:
     ]
 
 
-def _spans(store: Replay, wire: Wire) -> Iterator[tuple[NDArray[np.uint8], slice]]:
+def _spans(examples: Tensor, wire: Wire) -> Iterator[tuple[NDArray[np.uint8], slice]]:
     """Data, scales and zero points: a row of the store's for each example, and its place."""
-    examples, grids = store._tensors[EXAMPLES], 4 * wire.format.groups(wire.size)
+    grids = 4 * wire.format.groups(wire.size)
     starts = 0, wire.scale_offset, wire.zero_point_offset
     sizes = wire.format.data_bytes(wire.size), grids, grids
     for part, start, size in zip(location_of(examples)[:3], starts, sizes, strict=True):

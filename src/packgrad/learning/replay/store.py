@@ -1,26 +1,28 @@
-"""A store of examples as they leave the frozen front. rehearsal.py fills and reads it."""
+"""A store of examples as they leave the frozen front. examples.py fills and reads it."""
 
 from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from packgrad.core import Format, Tensor, checks
-from packgrad.core.errors import CapabilityError, StateError
+from packgrad.core.errors import ArgumentError, CapabilityError, StateError
 from packgrad.core.formats import movable
 from packgrad.core.op import conversion
 from packgrad.core.tensor import location_of
 from packgrad.graph.graph import Graph
 from packgrad.graph.slots import Stored, Wire
 from packgrad.graph.tape import Recording
+from packgrad.learning.parts import C_PARTS, Needs, Part, Recorder
 from packgrad.model.graphs import Draft, Entry, Network
 from packgrad.model.heads import head_of, untaught
+from packgrad.model.sequential import Sequential
 from packgrad.registry import Layer, revisions
 from packgrad.registry.layer import named_parameters, walk
 from packgrad.support.wording import listing, worded
@@ -38,7 +40,7 @@ class Source(NamedTuple):
     classes: list[Any] | None
 
 
-class Replay:
+class Replay(Part):
     """Keeps `per_class` examples of each class, in `format`, for `Trainer.rehearse`.
 
     The first `remember` that has examples of a class which the model knows keeps a fair sample of
@@ -46,6 +48,8 @@ class Replay:
     the oldest, except that the first quarter of the share stays for good.
     The examples stay with this object, so it can be handed to a later trainer of the same model.
     """
+
+    name, source = "replay", C_PARTS / "replay.h"
 
     def __init__(self, per_class: int, format: str | Format = "sym:8") -> None:
         self._per_class = checks.whole_number("per_class", per_class, most=_MOST_PER_CLASS)
@@ -82,6 +86,15 @@ class Replay:
 
     # ---- Its place in a plan ----
 
+    @property
+    def revision(self) -> object:
+        return self._revision
+
+    def needs(self, model: Sequential, record: Recorder) -> Needs:
+        front, entry = self._front(model)
+        slots = self._slots(model.output_shape[0], entry.stored.size)
+        return Needs(slots.values(), {"remembering": front, "rehearsal": record(entry)})
+
     def _front(self, model: Network) -> tuple[Graph, Entry]:
         """The graph that makes an example of a sample, and how that enters the model again."""
         first = front_length(model.layers)
@@ -91,7 +104,7 @@ class Replay:
         if format.per_row:
             format = Format(f"{format.kind}:{format.bits}")
         example = draft.outputs["y"] = Wire("example", features.shape, format, "input")
-        draft.recording.ops.append(replace(conversion(features, example), owner="the replay store"))
+        draft.recording.ops.append(replace(conversion(features, example), owner="a stored example"))
         return draft.graph(), Entry(first, example, features)
 
     def _slots(self, classes: int, size: int) -> dict[str, Stored]:
@@ -109,7 +122,7 @@ class Replay:
             OFFERED: Stored(OFFERED, (classes,), _COUNTS, "input", role="replay", changes=True),
         }
 
-    def _tensors_for(self, graph: Graph) -> dict[str, Tensor]:
+    def tensors_for(self, graph: Graph) -> dict[str, Tensor]:
         """Its tensors, with room for any new classes."""
         slots = [graph.stored[name] for name in (EXAMPLES, OFFERED)]
         if [t.shape for t in self._tensors.values()] != [slot.shape for slot in slots]:
@@ -120,35 +133,78 @@ class Replay:
             self._tensors, self._revision = tensors, revisions.advance()
         return self._tensors
 
+    # ---- What its examples mean ----
 
-def why_stale(store: Replay, now: Source, outputs: int) -> str | None:
-    """Why its examples mean nothing to a model with this source and so many outputs, if so."""
-    kept, offered = store._source, store._offered
-    if not offered.any():
+    def why_stale(self, model: Sequential) -> str | None:
+        """Why its examples mean nothing to this model, if so."""
+        return self._why_stale(source_of(model), model.output_shape[0])
+
+    def tie_to(self, model: Sequential) -> None:
+        """Takes the model as it is now for its source, which is an error if the store is stale."""
+        now = source_of(model)
+        if reason := self._why_stale(now, model.output_shape[0]):
+            raise StateError(
+                f"the replay store is stale: {reason} since its examples were kept; undo that, or "
+                "call replay.clear() and remember them again"
+            )
+        self._source = now
+
+    def _why_stale(self, now: Source, outputs: int) -> str | None:
+        kept, offered = self._source, self._offered
+        if not offered.any():
+            return None
+        if now.front != kept.front:
+            return "the frozen front has changed, or now ends elsewhere"
+        pairs = zip(kept.classes or (), now.classes or (), offered, strict=False)
+        if outputs < len(offered) or any(count and old != new for old, new, count in pairs):
+            return "the model's classes have changed"
         return None
-    if now.front != kept.front:
-        return "the frozen front has changed, or now ends elsewhere"
-    pairs = zip(kept.classes or (), now.classes or (), offered, strict=False)
-    if outputs < len(offered) or any(count and old != new for old, new, count in pairs):
-        return "the model's classes have changed"
-    return None
+
+    # ---- In checkpoints and in firmware ----
+
+    def entry(self, model: Sequential) -> dict[str, Any]:
+        now = source_of(model)
+        source = self._source if self._why_stale(now, model.output_shape[0]) else now
+        settings = {"per_class": self._per_class, "format": str(self._format)}
+        return settings | {"shape": list(self._tensors[EXAMPLES].shape), **source._asdict()}
+
+    @classmethod
+    def from_entry(
+        cls, entry: Mapping[str, Any], take: Callable[[str, checks.Shape, Format], Tensor]
+    ) -> Self:
+        store = cls(entry["per_class"], entry["format"])
+        store._take(checks.checked_shape("the replay store", entry["shape"]), take)
+        store.restore(entry)
+        return store
+
+    def _take(
+        self, shape: checks.Shape, take: Callable[[str, checks.Shape, Format], Tensor]
+    ) -> None:
+        rows, size = shape
+        slots = self._slots(rows // self._per_class, size).items()
+        self._tensors = {name: take(name, slot.shape, slot.format) for name, slot in slots}
+
+    def check_tensors(self, tensors: Mapping[str, Tensor]) -> None:
+        if (tensors[OFFERED].data < 0).any():
+            raise ArgumentError("the replay store counts fewer than no examples of a class")
+
+    def restore(self, entry: Mapping[str, Any]) -> None:
+        self._source = Source(str(entry["front"]), entry["classes"])
+
+    def check_export(self, model: Sequential, prefix: str) -> None:
+        self.tie_to(model)
+
+    def macros(self, model: Sequential) -> dict[str, int | float]:
+        return {"PACKGRAD_REPLAY_PER_CLASS": self._per_class}
+
+    def meaning(self, first_steps: Mapping[str, int]) -> dict[str, object]:
+        return {self.name: self._per_class}
 
 
-def renew_source(store: Replay, model: Network, classes: list[Any] | None) -> None:
-    """Ties the store to the model as it is now, which is an error if the store is stale."""
-    now = source_of(model, classes)
-    if reason := why_stale(store, now, model.output_shape[0]):
-        raise StateError(
-            f"the replay store is stale: {reason} since its examples were kept; undo that, or "
-            "call replay.clear() and remember them again"
-        )
-    store._source = now
-
-
-def why_incomplete(store: Replay, model: Network, classes: list[Any] | None) -> str | None:
+def why_incomplete(store: Replay, model: Sequential) -> str | None:
     """Which classes rehearsing would make the model forget, and what to do, if there are any."""
     covered = {*np.flatnonzero(store.counts).tolist(), *untaught(model.layers)}
-    names = classes or range(model.output_shape[0])
+    names = model.classes or range(model.output_shape[0])
     if not (lacking := [name for label, name in enumerate(names) if label not in covered]):
         return None
     return (
@@ -171,7 +227,7 @@ def front_length(layers: Sequence[Layer]) -> int:
     return next(changing, head_of(layers) or 0)
 
 
-def source_of(model: Network, classes: list[Any] | None) -> Source:
+def source_of(model: Sequential) -> Source:
     front = model.layers[: front_length(model.layers)]
     described = [
         (path, type(layer).__name__, layer.arguments, p.arithmetic, p.inputs, p.wires)
@@ -181,7 +237,7 @@ def source_of(model: Network, classes: list[Any] | None) -> Source:
     digest = hashlib.sha256(json.dumps([model.input_shape, described], default=_plain).encode())
     for tensor in (*model._scaling, *(p.value for p in named_parameters(front).values())):
         digest.update(b"".join(part.tobytes() for part in _parts(tensor)))
-    return Source(digest.hexdigest(), classes)
+    return Source(digest.hexdigest(), model.classes)
 
 
 def _plain(value: object) -> object:

@@ -1,3 +1,13 @@
+/* The sample's reconstruction loss. Training ignores `target`, which may be NULL. */
+int packgrad_score(const float *x, float *score);
+/* A score above it is an anomaly. It is FLT_MAX until one is set. */
+float packgrad_threshold(void);
+/* Counts the score of a sample that is known to be normal. */
+int packgrad_note_normal(float score);
+/* Sets the threshold to that quantile, such as 0.99f, of the scores noted since the last renewal. */
+int packgrad_renew_threshold(float quantile);
+
+/* Definitions */
 /* Anomaly scores, and a threshold that is renewed in constant memory.
  *
  * The bits of a positive float rise with its logarithm, so their upper part names a bin of a

@@ -1,3 +1,13 @@
+/* Stores an example, and trains nothing. If its class's share is full, it takes the place of the
+ * oldest, except that the first quarter of the share stays for good. */
+int packgrad_remember(const float *x, const float *target);
+/* One step on one stored example of every class, without running the frozen front.
+ * It is refused between a backward and its step, and while a class that is not spare has no example. */
+int packgrad_rehearse(float lr, float *loss);
+/* How many examples of that class the store holds. */
+int32_t packgrad_remembered(int32_t label);
+
+/* Definitions */
 /* The replay store: a row of PG_SLOT_EXAMPLES for each example. learning/replay/examples.py is its twin. */
 
 #define PG_MOST_OFFERED 0x3FFFFFFF
@@ -83,9 +93,9 @@ int packgrad_rehearse(float lr, float *loss) {
         total += *pg_floats_at(pg_rehearsal.result);
         weight += pg_weight_in(&pg_rehearsal);
         classes++;
-        if (PG_ONLINE && (status = pg_take_step(lr, 1)) != PACKGRAD_OK) return status;
+        if (PACKGRAD_ONLINE && (status = pg_take_step(lr, 1)) != PACKGRAD_OK) return status;
     }
     if (!classes) return PACKGRAD_NO_SAMPLES;
-    if (loss) *loss = total / (PG_ONLINE || classes == 1 || weight == 0 ? (float)classes : weight);
-    return PG_ONLINE ? PACKGRAD_OK : pg_take_step(lr, classes == 1);
+    if (loss) *loss = total / (PACKGRAD_ONLINE || classes == 1 || weight == 0 ? (float)classes : weight);
+    return PACKGRAD_ONLINE ? PACKGRAD_OK : pg_take_step(lr, classes == 1);
 }

@@ -1,0 +1,44 @@
+"""Anomaly scores, and the threshold that a device renews from those of normal samples."""
+
+from __future__ import annotations
+
+from packgrad.core import Format
+from packgrad.core.errors import StateError
+from packgrad.graph.slots import Stored
+from packgrad.learning.parts import C_PARTS, Needs, Part, Recorder
+from packgrad.model.graphs import THRESHOLD, inference_graph
+from packgrad.model.losses import LOSSES
+from packgrad.model.sequential import Sequential
+from packgrad.support.alerts import warn
+from packgrad.support.wording import worded
+
+#: The words of the histogram in which a device counts normal scores.
+_HISTOGRAM_SIZE = 68
+
+
+class Scoring(Part):
+    """A sample's score is its reconstruction loss."""
+
+    source = C_PARTS / "threshold.h"
+
+    def needs(self, model: Sequential, record: Recorder) -> Needs:
+        counts = "threshold.counts", (_HISTOGRAM_SIZE,), Format("sym_int32:31")
+        stored = (
+            Stored(THRESHOLD, (1,), layer="input", role="optimizer", changes=True),
+            Stored(*counts, layer="input", role="optimizer", changes=True),
+        )
+        return Needs(stored, {"scoring": inference_graph(model, LOSSES["reconstruction"], 1)})
+
+    def check_export(self, model: Sequential, prefix: str) -> None:
+        """Firmware without one raises no alarm."""
+        if model.threshold is not None:
+            return
+        if model._kept_threshold and model._kept_threshold.is_outdated:
+            remedy = worded("call Trainer.calibrate", "give these options to 'packgrad train'")
+            raise StateError(
+                f"the anomaly threshold was found for another precision; {remedy} first"
+            )
+        warn(f"the model has no threshold, so nothing is an anomaly until {prefix}_renew_threshold")
+
+    def macros(self, model: Sequential) -> dict[str, int | float]:
+        return {"PACKGRAD_SCORES": 1}
