@@ -1,4 +1,4 @@
-"""A way of learning from outside, through the interface alone: it is counted, saved and exported."""
+"""A way of learning from outside is counted, saved and exported by the interface alone."""
 
 import ctypes
 from pathlib import Path

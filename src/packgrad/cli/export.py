@@ -93,7 +93,7 @@ def _trainer(arguments: argparse.Namespace) -> Trainer:
     given += ["online"] * arguments.online
     vars(arguments).update({name: value for name, value in defaults.items() if name not in given})
     opened = model_options.tuned_model_for(arguments)
-    if opened.has_trainer and not arguments.new_trainer:
+    if opened.learner and not arguments.new_trainer:
         if given:
             raise ArgumentError(
                 f"{arguments.model} has its own trainer, which --{given[0].replace('_', '-')} "

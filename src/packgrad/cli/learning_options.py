@@ -11,7 +11,6 @@ from packgrad.cli.output import tell
 from packgrad.core.errors import ArgumentError
 from packgrad.data.datasets.classes import name_of
 from packgrad.files.opening import ModelFile
-from packgrad.learning.replay.store import source_of, why_stale
 from packgrad.learning.tasks import check_growth, classes_of
 from packgrad.model.losses import LOSSES
 from packgrad.support.wording import listing
@@ -72,13 +71,13 @@ def replay_for(arguments: argparse.Namespace, opened: ModelFile) -> Replay | Non
         return Replay(arguments.replay, arguments.replay_format or "sym:8")
     if arguments.replay_format:
         raise ArgumentError("--replay-format needs --replay")
-    if arguments.replay is None and opened.has_replay and LOSSES[opened.loss].needs_classes:
+    if arguments.replay is None and "replay" in opened.parts and LOSSES[opened.loss].needs_classes:
         return Trainer.load(arguments.model).replay
     return None
 
 
 def _clear_if_stale(arguments: argparse.Namespace, model: Sequential, replay: Replay) -> None:
-    reason = why_stale(replay, source_of(model, model.classes), model.output_shape[0])
+    reason = replay.why_stale(model)
     if reason or getattr(arguments, "new_classes", False):
         replay.clear()
         tell(f"leaving out MODEL's stored examples: {reason or 'the classes are new'}")

@@ -64,7 +64,7 @@ def run(arguments: argparse.Namespace) -> None:
         progress=False if arguments.json else None,
     )
     result.best.save(arguments.output)
-    if opened.has_replay:
+    if "replay" in opened.parts:
         output.tell("a search keeps no replay store; 'packgrad train --replay N' fills a new one")
     # The result speaks for itself of an accuracy that is no better than guessing.
     if result.metric != "accuracy" and (caveat := result.best.evaluate(*data.validation).caveat):

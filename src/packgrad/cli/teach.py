@@ -45,7 +45,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     output.check_paths(arguments, [arguments.output])
     opened = model_options.trained_model_for(arguments)
-    trainer = Trainer.load(arguments.model) if opened.has_replay else None
+    trainer = Trainer.load(arguments.model) if "replay" in opened.parts else None
     if trainer is None or trainer.replay is None:
         raise ArgumentError(
             f"{arguments.model} has no replay store; make one with 'packgrad train MODEL DATA "

@@ -102,4 +102,4 @@ def run(arguments: argparse.Namespace) -> None:
 def _needs_data(arguments: argparse.Namespace, opened: ModelFile) -> bool:
     """Whether the trainer depends on the data. AdamW's usual rate goes by the targets' scaling."""
     by_targets = opened.task is Task.NUMBERS and arguments.optimizer == "adamw"
-    return by_targets or opened.has_replay or any(getattr(arguments, name) for name in _NEED_DATA)
+    return by_targets or bool(opened.parts) or any(getattr(arguments, name) for name in _NEED_DATA)

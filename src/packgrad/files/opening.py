@@ -11,7 +11,7 @@ from typing import NamedTuple
 from packgrad import odts
 from packgrad.core.checks import checked_shape, one_of, seed_number
 from packgrad.core.errors import ArgumentError, FileFormatError
-from packgrad.files.checkpoints import container, models
+from packgrad.files.checkpoints import container, learners, models
 from packgrad.files.descriptions import read_description
 from packgrad.importing.keras import reader as keras
 from packgrad.importing.keras.file import HDF5_MAGIC
@@ -35,8 +35,9 @@ class ModelFile(NamedTuple):
     #: Whether the weights came from the file.
     pretrained: bool = True
     loss: str = "cross_entropy"
-    has_trainer: bool = False
-    has_replay: bool = False
+    #: The kind of learner that it holds, if any, and the names of that one's parts.
+    learner: str | None = None
+    parts: tuple[str, ...] = ()
 
     @property
     def task(self) -> Task:
@@ -115,7 +116,7 @@ def _open_checkpoint(request: Request) -> ModelFile:
         model = models.read_model(document, arrays)
         trainer = document.get("trainer", {})
         loss = one_of("loss", trainer.get("loss", _evident_loss(model)), LOSSES)
-        return ModelFile(model, True, loss, "trainer" in document, "replay" in trainer)
+        return ModelFile(model, True, loss, *learners.kind_and_parts(document))
 
 
 def _evident_loss(model: Sequential) -> str:

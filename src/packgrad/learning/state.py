@@ -28,7 +28,7 @@ def _prediction(model: Sequential, entry: Entry | None = None) -> Graph:
 
 
 class State:
-    """It follows the model: after a change to that, it plans anew and keeps the tensors that fit."""
+    """It follows the model: after a change it plans anew, and keeps the tensors that fit."""
 
     def __init__(
         self, model: Sequential, parts: Sequence[Part], seed: int, budget: int | None

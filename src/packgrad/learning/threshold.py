@@ -33,7 +33,7 @@ class Scoring(Part):
         """Firmware without one raises no alarm."""
         if model.threshold is not None:
             return
-        if model._kept_threshold and model._kept_threshold.is_outdated:
+        if (kept := model.fact_store.threshold) and kept.is_outdated:
             remedy = worded("call Trainer.calibrate", "give these options to 'packgrad train'")
             raise StateError(
                 f"the anomaly threshold was found for another precision; {remedy} first"

@@ -25,7 +25,6 @@ from packgrad.registry import Layer
 from packgrad.registry.layer import check_unshared, named_parameters, trained_keys, walk
 
 
-
 class Network(Protocol):
     """What the runner needs of a model."""
 

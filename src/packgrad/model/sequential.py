@@ -292,14 +292,6 @@ class Sequential:
     def threshold(self, value: float | None) -> None:
         self.fact_store.set_threshold(value, self._layers)
 
-    @property
-    def _kept_threshold(self) -> Any:
-        return self.fact_store.threshold
-
-    @property
-    def _scaling(self) -> Any:
-        return tuple(t for n, t in self.fact_store.scalings.items() if n.startswith("input"))
-
     def standardize(self, mean: ArrayLike | None, std: ArrayLike | None) -> Self:
         """Makes every input `(x - mean) / std`, per channel. `standardize(None, None)` ends it."""
         scaling = scaling_of(mean, std, self.standardized_shape, self._scaling_axes())
@@ -319,8 +311,6 @@ class Sequential:
         if self.inheritance.is_untried and x is not None and len(np.asarray(x)):
             self.inheritance = replace(self.inheritance, is_untried=False)
             inheritance.warn_if_standardized(self.features(np.asarray(x)[:64]), input_scaling(self))
-
-    _check_standardization = check_standardization
 
     @property
     def standardization(self) -> tuple[NDArray[np.float32], NDArray[np.float32]] | None:

@@ -17,9 +17,9 @@ from numpy.typing import ArrayLike, NDArray
 from packgrad.core import checks
 from packgrad.core.errors import ArgumentError
 from packgrad.data.datasets.splitting import split_arrays
+from packgrad.learning.budget import parse_budget
 from packgrad.model.losses import LOSSES, Loss
 from packgrad.model.samples import Samples
-from packgrad.learning.budget import parse_budget
 from packgrad.model.sequential import Sequential
 from packgrad.searching.candidates import Planner
 from packgrad.searching.caveats import caveats

@@ -118,7 +118,7 @@ class Trainer(Learner):
         self._inference = Inference(self._loss, int(micro_batch))
         if not self._loss_unchecked:
             self._check_loss()
-        model._check_standardization()
+        model.check_standardization()
 
     @property
     def optimizer(self) -> Optimizer:
@@ -340,7 +340,7 @@ class Trainer(Learner):
         return self.copy_with(1, self.budget)
 
     def settings(self) -> dict[str, Any]:
-        """A `micro_batch` that nobody chose is 1 as well, so "single_samples" marks a chosen one."""
+        """A `micro_batch` that nobody chose is 1 too, so "single_samples" marks a chosen one."""
         names = ("optimizer", "loss", "seed", "budget", "online", "class_weight", "label_smoothing")
         is_single = self.micro_batch == 1 and not isinstance(self.micro_batch, UsualBatch)
         sizes = {"micro_batch": int(self.micro_batch), "single_samples": is_single}
@@ -403,7 +403,7 @@ class Trainer(Learner):
     def _run_batches(self, batches: Batches, lr: float, report: Report) -> float:
         total, count = 0.0, 0
         for samples in batches:
-            self.model._check_standardization(samples.x)
+            self.model.check_standardization(samples.x)
             size = 1 if self.online else len(samples)
             with self._runner.fitting():
                 total += len(samples) * self._training(self._runner.feed, samples, size, lr)
@@ -425,7 +425,7 @@ class Trainer(Learner):
         if self._loss_unchecked:
             self._check_loss()
         samples = make(self.model, self._loss, x, y)
-        self.model._check_standardization(x)
+        self.model.check_standardization(x)
         return samples
 
     def _store(self) -> Replay:

@@ -81,7 +81,7 @@ def train(
         tell(f"there is no {path} to resume yet, so training starts at the first epoch")
     if trainer.replay is not None:
         remember_shuffled(trainer, x, y)
-        if reason := why_incomplete(trainer.replay, trainer.model, trainer.model.classes):
+        if reason := why_incomplete(trainer.replay, trainer.model):
             tell(f"rehearsing will be refused, because {reason}")
     if y is None and (doubt := _doubt_of_threshold(data, quantile)):
         tell(doubt)

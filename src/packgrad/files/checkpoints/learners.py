@@ -97,6 +97,14 @@ def read_learner(document: Document, arrays: Arrays, expected: type[_Learner]) -
     return learner
 
 
+def kind_and_parts(document: Document) -> tuple[str | None, tuple[str, ...]]:
+    if "trainer" not in document:
+        return None, ()
+    described = {"kind": Trainer.kind} | field(document, "trainer", dict)
+    names = field({"parts": _earlier_entries(described)} | described, "parts", dict)
+    return field(described, "kind", str), tuple(names)
+
+
 def _kind_of(described: Document, expected: type[_Learner]) -> type[_Learner]:
     name = field(described, "kind", str)
     kind = expected if name == expected.kind else Learner.kinds.get(name)
@@ -107,10 +115,13 @@ def _kind_of(described: Document, expected: type[_Learner]) -> type[_Learner]:
     return kind
 
 
-def _entries_of(described: Document) -> dict[str, dict[str, Any]]:
+def _earlier_entries(described: Document) -> Document:
     """Before version 3, an entry stood among the settings."""
-    earlier = {name: described[name] for name in Part.kinds if name in described}
-    entries = field({"parts": earlier} | described, "parts", dict)
+    return {name: described[name] for name in Part.kinds if name in described}
+
+
+def _entries_of(described: Document) -> dict[str, dict[str, Any]]:
+    entries = field({"parts": _earlier_entries(described)} | described, "parts", dict)
     if unknown := entries.keys() - Part.kinds.keys():
         raise FileFormatError(
             f"it needs the part {min(unknown)!r}; import that part's module first"

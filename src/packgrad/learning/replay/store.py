@@ -20,6 +20,7 @@ from packgrad.graph.graph import Graph
 from packgrad.graph.slots import Stored, Wire
 from packgrad.graph.tape import Recording
 from packgrad.learning.parts import C_PARTS, Needs, Part, Recorder
+from packgrad.model.fact_store import STANDARDIZATION
 from packgrad.model.graphs import Draft, Entry, Network
 from packgrad.model.heads import head_of, untaught
 from packgrad.model.sequential import Sequential
@@ -235,7 +236,8 @@ def source_of(model: Sequential) -> Source:
         for p in [layer.precision]
     ]
     digest = hashlib.sha256(json.dumps([model.input_shape, described], default=_plain).encode())
-    for tensor in (*model._scaling, *(p.value for p in named_parameters(front).values())):
+    scaling = (t for name, t in model.fact_store.scalings.items() if name in STANDARDIZATION)
+    for tensor in (*scaling, *(p.value for p in named_parameters(front).values())):
         digest.update(b"".join(part.tobytes() for part in _parts(tensor)))
     return Source(digest.hexdigest(), model.classes)
 
