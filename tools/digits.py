@@ -71,15 +71,18 @@ def load(path: Path, seed: int = 0) -> Digits:
     return Digits(np.array(clean), np.array(noisy), *labels)
 
 
+def trained(x: Array, y: Array, classes: int, seed: int) -> pg.Sequential:
+    head = (L.AvgPool1d(16), L.Flatten(), L.Linear(64, classes))
+    model = pg.Sequential(*har_features(BANDS), *head, input_shape=x.shape[1:], seed=seed)
+    optimizer = pg.SGD(pg.schedules.Cosine(0.03, PRETRAINING_EPOCHS), momentum=0.9)
+    pg.Trainer(model, optimizer, seed=seed).fit(x, y, PRETRAINING_EPOCHS, 32, progress=False)
+    return model
+
+
 def pretrained(data: Digits, speaker: int, known: int = 10, seed: int = 0) -> pg.Sequential:
     """A float model that has heard the other speakers say the first `known` digits."""
-    head = (L.AvgPool1d(16), L.Flatten(), L.Linear(64, 10))
-    model = pg.Sequential(*har_features(BANDS), *head, input_shape=data.clean.shape[1:], seed=seed)
     rows = (data.speaker != speaker) & (data.digit < known)
-    optimizer = pg.SGD(pg.schedules.Cosine(0.03, PRETRAINING_EPOCHS), momentum=0.9)
-    trainer = pg.Trainer(model, optimizer, seed=seed)
-    trainer.fit(data.clean[rows], data.digit[rows], PRETRAINING_EPOCHS, 32, progress=False)
-    return model
+    return trained(data.clean[rows], data.digit[rows], 10, seed)
 
 
 def split(data: Digits, speaker: int) -> tuple[tuple[Array, Array], tuple[Array, Array]]:

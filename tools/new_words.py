@@ -19,11 +19,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from digits import BANDS, PRETRAINING_EPOCHS, TUNING_TAKES, Array, Digits, load
+from digits import TUNING_TAKES, Array, Digits, load, trained
 
 import packgrad as pg
-from packgrad import layers as L
-from packgrad.workloads import har_features
 
 DIGITS, OLD, EXAMPLES, STEPS, LR = 10, 8, 10, 300, 0.03
 TARGETS = np.eye(DIGITS, dtype=np.float32)
@@ -85,10 +83,7 @@ class Device:
 
 def shipped(x: Array, y: Array, weight: float, seed: int) -> pg.Trainer:
     """What leaves the factory: a frozen front, spare classes, and a store of the old ones."""
-    head = (L.AvgPool1d(16), L.Flatten(), L.Linear(64, OLD))
-    model = pg.Sequential(*har_features(BANDS), *head, input_shape=x.shape[1:], seed=seed)
-    optimizer = pg.SGD(pg.schedules.Cosine(0.03, PRETRAINING_EPOCHS), momentum=0.9)
-    pg.Trainer(model, optimizer, seed=seed).fit(x, y, PRETRAINING_EPOCHS, 32, progress=False)
+    model = trained(x, y, OLD, seed)
     model[:-1].freeze()
     model.add_classes(*range(OLD, DIGITS))
     weights = [1.0] * OLD + [weight] * (DIGITS - OLD)

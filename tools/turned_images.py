@@ -23,16 +23,23 @@ TUNING_IMAGES, CALIBRATION_IMAGES, TEST_IMAGES = 2000, 200, 1000
 Samples = tuple[NDArray[Any], NDArray[Any]]
 
 
-def turned(folder: Path, part: str, count: int) -> Samples:
-    """The first images, with each pixel tripled both ways, padded to 96 by 96, and their labels."""
+def turned(folder: Path, part: str, count: int, first: int = 0, quarters: int = 1) -> Samples:
+    """Images with each pixel tripled both ways, padded to 96 by 96, and their labels."""
 
     def read(name: str, header: int, size: int) -> NDArray[np.uint8]:
         content = gzip.decompress((folder / f"{part}-{name}-ubyte.gz").read_bytes())
-        return np.frombuffer(content, np.uint8, count * size, header)
+        return np.frombuffer(content, np.uint8, count * size, header + first * size)
 
-    images = np.rot90(read("images-idx3", 16, 28 * 28).reshape(-1, 1, 28, 28), axes=(2, 3))
+    images = np.rot90(read("images-idx3", 16, 28 * 28).reshape(-1, 1, 28, 28), quarters, (2, 3))
     images = np.pad(images.repeat(3, 2).repeat(3, 3), [(0, 0), (0, 0), (6, 6), (6, 6)])
     return (images / np.float32(255)).repeat(3, 1), read("labels-idx1", 8, 1)
+
+
+def upright_model(weights: Path) -> pg.Sequential:
+    model = mobilenet()
+    with np.load(weights) as file:
+        model.load_state_dict(dict(file))
+    return model
 
 
 def adapted(pretrained: pg.Sequential, tuning: Samples, seed: int) -> pg.Trainer:
@@ -50,9 +57,7 @@ def main() -> None:
     parser.add_argument("images", type=Path, metavar="IMAGES")
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
-    pretrained = mobilenet()
-    with np.load(options.weights) as file:
-        pretrained.load_state_dict(dict(file))
+    pretrained = upright_model(options.weights)
     tuning = turned(options.images, "train", TUNING_IMAGES)
     test = turned(options.images, "t10k", TEST_IMAGES)
     print(f"before: {np.mean(pretrained.predict(test[0]).argmax(1) == test[1]):.1%}", flush=True)

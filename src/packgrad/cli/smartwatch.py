@@ -96,14 +96,17 @@ def split(recordings: list[Recording], wearer: int) -> tuple[Labelled, Labelled,
 
 
 def pretrain(
-    others: Labelled, each_epoch: Callable[[], None] = lambda: None, classes: int = EXERCISES
+    others: Labelled,
+    each_epoch: Callable[[], None] = lambda: None,
+    classes: int = EXERCISES,
+    seed: int = 0,
 ) -> Trainer:
     """Trains the whole model in float."""
     head = (L.AdaptiveAvgPool1d(1), L.Flatten(), L.LayerNorm(64), L.Linear(64, classes))
-    model = Sequential(*har_features(CHANNELS), *head, input_shape=(CHANNELS, WINDOW))
+    model = Sequential(*har_features(CHANNELS), *head, input_shape=(CHANNELS, WINDOW), seed=seed)
     x, y = others
     model.standardize(x.mean(axis=(0, 2)), x.std(axis=(0, 2)))
-    trainer = Trainer(model, SGD(0.01, momentum=0.9))
+    trainer = Trainer(model, SGD(0.01, momentum=0.9), seed=seed)
     for _ in range(PRETRAINING_EPOCHS):
         trainer.fit(x, y, batch_size=BATCH_SIZE, progress=False)
         each_epoch()
@@ -131,18 +134,26 @@ def personalize(
     return Outcome(wearer, before, after, tuner.memory, float_memory)
 
 
-def split_for_teaching(
+def split_with_new_exercise(
     recordings: list[Recording], wearer: int
 ) -> tuple[Labelled, Labelled, Labelled]:
-    """Everyone else's old exercises, the wearer's examples of the new one, and the test windows.
+    """As `split`, but everyone else's windows lack one exercise.
 
     The wearers take the exercises in turn as their new one, which gets the last label.
     """
     turned = [r._replace(exercise=(r.exercise - wearer) % EXERCISES) for r in recordings]
-    (x, y), (own_x, own_y), test = split(turned, wearer)
-    old, new = y < _NEW, np.flatnonzero(own_y == _NEW)
+    (x, y), own, test = split(turned, wearer)
+    return (x[y < _NEW], y[y < _NEW]), own, test
+
+
+def split_for_teaching(
+    recordings: list[Recording], wearer: int
+) -> tuple[Labelled, Labelled, Labelled]:
+    """Everyone else's old exercises, the wearer's examples of the new one, and the test windows."""
+    others, (x, y), test = split_with_new_exercise(recordings, wearer)
+    new = np.flatnonzero(y == _NEW)
     chosen = new[np.linspace(0, len(new) - 1, EXAMPLES).round().astype(int)]
-    return (x[old], y[old]), (own_x[chosen], own_y[chosen]), test
+    return others, (x[chosen], y[chosen]), test
 
 
 def teach(
