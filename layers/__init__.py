@@ -7,6 +7,7 @@ from packgrad.layers.adaptive_pool import (
     AdaptiveMaxPool2d,
 )
 from packgrad.layers.affine import Affine
+from packgrad.layers.band_powers import BandPowers
 from packgrad.layers.batch_norm import BatchNorm1d, BatchNorm2d
 from packgrad.layers.conv import Conv1d, Conv2d, ConvTranspose1d, ConvTranspose2d
 from packgrad.layers.curves import (
@@ -45,6 +46,7 @@ __all__ = [
     "Affine",
     "AvgPool1d",
     "AvgPool2d",
+    "BandPowers",
     "BatchNorm1d",
     "BatchNorm2d",
     "Concat",

@@ -1,5 +1,6 @@
 /* The portable kernels that the workstation runs too, by name. The includes have angle brackets
  * because the build copies this file, and some of them, to another folder. */
+#include <portable/kernels/band_powers.h>
 #include <portable/kernels/batch_norm.h>
 #include <portable/kernels/clipping.h>
 #include <portable/kernels/elementwise.h>
@@ -30,6 +31,7 @@
     F(pg_max_pool_grad) F(pg_avg_pool) F(pg_avg_pool_grad)                          \
     F(pg_softmax_forward) F(pg_softmax_grad)                                        \
     F(pg_log_softmax_forward) F(pg_log_softmax_grad)                                \
+    F(pg_band_powers) F(pg_band_powers_grad)                                        \
     F(pg_log_mel) F(pg_log_mel_grad)                                                \
     F(pg_difference) BARE(pg_huber) BARE(pg_huber_grad)                             \
     F(pg_class_shares) BARE(pg_shared_cross_entropy_grad) BARE(pg_sample_weight)    \

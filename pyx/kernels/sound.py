@@ -1,4 +1,4 @@
-"""Log-mel features, of portable/kernels/sound.h."""
+"""Features of a spectrum, of portable/kernels/sound.h and band_powers.h."""
 
 from typing import NamedTuple
 
@@ -8,6 +8,8 @@ from packgrad.core.kernel import Kernel
 from packgrad.core.peepholes import Peepholes
 
 _READINGS_AT_ONCE = 32
+#: One less than PG_MOST_BAND_EDGES.
+MOST_BANDS = 32
 
 
 class Mel(NamedTuple):
@@ -29,20 +31,33 @@ class Mel(NamedTuple):
     depth: float
 
 
-class _FrameByFrame(Kernel):
-    def __init__(self, function: str, mel: Mel, operands: list[int], result: int) -> None:
+class _Transforming(Kernel):
+    """It reads its last operand, the signal, through a peephole into a Fourier transform."""
+
+    def __init__(
+        self, function: BuiltIn, operands: list[int], result: int, work: int, visits: int = 1
+    ) -> None:
         super().__init__(operands, result)
-        work = 24 * (mel.n_fft // 2 + 1) + 4 * (mel.bands + 2)
-        clip, visits = len(operands) - 1, -(-mel.n_fft // mel.hop)
-        peepholes = Peepholes({clip: _READINGS_AT_ONCE}, visits, Blocks(), work, takes_sample=True)
+        widths = {len(operands) - 1: _READINGS_AT_ONCE}
+        peepholes = Peepholes(widths, visits, Blocks(), work, takes_sample=True)
         # With room for the peephole, so that integer readings take no more RAM than floats.
         self._work = work + 4 * _READINGS_AT_ONCE
-        self.c_counterpart = BuiltIn(
-            "sound", function, "pg_mel", mel._asdict(), self.work_bytes, peepholes=peepholes
-        )
+        self.c_counterpart = function._replace(work_bytes=self.work_bytes, peepholes=peepholes)
 
     def work_bytes(self, rows: int, integer: bool) -> int:
         return self._work
+
+
+def _transform_bytes(half: int) -> int:
+    """Those of a `pg_transform`."""
+    return 24 * (half + 1)
+
+
+class _FrameByFrame(_Transforming):
+    def __init__(self, name: str, mel: Mel, operands: list[int], result: int) -> None:
+        function = BuiltIn("sound", name, "pg_mel", mel._asdict())
+        work = _transform_bytes(mel.n_fft // 2) + 4 * (mel.bands + 2)
+        super().__init__(function, operands, result, work, visits=-(-mel.n_fft // mel.hop))
 
 
 class LogMel(_FrameByFrame):
@@ -58,3 +73,36 @@ class LogMelGrad(_FrameByFrame):
     def __init__(self, mel: Mel) -> None:
         features = mel.bands * mel.frames
         super().__init__("pg_log_mel_grad", mel, [features, features, mel.length], mel.length)
+
+
+class Bands(NamedTuple):
+    """A `pg_bands`."""
+
+    channels: int
+    length: int
+    half: int
+    bands: int
+    edges: list[int]
+
+
+class _ChannelByChannel(_Transforming):
+    def __init__(self, name: str, split: Bands, operands: list[int], result: int) -> None:
+        edges = split.edges + [0] * (MOST_BANDS - split.bands)
+        function = BuiltIn("band_powers", name, "pg_bands", split._replace(edges=edges)._asdict())
+        super().__init__(function, operands, result, _transform_bytes(split.half))
+
+
+class BandPowers(_ChannelByChannel):
+    """(x)"""
+
+    def __init__(self, split: Bands) -> None:
+        readings, features = split.channels * split.length, split.channels * (1 + split.bands)
+        super().__init__("pg_band_powers", split, [readings], features)
+
+
+class BandPowersGrad(_ChannelByChannel):
+    """(dy, x)"""
+
+    def __init__(self, split: Bands) -> None:
+        readings, features = split.channels * split.length, split.channels * (1 + split.bands)
+        super().__init__("pg_band_powers_grad", split, [features, readings], readings)

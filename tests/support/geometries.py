@@ -190,6 +190,11 @@ _GEOMETRIES = {
     "Affine": _any_shape(scale=-0.5, shift=2.0),
     "AvgPool1d": _avg_pool(1),
     "AvgPool2d": _avg_pool(2),
+    # A band of one bin can all but cancel, and its logarithm then magnifies the rounding.
+    "BandPowers": st.tuples(
+        st.fixed_dictionaries({"bands": st.integers(1, 2)}),
+        st.tuples(channels, widths.filter(lambda width: width > 30)),
+    ),
     "BatchNorm1d": _batch_norm(widths),
     "BatchNorm2d": _batch_norm(heights, plane_widths),
     "Conv1d": _conv(1),

@@ -25,6 +25,7 @@ LAYER_EXAMPLES = {
         (lambda: L.AvgPool2d(2), (3, 4, 5)),
         (lambda: L.AvgPool2d((3, 2), stride=(2, 1), padding=1), (2, 5, 4)),
     ],
+    "BandPowers": [(L.BandPowers, (3, 40)), (lambda: L.BandPowers(2), (2, 21))],
     "BatchNorm1d": [
         (lambda: L.BatchNorm1d(5, statistics="running"), (5,)),
         (lambda: L.BatchNorm1d(3), (3, 9)),

@@ -29,6 +29,7 @@ LAYERS = {
     "Affine": (ANY, lambda d, s: {"scale": d.constants(s), "shift": d.constants(s)}),
     "AvgPool1d": ([2], lambda d, s: d.pool(s)),
     "AvgPool2d": ([3], lambda d, s: d.pool(s)),
+    "BandPowers": ([2], lambda d, s: {"bands": d.number(1, 2)}),
     "BatchNorm1d": ([1, 2], lambda d, s: d.batch_norm(s)),
     "BatchNorm2d": ([3], lambda d, s: d.batch_norm(s)),
     "Concat": (ANY, lambda d, s: d.branches(s, L.Concat) + d.pick([], [[]])),

@@ -2,7 +2,7 @@
 #ifndef PACKGRAD_KERNELS_SOUND_H
 #define PACKGRAD_KERNELS_SOUND_H
 
-#include "../kernel.h"
+#include "fourier.h"
 
 typedef struct {
     int32_t length, frames, bands;
@@ -12,36 +12,15 @@ typedef struct {
     float depth; /* 0, or how far a feature may lie below the largest */
 } pg_mel;
 
+/* The scratch: that of the transform, and after it the edges of the bands. */
 typedef struct {
-    float re, im;
-} pg_complex;
-
-/* The scratch: three arrays of n_fft / 2 + 1 complex numbers, and the edges of the bands. */
-typedef struct {
-    pg_complex *turns, *values, *spare;
+    pg_transform transform;
     float *edges; /* counted in bins */
 } pg_mel_work;
 
-static inline pg_complex pg_times(pg_complex a, pg_complex b) {
-    const pg_complex product = {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
-    return product;
-}
-
-/* exp(-2 pi i k / n_fft), for k below n_fft. */
-static inline pg_complex pg_turn(const pg_mel_work *work, int32_t half, int32_t k) {
-    const pg_complex turn = work->turns[k < half ? k : k - half], opposite = {-turn.re, -turn.im};
-    return k < half ? turn : opposite;
-}
-
 static inline pg_mel_work pg_prepare_mel(const pg_call *call, const pg_mel *mel) {
-    const int32_t size = mel->n_fft / 2 + 1;
-    pg_complex *start = (pg_complex *)call->work;
-    const pg_mel_work work = {start, start + size, start + 2 * size, (float *)(void *)(start + 3 * size)};
-    for (int32_t k = 0; k < size; k++) {
-        const float angle = 6.28318531f * (float)k / (float)mel->n_fft;
-        work.turns[k].re = cosf(angle);
-        work.turns[k].im = -sinf(angle);
-    }
+    const pg_transform transform = pg_prepare_transform(call->work, mel->n_fft / 2);
+    const pg_mel_work work = {transform, (float *)(void *)(transform.spare + mel->n_fft / 2 + 1)};
     for (int32_t edge = 0; edge < mel->bands + 2; edge++) {
         const float m = mel->lowest_mel + (mel->highest_mel - mel->lowest_mel) * (float)edge / (float)(mel->bands + 1);
         /* Slaney's scale is linear up to 1 kHz. Its factor is log(6.4) / 27, and HTK's is log(10) / 2595. */
@@ -56,60 +35,18 @@ static inline pg_mel_work pg_prepare_mel(const pg_call *call, const pg_mel *mel)
 /* Hann's window at position n of a frame. */
 static inline float pg_hann(const pg_mel *mel, const pg_mel_work *work, int32_t n) {
     const int32_t inside = n - (mel->n_fft - mel->window) / 2;
-    if (mel->window == mel->n_fft) return 0.5f - 0.5f * pg_turn(work, mel->n_fft / 2, n).re;
+    if (mel->window == mel->n_fft) return pg_whole_hann(&work->transform, mel->n_fft / 2, n);
     if (inside < 0 || inside >= mel->window) return 0.0f;
     return 0.5f - 0.5f * cosf(6.28318531f * (float)inside / (float)mel->window);
 }
 
-/* Stockham's transform of `half` values, a prime factor at a time. It swaps the two arrays as it goes. */
-static inline void pg_fourier(pg_mel_work *work, int32_t half) {
-    for (int32_t left = half, done = 1, radix = 2; left > 1; done *= radix) {
-        while (left % radix) radix++;
-        left /= radix;
-        pg_complex *const from = work->values, *const to = work->spare;
-        for (int32_t p = 0; p < left; p++) {
-            const pg_complex *in = from + p * done;
-            pg_complex *out = to + p * radix * done;
-            const pg_complex turn = work->turns[2 * p * done];
-            for (int32_t q = 0; radix == 2 && q < done; q++) {
-                const pg_complex a = in[q], b = in[q + left * done];
-                const pg_complex sum = {a.re + b.re, a.im + b.im}, difference = {a.re - b.re, a.im - b.im};
-                out[q] = sum;
-                out[q + done] = pg_times(difference, turn);
-            }
-            for (int32_t j = 0; radix != 2 && j < radix; j++)
-                for (int32_t q = 0; q < done; q++) {
-                    pg_complex sum = in[q];
-                    for (int32_t k = 1, share = j; k < radix; k++, share += share + j < radix ? j : j - radix) {
-                        const pg_complex term =
-                            pg_times(in[q + k * left * done], pg_turn(work, half, 2 * share * left * done));
-                        sum.re += term.re;
-                        sum.im += term.im;
-                    }
-                    out[q + j * done] = pg_times(sum, pg_turn(work, half, 2 * p * j * done));
-                }
-        }
-        work->values = to;
-        work->spare = from;
-    }
-}
-
-/* Leaves bins 0 to n_fft / 2 of a frame of that operand in `spare`. Even and odd readings go through
- * one transform of half the length, as real and imaginary parts. */
+/* Leaves bins 0 to n_fft / 2 of a frame of that operand in `spare`. */
 static inline void pg_spectrum(const pg_call *call, int operand, const pg_mel *mel, pg_mel_work *work, int32_t frame) {
-    const int32_t half = mel->n_fft / 2;
     for (int32_t n = 0, at = frame * mel->hop - mel->pad; n < mel->n_fft; n++, at++) {
         const float value = at >= 0 && at < mel->length ? pg_at(call, operand, at) * pg_hann(mel, work, n) : 0.0f;
-        *(n % 2 ? &work->values[n / 2].im : &work->values[n / 2].re) = value;
+        *pg_place_of(&work->transform, n) = value;
     }
-    pg_fourier(work, half);
-    work->values[half] = work->values[0];
-    for (int32_t k = 0; k <= half; k++) {
-        const pg_complex a = work->values[k], b = work->values[half - k];
-        const pg_complex odd = {a.im + b.im, b.re - a.re}, turned = pg_times(odd, work->turns[k]);
-        work->spare[k].re = 0.5f * (a.re + b.re + turned.re);
-        work->spare[k].im = 0.5f * (a.im - b.im + turned.im);
-    }
+    pg_real_fourier(&work->transform, mel->n_fft / 2);
 }
 
 /* A band is a triangle over the bins from `first` up to `end`. */
@@ -152,7 +89,7 @@ static inline int pg_log_mel(pg_call *call, const pg_mel *mel) {
         pg_spectrum(call, 0, mel, &work, frame);
         for (int32_t index = 0; index < mel->bands; index++) {
             const pg_band band = pg_band_at(mel, &work, index);
-            call->out[index * mel->frames + frame] = logf(pg_band_power(&band, work.spare) + mel->eps);
+            call->out[index * mel->frames + frame] = logf(pg_band_power(&band, work.transform.spare) + mel->eps);
         }
     }
     const float least = call->out[pg_loudest(mel, call->out)] - mel->depth;
@@ -165,13 +102,14 @@ static inline int pg_log_mel(pg_call *call, const pg_mel *mel) {
 static inline void pg_spread_band(pg_call *call, const pg_mel *mel, const pg_mel_work *work, int32_t feature,
                                   float dy) {
     const pg_band band = pg_band_at(mel, work, feature / mel->frames);
-    const float slope = 2 * dy / (pg_band_power(&band, work->spare) + mel->eps);
+    const pg_complex *bins = work->transform.spare;
+    const float slope = 2 * dy / (pg_band_power(&band, bins) + mel->eps);
     for (int32_t n = 0, at = feature % mel->frames * mel->hop - mel->pad; n < mel->n_fft; n++, at++) {
         float sum = 0.0f;
         if (at < 0 || at >= mel->length) continue;
         for (int32_t k = band.first; k < band.end; k++) {
-            const pg_complex turn = pg_turn(work, mel->n_fft / 2, k * n % mel->n_fft);
-            sum += pg_share_of_bin(&band, k) * (work->spare[k].re * turn.re + work->spare[k].im * turn.im);
+            const pg_complex turn = pg_turn(&work->transform, mel->n_fft / 2, k * n % mel->n_fft);
+            sum += pg_share_of_bin(&band, k) * (bins[k].re * turn.re + bins[k].im * turn.im);
         }
         call->out[at] += slope * sum * pg_hann(mel, work, n);
     }
@@ -188,7 +126,7 @@ static inline int pg_log_mel_grad(pg_call *call, const pg_mel *mel) {
         pg_spectrum(call, 2, mel, &work, frame);
         for (int32_t index = 0, feature = frame; index < mel->bands; index++, feature += mel->frames) {
             const pg_band band = pg_band_at(mel, &work, index);
-            if (mel->depth > 0 && logf(pg_band_power(&band, work.spare) + mel->eps) < y[loudest] - mel->depth)
+            if (mel->depth > 0 && logf(pg_band_power(&band, work.transform.spare) + mel->eps) < y[loudest] - mel->depth)
                 of_raised += dy[feature];
             else pg_spread_band(call, mel, &work, feature, dy[feature]);
         }

@@ -181,6 +181,27 @@ class Affine(torch.nn.Module):
         return x * self.scale + self.shift
 
 
+class BandPowers(torch.nn.Module):
+    """The counterpart of `packgrad.layers.BandPowers`."""
+
+    def __init__(self, bands: int = 3) -> None:
+        super().__init__()
+        self.bands = bands
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        mean = x.mean(-1, keepdim=True)
+        centred = x - mean
+        centred = centred - centred.mean(-1, keepdim=True)  # what rounding left of the mean
+        centred = torch.nn.functional.pad(centred, (x.shape[-1] % 2, 0))
+        size = centred.shape[-1]
+        bins = torch.fft.rfft(centred * torch.hann_window(size, dtype=x.dtype), norm="forward")
+        power = (bins.real**2 + bins.imag**2) * (16 / 3)
+        edges = [max(i + 1, round((size // 2) ** (i / self.bands))) for i in range(self.bands)]
+        powers = torch.stack([band.sum(-1) for band in power.tensor_split(edges, -1)[1:]], -1)
+        floor = 1e-12 * powers.sum(-1, keepdim=True) + 1e-30
+        return torch.cat([mean, (powers + floor).log()], -1).flatten(1)
+
+
 class LogMel(torch.nn.Module):
     """The counterpart of `packgrad.layers.LogMel`."""
 

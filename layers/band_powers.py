@@ -1,0 +1,46 @@
+"""Features of a window of sensor readings."""
+
+from packgrad.core.checks import Shape, whole_number
+from packgrad.core.errors import ShapeError
+from packgrad.core.kernels import sound
+from packgrad.registry import Layer, Tape, Wire
+
+
+class BandPowers(Layer):
+    """From [channels, time] to a vector: for each channel its mean, then its log power in `bands`.
+
+    The power is found after taking off the mean and applying Hann's window. The bands' edges rise
+    geometrically from bin 1, so for 128 readings three bands start at bins 1, 4 and 16.
+    """
+
+    makes_features = True
+    channels_on = 0
+    torch_counterpart = "packgrad.pytorch.modules.BandPowers"
+
+    def __init__(self, bands: int = 3) -> None:
+        super().__init__()
+        self.bands = whole_number("bands", bands, 1, sound.MOST_BANDS)
+
+    def output_shape(self, shape: Shape) -> Shape:
+        if len(shape) != 2:
+            raise ShapeError("it takes a window of shape (channels, time)")
+        if shape[1] < 2 * self.bands:
+            raise ShapeError(
+                f"it takes (channels, time), and needs at least {2 * self.bands} readings in time "
+                f"for bands={self.bands}; give it longer windows, or fewer bands"
+            )
+        return (shape[0] * (1 + self.bands),)
+
+    def forward(self, tape: Tape, x: Wire, y: Wire) -> None:
+        tape.write(sound.BandPowers(self._split(x)), [x], y)
+
+    def backward(self, tape: Tape, x: Wire, y: Wire, dy: Wire, dx: Wire | None) -> None:
+        if dx is not None:
+            tape.write(sound.BandPowersGrad(self._split(x)), [dy, x], dx)
+
+    def _split(self, x: Wire) -> sound.Bands:
+        channels, length = x.shape
+        half = (length + 1) // 2
+        # Where edges would round to the same bin, the lowest bands get one bin each.
+        starts = [max(band + 1, round(half ** (band / self.bands))) for band in range(self.bands)]
+        return sound.Bands(channels, length, half, self.bands, [*starts, half + 1])
