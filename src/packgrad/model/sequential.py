@@ -142,7 +142,7 @@ class Sequential:
 
     @property
     def standardized_shape(self) -> Shape:
-        """That of what `standardize` scales: the input, or the features that a first layer makes."""
+        """That of what `standardize` scales: the input, or the features of a first layer."""
         return self._shapes[before_standardization(self._layers)]
 
     def features(self, x: ArrayLike) -> NDArray[Any]:
