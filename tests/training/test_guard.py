@@ -159,6 +159,30 @@ def test_the_rate_that_a_fit_has_earned_goes_on_in_a_fit_but_not_in_learn():
     assert moves[0] > 2 * moves[1] == 2 * moves[2]
 
 
+def sure_of_its_classes():
+    """A model whose right class leads by about 25, samples and their classes."""
+    rng, y = np.random.default_rng(0), np.arange(300) % 5
+    model = pg.Sequential(L.Linear(5, 5), input_shape=5)
+    model.load_state_dict({"0.weight": np.eye(5), "0.bias": np.zeros(5)})
+    return model, 25 * np.eye(5)[y] + rng.standard_normal((300, 5)), y
+
+
+@pytest.mark.parametrize("online", [False, True])
+def test_a_sure_model_soon_learns_other_names_for_its_classes(online):
+    model, x, y = sure_of_its_classes()
+    trainer = pg.Trainer(model, pg.SGD(0.01, 0.9 * (not online)), online=online)
+    trainer.learn(x[:80], (y[:80] + 1) % 5)
+    assert points(trainer, x[80:], (y[80:] + 1) % 5) == 100
+
+
+def test_after_one_right_answer_a_run_of_wrong_labels_gets_only_careful_steps():
+    model, x, y = sure_of_its_classes()
+    trainer = pg.Trainer(model, pg.SGD(0.01, 0.9))
+    trainer.learn(x[:1], y[:1])
+    trainer.learn(x[:80], (y[:80] + 1) % 5)
+    assert points(trainer, x[80:], y[80:]) == 100
+
+
 def test_the_guard_is_saved_in_the_middle_of_a_batch(tmp_path):
     model, x, y = task("mse", 64)
     trainer = pg.Trainer(model, pg.SGD(0.01, 0.9), "mse")

@@ -7,7 +7,8 @@
  *
  * Training makes a model steeper, and the allowance alone would then stall a run from scratch. So the
  * rate that suited the run's first samples stays trusted, for gradients like those of recent steps.
- * That trust grows while a classifier is mostly wrong and has little to lose, and else fades slowly. */
+ * That trust grows while a classifier is mostly wrong and has little to lose, and else fades slowly.
+ * It starts high if the classifier is far wrong from the first sample on, as after a change of task. */
 #ifndef PACKGRAD_GUARD_H
 #define PACKGRAD_GUARD_H
 
@@ -22,7 +23,9 @@
 #define PG_FULL_BATCH 16.0f
 #define PG_MOST_CLASS_WEIGHT 4.0f
 #define PG_FIRST_SAMPLES 16
-#define PG_MOSTLY_WRONG 0.7f /* a usual loss */
+/* Usual losses. */
+#define PG_MOSTLY_WRONG 0.7f
+#define PG_FAR_WRONG 10.0f
 /* In so many steps the trusted rate changes by a factor of e. */
 #define PG_STEPS_TO_GROW 64
 #define PG_STEPS_TO_FADE 8192
@@ -163,7 +166,6 @@ static inline double pg_step_factor(const pg_guard_rule *rule, const pg_step *st
 /* The gradient of a sample that is classified well is mostly rounding, and says nothing about the rate. */
 static inline void pg_note_suited_rate(const pg_guard_rule *rule, pg_guard *guard, const pg_step *step) {
     const float error = rule->of_classes ? pg_error_of(rule, guard, step) : guard->total;
-    if (guard->first_samples < 0) guard->suited = guard->first_samples = guard->earned = 0.0f;
     if ((rule->of_classes && error < 1e-4f) || step->squares == 0) return;
     guard->suited +=
         logf(pg_greater(pg_at_most((double)(rule->share / rule->lasting * error) / step->squares, 1e30f), 1e-30f)) /
@@ -171,8 +173,20 @@ static inline void pg_note_suited_rate(const pg_guard_rule *rule, pg_guard *guar
     guard->first_samples++;
 }
 
+/* A loss that large is the distance in logits to the right class, of which a careful step covers 0.4.
+ * If none of the first samples was right, a trusted step covers that share of it. One right sample
+ * shows that there is something to lose, so a later run of wrong labels gets no such start. */
+static inline void pg_begin_trust(const pg_guard_rule *rule, pg_guard *guard, const pg_step *step) {
+    if (guard->first_samples < 0) guard->suited = guard->first_samples = guard->earned = 0.0f;
+    pg_note_suited_rate(rule, guard, step);
+    if (!rule->of_classes) return;
+    if (guard->total < PG_MOSTLY_WRONG) guard->earned = -1.0f / PG_STEPS_TO_FADE;
+    if (guard->first_samples >= PG_FIRST_SAMPLES && guard->earned >= 0 && guard->usual > PG_FAR_WRONG)
+        guard->earned = logf(guard->usual);
+}
+
 static inline void pg_revise_trust(const pg_guard_rule *rule, pg_guard *guard, const pg_step *step, float lr) {
-    if (guard->first_samples < PG_FIRST_SAMPLES) pg_note_suited_rate(rule, guard, step);
+    if (guard->first_samples < PG_FIRST_SAMPLES) pg_begin_trust(rule, guard, step);
     else if (!rule->of_classes || guard->usual < PG_MOSTLY_WRONG) guard->earned -= 1.0f / PG_STEPS_TO_FADE;
     else if (step->trusted < pg_lesser(lr, pg_most_trusted(rule, lr))) guard->earned += 1.0f / PG_STEPS_TO_GROW;
     guard->earned = pg_lesser(pg_greater(guard->earned, -2 * PG_MOST_EARNED), PG_MOST_EARNED);
