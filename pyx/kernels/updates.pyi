@@ -6,7 +6,7 @@ from packgrad.core.kernel import ElementwiseKernel, Kernel
 
 @disjoint_base
 class SumSquares(Kernel):
-    def __init__(self, size: int, continues: bool) -> None: ...
+    def __init__(self, size: int, continues: bool, any_order: bool = False) -> None: ...
 
 @disjoint_base
 class _Sgd(ElementwiseKernel):

@@ -16,19 +16,24 @@ ctypedef void (*SgdPrimitive)(
 
 
 cdef class SumSquares(Kernel):
-    """(g[, the sums so far]): two floats, as portable/kernels/clipping.h keeps them."""
+    """(g[, the sums so far]): two floats, as portable/kernels/clipping.h keeps them.
 
-    cdef bint continues
+    With `any_order` the workstation sums faster, and its last bits can differ from a device's.
+    """
 
-    def __init__(self, size, continues):
+    cdef bint continues, any_order
+
+    def __init__(self, size, continues, any_order=False):
         blocks = Blocks(size, (0,), step=8, whole_result=True)
         super().__init__([size] + [2] * continues, 2, blocks=blocks)
-        self.continues = continues
+        self.continues, self.any_order = continues, any_order
         self.c_counterpart = BuiltIn("clipping", "pg_sum_squares")
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* g = call.operands[0].values
         cdef float squares
+        if not self.any_order:
+            return Kernel.run(self, call)
         vec.dots(g, 1, g, 1, call.rows, NULL, &squares, 1)
         if not squares <= 1e27:
             return Kernel.run(self, call)

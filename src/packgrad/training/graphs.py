@@ -41,7 +41,9 @@ def training_graph(
         )
     checks: list[Op] = []
     writes = draft.sum_weights()
-    measuring, squares = optimizer.record_squares(gradients)
+    # The squares scale the step, so their order would show in codes that are otherwise exact.
+    is_float = all(op.arithmetic == "float32" for op in draft.recording.ops)
+    measuring, squares = optimizer.record_squares(gradients, any_order=is_float)
     for parameter, gradient in zip(parameters, gradients, strict=True):
         update = optimizer.record(parameter, gradient, first_step(parameter.name))
         stored.update({slot.name: slot for slot in update.state})

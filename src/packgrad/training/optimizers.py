@@ -105,13 +105,15 @@ class Optimizer:
             return Blend(mean_factor, guarded=True)
         return Blend(mean_factor, clip=self.clip)
 
-    def record_squares(self, gradients: Sequence[Stored]) -> tuple[list[Op], Wire | None]:
+    def record_squares(
+        self, gradients: Sequence[Stored], any_order: bool
+    ) -> tuple[list[Op], Wire | None]:
         """The ops that sum the squares of the gradients for `clip`, and the wire that gets it."""
         ops: list[Op] = []
         total = None
         for gradient in gradients if self.clip is not None else ():
             operands = (gradient,) if total is None else (gradient, total)
-            kernel = updates.SumSquares(gradient.size, continues=total is not None)
+            kernel = updates.SumSquares(gradient.size, total is not None, any_order)
             name = f"squares up to {gradient.name}"
             total = Wire(name, (2,), layer="input", per_sample=False, opaque=True)
             ops.append(Op(kernel, operands, total, owner=f"the norm of {gradient.name}"))
