@@ -10,6 +10,8 @@ from packgrad.graph.graph import Graph
 from packgrad.graph.planning.memory import device_plan, ram_of
 from packgrad.learning.parts import Part, with_parts
 from packgrad.learning.threshold import Scoring
+from packgrad.model.graphs import inference_graph
+from packgrad.model.heads import freed_precisions
 from packgrad.model.losses import Loss
 from packgrad.model.sequential import Sequential
 from packgrad.training.fitting import UsualBatch, check_one_at_a_time
@@ -55,4 +57,9 @@ class Setup:
 
     def _graph(self, samples: int, first_step: Callable[[str], int]) -> Graph:
         settings = (self.model, self.loss, self.optimizer, samples, first_step, self.online)
-        return with_parts(self.model, partial(training_graph, *settings), self.parts)
+        graph = with_parts(self.model, partial(training_graph, *settings), self.parts)
+        if not freed_precisions(self.model.layers):
+            return graph
+        # Until it learns, firmware predicts onto the output's grid, with scratch of its own.
+        inference = inference_graph(self.model, None, 1)
+        return replace(graph, companions={"inference": inference, **graph.companions})
