@@ -102,7 +102,7 @@ PG_APART int pg_bound_step(pg_step *step, pg_clock *clock) {
     return PACKGRAD_OK;
 }
 
-static int pg_take_step(float lr, int single) {
+PG_APART int pg_take_step(float lr, int single) {
     pg_clock clock = {PG_SEED, pg_counters.steps, lr, 1.0f / (float)(pg_counters.pending * PG_MEAN_SIZE), 1};
     const float batch_weight = single || pg_update.weight == PG_NONE ? 0.0f : *pg_floats_at(pg_update.weight);
     if (batch_weight > 0) clock.mean_factor = 1 / batch_weight;
