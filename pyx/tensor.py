@@ -61,9 +61,10 @@ class Tensor:
         shape, format = checks.checked_shape("shape", shape), Format(format)
         stored = _stored_bytes(data, math.prod(shape), format)
         tensor = Tensor.zeros(shape, format)
-        tensor._location.data[:] = stored
+        held = location_of(tensor).data
+        held[:] = stored
         if spare := -tensor.size * format.stored_bits % 8:
-            tensor._location.data[-1] &= 0xFF >> spare
+            held[-1] &= 0xFF >> spare
         _set_grids(tensor, scale, zero_point)
         return tensor
 
@@ -130,10 +131,11 @@ class Tensor:
         return f"Tensor(shape={self._shape}, format='{self._format}', nbytes={self.nbytes})"
 
 
-def tensor_at(location: Location, shape: Shape, format: Format) -> Tensor:
+def tensor_at(location: Location, shape: Shape, format: Format, writes: int = 0) -> Tensor:
     """A tensor in memory that exists already."""
     tensor = object.__new__(Tensor)
-    tensor._location, tensor._shape, tensor._format, tensor._writes = location, shape, format, 0
+    tensor._location, tensor._shape = location, shape
+    tensor._format, tensor._writes = format, writes
     return tensor
 
 
@@ -153,10 +155,9 @@ def location_of(tensor: Tensor) -> Location:
 
 
 def _restore(location: Location, shape: Shape, format: Format, writes: int) -> Tensor:
-    tensor = _zeros(shape, format)
-    tensor._location.fill_from(location)
-    tensor._writes = writes
-    return tensor
+    copied = location_of(_zeros(shape, format))
+    copied.fill_from(location)
+    return tensor_at(copied, shape, format, writes)
 
 
 def _stored_bytes(data: object, size: int, format: Format) -> NDArray[np.uint8]:
@@ -221,7 +222,7 @@ def _run(ops: Sequence[Op], seed: int = 0, counter: int = 0, guarded: bool = Fal
     steps = []
     for op in ops:
         plan = schedule(op, 1, BLOCK_BYTES, guarded=guarded)
-        *operands, target = (_wrap("", slot)._location for slot in (*op.operands, op.target))  # type: ignore[arg-type]
+        *operands, target = (location_of(_wrap("", slot)) for slot in (*op.operands, op.target))  # type: ignore[arg-type]
         scratch = {key: checks.allocate(size, "scratch") for key, size in plan.scratch.items()}
         steps.append(Step(op, plan, tuple(operands), target, scratch))
     Program(steps).run(seed, counter)

@@ -157,7 +157,3 @@ def reencoded(parameter: Parameter, format: Format) -> Tensor | None:
     """What the value of `parameter`, if it has one, becomes in `format`."""
     value = parameter.held_value
     return value if value is None or value.format == format else value.to(format)
-
-
-def held_value(parameter: Parameter) -> Tensor | None:
-    return parameter.held_value

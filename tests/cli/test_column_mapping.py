@@ -68,7 +68,7 @@ def test_keep_and_dialect_are_remembered(user, rows, command):
         assert user.json(evaluate) == user.json(f"{evaluate} {options}")
 
 
-def test_a_record_without_habits_opens(user, rows):
+def test_a_record_without_a_column_mapping_opens(user, rows):
     options = "--label kind --ignore battery"
     user.json(f"{TRAIN} {options}")
     expected = outputs(user, "all.csv")

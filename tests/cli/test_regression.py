@@ -123,7 +123,7 @@ def test_only_a_new_model_with_a_free_output_gets_scaled_targets(user, oven):
 @pytest.mark.parametrize(
     "end", ['"ReLU"', '"Tanh"', '"Sigmoid"', '"Sigmoid", { type = "Affine", args = [2, 3] }']
 )
-def test_targets_beyond_a_bounded_ending_are_brought_within_it(user, oven, end):
+def test_targets_beyond_a_bounded_output_are_brought_within_it(user, oven, end):
     linear([2], 1, end)
     options = "--label heat --ignore share --loss mse --epochs 30 --batch-size 2"
     assert user.json(f"train r.toml oven.csv {options}")["validation"]["r2"] > 0.9

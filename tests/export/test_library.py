@@ -54,7 +54,7 @@ def test_an_error_leaves_the_state_as_after_the_last_step(firmware):
 def test_a_large_gradient_fails_a_step_only_past_the_limit(format, tmp_path):
     model = pg.Sequential(L.Linear(20, 3), input_shape=20).set_precision(grads=format)
     model.load_state_dict({"0.weight": np.zeros((3, 20)), "0.bias": np.zeros(3)})
-    firmware = Firmware(pg.Trainer(model, pg.SGD(1, 0.9, state=format)), tmp_path)
+    firmware = Firmware(pg.Trainer(model, pg.SGD(1, 0.9, state=format, clip=None)), tmp_path)
     before = firmware.blob()
     # The largest gradient is two thirds of the input, and the limit is 1e20.
     assert (firmware.backward(1.6e20), firmware.step(1)) == (OK, DIVERGED)
@@ -119,7 +119,8 @@ def test_the_library_is_plain_c_with_only_the_kernels_in_use(tmp_path):
     assert state_bytes(trainer) == before
     library = [*tmp_path.glob("*.[ch]"), *(tmp_path / "packgrad_runtime").rglob("*.h")]
     text = "".join(path.read_text() for path in library)
-    assert set(re.findall(r"#include <(.*)>", text)) == {"math.h", "stdint.h", "string.h"}
+    standard = {"math.h", "stddef.h", "stdint.h", "string.h"}
+    assert set(re.findall(r"#include <(.*)>", text)) == standard
     assert "kernels/pool.h" not in text
     run(program("cc"), "-c", "packgrad_model.c", cwd=tmp_path)  # unoptimized, it inlines nothing
     symbols = run(program("nm"), "packgrad_model.o", cwd=tmp_path)

@@ -75,17 +75,22 @@ def test_every_kernel_has_a_counterpart_that_these_tests_run():
     trainers += [classifier(*case) for case in CLASSIFIERS]
     # tests/layers and tests/training run the rest in C.
     trainers += trainers_for("GroupNorm", {"saved": "sym:8"})
-    trainers += [
-        pg.Trainer(t.model, pg.SGD(1, clip=1), "mse") for t in trainers_for("BatchNorm2d", {})
-    ]
     trainers += [pg.Trainer(make()[0].freeze(), pg.SGD(1), "mse") for make in INT8_CASES.values()]
     trainers.append(pg.Trainer(int8_model(), pg.SGD(1)))
     trainers += map(moving, MOVING_MODELS.values())
     trainers += [make() for make in FIELD_TRAINERS.values()]
-    graphs = [trainer.plan.graph for trainer in trainers]
+    on_host = [trainer.plan.graph for trainer in trainers]
+    graphs = [graph.companions.get("single", graph) for graph in on_host]
     graphs.append(inference_graph(FIELD_TRAINERS["huber"]().model, None, 1))
-    ops = [op for graph in graphs for op in (*graph.ops, *graph.update) if op.kernel]
-    assert {type(op.kernel) for op in ops if op.kernel.c_counterpart} == built_in
+
+    def used_by(graphs):
+        return [op.kernel for graph in graphs for op in (*graph.ops, *graph.update) if op.kernel]
+
+    assert all(kernel.c_counterpart for kernel in used_by(graphs))
+    # A device has one sample at a time, and so no statistics of a batch.
+    of_batches = {type(kernel) for kernel in used_by(on_host) if not kernel.c_counterpart}
+    assert {kind.__module__.rpartition(".")[2] for kind in of_batches} == {"batch_norm", "outliers"}
+    assert set(map(type, used_by(graphs))) == built_in - of_batches
 
 
 MOVING_MODELS = {

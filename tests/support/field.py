@@ -6,9 +6,9 @@ import packgrad as pg
 from packgrad import layers as L
 
 
-def net(*ending, outputs=3, seed=0):
+def net(*tail, outputs=3, seed=0):
     layers = L.Conv1d(2, 5, 3), L.ReLU(), L.AvgPool1d(2), L.Flatten(), L.Linear(15, outputs)
-    return pg.Sequential(*layers, *ending, input_shape=(2, 8), seed=seed)
+    return pg.Sequential(*layers, *tail, input_shape=(2, 8), seed=seed)
 
 
 def autoencoder():

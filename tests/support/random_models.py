@@ -260,7 +260,7 @@ class Draw:
         )
         return shape, []
 
-    def ending(self, layers, shape, loss):
+    def tail(self, layers, shape, loss):
         """What must follow these layers, for the loss to take their output."""
         shapes = shapes_through(layers, shape)
         size = math.prod(shapes[-1])
@@ -285,7 +285,7 @@ class Draw:
         front = trained_keys(layers)
         layers.append(layer)
         layers += self.chain(shapes_through(layers, shape)[-1], self.number(0, 2))
-        layers += self.ending(layers, shape, loss)
+        layers += self.tail(layers, shape, loss)
         model = pg.Sequential(*layers, input_shape=shape, seed=self.number(0, 999))
         # Fresh norms hold ones and zeros, which would hide a factor or a term that is left out.
         state = model.state_dict()

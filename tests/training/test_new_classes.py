@@ -16,8 +16,8 @@ WILD = (
 FORMATS = ["float32", "sym:8", "sym:5/8", "asym:3", "asym:7/16", "sym:4/row", "sym_int32:9", "int8"]
 
 
-def trained(format="float32", *ending):
-    model = net(*ending).standardize([0.1, 0], [1, 2])
+def trained(format="float32", *tail):
+    model = net(*tail).standardize([0.1, 0], [1, 2])
     model.set_precision(weights="float32" if format == "int8" else format)
     model.classes = ["a", "b", "c"]
     pg.Trainer(model, pg.SGD(0.1)).fit(X[OLD], Y[OLD], 6, 8)
@@ -48,8 +48,8 @@ def test_an_added_class_is_never_predicted_until_it_is_taught(format, softmax, t
 def test_a_softmax_on_fixed_grids_gives_a_spare_class_nothing():
     model = pg.to_int8(net(), X)
     grid = model[-1].precision.wires
-    ending = L.Softmax().set_precision(arithmetic="int8", inputs=grid, wires="asym:8@0.00390625,0")
-    model = pg.Sequential(*model, ending, input_shape=(2, 8))
+    tail = L.Softmax().set_precision(arithmetic="int8", inputs=grid, wires="asym:8@0.00390625,0")
+    model = pg.Sequential(*model, tail, input_shape=(2, 8))
     before = model.predict(X)
     assert np.array_equal(model.add_classes("d").predict(X), np.pad(before, ((0, 0), (0, 1))))
 

@@ -6,7 +6,8 @@ from packgrad.core import Format
 from packgrad.core.errors import StateError
 from packgrad.graph.slots import Stored
 from packgrad.learning.parts import C_PARTS, Needs, Part, Recorder
-from packgrad.model.graphs import THRESHOLD, inference_graph
+from packgrad.model.fact_store import THRESHOLD
+from packgrad.model.graphs import inference_graph
 from packgrad.model.losses import LOSSES
 from packgrad.model.sequential import Sequential
 from packgrad.support.alerts import warn

@@ -16,8 +16,7 @@ from packgrad.graph.graph import Graph
 from packgrad.graph.recorder import Node, record_backward, record_forward
 from packgrad.graph.slots import Stored, Wire
 from packgrad.graph.tape import Recording
-from packgrad.model.fact_store import STANDARDIZATION, TARGET_STANDARDIZATION, FactStore
-from packgrad.model.fact_store import THRESHOLD as THRESHOLD
+from packgrad.model.fact_store import STANDARDIZATION, TARGET_STANDARDIZATION, THRESHOLD, FactStore
 from packgrad.model.heads import GATE, TAUGHT, Gate, head_of, taught_of, with_free_output
 from packgrad.model.losses import Ledger, Loss
 from packgrad.model.scaling import Scaling

@@ -14,7 +14,6 @@ from packgrad.graph.graph import Graph
 from packgrad.learning.budget import check_fits
 from packgrad.model.sequential import Sequential
 from packgrad.registry.layer import named_parameters, trained_keys, walk
-from packgrad.registry.parameter import held_value
 from packgrad.support.wording import worded
 from packgrad.training.setup import Setup
 
@@ -24,7 +23,7 @@ _CHANGES_SHOWN = 4
 def skeleton(model: Sequential) -> Sequential:
     """A copy without values: it can be planned and changed at no cost, but not run."""
     parameters = named_parameters(model.layers).values()
-    memo: dict[int, Any] = {id(held_value(parameter)): None for parameter in parameters}
+    memo: dict[int, Any] = {id(parameter.held_value): None for parameter in parameters}
     return copy.deepcopy(model, memo)
 
 
