@@ -13,6 +13,9 @@ from packgrad.core.checks import whole_number
 from packgrad.core.errors import ArgumentError
 from packgrad.data.columns import Columns, Selector
 
+#: Sample rates that differ by less than this share count as the same.
+CLOCK_DRIFT = 0.05
+
 
 @dataclass(frozen=True, eq=False)
 class Table:

@@ -13,6 +13,7 @@ from packgrad.core.errors import FileFormatError
 from packgrad.data.contents import Opened, Request
 from packgrad.data.delimited.reading import open_delimited, survey
 from packgrad.data.edge_impulse import open_edge_impulse
+from packgrad.data.lessons import MAGIC
 from packgrad.data.sound import open_sound
 from packgrad.data.source import File
 from packgrad.data.uea import open_uea
@@ -54,6 +55,7 @@ FORMATS = [
     Format("XML", ".xml", rb"\W{0,3}<\?xml", _AS_CSV),
     Format("pickle", ".pkl .pickle", rb"\x80[\x02-\x05]", _AS_CSV),
     Format("NumPy", ".npy .npz", rb"\x93NUMPY|PK\x03\x04.{26}\w+\.npy", "use numpy.load"),
+    Format("lesson log", "", MAGIC, "it is no table, so use pg.data.load"),
     Format("MP3", ".mp3", rb"ID3[\x02-\x04]|\xff[\xfb\xf3\xf2]", _AS_WAV),
     Format("Ogg", ".ogg .opus", rb"OggS", _AS_WAV),
     Format("MPEG-4", ".m4a .mp4 .aac", rb"\0...ftyp", _AS_WAV),

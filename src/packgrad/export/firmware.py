@@ -16,6 +16,7 @@ from packgrad.export import c_text
 from packgrad.export.blobs import BlobFormat
 from packgrad.export.folder import write_files
 from packgrad.export.kernels import PORTABLE
+from packgrad.export.lessons import lesson_macros
 from packgrad.export.plans import Plans
 from packgrad.export.readings import Readings
 from packgrad.export.regions import Regions
@@ -91,6 +92,8 @@ def exported_files(
     header = files[f"{prefix}_model.h"].replace("const float *x", f"const {readings.c_type} *x")
     sizes = _sizes(twin.model, public, plans, readings, blobs, prefix)
     files[f"{prefix}_model.h"] = header.replace("/* SIZES */", sizes)
+    log = f"{prefix}_lessons.h"
+    files[log] = files[log].replace("/* THIS MODEL */", lesson_macros(twin.model, readings, prefix))
     source = tables.source(snapshot, blobs, readings.constants(), macros, prefix)
     files[f"{prefix}_runtime/tables.h"] = source
     files["example/self_check.h"] = _renamed(self_check(twin, samples, readings), prefix)

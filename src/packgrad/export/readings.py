@@ -63,6 +63,7 @@ class Readings:
         self._grid = (
             Grid(grid.scale, grid.code_of_zero - 128) if grid and input == "codes" else None
         )
+        self.are_codes = self._grid is not None
         is_raw_byte = self.dtype.itemsize == 1 and not (self._grid or model.standardization)
         if grid and is_raw_byte and grid != (1, np.iinfo(self.dtype).min):
             low, high = grid.zero * grid.scale, (grid.zero + 255) * grid.scale
@@ -106,7 +107,7 @@ class Readings:
 
     def nearest(self, x: NDArray[Any]) -> NDArray[np.float32]:
         """The samples nearest to `x` that readings can stand for."""
-        step, origin = self._worth()
+        step, origin = self.worth()
         return np.asarray(self._numbers(x) * step + origin, np.float32)
 
     def check(self, x: NDArray[Any]) -> None:
@@ -126,10 +127,10 @@ class Readings:
     def _numbers(self, x: NDArray[Any]) -> NDArray[Any]:
         if not self.whole:
             return x
-        (step, origin), limits = self._worth(), np.iinfo(self.dtype)
+        (step, origin), limits = self.worth(), np.iinfo(self.dtype)
         return np.asarray(np.rint((x - origin) / step).clip(limits.min, limits.max), self.dtype)
 
-    def _worth(self) -> tuple[Any, Any]:
+    def worth(self) -> tuple[Any, Any]:
         """Reading r stands for the model's raw input `r * step + origin`."""
         if self._grid is None:
             return 1.0, 0.0

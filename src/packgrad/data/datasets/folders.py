@@ -18,7 +18,7 @@ VALIDATION_PARTS = ("val", "valid", "validation")
 TEST_PARTS = ("test", "testing", "", *VALIDATION_PARTS, "train", "training")
 
 _SOUND = (".wav", ".flac")
-_OTHER_DATA = (".csv", ".tsv", ".txt", ".dat", ".log", ".json", ".ts", ".npy", ".npz")
+_OTHER_DATA = (".csv", ".tsv", ".txt", ".dat", ".log", ".json", ".ts", ".npy", ".npz", ".lessons")
 _SUFFIXES = _SOUND + _OTHER_DATA
 _DOCUMENT = re.compile(
     r"((readme|licen[cs]es?)([-_][a-z]+)?|copying|notice|changelog)(\.txt)?|.*\.(md|rst|pdf)"

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from packgrad.core.checks import Shape, as_float32
 from packgrad.core.errors import ArgumentError, FileFormatError, PackgradError, ShapeError
 from packgrad.data.columns import folded
-from packgrad.data.contents import Table
+from packgrad.data.contents import CLOCK_DRIFT, Table
 from packgrad.data.datasets import channels, headers
 from packgrad.data.datasets.arrays import as_labels, class_labels, holds_arrays, read_arrays
 from packgrad.data.datasets.classes import name_of
@@ -27,10 +27,10 @@ from packgrad.data.datasets.column_mapping import (
 from packgrad.data.datasets.cutting import Content, Form, Window
 from packgrad.data.datasets.dataset import Conventions
 from packgrad.data.datasets.notes import Notes
+from packgrad.data.datasets.taught import samples_in_log
+from packgrad.data.lessons import holds_lessons
 from packgrad.learning.tasks import Task
 from packgrad.support.wording import listing, option
-
-_CLOCK_DRIFT = 0.05
 
 
 @dataclass
@@ -62,10 +62,14 @@ class Reader:
             raise ArgumentError(
                 f"{option('labels')} goes with one .npy file; for tables, use {option('label')}"
             )
-        return [
-            self._arrays(path, parts, labels) if holds_arrays(path) else self._table(path)
-            for path in paths
-        ]
+        return [self._file(path, parts, labels) for path in paths]
+
+    def _file(self, path: str, parts: Sequence[str], labels: str | None) -> Content:
+        if holds_lessons(path):
+            content, rate = samples_in_log(path, self.window, self.known.sample_rate, self.notes)
+            self.known.sample_rate = rate
+            return content
+        return self._arrays(path, parts, labels) if holds_arrays(path) else self._table(path)
 
     def _arrays(self, path: str, parts: Sequence[str], labels: str | None) -> Content:
         x, y, classes, key = read_arrays(path, parts)
@@ -157,7 +161,7 @@ class Reader:
             self.notes.add(note, path)
         labels = None if table.labels is None else as_labels(table.labels)
         if table.sample_rate is not None:
-            self._check_rate(path, table.sample_rate, 0 if table.is_sound else _CLOCK_DRIFT)
+            self._check_rate(path, table.sample_rate, 0 if table.is_sound else CLOCK_DRIFT)
         if table.is_sound:
             return Content(path, Form.SOUND, as_float32(table.values))
         if table.values.ndim > 2:
