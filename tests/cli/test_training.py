@@ -103,7 +103,8 @@ def test_a_frozen_front_runs_once_for_all_epochs(user, monkeypatch):
 
 
 @pytest.mark.parametrize(("version", "options"), [(1, ""), (2, "--lr-factor 0=0.5")])
-def test_a_run_in_an_older_file_resumes(user, version, options):
+def test_a_run_in_an_older_file_resumes(user, version, options, monkeypatch):
+    monkeypatch.setattr("packgrad.registry.discovery.origin", lambda name: "packgrad 7.0")
     shutil.copy(ROOT / f"tests/checkpoints/data/run_v{version}.safetensors", "old")
     earlier = pg.Trainer.load("old").record["losses"]
     command = f"{TRAIN} --no-standardize --lr 1e-7 --epochs 3 {options}"

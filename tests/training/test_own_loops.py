@@ -51,11 +51,9 @@ def test_other_loops_do_not_warn(rate, lr, data):
 
 
 def interrupted(action, opcode):
-    """Raises KeyboardInterrupt at that opcode of the trainer, its state and its lock, if they get so far."""
-    count, files = (
-        itertools.count(),
-        ("trainer.py", "runner.py", "learner.py", "state.py", "locking.py"),
-    )
+    """Raises KeyboardInterrupt at that opcode of the trainer's own code, if it gets so far."""
+    count = itertools.count()
+    files = ("trainer.py", "runner.py", "learner.py", "state.py", "locking.py")
 
     def trace(frame, event, _):
         frame.f_trace_opcodes = True

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import hashlib
+import json
 import os
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -162,10 +164,12 @@ def _model_digests(model: Sequential) -> list[str]:
     """They change with the layers, weights, precisions, freezing, scalings and classes.
 
     Stored runs name their first model by its file in version 1 or 2, which had nothing on columns.
+    That file said packgrad 0.1.0 of each built-in layer. So it stays, and an upgrade ends no run.
     """
     described = {key: value for key, value in describe_model(model).items() if key != "data"}
+    text = re.sub('"from": "packgrad [^"]*"', '"from": "packgrad 0.1.0"', json.dumps(described))
     arrays = arrays_of(weights_of(model))
-    files = (pack({"version": version, "model": described}, arrays) for version in (1, 2))
+    files = (pack({"version": version, "model": json.loads(text)}, arrays) for version in (1, 2))
     return [hashlib.sha256(content).hexdigest() for content in files]
 
 
