@@ -1,4 +1,4 @@
-/* Cuts the power at every byte of every call that changes a log, on each kind of flash, and prints the number of cuts. */
+/* Cuts the power at every byte of every call that changes a log, on each kind of flash, and counts the cuts. */
 #include <stdio.h>
 
 #include "packgrad_lessons.h"

@@ -111,7 +111,7 @@ static inline size_t packgrad_lessons_place(size_t index) {
     return (position / stride * PACKGRAD_INPUT_CHANNELS + channel) * stride + position % stride;
 }
 
-/* Whether a reading can stand for `value`, which is known to within `doubt`. Codes saturate, as the model's input does. */
+/* Whether a reading can stand for `value`, which is known to within `doubt`. Codes saturate. */
 static inline int packgrad_lessons_convert(float value, float doubt, size_t index, packgrad_reading *x) {
     packgrad_reading reading;
 #ifdef PACKGRAD_LESSONS_LOWEST
@@ -150,7 +150,8 @@ static inline uint32_t packgrad_lessons_check(uint32_t word, size_t offset) {
     return pg_crc(0, checked, sizeof checked);
 }
 
-/* The kind of record that starts in this chunk, or what else it is. `bytes` is a lesson's size, or a strike's target. */
+/* The kind of record that starts in this chunk, or what else it is.
+ * `bytes` is a lesson's size, or a strike's target. */
 static inline int packgrad_lessons_look(packgrad_lessons_cursor *c, size_t offset, size_t *bytes) {
     uint32_t head[2];
     if (packgrad_store_read(&c->at, offset, c->at.chunk, sizeof c->at.chunk)) return PACKGRAD_LESSONS_UNREADABLE;
@@ -172,7 +173,8 @@ static inline void packgrad_lessons_survey(packgrad_lessons_cursor *c, size_t wa
         int kind = packgrad_lessons_look(c, offset, &bytes);
         if (kind == PACKGRAD_LESSONS_OTHER && offset >= c->end) kind = packgrad_lessons_look(c, offset, &bytes);
         /* One failed read far ahead must not use up all the room before it. */
-        if (kind == PACKGRAD_LESSONS_BLANK || (kind == PACKGRAD_LESSONS_UNREADABLE && offset > c->end + wanted)) continue;
+        if (kind == PACKGRAD_LESSONS_BLANK || (kind == PACKGRAD_LESSONS_UNREADABLE && offset > c->end + wanted))
+            continue;
         const size_t end = offset + (kind == PACKGRAD_LESSONS_LESSON ? bytes : sizeof c->at.chunk);
         c->lessons += kind == PACKGRAD_LESSONS_LESSON;
         c->strikes += kind == PACKGRAD_LESSONS_STRIKE;
@@ -298,8 +300,8 @@ static inline int32_t packgrad_lessons_take_label(packgrad_lessons_cursor *c, si
 }
 
 /* Whether the readings that come next suit this model. If so, `x` has them as the model takes them. */
-static inline int packgrad_lessons_take_sample(packgrad_lessons_cursor *c, size_t end, const packgrad_lessons_form *form,
-                                               packgrad_reading *x) {
+static inline int packgrad_lessons_take_sample(packgrad_lessons_cursor *c, size_t end,
+                                               const packgrad_lessons_form *form, packgrad_reading *x) {
     const packgrad_lessons_form own = packgrad_lessons_own_form();
     const int has_other_rate =
         form->rate > 0 && own.rate > 0 && (form->rate < 0.95f * own.rate || own.rate < 0.95f * form->rate);
@@ -309,7 +311,8 @@ static inline int packgrad_lessons_take_sample(packgrad_lessons_cursor *c, size_
     float worth[2] = {1.0f, 0.0f};
     for (size_t i = 0; i < PACKGRAD_INPUT_SIZE; i++) {
         float value;
-        if (form->runs && i % (PACKGRAD_INPUT_SIZE / form->runs) == 0) packgrad_lessons_take(c, end, worth, sizeof worth);
+        if (form->runs && i % (PACKGRAD_INPUT_SIZE / form->runs) == 0)
+            packgrad_lessons_take(c, end, worth, sizeof worth);
         if (form->type == PACKGRAD_LESSONS_FLOAT32) {
             packgrad_lessons_take(c, end, &value, sizeof value);
         } else {
@@ -329,7 +332,8 @@ enum { PACKGRAD_LESSONS_NO_CLASS = -1, PACKGRAD_LESSONS_UNSUITABLE = -2, PACKGRA
 
 /* The label of the lesson from `offset` to `end`, or why it has none. Without `x`, it only finds whether that is torn.
  * The bytes that it converts are those that it checks, so a bad read cannot come between. */
-static inline int32_t packgrad_lessons_read(packgrad_lessons_cursor *c, size_t offset, size_t end, packgrad_reading *x) {
+static inline int32_t packgrad_lessons_read(packgrad_lessons_cursor *c, size_t offset, size_t end,
+                                            packgrad_reading *x) {
     for (int tries = 0; tries < 2; tries++) {
         packgrad_lessons_form form;
         uint8_t passed[8];
@@ -404,7 +408,8 @@ static inline int packgrad_lessons_add(const packgrad_lessons *log, const packgr
     packgrad_lessons_put(&c, &form, sizeof form);
     packgrad_lessons_put(&c, name, form.name_bytes);
     for (size_t i = 0; i < PACKGRAD_INPUT_SIZE; i++) {
-        if (form.runs && i % PACKGRAD_LESSONS_RUN == 0) packgrad_lessons_put(&c, packgrad_lessons_worth(i), 2 * sizeof(float));
+        if (form.runs && i % PACKGRAD_LESSONS_RUN == 0)
+            packgrad_lessons_put(&c, packgrad_lessons_worth(i), 2 * sizeof(float));
         packgrad_lessons_put(&c, x + packgrad_lessons_place(i), sizeof *x);
     }
     while (c.at.written < end - sizeof c.crc && !c.failed) packgrad_lessons_put(&c, "\xFF", 1);
