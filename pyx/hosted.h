@@ -11,6 +11,7 @@
 #include <portable/kernels/losses.h>
 #include <portable/kernels/moves.h>
 #include <portable/kernels/pool.h>
+#include <portable/kernels/prototypes.h>
 #include <portable/kernels/softmax.h>
 #include <portable/kernels/sound.h>
 
@@ -36,6 +37,10 @@
     F(pg_difference) BARE(pg_huber) BARE(pg_huber_grad)                             \
     F(pg_class_shares) BARE(pg_shared_cross_entropy_grad) BARE(pg_sample_weight)    \
     F(pg_binary_cross_entropy) F(pg_binary_cross_entropy_grad)                      \
+    F(pg_whiten) F(pg_closeness) F(pg_prototype_score) F(pg_study) F(pg_move_mean)  \
+    F(pg_count_lesson) F(pg_widen_covariance) F(pg_refresh_offsets)                 \
+    BARE(pg_baseline_score) BARE(pg_study_baseline) BARE(pg_learn_baseline)         \
+    F(pg_note_score)                                                                \
     BARE(pg_hide_untaught)                                                          \
     BARE(pg_cross_entropy) BARE(pg_cross_entropy_grad) BARE(pg_squared_error)
 /* clang-format on */

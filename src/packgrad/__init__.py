@@ -21,6 +21,7 @@ if _TYPE_CHECKING:
     from packgrad.export import export_c, import_c
     from packgrad.files.opening import load
     from packgrad.importing import from_keras, from_onnx, from_tflite
+    from packgrad.learning.prototypes.learners import Detector, Teachable
     from packgrad.learning.replay.store import Replay
     from packgrad.model.folding import fold_batch_norm
     from packgrad.model.int8.conversion import to_int8
@@ -38,9 +39,11 @@ _LATE_MODULES = {
 _LATE_NAMES = {
     "AdamW": "training.optimizers",
     "Configuration": "searching",
+    "Detector": "learning.prototypes.learners",
     "Replay": "learning.replay.store",
     "SGD": "training.optimizers",
     "Sequential": "model.sequential",
+    "Teachable": "learning.prototypes.learners",
     "Trainer": "training.trainer",
     "export_c": "export",
     "from_keras": "importing",
@@ -61,6 +64,7 @@ __all__ = [
     "BudgetError",
     "CapabilityError",
     "Configuration",
+    "Detector",
     "FileFormatError",
     "Format",
     "NonFiniteError",
@@ -68,6 +72,7 @@ __all__ = [
     "Replay",
     "Sequential",
     "ShapeError",
+    "Teachable",
     "Tensor",
     "Trainer",
     "__version__",

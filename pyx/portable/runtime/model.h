@@ -22,6 +22,9 @@ extern "C" {
 #ifndef PACKGRAD_REPLAY_PER_CLASS
 #define PACKGRAD_REPLAY_PER_CLASS 0
 #endif
+#ifndef PACKGRAD_TEACHES
+#define PACKGRAD_TEACHES 0
+#endif
 #ifndef PACKGRAD_SCORES
 #define PACKGRAD_SCORES 0
 #endif

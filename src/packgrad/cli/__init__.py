@@ -24,9 +24,9 @@ from packgrad.cli import (
     train,
 )
 from packgrad.cli.output import tell
+from packgrad.learning.metrics import GuessingWarning
 from packgrad.support.console import one_line
 from packgrad.support.wording import for_command_line
-from packgrad.training.metrics import GuessingWarning
 
 __all__ = ["main"]
 

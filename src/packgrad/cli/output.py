@@ -15,11 +15,11 @@ from packgrad.core.errors import ArgumentError
 from packgrad.data.datasets.folders import files_within, identity
 from packgrad.files.opening import ModelFile
 from packgrad.graph.planning.memory import Memory
+from packgrad.learning.metrics import MOST_CONFUSED_CLASSES
 from packgrad.learning.tasks import Task, classes_of, is_two_way
 from packgrad.model.sequential import Sequential
 from packgrad.support.console import printable
 from packgrad.support.plots import picture_format
-from packgrad.training.metrics import MOST_CONFUSED_CLASSES
 
 _INPUTS = ("model", "data", "labels", "validation_data")
 

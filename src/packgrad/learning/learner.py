@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -32,7 +33,7 @@ class Lessons(NamedTuple):
 
     #: The loss whose targets the samples have.
     loss: Loss = LOSSES["mse"]
-    #: Expressions that give a status: for each `x`, `target` and `loss`, and after the last.
+    #: Expressions that give a status: of each `x`, `target`, `label` and `loss`, and at the end.
     each: str = "PACKGRAD_OK"
     last: str = "PACKGRAD_OK"
     #: The least that LEARNING_RATE is in those.
@@ -87,7 +88,8 @@ class Learner:
     @property
     def memory(self) -> Memory:
         """The exact bytes that the firmware needs, and as `.host` those needed here."""
-        return account(self.plan, self.budget)
+        notes = tuple(note for part in self.parts if (note := part.note(self.model)))
+        return replace(account(self.plan, self.budget), notes=notes)
 
     # ---- For parts ----
 

@@ -62,6 +62,10 @@ class Part:
         """When it changes, the learner plans anew. Take it from `revisions.advance`."""
         return None
 
+    def note(self, model: Sequential) -> str | None:
+        """A line for the memory report."""
+        return None
+
     # ---- In snapshots and checkpoints ----
 
     def entry(self, model: Sequential) -> dict[str, Any]:

@@ -81,6 +81,11 @@ class Draft:
         self._nodes: list[Node] = []
         self._batch_weight: Stored | None = None
 
+    @property
+    def last(self) -> Node:
+        """The tape of the last layer so far."""
+        return self._nodes[-1]
+
     def front(self, stop: int) -> Wire:
         """Records the way from a sample through the layers before `stop`."""
         x = self.inputs["x"] = Wire("input", self.model.input_shape, layer="input", written=True)

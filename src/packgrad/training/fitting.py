@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from packgrad.core.errors import ArgumentError
+from packgrad.learning.metrics import SCORES, Evaluation, GuessingWarning, History
 from packgrad.support.alerts import warn
 from packgrad.support.progress import progress_bar
-from packgrad.training.metrics import SCORES, Evaluation, GuessingWarning, History
 
 METRICS = ("loss", *(f"validation_{name}" for name in SCORES))
 

@@ -19,6 +19,7 @@ from packgrad.graph.planning.binding import Binding, fresh_tensors, loop_for
 from packgrad.graph.planning.plan import Plan
 from packgrad.learning.budget import parse_budget
 from packgrad.learning.learner import Learner, Lessons
+from packgrad.learning.metrics import Evaluation, History, evaluation, guessing_loss
 from packgrad.learning.parts import Part
 from packgrad.learning.replay import examples
 from packgrad.learning.replay.store import Replay
@@ -41,7 +42,6 @@ from packgrad.training.fitting import (
 )
 from packgrad.training.front_cache import FrontCache
 from packgrad.training.graphs import tracing_graph, training_graph
-from packgrad.training.metrics import Evaluation, History, evaluation, guessing_loss
 from packgrad.training.optimizers import Optimizer
 from packgrad.training.runner import Report, Runner
 from packgrad.training.setup import Setup

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from packgrad.data.datasets.dataset import Dataset
 from packgrad.data.preparing.normal import anomaly_marks, normal_labels
 from packgrad.data.preparing.outputs import name_negative, targets_for
+from packgrad.learning.metrics import Evaluation
 from packgrad.learning.tasks import Task, check_outputs, classes_of, task_of
 from packgrad.model.sequential import Sequential
-from packgrad.training.metrics import Evaluation
 from packgrad.training.trainer import Trainer
 from packgrad.workflows.predicting import check_arguments, finite_outputs, judge_of
 

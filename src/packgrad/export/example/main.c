@@ -50,7 +50,9 @@ int main(void) {
 #endif
         const packgrad_reading *x = inputs + sample * PACKGRAD_INPUT_SIZE;
         const float *target = targets + sample * PACKGRAD_OUTPUT_SIZE;
-        (void)x, (void)target;
+        int32_t label = 0;
+        while (label < PACKGRAD_OUTPUT_SIZE - 1 && target[label] != 1) label++;
+        (void)x;
         status = LESSON(x, target, &losses[sample]);
     }
     failed |= differs("losses", status, losses, expected_losses, SAMPLES, LOSSES_ALLOWED);

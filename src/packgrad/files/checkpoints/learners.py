@@ -22,6 +22,7 @@ from packgrad.files.checkpoints.models import describe_model, encode_named, read
 from packgrad.files.checkpoints.recipes import Decoder
 from packgrad.learning.learner import Learner
 from packgrad.learning.parts import Part, tensors_of
+from packgrad.learning.prototypes import learners as learners  # which adds their kinds
 from packgrad.learning.snapshot import Snapshot
 from packgrad.model.graphs import weights_of
 from packgrad.training.trainer import Trainer

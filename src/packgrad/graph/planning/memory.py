@@ -55,6 +55,7 @@ class Memory:
     _buffers: tuple[Buffer, ...] = field(compare=False, repr=False)
     #: What each further way of learning stores, by its name.
     parts: Mapping[str, int] = field(default_factory=dict, hash=False)
+    notes: tuple[str, ...] = ()
 
     @property
     def replay(self) -> int:
@@ -86,6 +87,7 @@ class Memory:
                 f"total {self.total:,} = RAM {self.ram:,} + flash {self.flash:,}\n"
                 f"arena {arena:,} = activations {self.activations:,} + scratch {self.scratch:,}\n"
                 + "".join(f"{name} store {nbytes:,}\n" for name, nbytes in self.parts.items())
+                + "".join(f"{note}\n" for note in self.notes)
                 + f"peak at {self.peak}\n"
                 + (f"ops that save bytes: {levers}\n" if levers else "")
                 + f"on the workstation {self.host:,}"

@@ -1,0 +1,36 @@
+/* Learns from one sample, of the class with that index. A detector takes the label 0.
+ * After an error nothing has changed. */
+int packgrad_teach(const float *x, int32_t label);
+/* The sample's distance from the nearest prototype, in standard deviations. */
+int packgrad_score(const float *x, float *score);
+/* A score above it is an anomaly, or of an unknown class. It is FLT_MAX until the head is ready. */
+float packgrad_threshold(void);
+/* Whether the head has had enough lessons to set its threshold. */
+int packgrad_is_ready(void);
+
+/* Definitions */
+/* Teaching a head of kernels/prototypes.h. The tapes do all the work. */
+
+int packgrad_teach(const packgrad_reading *x, int32_t label) {
+    const pg_clock clock = {0, 0, 0.0f, 1.0f, 1};
+    pg_start();
+    if (label < 0 || label >= PACKGRAD_LABELS || !pg_take_input(pg_teaching.x, x)) return PACKGRAD_BAD_ARGUMENT;
+    for (int32_t i = 0; i < PACKGRAD_LABELS && !PACKGRAD_DETECTS; i++)
+        pg_floats_at(pg_teaching.target)[i] = (float)(i == label);
+    const int status = pg_run_tape(&pg_teaching, clock);
+    pg_counters.samples += status == PACKGRAD_OK;
+    return status;
+}
+
+int packgrad_score(const packgrad_reading *x, float *score) {
+    return pg_infer(pg_has_learned() ? &pg_scoring : &pg_first_scoring, x, score, 1);
+}
+
+float packgrad_threshold(void) {
+    pg_usual_scores usual;
+    pg_start();
+    memcpy(&usual, pg_floats_at(PG_SLOT_SCORES), sizeof usual);
+    return usual.threshold;
+}
+
+int packgrad_is_ready(void) { return packgrad_threshold() < FLT_MAX; }

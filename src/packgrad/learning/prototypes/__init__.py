@@ -1,0 +1,1 @@
+"""Learning without gradients: class means, a shared covariance, and a threshold."""

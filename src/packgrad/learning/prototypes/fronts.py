@@ -1,0 +1,108 @@
+"""The frozen part of a model that gives a head its features, and what else the model knows."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from packgrad.core.errors import ArgumentError, CapabilityError, NonFiniteError, ShapeError
+from packgrad.layers import Flatten, Linear
+from packgrad.learning.prototypes import factory
+from packgrad.learning.prototypes.factory import Floats, Labels
+from packgrad.learning.prototypes.heads import MOST_FEATURES
+from packgrad.model.heads import head_of
+from packgrad.model.losses import LOSSES
+from packgrad.model.probabilities import probabilities_of
+from packgrad.model.samples import checked_targets
+from packgrad.model.sequential import Sequential
+from packgrad.registry import Layer, Precision
+from packgrad.registry.layer import shapes_through
+
+#: What more than `MOST_FEATURES` are projected onto.
+_FEW_FEATURES = 64
+
+
+def frozen_copy(model: Sequential) -> Sequential:
+    if not isinstance(model, Sequential):
+        raise ArgumentError(f"expected a pg.Sequential, but got {type(model).__name__}")
+    return model.copy().freeze()
+
+
+def extended(front: Sequential, *layers: Layer) -> Sequential:
+    """It knows of its inputs what `front` does."""
+    model = Sequential(*front.layers, *layers, input_shape=front.input_shape)
+    model.facts = front.facts.of_inputs().replace(normal_labels=front.facts.normal_labels)
+    return model
+
+
+def before_head(model: Sequential) -> Sequential:
+    """Where a pool follows a head that is a convolution, it pools the features instead."""
+    model = frozen_copy(model)
+    if (head := head_of(model.layers)) is None:
+        raise CapabilityError("the model has no layer with parameters, so no head to replace")
+    if len(model.output_shape) != 1 or model.facts.target_scaling:
+        raise CapabilityError("prototypes need a classifier, with one output for each class")
+    sizes = list(map(math.prod, shapes_through(model.layers, model.input_shape)))
+    pools = [model[i] for i in range(head + 1, len(model)) if sizes[i + 1] < sizes[i]]
+    for pool in pools:
+        pool.precision = Precision()
+    return extended(model[:head], *pools)
+
+
+def class_names(model: Sequential) -> list[Any]:
+    """One output stands for two classes."""
+    if model.output_shape != (1,):
+        return model.classes or list(range(model.output_shape[0]))
+    if model.classes is None:
+        return [0, 1]
+    negative = model.facts.negative_class
+    return [f"not {model.classes[0]}" if negative is None else negative, *model.classes]
+
+
+def with_spare(names: list[Any], spare: int) -> list[Any]:
+    unused = (name for n in range(1, len(names) + spare + 1) if (name := f"spare {n}") not in names)
+    return [*names, *(next(unused) for _ in range(spare))]
+
+
+def labels_for(model: Sequential, x: NDArray[Any], y: ArrayLike | None) -> Labels:
+    """Those in `y`, or else the model's own answers."""
+    if y is None:
+        outputs = model.predict(x)
+        border = 0.5 if probabilities_of(model.layers, model.input_shape) else 0
+        return outputs.argmax(axis=1) if outputs.shape[1] > 1 else (outputs[:, 0] > border) * 1
+    if model.output_shape == (1,) and np.shape(y)[1:] == (1,):
+        y = np.ravel(y)
+    shape = (len(class_names(model)),)
+    targets, are_labels = checked_targets(y, len(x), shape, LOSSES["cross_entropy"])
+    return targets if are_labels else targets.argmax(axis=1)
+
+
+def channels_first(front: Sequential, x: NDArray[Any]) -> NDArray[Any]:
+    return np.moveaxis(x, 1 + front.channel_axis, 1)
+
+
+def features_of(front: Sequential, x: NDArray[Any]) -> tuple[Floats, NDArray[np.bool_]]:
+    """A row for each sample, and which of them no glitch has thrown far out."""
+    if math.prod(front.output_shape) * len(x) > 2**28:
+        raise ShapeError(
+            f"{len(x):,} samples of {math.prod(front.output_shape):,} features are too many to "
+            "fit prototypes on; give fewer samples"
+        )
+    features = front.predict(x).reshape(len(x), -1).astype(np.float64)
+    if not (finite := np.isfinite(features).all(axis=1)).all():
+        raise NonFiniteError(f"the features of sample {finite.argmin()} overflow; remove it")
+    return features, factory.ordinary(channels_first(front, x), features)
+
+
+def narrowed(front: Sequential, features: Floats, labels: Labels) -> tuple[Sequential, Floats]:
+    """With a frozen projection at its end, if it gives too many features for a covariance."""
+    if features.shape[1] <= MOST_FEATURES:
+        return front, features
+    projection = Linear(features.shape[1], _FEW_FEATURES, bias=False).freeze()
+    projection.set_precision(weights="sym:8")
+    projection.weight.value = factory.leading_directions(features, labels, _FEW_FEATURES)
+    layers = [Flatten()] * (len(front.output_shape) > 1) + [projection]
+    return extended(front, *layers), features @ projection.weight.value.numpy().T

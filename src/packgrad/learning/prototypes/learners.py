@@ -1,0 +1,227 @@
+"""`Teachable` and `Detector`: a frozen front, and a head that learns from single lessons."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from packgrad.core import Tensor, checks
+from packgrad.core.errors import ArgumentError, BudgetError, NonFiniteError, ShapeError
+from packgrad.learning.budget import parse_budget
+from packgrad.learning.learner import Learner, Lessons
+from packgrad.learning.metrics import Evaluation, evaluation
+from packgrad.learning.prototypes import factory, fronts
+from packgrad.learning.prototypes.heads import Baseline, Head
+from packgrad.learning.prototypes.teaching import (
+    NO_THRESHOLD,
+    SCORES,
+    Teaching,
+    head_in,
+    head_tensors,
+)
+from packgrad.model.inference import Inference, Result
+from packgrad.model.losses import LOSSES
+from packgrad.model.samples import Piece, Samples
+from packgrad.model.sequential import Sequential
+from packgrad.support.alerts import warn
+from packgrad.support.outliers import ordinary_scores
+from packgrad.support.wording import listing
+
+_CLASSES, _ANOMALIES = LOSSES["cross_entropy"], LOSSES["reconstruction"]
+_USUAL_QUANTILE = 0.99
+#: For the places that a fitted detector meets only once it is mounted.
+_SPARE_CLUSTERS = 4
+_MOST_SPARE = 1024
+
+
+class LessonLearner(Learner):
+    """What the two have in common."""
+
+    def _start(
+        self,
+        front: Sequential,
+        head: Callable[[bool], Head],
+        teaching: Teaching,
+        budget: int | None,
+        classes: list[Any] | None = None,
+    ) -> None:
+        """`head` makes one whose covariance learns or not. It learns if the budget allows."""
+
+        def begin(learns_covariance: bool) -> None:
+            model = fronts.extended(front, head(learns_covariance))
+            model.classes = classes
+            Learner.__init__(self, model, [teaching], budget)
+
+        try:
+            begin(True)
+        except BudgetError:
+            begin(False)
+        self.tensors()[SCORES].data[-1] = teaching.least or NO_THRESHOLD
+
+    @property
+    def threshold(self) -> float | None:
+        """The score above which a sample is unusual. It is None until there are enough lessons."""
+        value = float(self.tensors()[SCORES].data[-1])
+        return None if value == NO_THRESHOLD else value
+
+    def score(self, x: ArrayLike) -> NDArray[np.float32]:
+        """Each sample's distance from the nearest prototype, in standard deviations."""
+        samples = Samples(x, self.model.input_shape)
+        scores = self._lock.alone(partial(self.run, "scoring", samples))[:, 0]
+        return np.nan_to_num(scores, nan=NO_THRESHOLD, posinf=NO_THRESHOLD)
+
+    def check_tensors(self, tensors: Mapping[str, Tensor]) -> None:
+        super().check_tensors(tensors)
+        is_possible = head_in(self.model).are_possible(head_tensors(self.model, tensors))
+        if not (is_possible and (tensors[SCORES].data >= 0).all()):
+            raise ArgumentError("no lessons lead to the values of this head")
+
+    def _teach(self, samples: Samples) -> None:
+        counters, tensors = self._state.counters, self.tensors()
+        before = {tensors[s.name]: tensors[s.name].data.copy() for s in self.plan.graph.written()}
+        count = counters.samples
+
+        def teach() -> None:
+            try:
+                self.run("teaching", samples)
+            except NonFiniteError as error:
+                raise NonFiniteError(
+                    "a sample is so large that its features overflow, so none of these was learned"
+                ) from error
+            counters.samples = count + len(samples)
+
+        def undo() -> None:
+            counters.samples = count
+            for tensor, values in before.items():
+                tensor.data[:] = values
+
+        self._lock.changing(teach, repair=undo)
+
+
+class Teachable(LessonLearner):
+    """A copy of a trained classifier, whose last parameter layer gives way to prototypes.
+
+    They are fitted on `x`. Without `y`, the model's own answers serve. `spare` more classes can be
+    taught later. The covariance learns too, unless `budget` has no room for it.
+    """
+
+    kind = "Teachable"
+
+    def __init__(
+        self,
+        model: Sequential,
+        x: ArrayLike,
+        y: ArrayLike | None = None,
+        spare: int = 0,
+        budget: int | str | None = None,
+    ) -> None:
+        spare, budget = checks.whole_number("spare", spare, 0, _MOST_SPARE), parse_budget(budget)
+        front, names = fronts.before_head(model), fronts.class_names(model)
+        x = Samples(x, model.input_shape).x
+        labels = fronts.labels_for(model, x, y)
+        features, kept = fronts.features_of(front, x)
+        kept |= ~np.isin(labels, labels[kept])
+        front, features = fronts.narrowed(front, features[kept], labels[kept])
+        fit = factory.fit(features, labels[kept], len(names) + spare)
+        lacking = [c for c in np.flatnonzero(~fit.known[: len(names)]) if c not in model.untaught]
+        if lacking:
+            warn(
+                f"no sample is of {listing([str(names[c]) for c in lacking])}, so the teachable "
+                "model cannot answer that until it is taught; give samples of every class"
+            )
+        outer = np.quantile((fit.whitened(features) ** 2).sum(axis=1), _USUAL_QUANTILE)
+        head = partial(fit.head, True, outer=float(outer))
+        classes = fronts.with_spare(names, spare) if model.classes or spare else None
+        self._start(front, head, Teaching(True, _USUAL_QUANTILE), budget, classes)
+
+    @property
+    def untaught(self) -> list[int]:
+        """The indices of the classes that have no prototype yet, and so are never predicted."""
+        own = head_tensors(self.model, self.tensors())
+        return np.flatnonzero(own["known"].data + own["counts"].data == 0).tolist()
+
+    def teach(self, x: ArrayLike, y: ArrayLike) -> None:
+        """Learns from each sample and its label, in any order. After an error, from none."""
+        samples = self._labelled(x, y)
+        if samples.y is not None and not samples.has_labels:
+            if not np.isin(samples.y, (0, 1)).all():
+                raise ArgumentError("a lesson is of one class; give labels, or one-hot rows")
+            samples = self._labelled(x, samples.y.argmax(axis=1))
+        self._teach(samples)
+
+    def predict(self, x: ArrayLike) -> NDArray[np.float32]:
+        """One score for each class, of which the largest wins."""
+        return self.model.predict(x)
+
+    def evaluate(self, x: ArrayLike, y: ArrayLike) -> Evaluation:
+        results = Inference(_CLASSES).run(self.model, self._labelled(x, y))
+        return evaluation(results, self.model, _CLASSES, None)
+
+    def _labelled(self, x: ArrayLike, y: ArrayLike) -> Samples:
+        return Samples.labelled(self.model, _CLASSES, x, y)
+
+    @property
+    def lessons(self) -> Lessons:
+        return Lessons(_CLASSES, "packgrad_teach(x, label)")
+
+    def take_lessons(self, x: NDArray[Any], y: NDArray[Any], lr: float) -> NDArray[Any]:
+        self.teach(x, y)
+        return np.zeros(len(x))
+
+
+class Detector(LessonLearner):
+    """Tells normal samples from anomalies, by the features that a copy of `model` gives.
+
+    With normal samples `x` it starts fitted, and without them blank. Its threshold aims to lie
+    above the share `quantile` of normal scores.
+    """
+
+    kind = "Detector"
+
+    def __init__(
+        self,
+        model: Sequential,
+        x: ArrayLike | None = None,
+        quantile: float = _USUAL_QUANTILE,
+        budget: int | str | None = None,
+    ) -> None:
+        teaching, budget = Teaching(False, quantile), parse_budget(budget)
+        front = fronts.frozen_copy(model)
+        if x is None:
+            self._start(front, lambda _: Baseline(math.prod(front.output_shape)), teaching, budget)
+            return
+        x = Samples(x, model.input_shape).x
+        if len(x) < 2:
+            raise ShapeError("one sample shows no spread; give more, or start blank without x")
+        features, kept = fronts.features_of(front, x)
+        front, features = fronts.narrowed(front, features[kept], np.zeros(kept.sum(), np.intp))
+        fit, scores = factory.fit_clusters(features, _SPARE_CLUSTERS)
+        scores = ordinary_scores(scores, fronts.channels_first(front, x)[kept])
+        teaching.least = float(np.float32(max(np.quantile(scores, teaching.quantile), 1e-3)))
+        outer = np.quantile(scores, _USUAL_QUANTILE) ** 2 * features.shape[1]
+        self._start(front, partial(fit.head, False, outer=float(outer)), teaching, budget)
+
+    def teach(self, x: ArrayLike) -> None:
+        """Learns that these samples are normal. After an error, it has learned none."""
+        self._teach(Samples(x, self.model.input_shape))
+
+    def evaluate(self, x: ArrayLike, y: ArrayLike | None = None) -> Evaluation:
+        """`y` marks each sample as normal (0) or an anomaly (1). The loss is the mean score."""
+        samples = Samples.for_evaluation(self.model, _ANOMALIES, x, y)
+        scores = self.score(x)
+        piece = Piece(samples.x, samples.y, None, range(len(scores)))
+        result = Result(piece, scores[:, None], scores.sum(dtype=np.float64).item(), len(scores))
+        return evaluation([result], self.model, _ANOMALIES, self.threshold)
+
+    @property
+    def lessons(self) -> Lessons:
+        return Lessons(each="packgrad_teach(x, 0)")
+
+    def take_lessons(self, x: NDArray[Any], y: NDArray[Any], lr: float) -> NDArray[Any]:
+        self.teach(x)
+        return np.zeros(len(x))

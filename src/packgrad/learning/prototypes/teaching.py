@@ -1,0 +1,100 @@
+"""Teaching as a part: the graphs of a lesson and of a score, and the threshold."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from statistics import NormalDist
+from typing import Any
+
+import numpy as np
+
+from packgrad.core import Tensor, checks
+from packgrad.core.errors import CapabilityError
+from packgrad.core.op import Op
+from packgrad.graph.graph import Graph
+from packgrad.graph.slots import Stored, Wire
+from packgrad.graph.tape import Recording
+from packgrad.learning.parts import C_PARTS, Needs, Part, Recorder
+from packgrad.learning.prototypes.heads import Head, HeadKernel
+from packgrad.model.graphs import Draft
+from packgrad.model.sequential import Sequential
+
+#: A `pg_usual_scores`: their count, mean and variance, and the threshold.
+SCORES = "teaching.scores"
+NO_THRESHOLD = float(np.finfo(np.float32).max)
+#: The scores that a threshold waits for, with labels and without.
+_NEEDED = {True: 10, False: 20}
+
+
+class Teaching(Part):
+    """The threshold aims above the share `quantile` of usual scores, and is at least `least`."""
+
+    name, source = "teaching", C_PARTS / "teaching.h"
+
+    def __init__(self, labelled: bool, quantile: float, least: float = 0.0) -> None:
+        self.labelled = checks.flag("labelled", labelled)
+        self.quantile = checks.real_number("quantile", quantile, most=1)
+        self.least = checks.real_number("least", least)
+
+    def needs(self, model: Sequential, record: Recorder) -> Needs:
+        scores = Stored(SCORES, (4,), layer="input", role="optimizer", changes=True)
+        return Needs([scores], {"teaching": self._lesson(model, scores), "scoring": _score(model)})
+
+    def _lesson(self, model: Sequential, scores: Stored) -> Graph:
+        draft = _forward(model)
+        if self.labelled:
+            draft.inputs["target"] = Wire("target", model.output_shape, layer="input", written=True)
+        lesson = head_in(model).teach(draft.last, draft.last.x, draft.inputs.get("target"))
+        assert isinstance(lesson, Wire)
+        draft.outputs["y"], draft.recording.stored[SCORES] = lesson, scores
+        noting = Op(self.noting(lesson.size), (lesson, scores), scores, owner="the threshold")
+        return draft.graph([*draft.recording.late_ops, noting])
+
+    def noting(self, lesson_size: int) -> HeadKernel:
+        deviations = NormalDist().inv_cdf(min(max(self.quantile, 1e-6), 1 - 1e-6))
+        rule = {"needed": _NEEDED[self.labelled], "deviations": deviations, "least": self.least}
+        return HeadKernel("pg_note_score", [lesson_size, 4], 4, "pg_alarm_rule", rule)
+
+    def entry(self, model: Sequential) -> dict[str, Any]:
+        return {"labelled": self.labelled, "quantile": self.quantile, "least": self.least}
+
+    def note(self, model: Sequential) -> str | None:
+        learns = getattr(head_in(model), "learns_covariance", None)
+        where = "learns, in RAM" if learns else "is fixed, and stays in flash"
+        return None if learns is None else f"the covariance {where}"
+
+    def macros(self, model: Sequential) -> dict[str, int | float]:
+        return {
+            "PACKGRAD_TEACHES": 1,
+            "PACKGRAD_DETECTS": int(not self.labelled),
+            "PACKGRAD_LABELS": model.output_shape[0] if self.labelled else 1,
+        }
+
+    def meaning(self, first_steps: Mapping[str, int]) -> dict[str, object]:
+        return {"quantile": self.quantile}
+
+
+def head_in(model: Sequential) -> Head:
+    if not len(model) or not isinstance(head := model[-1], Head):
+        raise CapabilityError("the model does not end in a head that learns from lessons")
+    return head
+
+
+def head_tensors(model: Sequential, tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """By the names of its parameters."""
+    return {name: tensors[f"{len(model) - 1}.{name}"] for name in head_in(model).parameters()}
+
+
+def _forward(model: Sequential) -> Draft:
+    """The head's own output has no reader, so no plan computes it."""
+    draft = Draft(model, Recording(training=False))
+    draft.whole(None)
+    return draft
+
+
+def _score(model: Sequential) -> Graph:
+    draft = _forward(model)
+    score = head_in(model).score(draft.last, draft.last.x)
+    assert isinstance(score, Wire)
+    draft.outputs["y"] = score
+    return draft.graph()
