@@ -36,6 +36,8 @@ _CLASSES, _ANOMALIES = LOSSES["cross_entropy"], LOSSES["reconstruction"]
 _USUAL_QUANTILE = 0.99
 #: For the places that a fitted detector meets only once it is mounted.
 _SPARE_CLUSTERS = 4
+#: Scores spread wider in the field than among the factory's own recordings.
+_FIELD_SPREAD = 1.3
 _MOST_SPARE = 1024
 
 
@@ -202,7 +204,8 @@ class Detector(LessonLearner):
         front, features = fronts.narrowed(front, features[kept], np.zeros(kept.sum(), np.intp))
         fit, scores = factory.fit_clusters(features, _SPARE_CLUSTERS)
         scores = ordinary_scores(scores, fronts.channels_first(front, x)[kept])
-        teaching.least = float(np.float32(max(np.quantile(scores, teaching.quantile), 1e-3)))
+        middle, high = np.quantile(scores, [0.5, teaching.quantile])
+        teaching.least = float(np.float32(max(middle + _FIELD_SPREAD * (high - middle), 1e-3)))
         outer = np.quantile(scores, _USUAL_QUANTILE) ** 2 * features.shape[1]
         self._start(front, partial(fit.head, False, outer=float(outer)), teaching, budget)
 
