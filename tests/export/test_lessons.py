@@ -205,6 +205,66 @@ def test_a_log_of_version_1_still_teaches(devices):
     assert taught[0][1] == [-10, -5, -9, -4, -8, -3, -7, -2, -6, -1]
 
 
+def recordings(names, count, seed):
+    """Windows of [2, 5] whole readings, around a pattern for each name."""
+    labels = np.arange(count) % len(names)
+    patterns = np.stack([X[len(name)] for name in names])
+    noise = np.random.default_rng(seed).integers(-30, 30, (count, 2, 5))
+    return np.float32(patterns[labels] + noise), labels
+
+
+def teachable(classes, width):
+    layers = (L.Conv1d(2, width, 3), L.ReLU(), L.Flatten(), L.Linear(3 * width, len(classes)))
+    model = pg.Sequential(*layers, input_shape=(2, 5), seed=width).standardize(0, 60)
+    model.classes = classes
+    return pg.Teachable(model, *recordings(classes, 60, seed=1), spare=1)
+
+
+def predictions(device, x):
+    out = np.zeros((len(x), *device.model.output_shape), np.float32)
+    for sample, row in zip(x, out, strict=True):
+        assert device.c.packgrad_predict(device.readings_of(sample).ctypes, row.ctypes) == OK
+    return out
+
+
+def test_what_a_user_taught_survives_a_new_model(tmp_path_factory, tmp_path):
+    taught, flash = ["walk", "row", "spare 1"], Flash()
+    old = teachable(["row", "walk"], 3)
+    device = LoggingDevice(old, tmp_path_factory.mktemp("old"), "int16", True)
+    x, labels = recordings(taught, 5, seed=2)
+    for sample, name in [*zip(x, (taught[i] for i in labels), strict=True), (x[2], "walk")]:
+        assert device.add(flash, sample, name) == OK
+        label = old.model.classes.index(name)
+        assert device.c.packgrad_teach(device.readings_of(sample).ctypes, label) == OK
+    assert device.strike(flash) == OK  # the last label was wrong
+    device.c.packgrad_reset()
+    assert device.teach(flash, device.c.packgrad_teach) == (OK, {"taught": 5, "struck": 1})
+
+    new = teachable(["walk", "cycle", "row"], 4)
+    updated = LoggingDevice(new, tmp_path_factory.mktemp("new"))
+    test_x, _ = recordings(taught, 30, seed=3)
+    assert 3 not in predictions(updated, test_x).argmax(axis=1)
+    assert updated.teach(flash, updated.c.packgrad_teach) == (OK, {"taught": 5, "struck": 1})
+    assert 3 in predictions(updated, test_x).argmax(axis=1)
+
+    (tmp_path / "dump").write_bytes(dump(flash))
+    for learner, firmware in ((old, device), (new, updated)):
+        data = pg.data.load(tmp_path / "dump", learner.model)
+        np.testing.assert_array_equal(data.x, x)
+        learner.teach(data.x, data.y)
+        in_c = predictions(firmware, test_x)
+        np.testing.assert_allclose(in_c, learner.predict(test_x), rtol=1e-3, atol=1e-3)
+
+
+def test_a_detector_learns_again_what_was_normal(tmp_path):
+    detector = pg.Detector(pg.Sequential(L.Flatten(), input_shape=(2, 5)))
+    device, flash = LoggingDevice(detector, tmp_path, "int8"), Flash()
+    for label, status in ((0, OK), (0, OK), (1, BAD_ARGUMENT)):
+        assert device.c.lessons_add(ctypes.byref(flash), X.astype("i1").ctypes, label) == status
+    assert device.teach(flash, device.c.packgrad_teach) == (OK, {"taught": 2})
+    assert read(flash, tmp_path).summary.classes == {"0": 2}
+
+
 def test_two_logs_compile_side_by_side_and_take_no_bytes_unless_called(tmp_path):
     pg.export_c(trainer(["packgrad_a", '"??/']), tmp_path, prefix="gesture", input="int8")
     pg.export_c(

@@ -87,6 +87,9 @@ typedef struct {
 /* NULL if there is no such class. */
 static inline const char *packgrad_lessons_name(int32_t label) {
     static const char *const names[] = PACKGRAD_LESSONS_CLASSES;
+#if PACKGRAD_TEACHES
+    if (label >= PACKGRAD_LABELS) return NULL; /* a detector has fewer labels than outputs */
+#endif
     return label >= 0 && (size_t)label < sizeof names / sizeof *names ? names[label] : NULL;
 }
 
