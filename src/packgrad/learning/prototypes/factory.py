@@ -13,7 +13,7 @@ from packgrad.support.outliers import wild_readings
 Floats = NDArray[np.float64]
 Labels = NDArray[np.intp]
 
-_CLUSTERS, _ROUNDS, _FOLDS = 8, 30, 5
+_CLUSTERS, _RUNS, _ROUNDS, _REFINEMENTS, _FOLDS = 8, 4, 15, 4, 5
 #: A lesson counts less if it lies this many times as far out as the factory's outer samples.
 _REACH = 4
 
@@ -29,10 +29,10 @@ class Fit(NamedTuple):
     def whitened(self, features: Floats) -> Floats:
         return (features - self.centre) @ self.whitening.T
 
-    def scores(self, features: Floats) -> Floats:
-        nearest = _squared_distances(self.whitened(features), self.means[self.known]).min(axis=1)
-        scores: Floats = np.sqrt(nearest / len(self.centre))
-        return scores
+    def distances(self, features: Floats) -> Floats:
+        """To each known class, as a score counts them."""
+        squares = _squared_distances(self.whitened(features), self.means[self.known])
+        return np.sqrt(squares / len(self.centre))
 
     def head(self, labelled: bool, learns_covariance: bool, outer: float) -> Prototypes:
         """`outer` is the squared distance of the factory's outer samples."""
@@ -73,9 +73,12 @@ def fit_clusters(features: Floats, spare: int) -> tuple[Fit, Floats]:
     # Each needs enough samples that the spread within them still shows.
     clusters = int(np.clip(count // max(4 * size, 20), 1, _CLUSTERS))
     labels = _k_means((features - features.mean(axis=0)) / units, clusters)
+    for _ in range(_REFINEMENTS):  # By the distance that they will be used with.
+        labels = fit(features, labels, clusters, units).distances(features).argmin(axis=1)
     scores, folds = np.empty(count), np.arange(count) % _FOLDS
     for out in (folds == fold for fold in range(min(_FOLDS, count))):
-        scores[out] = fit(features[~out], labels[~out], clusters, units).scores(features[out])
+        blind = fit(features[~out], labels[~out], clusters, units)
+        scores[out] = blind.distances(features[out]).min(axis=1)
     return fit(features, labels, clusters + spare, units), scores
 
 
@@ -111,8 +114,13 @@ def _squared_distances(points: Floats, centres: Floats) -> Floats:
 
 
 def _k_means(points: Floats, clusters: int) -> Labels:
-    """Seeded, and started as by k-means++."""
-    rng = np.random.default_rng(0)
+    """The tightest of a few seeded runs, since one can leave two states in a cluster."""
+    runs = (_clustered(points, clusters, np.random.default_rng(seed)) for seed in range(_RUNS))
+    return min(runs, key=lambda run: ((points - _means(points, run, clusters)[0][run]) ** 2).sum())
+
+
+def _clustered(points: Floats, clusters: int, rng: np.random.Generator) -> Labels:
+    """Started as by k-means++."""
     centres = points[[rng.integers(len(points))]]
     while len(centres) < clusters and (far := _squared_distances(points, centres).min(1)).any():
         centres = np.vstack([centres, points[rng.choice(len(points), p=far / far.sum())]])
