@@ -73,6 +73,7 @@ def test_a_file_of_version_3_opens_whole():
         class_from="folder",
         interleaved=False,
         sample_rate=50,
+        hop=3,
     )
     # Its one Linear takes the first and the last reading.
     x = np.arange(6).reshape(1, 3, 2)

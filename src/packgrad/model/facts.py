@@ -70,6 +70,8 @@ class DataFacts:
     interleaved: bool | None = None
     #: In Hz.
     sample_rate: float | None = None
+    #: The rows of the input by which a stream's window moves from one output to the next.
+    hop: int | None = None
 
     def __post_init__(self) -> None:
         """Checks what came from outside, and keeps no list that its giver could change."""
@@ -86,6 +88,8 @@ class DataFacts:
                 raise ArgumentError(f"{name} must be a {kind.__name__} or None, but got {value!r}")
         if self.sample_rate is not None:
             plain["sample_rate"] = checks.real_number("sample_rate", self.sample_rate)
+        if self.hop is not None:
+            plain["hop"] = checks.whole_number("hop", self.hop)
         vars(self).update(plain)
 
     def replace(self, **changes: Any) -> Self:
@@ -107,6 +111,7 @@ class DataFacts:
             class_from=self.class_from,
             interleaved=self.interleaved,
             sample_rate=self.sample_rate,
+            hop=self.hop,
         )
 
     def check(self, input_shape: Shape, standardized_shape: Shape, output_shape: Shape) -> None:

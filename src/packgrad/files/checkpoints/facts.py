@@ -17,6 +17,7 @@ _KEYS: dict[str, tuple[type, str]] = {
     "class_from": (str, "class_from"),
     "interleaved": (bool, "interleaved"),
     "sample_rate": (float, "sample_rate"),
+    "hop": (int, "hop"),
 }
 
 
