@@ -73,9 +73,15 @@ def test_a_file_of_version_3_opens_whole():
         class_from="folder",
         interleaved=False,
         sample_rate=50,
-        hop=3,
     )
     # Its one Linear takes the first and the last reading.
     x = np.arange(6).reshape(1, 3, 2)
     scaled = ((x - [1, 2]) / [2, 4]).ravel()[[0, -1]]
     np.testing.assert_allclose(model.predict(x)[0], scaled * [10, 20] + [100, 200])
+
+
+def test_a_hop_is_saved(tmp_path):
+    model = pg.load(KEPT / "model_v3.safetensors")
+    model.facts = model.facts.replace(hop=3)
+    model.save(tmp_path / "saved")
+    assert pg.load(tmp_path / "saved").facts.hop == 3
