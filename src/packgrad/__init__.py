@@ -17,9 +17,10 @@ from packgrad.core.errors import (
 from packgrad.support.version import __version__
 
 if _TYPE_CHECKING:
-    from packgrad import data, kernels, odts, schedules, testing, workflows
+    from packgrad import data, fleets, kernels, odts, schedules, testing, workflows
     from packgrad.export import export_c, import_c
     from packgrad.files.opening import load
+    from packgrad.fleets import merge
     from packgrad.importing import from_keras, from_onnx, from_tflite
     from packgrad.learning.prototypes.learners import Detector, Teachable
     from packgrad.learning.replay.store import Replay
@@ -34,7 +35,8 @@ if _TYPE_CHECKING:
 
 # All but tensors and layers is imported on first use, to keep imports quick.
 _LATE_MODULES = {
-    name: name for name in ("data", "kernels", "odts", "schedules", "testing", "workflows")
+    name: name
+    for name in ("data", "fleets", "kernels", "odts", "schedules", "testing", "workflows")
 } | {"callbacks": "training.callbacks"}
 _LATE_NAMES = {
     "AdamW": "training.optimizers",
@@ -53,6 +55,7 @@ _LATE_NAMES = {
     "fold_batch_norm": "model.folding",
     "import_c": "export",
     "load": "files.opening",
+    "merge": "fleets",
     "search": "searching",
     "to_int8": "model.int8.conversion",
     "to_torch": "pytorch",
@@ -80,6 +83,7 @@ __all__ = [
     "core",
     "data",
     "export_c",
+    "fleets",
     "fold_batch_norm",
     "from_keras",
     "from_onnx",
@@ -89,6 +93,7 @@ __all__ = [
     "kernels",
     "layers",
     "load",
+    "merge",
     "odts",
     "quantize",
     "registry",

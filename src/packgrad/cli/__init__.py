@@ -15,7 +15,9 @@ from packgrad.cli import (
     demo,
     evaluate,
     export,
+    inspect,
     layers,
+    merge,
     plan,
     predict,
     repeats,
@@ -38,6 +40,8 @@ _COMMANDS = {
     "eval": evaluate,
     "predict": predict,
     "export": export,
+    "inspect": inspect,
+    "merge": merge,
     "layers": layers,
     "demo": demo,
 }

@@ -7,6 +7,7 @@ import struct
 import zlib
 from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
 
 from packgrad.core import Tensor
 from packgrad.core.errors import FileFormatError
@@ -72,16 +73,10 @@ class BlobFormat:
 
     def _checked_version(self, blob: bytes, name: str) -> int:
         """That of a whole blob of this plan."""
-        if len(blob) < _HEADER.size or not blob.startswith(MAGIC):
-            raise FileFormatError(f"{name} is not a blob saved by exported firmware")
-        version: int = _HEADER.unpack_from(blob)[1]
-        if version not in self.headers:
-            raise FileFormatError(
-                f"{name} has version {version}, but only 1 to {VERSION} are known"
-            )
+        version = _version_of(blob, name)
         size, is_own = self._size_in(version), blob.startswith(self.headers[version])
         if len(blob) == size:
-            is_damaged = blob[-_CRC.size :] != _CRC.pack(zlib.crc32(blob[: -_CRC.size]))
+            is_damaged = not _matches_checksum(blob)
         else:
             is_damaged = is_own or len(blob) < _tensors_at(version)
         if is_damaged:
@@ -102,6 +97,36 @@ class BlobFormat:
             return f"{hint}a blob of version {version} does not record what differs"
         found = differences(_LABEL.unpack_from(blob, _LABEL_AT)[3], self.traits)
         return f"the export and this trainer differ in {' and in '.join(found) or 'their tensors'}"
+
+
+def summary_of(blob: bytes, name: str) -> dict[str, Any]:
+    """What a blob tells without its model. Blobs of one export share fingerprint and origin."""
+    version = _version_of(blob, name)
+    has_front = len(blob) >= _tensors_at(version)
+    found: dict[str, Any] = {"version": version, "bytes": len(blob)}
+    found["whole"] = has_front and _matches_checksum(blob)
+    found["fingerprint"] = _HEADER.unpack_from(blob)[2].hex()
+    if has_front and version >= 3:
+        size, _, origin, _ = _LABEL.unpack_from(blob, _LABEL_AT)
+        found |= {"origin": origin.hex(), "saved_bytes": size}
+        found["whole"] &= size == len(blob)
+    if has_front:
+        counters = _COUNTERS.unpack_from(blob, _HEADER.size)
+        found |= zip(("samples", "steps", "pending"), counters, strict=True)
+    return found
+
+
+def _version_of(blob: bytes, name: str) -> int:
+    if len(blob) < _HEADER.size or not blob.startswith(MAGIC):
+        raise FileFormatError(f"{name} is not a blob saved by exported firmware")
+    version: int = _HEADER.unpack_from(blob)[1]
+    if not 1 <= version <= VERSION:
+        raise FileFormatError(f"{name} has version {version}, but only 1 to {VERSION} are known")
+    return version
+
+
+def _matches_checksum(blob: bytes) -> bool:
+    return blob[-_CRC.size :] == _CRC.pack(zlib.crc32(blob[: -_CRC.size]))
 
 
 def _tensors_at(version: int) -> int:

@@ -45,6 +45,13 @@ _TRAITS = (
     "the replay store",
     "whether the trainer is online",
 )
+#: Those in which learners from one factory model may differ.
+_OWN_TRAITS = (
+    "the class names or their order",
+    "the optimizer",
+    "the seed",
+    "whether the trainer is online",
+)
 #: A change in one of the first so many can change those that follow it among them.
 _CHAINED = 4
 _FORMAT_FIELDS = ("weights", "bias", "grads", "bias_grads", "inputs", "wires", "grad_wires")
@@ -80,6 +87,16 @@ def fingerprints(trainer: Learner, snapshot: Snapshot) -> dict[int, bytes]:
 
 def traits(trainer: Learner, snapshot: Snapshot) -> bytes:
     """They only explain why fingerprints differ, and never decide whether a blob loads."""
+    return b"".join(_digest(trait, b"")[:_TRAIT_BYTES] for trait in _described(trainer, snapshot))
+
+
+def factory_traits(trainer: Learner, snapshot: Snapshot) -> dict[str, object]:
+    """In full and by their names, those that learners must share to be merged."""
+    described = zip(_TRAITS, _described(trainer, snapshot), strict=True)
+    return {name: trait for name, trait in described if name not in _OWN_TRAITS}
+
+
+def _described(trainer: Learner, snapshot: Snapshot) -> tuple[object, ...]:
     graph, model, settings = trainer.plan.recorded, trainer.model, trainer.settings()
     optimizer = settings.get("optimizer")
     parameters, written = named_parameters(model.layers), graph.written()
@@ -96,7 +113,7 @@ def traits(trainer: Learner, snapshot: Snapshot) -> bytes:
     betas = getattr(optimizer, "betas", None)
     averaging = betas or getattr(optimizer, "momentum", 0)
     late_starts = {key: step for key, step in snapshot.first_steps.items() if betas and step}
-    described = (
+    return (
         [model.input_shape, layers, _inner_softmax_axes(model.layers, graph.probes)],
         [key for key, parameter in parameters.items() if parameter.frozen],
         formats,
@@ -110,7 +127,6 @@ def traits(trainer: Learner, snapshot: Snapshot) -> bytes:
         ", ".join(repr(part) for part in trainer.parts if part.name) or "None",
         settings.get("online", False),
     )
-    return b"".join(_digest(trait, b"")[:_TRAIT_BYTES] for trait in described)
 
 
 def differences(traits: bytes, others: bytes) -> list[str]:

@@ -26,7 +26,7 @@ from packgrad.learning.learner import Learner
 from packgrad.learning.parts import Part
 from packgrad.learning.snapshot import Snapshot
 from packgrad.model.sequential import Sequential
-from packgrad.support.wording import prefixed
+from packgrad.support.wording import prefixed, worded
 
 _HERE = Path(__file__).parent
 _LIBRARY = _HERE / "library"
@@ -126,8 +126,8 @@ def import_c(
     if origin not in (present, inherited) and values != present and not overwrite:
         raise FileFormatError(
             f"{name} started from other values than this trainer holds, and would undo what has "
-            "changed since; load it into the trainer that was saved at its export, or pass "
-            "overwrite=True"
+            "changed since; load it into the trainer that was saved at its export"
+            + worded(", or pass overwrite=True to import_c", "")
         )
     with prefixed(f"{name} holds an impossible tensor", FileFormatError):
         trainer.check_tensors(snapshot.tensors)

@@ -81,6 +81,11 @@ class Learner:
         return self._state.budget
 
     @property
+    def untaught(self) -> list[int]:
+        """The indices of the spare classes that are yet to be taught."""
+        return self.model.untaught
+
+    @property
     def plan(self) -> Plan:
         """That of the next call."""
         return self._state.plan

@@ -12,6 +12,7 @@ from packgrad.core import Format, Tensor
 from packgrad.core.checks import Shape
 from packgrad.graph.graph import Graph
 from packgrad.graph.slots import Stored
+from packgrad.learning.fleet import Fleet
 from packgrad.model.graphs import Entry
 from packgrad.model.sequential import Sequential
 
@@ -84,6 +85,16 @@ class Part:
 
     def restore(self, entry: Mapping[str, Any]) -> None:
         """Takes what may have changed of an earlier entry."""
+
+    # ---- In a fleet ----
+
+    def merged(self, model: Sequential, fleet: Fleet) -> dict[str, Tensor]:
+        """Asked of a new learner's part: the tensors that it changes, after all the lessons."""
+        return {}
+
+    def summary(self, model: Sequential, tensors: Mapping[str, Tensor]) -> dict[str, Any]:
+        """What it has learned, for people. A list has a value for each class."""
+        return {}
 
     # ---- In firmware ----
 

@@ -2,19 +2,25 @@
 
 from __future__ import annotations
 
-from packgrad.core import Format
+from collections.abc import Mapping
+from typing import Any
+
+from packgrad.core import Format, Tensor
 from packgrad.core.errors import StateError
 from packgrad.graph.slots import Stored
+from packgrad.learning.fleet import Fleet
 from packgrad.learning.parts import C_PARTS, Needs, Part, Recorder
 from packgrad.model.fact_store import THRESHOLD
 from packgrad.model.graphs import inference_graph
 from packgrad.model.losses import LOSSES
 from packgrad.model.sequential import Sequential
+from packgrad.model.threshold import value_in
 from packgrad.support.alerts import warn
 from packgrad.support.wording import worded
 
 #: The words of the histogram in which a device counts normal scores.
 _HISTOGRAM_SIZE = 68
+_COUNTS = "threshold.counts", (_HISTOGRAM_SIZE,), Format("sym_int32:31")
 
 
 class Scoring(Part):
@@ -23,12 +29,24 @@ class Scoring(Part):
     source = C_PARTS / "threshold.h"
 
     def needs(self, model: Sequential, record: Recorder) -> Needs:
-        counts = "threshold.counts", (_HISTOGRAM_SIZE,), Format("sym_int32:31")
         stored = (
             Stored(THRESHOLD, (1,), layer="input", role="optimizer", changes=True),
-            Stored(*counts, layer="input", role="optimizer", changes=True),
+            Stored(*_COUNTS, layer="input", role="optimizer", changes=True),
         )
         return Needs(stored, {"scoring": inference_graph(model, LOSSES["reconstruction"], 1)})
+
+    def merged(self, model: Sequential, fleet: Fleet) -> dict[str, Tensor]:
+        """The highest threshold, since the mean of the weights suits each device less than its own.
+
+        The scores that were noted are those of other weights, and are dropped.
+        """
+        states = [*fleet.members, *filter(None, [fleet.start])]
+        thresholds = (state.tensors[THRESHOLD] for state in states)
+        highest = max(thresholds, key=lambda own: (value_in(own) is not None, value_in(own)))
+        return {THRESHOLD: highest, _COUNTS[0]: Tensor.zeros(*_COUNTS[1:])}
+
+    def summary(self, model: Sequential, tensors: Mapping[str, Tensor]) -> dict[str, Any]:
+        return {"threshold": value_in(tensors[THRESHOLD])}
 
     def check_export(self, model: Sequential, prefix: str) -> None:
         """Firmware without one raises no alarm."""

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 
+from packgrad.core import Tensor
+from packgrad.learning.fleet import Fleet
 from packgrad.learning.parts import C_PARTS, Part
 from packgrad.model.sequential import Sequential
 from packgrad.support.digests import plain
+from packgrad.training.averaging import averaged
 from packgrad.training.setup import Setup
 
 
@@ -17,6 +20,9 @@ class Gradients(Part):
 
     def __init__(self, setup: Setup, epoch: Callable[[], int]) -> None:
         self._setup, self._epoch = setup, epoch
+
+    def merged(self, model: Sequential, fleet: Fleet) -> dict[str, Tensor]:
+        return averaged(self._setup, fleet)
 
     def macros(self, model: Sequential) -> dict[str, int | float]:
         loss = self._setup.loss

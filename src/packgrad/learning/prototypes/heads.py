@@ -7,11 +7,13 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from packgrad.core import Tensor, execute_op
+from packgrad.core import Tensor, execute_op, quantize
 from packgrad.core.checks import Shape, flag, real_number, whole_number
 from packgrad.core.counterparts import BuiltIn
 from packgrad.core.errors import CapabilityError, ShapeError
 from packgrad.core.kernel import Kernel
+from packgrad.learning.fleet import Fleet
+from packgrad.learning.prototypes import merging
 from packgrad.registry import Layer, Parameter, Tape, Wire
 
 #: As in the C file.
@@ -57,6 +59,10 @@ class Head(Layer):
 
     def are_possible(self, tensors: Mapping[str, Tensor]) -> bool:
         """Whether lessons can lead to these values of its parameters."""
+        raise NotImplementedError
+
+    def merge(self, fleet: Fleet) -> None:
+        """Takes the values that the lessons of all these heads lead to."""
         raise NotImplementedError
 
     def backward(self, tape: Tape, x: Wire, y: Wire, dy: Wire, dx: Wire | None) -> None:
@@ -124,6 +130,12 @@ class Prototypes(Head):
         counts = tensors["counts"].data, factor[-1:], 0.5 + factor[rows * (rows + 3) // 2]
         return all((each >= 0).all() for each in counts) and 0 <= trust <= self.learns_covariance
 
+    def merge(self, fleet: Fleet) -> None:
+        pooled = merging.prototypes(fleet, self.labelled, self.reach, FACTORY_LESSONS, MOST_LESSONS)
+        for name, values in pooled.items():
+            self.parameters()[name].value = values
+        self.refresh()
+
     def _measuring(self, tape: Tape) -> list[Wire | Parameter]:
         white = tape.wire("whitened", self.features)
         return [white, self.factory, self.means, self.factor, self.offsets]
@@ -183,6 +195,13 @@ class Baseline(Head):
         return count[0] in range(FIRST_LESSONS) or bool(
             count[0] >= FIRST_LESSONS and squares.min() >= 0
         )
+
+    def merge(self, fleet: Fleet) -> None:
+        self.moments.value, kept = merging.baseline(fleet, FIRST_LESSONS, MOST_LESSONS)
+        moments = self.moments.value
+        kernel = HeadKernel("pg_learn_baseline", [self.features, moments.size], moments.size)
+        for lesson in kept:
+            execute_op(kernel, [quantize(lesson, "float32"), moments.copy()], moments)
 
     def _write(self, tape: Tape, function: str, x: Wire, target: Wire | Parameter) -> None:
         kernel = HeadKernel(function, [x.size, *self.moments.shape], math.prod(target.shape))

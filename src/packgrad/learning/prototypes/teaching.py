@@ -8,13 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from packgrad.core import Tensor, checks
+from packgrad.core import Tensor, checks, quantize
 from packgrad.core.errors import CapabilityError
 from packgrad.core.op import Op
 from packgrad.graph.graph import Graph
 from packgrad.graph.slots import Stored, Wire
 from packgrad.graph.tape import Recording
+from packgrad.learning.fleet import Fleet
 from packgrad.learning.parts import C_PARTS, Needs, Part, Recorder
+from packgrad.learning.prototypes import merging
 from packgrad.learning.prototypes.heads import Head, HeadKernel
 from packgrad.model.graphs import Draft
 from packgrad.model.sequential import Sequential
@@ -51,9 +53,24 @@ class Teaching(Part):
         return draft.graph([*draft.recording.late_ops, noting])
 
     def noting(self, lesson_size: int) -> HeadKernel:
+        return HeadKernel("pg_note_score", [lesson_size, 4], 4, "pg_alarm_rule", self._rule())
+
+    def _rule(self) -> dict[str, Any]:
         deviations = NormalDist().inv_cdf(min(max(self.quantile, 1e-6), 1 - 1e-6))
-        rule = {"needed": _NEEDED[self.labelled], "deviations": deviations, "least": self.least}
-        return HeadKernel("pg_note_score", [lesson_size, 4], 4, "pg_alarm_rule", rule)
+        return {"needed": _NEEDED[self.labelled], "deviations": deviations, "least": self.least}
+
+    def merged(self, model: Sequential, fleet: Fleet) -> dict[str, Tensor]:
+        head, prefix = head_in(model), f"{len(model) - 1}."
+        head.merge(fleet._replace(prefix=prefix))
+        scores = quantize(merging.usual_scores(fleet, SCORES, **self._rule()), "float32")
+        return {SCORES: scores} | {prefix + k: p.value.copy() for k, p in head.parameters().items()}
+
+    def summary(self, model: Sequential, tensors: Mapping[str, Tensor]) -> dict[str, Any]:
+        threshold = float(tensors[SCORES].data[-1])
+        found: dict[str, Any] = {"threshold": None if threshold == NO_THRESHOLD else threshold}
+        if self.labelled:
+            found["lessons"] = head_tensors(model, tensors)["counts"].data.tolist()
+        return found
 
     def entry(self, model: Sequential) -> dict[str, Any]:
         return {"labelled": self.labelled, "quantile": self.quantile, "least": self.least}

@@ -17,6 +17,7 @@ from packgrad.core.loop import draw
 from packgrad.core.tensor import location_of
 from packgrad.graph.slots import Wire
 from packgrad.learning.learner import Learner
+from packgrad.learning.replay.merging import lasting_places
 from packgrad.learning.replay.store import EXAMPLES, OFFERED, Replay, why_incomplete
 from packgrad.model.samples import Piece, Samples
 from packgrad.model.sequential import Sequential
@@ -81,7 +82,7 @@ def _places(
     """Which sample each row of the store would get, and the counts of offers after that."""
     offered, share, chosen = counts.data.tolist(), store.per_class, {}
     spare, seed = learner.model.untaught, learner.seed
-    lasting = (share + 3) // 4 if share > 1 else 0
+    lasting = lasting_places(share)
     renewed = share - lasting
     # What a known class starts with is the factory's data, of which the last are no better.
     sampled = {label for label, count in enumerate(offered) if not count and label not in spare}

@@ -19,7 +19,9 @@ from packgrad.core.tensor import location_of
 from packgrad.graph.graph import Graph
 from packgrad.graph.slots import Stored, Wire
 from packgrad.graph.tape import Recording
+from packgrad.learning.fleet import Fleet
 from packgrad.learning.parts import C_PARTS, Needs, Part, Recorder
+from packgrad.learning.replay.merging import pooled
 from packgrad.model.fact_store import STANDARDIZATION
 from packgrad.model.graphs import Draft, Entry, Network
 from packgrad.model.heads import head_of, untaught
@@ -160,6 +162,20 @@ class Replay(Part):
         if outputs < len(offered) or any(count and old != new for old, new, count in pairs):
             return "the model's classes have changed"
         return None
+
+    # ---- In a fleet ----
+
+    def merged(self, model: Sequential, fleet: Fleet) -> dict[str, Tensor]:
+        self._source = source_of(model)
+        if any(own.entries[self.name]["front"] != self._source.front for own in fleet.members):
+            raise StateError("a replay store is stale; call replay.clear() on it before merging")
+        stores = [(own.tensors[EXAMPLES], own.tensors[OFFERED]) for own in fleet.members]
+        first = fleet.start
+        start = (first.tensors[EXAMPLES], first.tensors[OFFERED]) if first else None
+        return dict(zip((EXAMPLES, OFFERED), pooled(stores, start), strict=True))
+
+    def summary(self, model: Sequential, tensors: Mapping[str, Tensor]) -> dict[str, Any]:
+        return {"examples": np.minimum(tensors[OFFERED].data, self._per_class).tolist()}
 
     # ---- In checkpoints and in firmware ----
 
