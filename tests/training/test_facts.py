@@ -45,6 +45,7 @@ def test_assigned_facts_take_effect_in_a_model_that_has_predicted():
         {"threshold": -1},
         {"sample_rate": "fast"},
         {"hop": 0},
+        {"events": 0.9},
         {"columns": "abcd"},
         {"input_scaling": (1, 2)},
         {"input_scaling": pg.Sequential(input_shape=3).standardize(0, 1).facts.input_scaling},

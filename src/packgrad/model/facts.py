@@ -12,6 +12,7 @@ import numpy as np
 from packgrad.core import checks
 from packgrad.core.checks import Shape
 from packgrad.core.errors import ArgumentError, ShapeError
+from packgrad.model.event_rule import EventRule
 from packgrad.model.scaling import Constant, Scaling, fits
 
 #: The options that say how a table is written.
@@ -38,7 +39,12 @@ class ColumnMapping:
     dialect: tuple[tuple[str, Any], ...]
 
 
-_KINDS: dict[str, type] = {"column_mapping": ColumnMapping, "class_from": str, "interleaved": bool}
+_KINDS: dict[str, type] = {
+    "column_mapping": ColumnMapping,
+    "class_from": str,
+    "interleaved": bool,
+    "events": EventRule,
+}
 
 
 @dataclass(frozen=True)
@@ -72,6 +78,8 @@ class DataFacts:
     sample_rate: float | None = None
     #: The rows of the input by which a stream's window moves from one output to the next.
     hop: int | None = None
+    #: When a stream's outputs make an event. None leaves all to the defaults.
+    events: EventRule | None = None
 
     def __post_init__(self) -> None:
         """Checks what came from outside, and keeps no list that its giver could change."""

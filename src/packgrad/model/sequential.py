@@ -178,7 +178,9 @@ class Sequential:
             target_scaling=sources[-1].target_scaling if sources else (),
         )
         if stop == len(self):
-            facts = facts.replace(classes=own.classes, negative_class=own.negative_class)
+            facts = facts.replace(
+                classes=own.classes, negative_class=own.negative_class, events=own.events
+            )
         part.fact_store.write(facts, self._layers[index])
         is_whole = start == 0 and stop == len(self)
         part.inheritance = Inheritance(

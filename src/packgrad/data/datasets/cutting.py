@@ -101,14 +101,37 @@ class Cutter:
         x = content.values.reshape(-1, *self.shape)
         return self._samples(content, name, x, np.arange(len(x)), 1)
 
-    def check_clips(self, clips: list[Content], may_take_features: bool) -> None:
+    def whole(self, content: Content, name: str | None) -> Dataset:
+        """A sample for each recording, and for each of its rows a label or a row of flags."""
+        path, y = content.path, content.labels
+        if content.form in (Form.SAMPLES, Form.ROWS):
+            raise ShapeError(
+                f"{path} holds samples that are cut already, but events need a recording: sound, "
+                "or a row for each moment and a column for each channel"
+            )
+        rows = as_float32(self._mixed(content) if content.form is Form.SOUND else content.values)
+        if not (finite := np.isfinite(rows).all(axis=1)).all():
+            raise FileFormatError(
+                f"{path}: row {finite.argmin()} of the data holds a value that is no finite "
+                "float32; remove the row or fill the value in"
+            )
+        if y is None or not self.labelled:
+            y = np.broadcast_to(np.array(name, object), len(rows))
+        elif y.ndim > 1:
+            y = as_flags(path, y, self.output_shape)
+        spans = _spans(content.starts, len(rows))
+        x, labels = (np.fromiter((each[a:b] for a, b in spans), object) for each in (rows, y))
+        starts, stops = np.array(spans, np.int64).reshape(-1, 2).T
+        return Dataset(x, labels, np.full(len(x), path, object), starts, stops)
+
+    def check_clips(self, clips: list[Content], may_take_features: bool, whole: bool) -> None:
         """Refuses sound for a model of its features, and notes how clips are made to fit."""
         (channels, size), path = self._clip_shape(), clips[0].path
         lengths = np.array([len(clip.values) for clip in clips])
         is_waveform = len(self.shape) <= 2 and channels in (1, clips[0].values.shape[1])
         if may_take_features:
             # The features of a clip are a flat vector or a table, and far fewer than its readings.
-            covers_clips = self.stride or 2 * size >= np.median(lengths)
+            covers_clips = whole or self.stride or 2 * size >= np.median(lengths)
             is_waveform = is_waveform and len(self.shape) == 2 and bool(covers_clips)
         if not is_waveform and (may_take_features or len(self.shape) > 2):
             raise ShapeError(
@@ -119,7 +142,7 @@ class Cutter:
             )
         if mixed := sum(clip.values.shape[1] != channels for clip in clips):
             self.notes.add(f"{mixed:,} clip(s) have several channels; taking their mean")
-        if (lengths != size).any():
+        if (lengths != size).any() and not whole:
             longer = "cut into windows" if self.stride else "cut at that length"
             self.notes.add(
                 f"the model takes {size:,} frames of sound: {(lengths < size).sum():,} of "
@@ -135,15 +158,19 @@ class Cutter:
     def _turns_sound(self) -> bool:
         return len(self.shape) == 2 and self.channel_axis == 1 and self.shape[1] < self.shape[0]
 
-    def _sound(self, content: Content, name: str | None) -> Dataset:
-        (channels, size), frames = self._clip_shape(), content.values
+    def _mixed(self, content: Content) -> NDArray[Any]:
+        """The sound, in as many channels as the model takes."""
+        (channels, _), frames = self._clip_shape(), content.values
         if channels not in (1, frames.shape[1]):
             raise ShapeError(
                 f"{content.path} has {frames.shape[1]} channel(s) of sound, but input_shape "
                 f"{list(self.shape)} takes {channels}"
             )
+        return frames.mean(axis=1, keepdims=True) if channels == 1 else frames
+
+    def _sound(self, content: Content, name: str | None) -> Dataset:
+        (_, size), frames = self._clip_shape(), self._mixed(content)
         frames = frames if self.stride else frames[:size]
-        frames = frames.mean(axis=1, keepdims=True) if channels == 1 else frames
         padded = np.pad(frames, [(0, max(0, size - len(frames))), (0, 0)])
         x = windows(padded, size, self.stride or size)
         x = (x.swapaxes(1, 2) if self._turns_sound else x).reshape(-1, *self.shape)

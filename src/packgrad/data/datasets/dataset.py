@@ -34,6 +34,8 @@ class Conventions:
     #: The axis of a sample that a signal's columns, or those that a header names, went to.
     channel_axis: int | None = None
     sample_rate: float | None = None
+    #: Whether the files hold sound, in which zeros are silence.
+    is_sound: bool = False
     #: Whether the model has learned nothing yet, so that readings of any kind suit it.
     untrained: bool = False
     #: The model's classes, if they have names, and whether their number may change.

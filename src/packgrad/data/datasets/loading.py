@@ -39,6 +39,7 @@ def load(
     like: Dataset | Conventions | None = None,
     loss: str = "cross_entropy",
     labelled: bool = True,
+    whole: bool = False,
     label: _Columns = None,
     labels: _Path | None = None,
     class_from: str | None = None,
@@ -58,7 +59,8 @@ def load(
 
     `like` is samples loaded earlier, whose classes, columns and sample rate these must share.
     Without it, files are read as the model's training data was.
-    Without `labelled`, no labels are looked for. The rest are the command line's options.
+    Without `labelled`, no labels are looked for. With `whole`, nothing is cut: each sample is a
+    recording of [rows, channels], with a label for each row. The rest are the command's options.
     """
     shape, output_shape, known = _expectations(model, like, one_of("loss", loss, LOSSES))
     window = Window(shape, model.channel_axis if isinstance(model, Sequential) else 0)
@@ -103,7 +105,11 @@ def load(
 
     cutter = Cutter(*window, output_shape, task, labelled, stride, notes, bad_rows == "skip")
     if clips := [each for each in contents if each.form is Form.SOUND]:
-        cutter.check_clips(clips, may_take_features)
+        cutter.check_clips(clips, may_take_features, whole)
+    known.is_sound = bool(clips)
+    if whole:
+        data = joined([cutter.whole(each, names.get(each.path)) for each in contents])
+        return replace(data, classes=list(known.classes), notes=notes.summary(), conventions=known)
     data = _cut(cutter, contents, names)
     classes = list(known.classes)
     if labelled and not classes and task.has_classes:

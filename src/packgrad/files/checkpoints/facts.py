@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from typing import Any
 
 from packgrad.files.checkpoints.container import Document, field
+from packgrad.model.event_rule import EventRule
 from packgrad.model.facts import DIALECT, Column, ColumnMapping, DataFacts
 
 #: Each fact's type in the model's "data", and its key in the "record" of versions 1 and 2.
@@ -18,6 +19,7 @@ _KEYS: dict[str, tuple[type, str]] = {
     "interleaved": (bool, "interleaved"),
     "sample_rate": (float, "sample_rate"),
     "hop": (int, "hop"),
+    "events": (dict, "events"),
 }
 
 
@@ -26,6 +28,8 @@ def describe_data(facts: DataFacts) -> Document:
     data = {name: value for name in _KEYS if (value := getattr(facts, name)) not in (None, ())}
     if mapping := facts.column_mapping:
         data["column_mapping"] = asdict(mapping) | {"dialect": dict(mapping.dialect)}
+    if facts.events:
+        data["events"] = facts.events.given()
     return {"data": data} if data else {}
 
 
@@ -45,6 +49,8 @@ def read_data(document: Document) -> DataFacts:
     }
     if "column_mapping" in facts:
         facts["column_mapping"] = _read_mapping(facts["column_mapping"])
+    if "events" in facts:
+        facts["events"] = EventRule(*(facts["events"].get(f.name) for f in fields(EventRule)))
     return DataFacts(**facts)
 
 

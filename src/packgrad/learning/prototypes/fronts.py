@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from packgrad.layers import Flatten, Linear
 from packgrad.learning.prototypes import factory
 from packgrad.learning.prototypes.factory import Floats, Labels
 from packgrad.learning.prototypes.heads import MOST_FEATURES
+from packgrad.model.event_rule import EventRule
 from packgrad.model.heads import head_of
 from packgrad.model.losses import LOSSES
 from packgrad.model.probabilities import probabilities_of
@@ -32,9 +34,15 @@ def frozen_copy(model: Sequential) -> Sequential:
 
 
 def extended(front: Sequential, *layers: Layer) -> Sequential:
-    """It knows of its inputs what `front` does."""
+    """It knows what `front` does of its inputs, and which classes are background."""
     model = Sequential(*front.layers, *layers, input_shape=front.input_shape)
     model.facts = front.facts.of_inputs().replace(normal_labels=front.facts.normal_labels)
+    return _with_background(model, front.facts.events and front.facts.events.background)
+
+
+def _with_background(model: Sequential, names: Iterable[object] | None) -> Sequential:
+    """The rest of a rule for events was chosen for other scores."""
+    model.facts = model.facts.replace(events=None if names is None else EventRule(background=names))
     return model
 
 
@@ -49,7 +57,10 @@ def before_head(model: Sequential) -> Sequential:
     pools = [model[i] for i in range(head + 1, len(model)) if sizes[i + 1] < sizes[i]]
     for pool in pools:
         pool.precision = Precision()
-    return extended(model[:head], *pools)
+    background = model.facts.events and model.facts.events.background
+    if model.output_shape == (1,):
+        background = class_names(model)[:1]
+    return _with_background(extended(model[:head], *pools), background)
 
 
 def class_names(model: Sequential) -> list[Any]:
