@@ -15,11 +15,13 @@ def recordings():
     return smartwatch.load_recordings()
 
 
-def test_fine_tuning_raises_a_wearers_accuracy(recordings, capsys):
+def test_lessons_and_fine_tuning_raise_a_wearers_accuracy(recordings, capsys):
     assert main(["demo", "--wearer", "3", "--json"]) == 0
     output = capsys.readouterr()
     result = json.loads(output.out)
-    assert set(result) == {"before", "after"}
+    assert set(result) == {"before", "after", "lessons", "fine_tuned"}
+    assert result["lessons"]["0"] < result["lessons"]["10"] == result["after"]
+    assert result["before"] < result["fine_tuned"]
     assert 0.5 < result["before"] < result["after"] <= 1
     assert output.err == ""
 
@@ -33,11 +35,13 @@ def test_tuning_and_test_windows_share_no_reading():
     assert labels.tolist() == [2] * 4
 
 
-def test_the_report_shows_accuracy_memory_and_credit(recordings, capsys, monkeypatch):
+def test_the_report_shows_accuracy_memory_and_credit(recordings, capsys, monkeypatch, tmp_path):
+    pytest.importorskip("matplotlib")
     monkeypatch.setattr(smartwatch, "PRETRAINING_EPOCHS", 1)
-    assert main(["demo", "--wearer", "1"]) == 0
+    assert main(["demo", "--wearer", "1", "--plot", str(tmp_path / "a.svg")]) == 0
+    assert "lessons of each class" in (tmp_path / "a.svg").read_text()
     report = capsys.readouterr().out
-    for expected in ("accuracy after", "full float training", "this fine-tuning", "Burns"):
+    for expected in ("lessons of each", "full float training", "fine-tuning", "Burns"):
         assert expected in report
 
 
@@ -47,6 +51,7 @@ def test_a_store_keeps_more_of_the_old_exercises(recordings, capsys):
     result = json.loads(capsys.readouterr().out)
     assert result["before"]["new"] == 0 and result["with_store"]["new"] > 0.7
     assert result["with_store"]["old"] > result["without_store"]["old"] + 0.05
+    assert all(result["prototypes"][part] > result["with_store"][part] for part in ("old", "new"))
 
 
 @pytest.mark.parametrize("wearer", [1, 7, 10])
@@ -69,7 +74,7 @@ def test_the_report_on_a_new_class_shows_each_stage(recordings, capsys, monkeypa
     monkeypatch.setattr(smartwatch, "PRETRAINING_EPOCHS", 1)
     assert main(["demo", "--new-class", "--wearer", "1"]) == 0
     report = capsys.readouterr().out
-    for expected in ("before", "with store", "without store", "RAM", "Burns"):
+    for expected in ("before", "prototypes", "with store", "without store", "RAM", "Burns"):
         assert expected in report
 
 

@@ -39,7 +39,10 @@ def test_every_released_name_takes_its_arguments():
 
 
 def test_every_released_option_and_c_declaration_stands(tmp_path):
-    gone = set(RELEASED) - set(PYTHON) - set(interface.other_lines(tmp_path / "firmware"))
+    now = set(interface.other_lines(tmp_path / "firmware"))
+    # No released command can notice that what it had to give may now be left out.
+    now |= {line.replace("default=None", "required") for line in now}
+    gone = set(RELEASED) - set(PYTHON) - now
     assert not gone, "\n".join(sorted(gone))
 
 

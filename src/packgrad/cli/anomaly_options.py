@@ -1,4 +1,4 @@
-"""The options of --loss reconstruction: which samples are normal, and where anomalies begin."""
+"""The options for anomalies: which samples are normal, and where anomalies begin."""
 
 from __future__ import annotations
 
@@ -13,7 +13,9 @@ from packgrad.workflows.runs import USUAL_QUANTILE
 
 
 def add_options(parser: argparse.ArgumentParser, training: bool) -> None:
-    add = parser.add_argument_group("anomalies, with --loss reconstruction").add_argument
+    add = parser.add_argument_group(
+        "anomalies, with a detector or --loss reconstruction"
+    ).add_argument
     what = "train only on this label (all)" if training else "it is no anomaly (as in training)"
     add("--normal", action="append", type=name_of, metavar="LABEL", help=f"{what}; repeatable")
     if training:
@@ -28,4 +30,4 @@ def add_options(parser: argparse.ArgumentParser, training: bool) -> None:
 def check(arguments: argparse.Namespace, opened: ModelFile) -> None:
     for name in ("normal", "quantile"):
         if getattr(arguments, name, None) and opened.task is not Task.ANOMALIES:
-            raise ArgumentError(f"--{name} belongs to --loss reconstruction")
+            raise ArgumentError(f"--{name} belongs to --loss reconstruction and --detector")

@@ -27,8 +27,8 @@ _COLUMNS = ("ignore", "keep", "by_position", "interleaved")
 _AS_THEY_ARE = ("labels", "class_from", "split", "stride", *_COLUMNS, *DIALECT)
 
 
-def add_data(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("data", metavar="DATA", nargs="+", help="files or folders")
+def add_data(parser: argparse.ArgumentParser) -> argparse.Action:
+    data = parser.add_argument("data", metavar="DATA", nargs="+", help="files or folders")
     parser.epilog = f"{parser.epilog}{DATA_HELP}"
     add = parser.add_argument_group(
         "reading DATA", "COLUMN is a name, or an index from 0; -1 is the last."
@@ -66,6 +66,7 @@ def add_data(parser: argparse.ArgumentParser) -> None:
     add("--header", action=repeats.Switch, help="whether there is one (detected)")
     add("--header-line", dest="header", type=values.count, metavar="N", help="its line, from 1")
     add("--encoding", metavar="NAME", help="such as cp1250 (detected)")
+    return data
 
 
 def reading_for(arguments: argparse.Namespace) -> dict[str, Any]:

@@ -1,12 +1,13 @@
-"""Fine-tune an exercise classifier to each of ten smartwatch wearers.
+"""Teach an exercise classifier to each of ten smartwatch wearers.
 
-For each wearer it pretrains on the other nine, freezes the convolutions, and fine-tunes LayerNorm
-and Linear with 8-bit weights and 4-bit gradients on the first half of the wearer's recordings.
-Accuracy is measured on the second half. Needs the extra 'demo'.
+For each wearer it pretrains on the other nine, and makes the model teachable. The wearer then gives
+up to 10 lessons of each exercise: evenly spaced windows from the first half of their recordings.
+Accuracy is measured on the second half. For comparison, it also fine-tunes LayerNorm and Linear on
+the whole first half, with 8-bit weights and 4-bit gradients. Needs the extra 'demo'.
 
 With --new-class, pretraining leaves out one exercise; the wearers take the seven in turn. The
-wearer teaches it to the last layer from 10 windows of the first half, in 300 steps: once with a
-store of 10 examples of each exercise, and once on those windows alone.
+wearer teaches it from 10 windows of the first half: to prototypes, and to the last layer in 300
+steps, once with a store of 10 examples of each exercise and once on those windows alone.
 """
 
 from __future__ import annotations
@@ -20,8 +21,9 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from statistics import fmean
 from typing import TypeVar
 
-from packgrad.cli import smartwatch
+from packgrad.cli import output, smartwatch
 from packgrad.support.console import show, table
+from packgrad.support.plots import plot_lessons
 from packgrad.support.progress import progress_bar
 
 _Result = TypeVar("_Result")
@@ -35,9 +37,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="run only wearer N, 1 to 10",
     )
-    parser.add_argument(
+    either = parser.add_mutually_exclusive_group().add_argument
+    either(
         "--new-class", action="store_true", help="teach an exercise that the model has never seen"
     )
+    either("--plot", metavar="FILE", help="draw accuracy against lessons into a PNG, SVG or PDF")
     parser.add_argument(
         "--json", action="store_true", help="print only the mean accuracies, as fractions"
     )
@@ -52,7 +56,7 @@ def _for_each(
     epochs = len(wearers) * smartwatch.PRETRAINING_EPOCHS
     stopping = threading.Event()
     with (
-        progress_bar(epochs, "pretraining and fine-tuning", False if quiet else None) as advance,
+        progress_bar(epochs, "pretraining and teaching", False if quiet else None) as advance,
         ThreadPoolExecutor(os.cpu_count()) as pool,
     ):
 
@@ -67,23 +71,30 @@ def _for_each(
             stopping.set()  # so that Ctrl-C need not wait for the threads to finish
 
 
-def _personalize(wearers: list[int], as_json: bool) -> None:
-    outcomes = _for_each(wearers, smartwatch.personalize, as_json)
-    before, after = fmean(o.before for o in outcomes), fmean(o.after for o in outcomes)
+def _personalize(wearers: list[int], as_json: bool, plot: str | None) -> None:
+    outcomes, lessons = _for_each(wearers, smartwatch.personalize, as_json), smartwatch.LESSONS
+    shares = [(o.before, *o.taught, o.fine_tuned) for o in outcomes]
+    before, *taught, fine_tuned = means = list(map(fmean, zip(*shares, strict=True)))
+    if plot:
+        plot_lessons(lessons, [o.taught for o in outcomes], before, plot)
     if as_json:
-        print(json.dumps({"before": before, "after": after}))
+        rest = {"lessons": dict(zip(lessons, taught, strict=True)), "fine_tuned": fine_tuned}
+        print(json.dumps({"before": before, "after": taught[-1]} | rest))
         return
-    rows = [(o.wearer, f"{o.before:.1%}", f"{o.after:.1%}") for o in outcomes]
-    means = ("mean", f"{before:.1%}", f"{after:.1%}")
-    show(table(["wearer", "accuracy before", "accuracy after"], rows, footer=means))
+    percent = "{:.1%}".format
+    rows = [(n, *map(percent, own)) for n, own in zip(wearers, shares, strict=True)]
+    headers = ["wearer", "before", *map(str, lessons), "tuned"]
+    show(
+        "accuracy before, after so many lessons of each exercise, and after fine-tuning",
+        table(headers, rows, footer=("mean", *map(percent, means))),
+    )
     memories = {
+        "lessons": outcomes[0].teaching_memory,
+        "fine-tuning": outcomes[0].tuning_memory,
         "full float training": outcomes[0].float_memory,
-        "this fine-tuning": outcomes[0].tuning_memory,
     }
     sizes = [(name, memory.ram, memory.flash, memory.total) for name, memory in memories.items()]
-    show(
-        "", table(["training memory, bytes", "RAM", "flash", "total"], sizes), "", smartwatch.CREDIT
-    )
+    show("", table(["memory, bytes", "RAM", "flash", "total"], sizes), "", smartwatch.CREDIT)
 
 
 def _teach(wearers: list[int], as_json: bool) -> None:
@@ -109,4 +120,8 @@ def _teach(wearers: list[int], as_json: bool) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     wearers = [arguments.wearer] if arguments.wearer else list(smartwatch.WEARERS)
-    (_teach if arguments.new_class else _personalize)(wearers, arguments.json)
+    output.check_paths(arguments, plots=[arguments.plot])
+    if arguments.new_class:
+        _teach(wearers, arguments.json)
+    else:
+        _personalize(wearers, arguments.json, arguments.plot)

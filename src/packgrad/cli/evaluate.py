@@ -28,7 +28,9 @@ def run(arguments: argparse.Namespace) -> None:
     check_outputs(opened.model, opened.loss)
     anomaly_options.check(arguments, opened)
     data = data_options.read_data(arguments, opened)
-    scores = workflows.evaluate(opened.model, data, arguments.normal)
+    scores = workflows.evaluate(
+        model_options.predictor_for(arguments, opened), data, arguments.normal
+    )
     data_options.tell_notes([*data.notes, *scores.notes])
     tell_caveat(scores)
     if arguments.plot_confusion and scores.result.confusion is not None:

@@ -2,6 +2,7 @@
 
 A checkpoint from 'packgrad train' or 'search' goes on exactly where it stopped, with its own
 optimizer and state. With --new-trainer, or if MODEL has no trainer, one is made from the options.
+A teachable model or a detector is written as it is, with what it has been taught.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from packgrad.cli import (
     learning_options,
     model_options,
     output,
+    prototype_options,
     training_data,
 )
 from packgrad.core.errors import ArgumentError
@@ -28,6 +30,7 @@ from packgrad.export.folder import write_files
 from packgrad.export.measuring import Measurement, measure, typical_sample
 from packgrad.export.readings import INPUTS
 from packgrad.files.opening import ModelFile
+from packgrad.learning.learner import Learner
 from packgrad.support.console import show, table
 
 
@@ -87,12 +90,23 @@ def _tuning_defaults() -> dict[str, object]:
     return vars(tuning.parse_args([]))
 
 
-def _trainer(arguments: argparse.Namespace) -> Trainer:
+def _learner(arguments: argparse.Namespace) -> tuple[Learner, str]:
+    """What to export, and a line about it."""
     defaults = _tuning_defaults()
     given = [name for name in ("loss", "int8", *defaults) if getattr(arguments, name) is not None]
     given += ["online"] * arguments.online
     vars(arguments).update({name: value for name, value in defaults.items() if name not in given})
-    opened = model_options.tuned_model_for(arguments)
+    opened = model_options.model_for(arguments)
+    if opened.takes_lessons:
+        learner = prototype_options.saved_learner(arguments, opened)
+        return learner, f"a {learner.kind}; {output.firmware_line(learner)}"
+    trainer = _trainer(arguments, opened, given)
+    return trainer, f"{trainer.optimizer}; {output.memory_line(trainer.memory, trainer.budget)}"
+
+
+def _trainer(arguments: argparse.Namespace, opened: ModelFile, given: list[str]) -> Trainer:
+    """`given` names the options that a saved trainer would not follow."""
+    opened = model_options.tuned(arguments, opened)
     if opened.learner and not arguments.new_trainer:
         if given:
             raise ArgumentError(
@@ -128,8 +142,8 @@ def _in_int8(arguments: argparse.Namespace, opened: ModelFile) -> ModelFile:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    trainer, folder = _trainer(arguments), Path(arguments.folder)
-    files = exported_files(trainer, arguments.prefix, None, arguments.input, arguments.interleaved)
+    (learner, about), folder = _learner(arguments), Path(arguments.folder)
+    files = exported_files(learner, arguments.prefix, None, arguments.input, arguments.interleaved)
     if any(
         (folder / name).exists() and (folder / name).samefile(arguments.model) for name in files
     ):
@@ -137,13 +151,12 @@ def run(arguments: argparse.Namespace) -> None:
     kept = write_files(folder, files, arguments.prefix)
     if kept:
         output.tell(f"kept your own {', '.join(kept)}")
-    report: dict[str, object] = {**output.memory_json(trainer.memory)}
+    report: dict[str, object] = {**output.memory_json(learner.memory)}
     report["files"] = sorted(files.keys() - kept)
     if not arguments.json:
-        line = output.memory_line(trainer.memory, trainer.budget)
-        show(f"wrote {folder / arguments.prefix}_model.c, with {trainer.optimizer}; {line}")
+        show(f"wrote {folder / arguments.prefix}_model.c, with {about}")
     if core := arguments.measure:
-        sample = typical_sample(trainer, arguments.input, arguments.interleaved)
+        sample = typical_sample(learner, arguments.input, arguments.interleaved)
         costs = measure(folder, core, *sample, arguments.prefix)
         sizes = {"flash": costs.flash, "ram": costs.ram, "stack": costs.stack}
         report["measured"] = {"core": core, **sizes, "instructions": costs.instructions}

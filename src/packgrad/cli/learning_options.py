@@ -39,7 +39,7 @@ def add_options(parser: argparse.ArgumentParser, shown: bool = True) -> None:
         "N",
         "store N examples of each class as they leave the frozen layers, for 'packgrad teach' "
         "and the firmware; train fills the store from DATA. 0 for none (MODEL's own store)",
-        type=lambda text: 0 if text == "0" else values.count(text),
+        type=values.count_or_zero,
     )
     add("--replay-format", "FORMAT", "their storage (sym:8)", type=values.number_format)
 

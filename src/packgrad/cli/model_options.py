@@ -10,6 +10,7 @@ from packgrad.cli import learning_options, repeats, values
 from packgrad.cli.output import tell
 from packgrad.core.errors import ArgumentError
 from packgrad.files.opening import KINDS_IN_WORDS, ModelFile, open_model
+from packgrad.learning.prototypes.learners import LessonLearner
 from packgrad.learning.tasks import check_outputs
 from packgrad.model.heads import head_of
 from packgrad.model.losses import LOSSES
@@ -136,7 +137,9 @@ def add_tuning(parser: argparse.ArgumentParser) -> None:
         metavar="LAYERS=F",
         help="multiply the rate of a layer or a range: 0:4=0.1 is the first four; repeatable",
     )
-    add("--epochs", type=values.count, default=USUAL_EPOCHS, metavar="N", help="in all (20)")
+    add(
+        "--epochs", type=values.count_or_zero, default=USUAL_EPOCHS, metavar="N", help="in all (20)"
+    )
     add(
         "--batch-size",
         type=values.count,
@@ -151,6 +154,8 @@ def model_for(arguments: argparse.Namespace, weights: bool = True) -> ModelFile:
     """MODEL as it is in its file, with the loss to use. Without `weights` it cannot run."""
     seed = getattr(arguments, "seed", 0) if weights else None
     opened = open_model(arguments.model, arguments.input_shape, seed)
+    if opened.takes_lessons and arguments.loss not in (None, opened.loss):
+        raise ArgumentError(f"--loss cannot change the {opened.learner} in {arguments.model}")
     model = opened.model if weights else skeleton(opened.model)
     return opened._replace(model=model, loss=arguments.loss or opened.loss)
 
@@ -164,9 +169,22 @@ def trained_model_for(arguments: argparse.Namespace) -> ModelFile:
     return opened
 
 
-def tuned_model_for(arguments: argparse.Namespace, weights: bool = True) -> ModelFile:
+def predictor_for(arguments: argparse.Namespace, opened: ModelFile) -> Sequential | LessonLearner:
+    """What gives MODEL's answers. A learner that takes lessons holds its own threshold."""
+    return LessonLearner.load(arguments.model) if opened.takes_lessons else opened.model
+
+
+def tuned_model_for(arguments: argparse.Namespace) -> ModelFile:
+    return tuned(arguments, model_for(arguments))
+
+
+def tuned(arguments: argparse.Namespace, opened: ModelFile) -> ModelFile:
     """MODEL with the precision and the freezing of the options."""
-    opened = model_for(arguments, weights)
+    if opened.takes_lessons:
+        raise ArgumentError(
+            f"{arguments.model} holds a {opened.learner}, which learns from 'packgrad teach'; to "
+            "train anew, give the MODEL that it was made from"
+        )
     model = opened.model
     formats = {name: value for name in _FORMATS if (value := getattr(arguments, name))}
     model.set_precision(**(formats | repeats.last_of(arguments, arguments.precision)))

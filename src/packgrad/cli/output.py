@@ -15,6 +15,7 @@ from packgrad.core.errors import ArgumentError
 from packgrad.data.datasets.folders import files_within, identity
 from packgrad.files.opening import ModelFile
 from packgrad.graph.planning.memory import Memory
+from packgrad.learning.learner import Learner
 from packgrad.learning.metrics import MOST_CONFUSED_CLASSES
 from packgrad.learning.tasks import Task, classes_of, is_two_way
 from packgrad.model.sequential import Sequential
@@ -94,6 +95,12 @@ def memory_json(memory: Memory) -> dict[str, int]:
     return {name: getattr(memory, name) for name in ("ram", "flash", "total", *sizes)}
 
 
-def memory_line(memory: Memory, budget: int | None) -> str:
+def memory_line(memory: Memory, budget: int | None, subject: str = "training") -> str:
     within = "" if budget is None else f", within the budget of {budget:,}"
-    return f"training takes {memory.ram:,} bytes of RAM{within}"
+    return f"{subject} takes {memory.ram:,} bytes of RAM{within}"
+
+
+def firmware_line(learner: Learner) -> str:
+    """For one that learns from lessons, with what its parts say of their memory."""
+    memory = learner.memory
+    return "; ".join([memory_line(memory, learner.budget, "the firmware"), *memory.notes])

@@ -4,8 +4,16 @@ from __future__ import annotations
 
 import argparse
 
-from packgrad.cli import int8_option, learning_options, model_options, output, training_data
+from packgrad.cli import (
+    int8_option,
+    learning_options,
+    model_options,
+    output,
+    prototype_options,
+    training_data,
+)
 from packgrad.data.preparing.outputs import keep_spares
+from packgrad.files.opening import ModelFile
 from packgrad.graph.planning.memory import Memory, account
 from packgrad.graph.planning.plan import Plan
 from packgrad.model.int8.conversion import to_int8
@@ -24,10 +32,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     output.add_json(parser)
 
 
-def _memory(arguments: argparse.Namespace) -> Memory:
+def _memory(arguments: argparse.Namespace, opened: ModelFile) -> Memory:
     """What a trainer would report. Making one would allocate all that is counted here."""
-    weights = arguments.int8 or bool(arguments.spare_classes)
-    opened = model_options.tuned_model_for(arguments, weights)
+    opened = model_options.tuned(arguments, opened)
     if arguments.int8:
         int8_option.check(arguments, opened, needs_weights=False)
         x, _ = random_samples(opened.model, LOSSES[opened.loss], 8, arguments.seed)
@@ -49,13 +56,17 @@ def _memory(arguments: argparse.Namespace) -> Memory:
 
 def run(arguments: argparse.Namespace) -> None:
     output.check_paths(arguments, plots=[arguments.plot])
-    memory = _memory(arguments)
+    opened = model_options.model_for(arguments, arguments.int8 or bool(arguments.spare_classes))
+    if opened.takes_lessons:
+        learner = prototype_options.saved_learner(arguments, opened)
+        memory, budget, subject = learner.memory, learner.budget, "the firmware"
+    else:
+        memory, budget, subject = _memory(arguments, opened), arguments.budget, "training"
     if arguments.plot:
         memory.plot(arguments.plot)
     if arguments.json:
         layers = [layer._asdict() for layer in memory.layers]
-        rest = {"budget": arguments.budget, "peak": memory.peak, "layers": layers}
-        rest["levers"] = memory.levers
+        rest = {"budget": budget, "peak": memory.peak, "layers": layers, "levers": memory.levers}
         output.print_json(output.memory_json(memory) | rest)
     else:
-        show(memory, "", output.memory_line(memory, arguments.budget))
+        show(memory, "", output.memory_line(memory, budget, subject))

@@ -2,7 +2,8 @@
 
 Each line has the file, the sample's first row in its data (from 0), the class and its probability,
 with tabs between them. A model that fits numbers gives its outputs, one with many labels gives
-the probability of each, and one for anomalies gives a score and a verdict.
+the probability of each, and one for anomalies gives a score and a verdict. A teachable model
+that has set its threshold also says whether the sample is of an unknown class.
 """
 
 from __future__ import annotations
@@ -17,7 +18,7 @@ from packgrad.cli import data_options, model_options, output
 from packgrad.files.opening import ModelFile
 from packgrad.learning.tasks import classes_of
 from packgrad.support.console import spreadsheet_cell
-from packgrad.workflows.predicting import Columns
+from packgrad.workflows.predicting import Columns, notes_on_readiness
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,9 +30,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     opened = model_options.trained_model_for(arguments)
     data = data_options.read_data(arguments, opened, labelled=False)
-    found = workflows.predict(opened.model, data)
-    data_options.tell_notes(data.notes)
-    if "score" in found and "verdict" not in found:
+    predictor = model_options.predictor_for(arguments, opened)
+    found = workflows.predict(predictor, data)
+    data_options.tell_notes([*data.notes, *notes_on_readiness(predictor)])
+    if "score" in found and "verdict" not in found and not opened.takes_lessons:
         output.tell("the model has no threshold for verdicts; 'packgrad train' sets one")
     if arguments.json:
         rows = [dict(zip(found, row, strict=True)) for row in zip(*found.values(), strict=True)]
@@ -49,12 +51,15 @@ def _printed(
     opened: ModelFile, found: Columns
 ) -> tuple[Sequence[object], Iterable[Iterable[object]]]:
     """The header, and each sample's cells."""
+    if "class" in found:
+        shares = [f"{share:.3f}" for share in found["probability"]]
+        shown = {"class": found["class"], "probability": shares}
+        if "unknown" in found:
+            shown["unknown"] = ["yes" if unknown else "no" for unknown in found["unknown"]]
+        return list(shown), zip(*shown.values(), strict=True)
     if "score" in found:
         shortened = found | {"score": np.float32(found["score"])}
         return list(found), zip(*shortened.values(), strict=True)
-    if "class" in found:
-        shares = (f"{share:.3f}" for share in found["probability"])
-        return ["class", "probability"], zip(found["class"], shares, strict=True)
     if "labels" in found:
         rows = ([f"{share:.3f}" for share in row] for row in found["probabilities"])
         return classes_of(opened.model), rows

@@ -26,6 +26,13 @@ def note_setting(namespace: argparse.Namespace, setting: str, option: str, value
     vars(namespace).setdefault("overridden", []).append(f"{last} overrode {first}")
 
 
+def was_given(namespace: argparse.Namespace, name: str) -> bool:
+    """Whether the option is on the command line, even if with its default."""
+    value = getattr(namespace, name, None)
+    is_set = value is True or (isinstance(value, list) and bool(value))
+    return is_set or name in getattr(namespace, "given", ())
+
+
 def _spelled(option: str, value: object) -> str:
     return option if isinstance(value, bool) else f"{option} {value!r}"
 

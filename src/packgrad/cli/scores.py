@@ -33,7 +33,9 @@ def show_scores(scores: Scores, title: str) -> None:
     if result.rmse is not None:
         parts += [f"{word} {_brief(getattr(result, name))}" for name, word in _ERRORS.items()]
     show(f"{title}: {', '.join([*parts, f'loss {result.loss:.4g}'])}")
-    if more.get("threshold") is not None:
+    if "unknown" in more:
+        show(f"the threshold {more['threshold']:.4g} marks {more['unknown']:,} of them as unknown")
+    elif more.get("threshold") is not None:
         show(f"the threshold {more['threshold']:.4g} flags {more['flagged']:,} of them")
     if "targets" in more:
         rows = [

@@ -21,6 +21,7 @@ from packgrad import layers as L
 from packgrad.core.errors import FileFormatError
 from packgrad.data import windows
 from packgrad.graph.planning.memory import Memory
+from packgrad.learning.prototypes.learners import Teachable
 from packgrad.learning.replay.store import Replay
 from packgrad.model.sequential import Sequential
 from packgrad.support.extras import MissingExtraError
@@ -33,6 +34,8 @@ WEARERS = range(1, 11)
 CHANNELS, WINDOW, STRIDE, EXERCISES = 6, 128, 64, 7
 PRETRAINING_EPOCHS, TUNING_EPOCHS, BATCH_SIZE = 15, 10, 32
 EXAMPLES, TEACHING_STEPS, TEACHING_LR = 10, 300, 0.03
+#: Of each exercise.
+LESSONS = (0, 1, 2, 3, 5, 10)
 _NEW = EXERCISES - 1
 _SHA256 = "eb122f23cdf06ef6bd6c6c5312958ec5cf9d038e2e6d457b8081662c75a42537"
 
@@ -48,7 +51,10 @@ class Recording(NamedTuple):
 class Outcome(NamedTuple):
     wearer: int
     before: float
-    after: float
+    #: For each number in `LESSONS`.
+    taught: list[float]
+    fine_tuned: float
+    teaching_memory: Memory
     tuning_memory: Memory
     float_memory: Memory
 
@@ -120,18 +126,33 @@ def tuner_for(model: Sequential) -> Trainer:
     return Trainer(model, SGD(0.01, momentum=0.9, state="sym:8/64"))
 
 
+def _evenly_spaced(y: NDArray[np.int64], exercise: int, count: int) -> NDArray[np.intp]:
+    own = np.flatnonzero(y == exercise)
+    return own.take(np.linspace(0, len(own) - 1, count).round().astype(np.intp))
+
+
 def personalize(
     recordings: list[Recording], wearer: int, each_epoch: Callable[[], None] = lambda: None
 ) -> Outcome:
-    """Pretrains on the other wearers, then fine-tunes on this one."""
-    others, tuning, test = split(recordings, wearer)
+    """Pretrains on the other wearers. This one then teaches the model, or fine-tunes it."""
+    others, (x, y), (test_x, test_y) = split(recordings, wearer)
     pretrainer = pretrain(others, each_epoch)
-    before, float_memory = pretrainer.evaluate(*test).accuracy, pretrainer.memory
+    factory, float_memory = Teachable(pretrainer.model, *others), pretrainer.memory
+
+    def accuracy(model: Sequential) -> float:
+        return float(np.mean(model.predict(test_x).argmax(axis=1) == test_y))
+
+    before, taught = accuracy(pretrainer.model), []
+    for count in LESSONS:
+        device = factory.copy()
+        if count:
+            chosen = np.concatenate([_evenly_spaced(y, label, count) for label in range(EXERCISES)])
+            device.teach(x[chosen], y[chosen])
+        taught.append(accuracy(device.model))
     tuner = tuner_for(pretrainer.model)
-    tuner.fit(*tuning, epochs=TUNING_EPOCHS, batch_size=BATCH_SIZE, progress=False)
-    after = tuner.evaluate(*test).accuracy
-    assert before is not None and after is not None
-    return Outcome(wearer, before, after, tuner.memory, float_memory)
+    tuner.fit(x, y, epochs=TUNING_EPOCHS, batch_size=BATCH_SIZE, progress=False)
+    memories = factory.memory, tuner.memory, float_memory
+    return Outcome(wearer, before, taught, accuracy(tuner.model), *memories)
 
 
 def split_with_new_exercise(
@@ -151,17 +172,18 @@ def split_for_teaching(
 ) -> tuple[Labelled, Labelled, Labelled]:
     """Everyone else's old exercises, the wearer's examples of the new one, and the test windows."""
     others, (x, y), test = split_with_new_exercise(recordings, wearer)
-    new = np.flatnonzero(y == _NEW)
-    chosen = new[np.linspace(0, len(new) - 1, EXAMPLES).round().astype(int)]
+    chosen = _evenly_spaced(y, _NEW, EXAMPLES)
     return others, (x[chosen], y[chosen]), test
 
 
 def teach(
     recordings: list[Recording], wearer: int, each_epoch: Callable[[], None] = lambda: None
 ) -> dict[str, Stage]:
-    """Pretrains without one exercise. The wearer then teaches it, with a store and without."""
+    """Pretrains without one exercise. The wearer then teaches it, in each of three ways."""
     others, examples, (x, y) = split_for_teaching(recordings, wearer)
     model = pretrain(others, each_epoch, EXERCISES - 1).model
+    teachable = Teachable(model, *others, spare=1)
+    teachable.teach(*examples)
     model[:-1].freeze()
     model.add_classes(_NEW)
 
@@ -177,6 +199,7 @@ def teach(
     plain.fit(*examples, epochs=TEACHING_STEPS // EXAMPLES, batch_size=1, progress=False)
     return {
         "before": stage(model),
+        "prototypes": stage(teachable.model, teachable.memory.ram),
         "with_store": stage(keeper.model, keeper.memory.ram),
         "without_store": stage(plain.model, plain.memory.ram),
     }

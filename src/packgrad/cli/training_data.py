@@ -11,11 +11,12 @@ from packgrad.data.datasets.splitting import USUAL_SHARE
 from packgrad.files.opening import ModelFile
 from packgrad.model.int8.conversion import to_int8
 
-_AS_THEY_ARE = ("standardize", "standardize_targets", "new_classes", "add_classes", "spare_classes")
+_AS_THEY_ARE = ("standardize", "standardize_targets", "new_classes", "add_classes")
 
 
-def add_options(parser: argparse.ArgumentParser) -> None:
-    data_options.add_data(parser)
+def add_options(parser: argparse.ArgumentParser) -> argparse.Action:
+    """Returns the operand DATA."""
+    data = data_options.add_data(parser)
     group = parser.add_argument_group("validation and scaling")
     either = group.add_mutually_exclusive_group().add_argument
     either(
@@ -50,6 +51,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     )
     either("--add-classes", action="store_true", help="keep MODEL's classes, and add those of DATA")
     add_spares(group)
+    return data
 
 
 def add_spares(parser: argparse._ActionsContainer) -> None:
@@ -63,6 +65,12 @@ def add_spares(parser: argparse._ActionsContainer) -> None:
 
 def prepared_for(arguments: argparse.Namespace, opened: ModelFile) -> Prepared:
     """DATA, and MODEL as it is to be trained on it."""
+    data = read(arguments, opened, arguments.spare_classes)
+    return replace(data, model=to_int8(data.model, data.training[0])) if arguments.int8 else data
+
+
+def read(arguments: argparse.Namespace, opened: ModelFile, spares: int | None = None) -> Prepared:
+    """DATA, and MODEL with its classes and scaling."""
     data = prepare(
         arguments.data,
         opened.model,
@@ -71,8 +79,9 @@ def prepared_for(arguments: argparse.Namespace, opened: ModelFile) -> Prepared:
         validation=arguments.validation_data or arguments.validation,
         normal=getattr(arguments, "normal", None),
         seed=arguments.seed,
+        spare_classes=spares,
         **{name: getattr(arguments, name) for name in _AS_THEY_ARE},
         **data_options.reading_for(arguments),
     )
     data_options.tell_notes(data.notes)
-    return replace(data, model=to_int8(data.model, data.training[0])) if arguments.int8 else data
+    return data

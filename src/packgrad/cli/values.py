@@ -34,6 +34,10 @@ def count(text: str) -> int:
     return int(text)
 
 
+def count_or_zero(text: str) -> int:
+    return 0 if text == "0" else count(text)
+
+
 def shape(text: str) -> tuple[int, ...]:
     return tuple(map(count, re.split(r"\s*[,x ]\s*", text.strip("[](), "))))
 

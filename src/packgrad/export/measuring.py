@@ -18,6 +18,7 @@ from packgrad.learning.learner import Learner
 from packgrad.model.random_samples import random_samples
 
 CALLS = ("predict", "backward", "step", "learn")
+LESSON_CALLS = ("teach", "score")
 
 
 class Measurement(NamedTuple):
@@ -27,8 +28,8 @@ class Measurement(NamedTuple):
     ram: int
     #: Bytes, in the deepest call.
     stack: int
-    #: For each of `CALLS` that the export takes: an online one has no backward or step. They
-    #: are not cycles.
+    #: For each of `CALLS` and `LESSON_CALLS` that the export takes: an online one has no backward
+    #: or step. They are not cycles.
     instructions: dict[str, int]
     #: What `predict` gave before any training.
     output: NDArray[np.float32]
@@ -54,7 +55,7 @@ def measure(
     """Builds the export in `folder` at -O2, and runs each call on one sample and its target."""
     chip = core_named(core)
     lines = [f'#include "{prefix}_model.h"', f"#define MODEL(call) {prefix}_##call"]
-    lines.append(f"#define ONLINE {prefix.upper()}_ONLINE")
+    lines += [f"#define {name} {prefix.upper()}_{name}" for name in ("ONLINE", "TEACHES")]
     for name, size, values in (("x", "INPUT", x), ("target", "OUTPUT", target)):
         literals = ", ".join(map(c_text.single, np.asarray(values, np.float32).ravel().tolist()))
         c_type = f"{prefix}_reading" if name == "x" else "float"
@@ -67,6 +68,7 @@ def measure(
         chip.compile("-c", Path(folder, f"{prefix}_model.c").absolute(), "-o", library)
         flash, ram = chip.sizes(library)
         reports = chip.run([f"-I{work}", f"-I{Path(folder)}", BENCH / "calls.c", library])
-    instructions = {call: chip.instructions(reports[call][0]) for call in CALLS if call in reports}
+    timed = (call for call in (*CALLS, *LESSON_CALLS) if call in reports)
+    instructions = {call: chip.instructions(reports[call][0]) for call in timed}
     output = np.array(reports["output"], np.uint32).view(np.float32)
     return Measurement(flash, ram, max(reports["stack"]), instructions, output)

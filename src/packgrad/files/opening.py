@@ -17,6 +17,8 @@ from packgrad.importing.keras import reader as keras
 from packgrad.importing.keras.file import HDF5_MAGIC
 from packgrad.importing.onnx import reader as onnx
 from packgrad.importing.tflite import reader as tflite
+from packgrad.learning.learner import Learner
+from packgrad.learning.prototypes.learners import LessonLearner
 from packgrad.learning.tasks import Task, task_of
 from packgrad.model.losses import LOSSES
 from packgrad.model.sequential import Sequential
@@ -38,6 +40,8 @@ class ModelFile(NamedTuple):
     #: The kind of learner that it holds, if any, and the names of that one's parts.
     learner: str | None = None
     parts: tuple[str, ...] = ()
+    #: Whether that one learns from single lessons, and has no gradients.
+    takes_lessons: bool = False
 
     @property
     def task(self) -> Task:
@@ -114,9 +118,12 @@ def _imported(read: Callable[[str], Sequential], request: Request) -> ModelFile:
 def _open_checkpoint(request: Request) -> ModelFile:
     with container.opened(request.path) as (document, arrays):
         model = models.read_model(document, arrays)
+        name, parts = learners.kind_and_parts(document)
+        if issubclass(kind := Learner.kinds.get(name or "", Learner), LessonLearner):
+            return ModelFile(model, True, kind.loss, name, parts, takes_lessons=True)
         trainer = document.get("trainer", {})
         loss = one_of("loss", trainer.get("loss", _evident_loss(model)), LOSSES)
-        return ModelFile(model, True, loss, *learners.kind_and_parts(document))
+        return ModelFile(model, True, loss, name, parts)
 
 
 def _evident_loss(model: Sequential) -> str:

@@ -148,6 +148,13 @@ class Learner:
         """An independent one in the same state."""
         return copy.deepcopy(self)
 
+    def within(self, budget: int | str | None) -> Self:
+        """A copy that has another budget."""
+        reopen, (model, parts, settings), state = self.copy().__reduce__()
+        other: Self = reopen(model, parts, settings | {"budget": budget})
+        other.__setstate__(state)
+        return other
+
     def for_device(self) -> Self:
         """A copy that holds one sample at a time."""
         return self.copy()

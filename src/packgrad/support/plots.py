@@ -43,6 +43,19 @@ def plot_losses(curves: Mapping[str, Sequence[float]], path: str) -> None:
     _save(axes, path)
 
 
+def plot_lessons(
+    lessons: Sequence[int], accuracies: Sequence[Sequence[float]], before: float, path: str
+) -> None:
+    """Draws each person's accuracy and their mean against the lessons of each class."""
+    axes, percent = _axes(7, 4), 100 * np.array(accuracies)
+    axes.plot(lessons, percent.T, color="0.8", linewidth=1)[0].set_label("each wearer")
+    axes.plot(lessons, percent.mean(axis=0), marker="o", linewidth=2, label="mean")
+    axes.axhline(100 * before, color="black", linestyle=":", label="the trained model, mean")
+    axes.set(xlabel="lessons of each class", ylabel="accuracy, %", xticks=lessons)
+    axes.legend(loc="lower right")
+    _save(axes, path)
+
+
 def plot_confusion(confusion: NDArray[np.int64], classes: Sequence[object], path: str) -> None:
     """Draws the counts, with a row for each true class. Of many classes, the most confused."""
     title = ""

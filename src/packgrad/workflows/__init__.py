@@ -1,8 +1,9 @@
 """What the commands do, as one call each."""
 
 from packgrad.workflows.predicting import predict
+from packgrad.workflows.prototypes import train_detector, train_teachable
 from packgrad.workflows.runs import train
 from packgrad.workflows.scoring import evaluate
 from packgrad.workflows.teaching import teach
 
-__all__ = ["evaluate", "predict", "teach", "train"]
+__all__ = ["evaluate", "predict", "teach", "train", "train_detector", "train_teachable"]

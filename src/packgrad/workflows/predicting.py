@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from packgrad.core.errors import ArgumentError, NonFiniteError
 from packgrad.data.datasets.dataset import Dataset
+from packgrad.learning.prototypes.learners import LessonLearner
 from packgrad.learning.tasks import Task, classes_of, is_two_way, task_of
 from packgrad.model.probabilities import probabilities_of, softmax_of
 from packgrad.model.sequential import Sequential
@@ -20,29 +21,54 @@ from packgrad.training.trainer import Trainer
 #: For each name, a value for each sample.
 Columns = dict[str, Any]
 Floats = NDArray[np.float32]
+#: What can evaluate and score samples.
+Judge = Trainer | LessonLearner
 
 
-def predict(model: Sequential, data: Dataset) -> Columns:
+def predict(model: Sequential | LessonLearner, data: Dataset) -> Columns:
     """Lists with an entry for each sample, under the keys of `packgrad predict --json`."""
-    check_arguments(model, data)
-    loss, outputs = data.conventions.loss, finite_outputs(model, data)
-    place = {"file": data.files.tolist(), "row": data.starts.tolist()}
-    if task_of(loss, model.output_shape) is Task.ANOMALIES:
-        return place | _verdicts(model, loss, data.x)
-    return place | _classes(model, loss, data.x, outputs) | {"outputs": outputs.tolist()}
+    network, learner = model_and_learner(model, data)
+    loss = learner.loss if learner else data.conventions.loss
+    outputs = finite_outputs(network, data)
+    found = {"file": data.files.tolist(), "row": data.starts.tolist()}
+    if task_of(loss, network.output_shape) is Task.ANOMALIES:
+        judge = learner or judge_of(network, loss)
+        return found | _verdicts(judge.score(data.x), threshold_of(judge))
+    found |= _classes(network, loss, data.x, outputs)
+    if learner and learner.threshold is not None:
+        scores = learner.score(data.x)
+        found |= {"score": scores.tolist(), "unknown": (scores > learner.threshold).tolist()}
+    return found | {"outputs": outputs.tolist()}
 
 
-def check_arguments(model: object, data: object) -> None:
-    if not isinstance(model, Sequential) or not isinstance(data, Dataset):
+def model_and_learner(given: object, data: object) -> tuple[Sequential, LessonLearner | None]:
+    if not isinstance(given, Sequential | LessonLearner) or not isinstance(data, Dataset):
         raise ArgumentError(
-            "expected a pg.Sequential and what pg.data.load gives, but got "
-            f"{type(model).__name__} and {type(data).__name__}"
+            "expected a pg.Sequential, Teachable or Detector, and what pg.data.load gives, but "
+            f"got {type(given).__name__} and {type(data).__name__}"
         )
+    return (given, None) if isinstance(given, Sequential) else (given.model, given)
 
 
 def judge_of(model: Sequential, loss: str) -> Trainer:
     """A trainer for scores alone, which has a copy of the model."""
     return Trainer(model.copy().freeze(), SGD(lr=0), loss)
+
+
+def threshold_of(judge: Judge) -> float | None:
+    """A learner keeps the one that it sets itself. Any other is the model's."""
+    return getattr(judge, "threshold", judge.model.threshold)
+
+
+def notes_on_readiness(judge: Judge | Sequential) -> list[str]:
+    """Says so if a detector gives no verdicts yet."""
+    if not isinstance(judge, LessonLearner) or judge.threshold is not None:
+        return []
+    note = (
+        "the detector has not yet learned enough to set its threshold, so it gives no verdicts; "
+        "teach it more normal samples"
+    )
+    return [note] if task_of(judge.loss, None) is Task.ANOMALIES else []
 
 
 def finite_outputs(model: Sequential, data: Dataset) -> NDArray[np.float32]:
@@ -62,9 +88,8 @@ def finite_outputs(model: Sequential, data: Dataset) -> NDArray[np.float32]:
     return outputs
 
 
-def _verdicts(model: Sequential, loss: str, x: Floats) -> Columns:
-    scores = judge_of(model, loss).score(x)
-    if (threshold := model.threshold) is None:
+def _verdicts(scores: Floats, threshold: float | None) -> Columns:
+    if threshold is None:
         return {"score": scores.tolist()}
     verdicts = np.where(scores > threshold, "anomaly", "normal")
     return {"score": scores.tolist(), "verdict": verdicts.tolist()}

@@ -59,16 +59,7 @@ def train(
     It first fills a replay store, and it keeps an anomaly threshold at `quantile`. With `resume`,
     the trainer takes the state in `path`, if the same call wrote that. `tell` gets any notes.
     """
-    if not isinstance(trainer, Trainer) or not isinstance(data, Prepared):
-        raise ArgumentError(
-            "train takes a pg.Trainer and what pg.data.prepare gives, but got "
-            f"{type(trainer).__name__} and {type(data).__name__}"
-        )
-    if trainer.model is not data.model:
-        raise ArgumentError(
-            "the trainer's model is not the one that prepare named and scaled; make the trainer "
-            "from data.model"
-        )
+    check_trainer(trainer, data)
     path, epochs = checked_path(path), checks.whole_number("epochs", epochs)
     checks.whole_number("batch_size", batch_size)
     quantile, (x, y) = checks.real_number("quantile", quantile, most=1), data.training
@@ -97,7 +88,20 @@ def train(
     remaining = max(0, epochs - trainer.epoch)
     trainer.fit(x, y, remaining, batch_size, data.validation, progress=progress, callbacks=[saving])
     losses, validation_losses = (list(record[name]) for name in _CURVES)
-    return Run(losses, validation_losses, scores_of(trainer, *_scored(data)))
+    return Run(losses, validation_losses, scores_of(trainer, *scored_part(data)))
+
+
+def check_trainer(trainer: Trainer, data: Prepared) -> None:
+    if not isinstance(trainer, Trainer) or not isinstance(data, Prepared):
+        raise ArgumentError(
+            "train takes a pg.Trainer and what pg.data.prepare gives, but got "
+            f"{type(trainer).__name__} and {type(data).__name__}"
+        )
+    if trainer.model is not data.model:
+        raise ArgumentError(
+            "the trainer's model is not the one that prepare named and scaled; make the trainer "
+            "from data.model"
+        )
 
 
 @dataclass
@@ -117,7 +121,8 @@ class _Saving(Callback):
         trainer.save(self.path)
 
 
-def _scored(data: Prepared) -> Pair:
+def scored_part(data: Prepared) -> Pair:
+    """The validation data or else the training data, with any anomalies."""
     x, y = data.validation or data.training
     if data.anomalies is None:
         return x, y

@@ -7,14 +7,23 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from packgrad.core.errors import ArgumentError
 from packgrad.data.datasets.dataset import Dataset
 from packgrad.data.preparing.normal import anomaly_marks, normal_labels
 from packgrad.data.preparing.outputs import name_negative, targets_for
 from packgrad.learning.metrics import Evaluation
+from packgrad.learning.prototypes.learners import LessonLearner
 from packgrad.learning.tasks import Task, check_outputs, classes_of, task_of
 from packgrad.model.sequential import Sequential
-from packgrad.training.trainer import Trainer
-from packgrad.workflows.predicting import check_arguments, finite_outputs, judge_of
+from packgrad.support.wording import loss_option
+from packgrad.workflows.predicting import (
+    Judge,
+    finite_outputs,
+    judge_of,
+    model_and_learner,
+    notes_on_readiness,
+    threshold_of,
+)
 
 _NUMBERS = ("loss", "accuracy", "precision", "recall", "f1", "rmse", "mae", "r2", "auc")
 
@@ -35,31 +44,34 @@ class Scores(NamedTuple):
         return scores | {"confusion": confusion, "caveat": result.caveat} | self.more
 
 
-def evaluate(model: Sequential, data: Dataset, normal: object = None) -> Scores:
+def evaluate(model: Sequential | LessonLearner, data: Dataset, normal: object = None) -> Scores:
     """Scores by the loss that `data` was loaded for. `normal` names labels that are no anomaly."""
-    check_arguments(model, data)
-    loss = data.conventions.loss
-    check_outputs(model, loss)
-    task, judge = task_of(loss, model.output_shape), judge_of(model, loss)
+    (network, learner), loss = model_and_learner(model, data), data.conventions.loss
+    if learner and loss != learner.loss:
+        raise ArgumentError(f"a {learner.kind} needs data loaded with {loss_option(learner.loss)}")
+    check_outputs(network, loss)
+    task, judge = task_of(loss, network.output_shape), learner or judge_of(network, loss)
     named = normal_labels(normal, task)
     name_negative(judge.model, data)
-    notes: list[str] = []
+    notes = notes_on_readiness(judge)
     y = targets_for(judge.model, data)
     if task is Task.ANOMALIES:
-        y = anomaly_marks(data, named, model.facts.normal_labels, notes)
-    finite_outputs(model, data)
+        y = anomaly_marks(data, named, network.facts.normal_labels, notes)
+    finite_outputs(network, data)
     return scores_of(judge, data.x, y)._replace(notes=tuple(notes))
 
 
-def scores_of(trainer: Trainer, x: NDArray[Any], y: NDArray[Any] | None) -> Scores:
-    model, result = trainer.model, trainer.evaluate(x, y)
-    task = task_of(trainer.loss, model.output_shape)
+def scores_of(judge: Judge, x: NDArray[Any], y: Any) -> Scores:
+    model, result, limit = judge.model, judge.evaluate(x, y), threshold_of(judge)
+    task = task_of(judge.loss, model.output_shape)
     if task is Task.ANOMALIES:
-        limit = model.threshold
-        flagged = None if limit is None else int((trainer.score(x) > limit).sum())
+        flagged = None if limit is None else int((judge.score(x) > limit).sum())
         return Scores(result, ["normal", "anomaly"], {"threshold": limit, "flagged": flagged})
     if task is not Task.NUMBERS:
-        return Scores(result, classes_of(model, trainer.loss), {})
+        unknown = {}
+        if isinstance(judge, LessonLearner) and limit is not None:
+            unknown = {"threshold": limit, "unknown": int((judge.score(x) > limit).sum())}
+        return Scores(result, classes_of(model, judge.loss), unknown)
     names, more = model.facts.label_names, {}
     if y is not None and names and y.shape[1:] == (len(names),):
         errors, variances = model.predict(x) - y.astype(np.float64), y.var(0, np.float64)

@@ -1,4 +1,4 @@
-"""Filling a replay store from data, and teaching classes with it as a device would."""
+"""Teaching from files as a device would: by single lessons, or with a replay store."""
 
 from __future__ import annotations
 
@@ -9,10 +9,15 @@ from numpy.typing import NDArray
 
 from packgrad.core import checks
 from packgrad.core.errors import ArgumentError
-from packgrad.data.datasets.dataset import conventions_of
+from packgrad.data.datasets.dataset import Dataset, conventions_of, targets
 from packgrad.data.datasets.loading import Paths, listed_paths, load
-from packgrad.data.preparing.outputs import admit, targets_for
+from packgrad.data.preparing.normal import labels_in, normal_labels, set_anomalies_aside
+from packgrad.data.preparing.outputs import admit, targets_for, with_spares_named
+from packgrad.learning.prototypes.learners import LessonLearner
+from packgrad.learning.tasks import Task, classes_of, task_of
+from packgrad.support.wording import listing, option, worded
 from packgrad.training.trainer import Trainer
+from packgrad.workflows.predicting import notes_on_readiness
 
 USUAL_STEPS = 200
 
@@ -21,36 +26,80 @@ class Lesson(NamedTuple):
     """What `teach` gives."""
 
     samples: int
-    #: The mean over the steps.
-    loss: float
+    #: The mean over the steps of rehearsal, if there were any.
+    loss: float | None
     notes: list[str]
 
 
 def teach(
-    trainer: Trainer,
+    learner: Trainer | LessonLearner,
     paths: Paths,
-    steps: int = USUAL_STEPS,
+    steps: int | None = None,
     lr: float | None = None,
+    normal: object = None,
     **reading: Any,
 ) -> Lesson:
-    """Offers the files' samples to the replay store, and rehearses. `reading` goes to `load`.
+    """Teaches the files' samples. `reading` goes to `load`, and a new class takes a spare output.
 
-    A new class takes a spare output, or gets a new one. `lr` is by default the highest so far.
+    A `Teachable` or a `Detector` learns from each sample once, the latter from those with a
+    `normal` label. A trainer offers them to its replay store and rehearses for `steps`, by default
+    200 at its highest `lr` so far. It gains an output if none is spare.
     """
-    if not isinstance(trainer, Trainer) or trainer.replay is None:
-        raise ArgumentError("teach takes a pg.Trainer that was made with replay=pg.Replay(...)")
+    rehearses = isinstance(learner, Trainer) and learner.replay is not None
+    if not rehearses and not isinstance(learner, LessonLearner):
+        raise ArgumentError(
+            "teach takes a pg.Teachable, a pg.Detector, or a pg.Trainer that was made with "
+            "replay=pg.Replay(...)"
+        )
+    if not rehearses and (steps, lr) != (None, None):
+        name = option("lr" if steps is None else "steps")
+        raise ArgumentError(f"{name} is for a replay store; a {learner.kind} has nothing to tune")
+    model, loss = learner.model, learner.loss
+    task = task_of(loss, model.output_shape)
+    named, like = normal_labels(normal, task), conventions_of(model, loss)
+    like.normal, like.growing = named or like.normal, True
+    data = load(sorted(listed_paths(paths)), model, like=like, loss=loss, **reading)
+    if isinstance(learner, Trainer):
+        return _rehearse(learner, data, USUAL_STEPS if steps is None else steps, lr)
+    return _teach_normal(learner, data, named) if task is Task.ANOMALIES else _teach(learner, data)
+
+
+def _rehearse(trainer: Trainer, data: Dataset, steps: int, lr: float | None) -> Lesson:
     steps = checks.whole_number("steps", steps)
     if lr is None:
         lr = max(map(trainer.optimizer.lr_at, range(max(1, trainer.epoch))))
     lr, model = checks.real_number("lr", lr), trainer.model
-    like = conventions_of(model, trainer.loss)
-    like.growing = True
-    data = load(sorted(listed_paths(paths)), model, like=like, loss=trainer.loss, **reading)
     notes = data.notes + admit(model, data.labels)
     remember_shuffled(trainer, data.x, targets_for(model, data))
     # Without its settings, the run cannot be resumed as if it were unbroken.
     trainer.record = trainer.record | {"settings": {}}
     return Lesson(len(data), trainer.rehearse(steps, lr), notes)
+
+
+def _teach(teachable: Any, data: Dataset) -> Lesson:
+    known = classes_of(teachable.model)
+    classes, left_over, notes = with_spares_named(known, teachable.untaught, data.labels)
+    if left_over:
+        again = worded(
+            "pg.Teachable(..., spare=N)", "'packgrad train --teachable --spare-classes N'"
+        )
+        raise ArgumentError(
+            f"no spare class is left for {listing(left_over)}, and the model knows "
+            f"{listing(known)}; make one with room for new classes by {again}"
+        )
+    teachable.teach(data.x, targets(data, Task.CLASSES, classes))
+    if classes != known:
+        teachable.model.classes = classes
+    return Lesson(len(data), None, data.notes + notes)
+
+
+def _teach_normal(detector: Any, data: Dataset, normal: list[str]) -> Lesson:
+    notes, facts = list(data.notes), detector.model.facts
+    data, _, _ = set_anomalies_aside(data, None, normal, notes)
+    detector.teach(data.x)
+    labels = sorted({*facts.normal_labels, *labels_in(data)})
+    detector.model.facts = facts.replace(normal_labels=labels)
+    return Lesson(len(data), None, notes + notes_on_readiness(detector))
 
 
 def remember_shuffled(trainer: Trainer, x: NDArray[Any], y: Any) -> None:

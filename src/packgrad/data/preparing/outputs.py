@@ -39,18 +39,25 @@ def name_outputs(model: Sequential, data: Dataset, seed: int | None, notes: list
 
 def admit(model: Sequential, labels: NDArray[Any]) -> list[str]:
     """Gives each unknown label a spare output, or else a new one. Returns notes on that."""
-    classes, present = classes_of(model), classes_in(labels)
+    model.classes, added, notes = with_spares_named(classes_of(model), model.untaught, labels)
+    if added:
+        model.add_classes(*added)
+        notes.append(f"the model gets an output for {listing(added)}")
+    return notes
+
+
+def with_spares_named(
+    classes: list[Any], untaught: list[int], labels: NDArray[Any]
+) -> tuple[list[Any], list[Any], list[str]]:
+    """The classes once unknown labels have taken spare ones, the labels left over, and notes."""
+    classes, present = list(classes), classes_in(labels)
     new = [name for name in present if name_of(name) not in map(name_of, classes)]
-    spares = [i for i in model.untaught if name_of(classes[i]) not in map(name_of, present)]
+    spares = [i for i in untaught if name_of(classes[i]) not in map(name_of, present)]
     notes = []
     for index, name in zip(spares, new, strict=False):
         notes.append(f"the new class {name!r} takes the place of {classes[index]!r}")
         classes[index] = name
-    model.classes = classes
-    if added := new[len(spares) :]:
-        model.add_classes(*added)
-        notes.append(f"the model gets an output for {listing(added)}")
-    return notes
+    return classes, new[len(spares) :], notes
 
 
 def note_absent(model: Sequential, labels: NDArray[Any], notes: list[str]) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -121,7 +122,8 @@ def prepare(
         data, held_out, source = _split(data, share, task)
 
     scaling.scale_inputs(model, data.x, standardize, pretrained, notes)
-    if task is Task.ANOMALIES:
+    # A model with another number of outputs gives features to a detector.
+    if task is Task.ANOMALIES and math.prod(model.output_shape) == math.prod(model.input_shape):
         scaling.check_reconstructs(model, not (standardize or pretrained), notes)
     if task is Task.NUMBERS:
         scaling.scale_targets(model, data.labels, standardize_targets, pretrained, notes)

@@ -1,4 +1,4 @@
-/* Times each call of an exported model. sample.h includes its header, and defines `x`, `target` and ONLINE. */
+/* Times each call of an exported model. sample.h includes its header, and defines `x`, `target`, ONLINE and TEACHES. */
 #include <string.h>
 
 #include "board.h"
@@ -7,22 +7,40 @@
 static float out[sizeof target / sizeof *target];
 
 static int predict(void) { return MODEL(predict)(x, out); }
+
+#if TEACHES
+static int teach(void) { return MODEL(teach)(x, 0); }
+static int score(void) { return MODEL(score)(x, out); }
+
+static int time_learning(void) {
+    int status = 0;
+    /* The first lessons are not typical, since a blank detector only collects them. */
+    for (int i = 0; i < 4 && !status; i++) status = teach();
+    if (!status) status = board_time("teach", teach);
+    return status ? status : board_time("score", score);
+}
+#else
 static int backward(void) { return MODEL(backward)(x, target, NULL); }
 static int step(void) { return MODEL(step)(0.001f); }
 static int learn(void) { return MODEL(learn)(x, target, 0.001f, NULL); }
 
+static int time_learning(void) {
+    /* The first step is not typical, since the optimizer's state may be all zeros. */
+    int status = learn();
+    if (!status) status = board_time("learn", learn);
+    if (!status && !ONLINE) status = board_time("backward", backward);
+    if (!status && !ONLINE) status = board_time("step", step);
+    return status;
+}
+#endif
+
 int main(void) {
     MODEL(reset)(); /* or the first call would also fill the state */
-    int status = board_time("predict", predict);
+    const int status = board_time("predict", predict);
     for (size_t i = 0; i < sizeof out / sizeof *out; i++) {
         uint32_t bits;
         memcpy(&bits, out + i, sizeof bits);
         board_report("output", bits);
     }
-    /* The first step is not typical, since the optimizer's state may be all zeros. */
-    if (!status) status = learn();
-    if (!status) status = board_time("learn", learn);
-    if (!status && !ONLINE) status = board_time("backward", backward);
-    if (!status && !ONLINE) status = board_time("step", step);
-    return status;
+    return status ? status : time_learning();
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -44,6 +44,9 @@ _MOST_SPARE = 1024
 class LessonLearner(Learner):
     """What the two have in common."""
 
+    #: The loss under which data for it is read and scored.
+    loss: ClassVar[str]
+
     def _start(
         self,
         front: Sequential,
@@ -76,6 +79,9 @@ class LessonLearner(Learner):
         samples = Samples(x, self.model.input_shape)
         scores = self._lock.alone(partial(self.run, "scoring", samples))[:, 0]
         return np.nan_to_num(scores, nan=NO_THRESHOLD, posinf=NO_THRESHOLD)
+
+    def evaluate(self, x: ArrayLike, y: ArrayLike) -> Evaluation:
+        raise NotImplementedError
 
     def check_tensors(self, tensors: Mapping[str, Tensor]) -> None:
         super().check_tensors(tensors)
@@ -112,7 +118,7 @@ class Teachable(LessonLearner):
     taught later. The covariance learns too, unless `budget` has no room for it.
     """
 
-    kind = "Teachable"
+    kind, loss = "Teachable", "cross_entropy"
 
     def __init__(
         self,
@@ -183,7 +189,7 @@ class Detector(LessonLearner):
     above the share `quantile` of normal scores.
     """
 
-    kind = "Detector"
+    kind, loss = "Detector", "reconstruction"
 
     def __init__(
         self,

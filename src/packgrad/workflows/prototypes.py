@@ -1,0 +1,89 @@
+"""From prepared data to the checkpoint of a `Teachable` or a `Detector`."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from packgrad.core import checks
+from packgrad.core.errors import ArgumentError
+from packgrad.data.preparing.preparation import Prepared
+from packgrad.learning.metrics import History
+from packgrad.learning.prototypes.learners import Detector, LessonLearner, Teachable
+from packgrad.model.int8.conversion import to_int8
+from packgrad.model.sequential import Sequential
+from packgrad.support.files import checked_path
+from packgrad.training.trainer import Trainer
+from packgrad.workflows.runs import (
+    USUAL_BATCH,
+    USUAL_EPOCHS,
+    USUAL_QUANTILE,
+    check_trainer,
+    scored_part,
+)
+from packgrad.workflows.scoring import Scores, scores_of
+
+
+class Fitted(NamedTuple):
+    """What `train_teachable` and `train_detector` give."""
+
+    learner: LessonLearner
+    #: On the validation data, or else on the training data. None without data.
+    scores: Scores | None = None
+    #: For each epoch of the training that came first.
+    losses: Sequence[float] = ()
+    validation_losses: Sequence[float] = ()
+
+
+def train_teachable(
+    data: Prepared,
+    path: str | os.PathLike[str],
+    trainer: Trainer | None = None,
+    epochs: int = USUAL_EPOCHS,
+    batch_size: int = USUAL_BATCH,
+    *,
+    spare_classes: int = 0,
+    budget: int | str | None = None,
+    int8: bool = False,
+    progress: bool | None = None,
+) -> Fitted:
+    """Fits prototypes on the training data, and saves the `Teachable` to `path`.
+
+    A `trainer` of `data.model` first trains it for `epochs`. `int8` then converts it. `budget`
+    bounds the teachable firmware, and not that training.
+    """
+    if not isinstance(data, Prepared) or data.training[1] is None:
+        raise ArgumentError("train_teachable takes what pg.data.prepare gives for a classifier")
+    path, (x, y), int8 = checked_path(path), data.training, checks.flag("int8", int8)
+    spares = checks.whole_number("spare_classes", spare_classes, least=0)
+    spares = max(0, spares - len(set(data.model.untaught) - set(y.ravel().tolist())))
+    history = History()
+    if trainer is not None:
+        check_trainer(trainer, data)
+        if budget is not None:  # One that cannot be met then shows before the training.
+            front = to_int8(data.model, x, check=False) if int8 else data.model
+            Teachable(front, x, y, spares, budget)
+        history = trainer.fit(x, y, epochs, batch_size, data.validation, progress=progress)
+    teachable = Teachable(to_int8(data.model, x) if int8 else data.model, x, y, spares, budget)
+    teachable.save(path)
+    scores = scores_of(teachable, *scored_part(data))
+    return Fitted(teachable, scores, history.loss, [epoch.loss for epoch in history.validation])
+
+
+def train_detector(
+    data: Prepared | Sequential,
+    path: str | os.PathLike[str],
+    *,
+    quantile: float = USUAL_QUANTILE,
+    budget: int | str | None = None,
+) -> Fitted:
+    """Saves a `Detector` that is fitted on the training data, or blank if it gets only a model."""
+    path = checked_path(path)
+    if not isinstance(data, Prepared):
+        (blank := Detector(data, None, quantile, budget)).save(path)
+        return Fitted(blank)
+    if data.training[1] is not None:
+        raise ArgumentError("a detector learns without classes; prepare with loss='reconstruction'")
+    (detector := Detector(data.model, data.training[0], quantile, budget)).save(path)
+    return Fitted(detector, scores_of(detector, *scored_part(data)))
