@@ -164,7 +164,7 @@ cdef class Loop:
     cdef pg_step step_now
     cdef const float* squares
     cdef const float* errors
-    cdef Py_ssize_t first_guarded  # of `passes`, which from there on are updates that the guard bounds
+    cdef Py_ssize_t first_guarded  # of `passes`; from there on, the guard bounds their updates
     cdef bint clipping_failed
     cdef Counters counters
     cdef tuple arrays

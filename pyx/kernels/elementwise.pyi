@@ -28,6 +28,7 @@ class PassMarked(Kernel):
 class Drop(ElementwiseKernel):
     def __init__(self, p: float, draw: int = 0, length: int = 1) -> None: ...
 
+@disjoint_base
 class Standardize(Kernel):
     def __init__(self, shape: tuple[int, ...], scaled: tuple[int, ...]) -> None: ...
 
