@@ -63,7 +63,10 @@ def test_what_cannot_be_merged_is_refused_with_its_cause():
     start, x = teachable(), lessons([0], 30)[0]
     scaled = pg.Teachable(model().standardize(0.3, 0.8), *lessons(range(3), 30), spare=2)
     later = taught(start, lessons([0], 2))
+    damaged = later.copy()
+    head(damaged, "means")[0] = 1e30
     for learners, common, cause in [
+        ([later, damaged], None, "no lessons lead to them"),
         ([], None, "nothing to merge"),
         (start, None, "a list of learners"),
         ([model()], None, "but is a Sequential"),

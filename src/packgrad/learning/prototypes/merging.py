@@ -82,7 +82,7 @@ def prototypes(
         lessons = factor[-1] + (factors[:, -1] - factor[-1]).sum() + uncounted
         kept = min(lessons, most_lessons)
         scatter *= (factory_lessons + kept) / (factory_lessons + lessons)
-        lower = np.linalg.cholesky(scatter / factory_lessons) - np.eye(size)
+        lower = _cholesky(scatter / factory_lessons) - np.eye(size)
         factor = np.append(lower[np.tril_indices(size)], kept)
     return {"means": means, "counts": counts, "factor": factor}
 
@@ -109,6 +109,15 @@ def _scatter(factor: Floats, size: int, factory_lessons: int) -> Floats:
     lower = np.eye(size)
     lower[np.tril_indices(size)] += factor[:-1]
     return factory_lessons * lower @ lower.T
+
+
+def _cholesky(scatter: Floats) -> Floats:
+    try:
+        return np.linalg.cholesky(scatter).astype(np.float64)
+    except np.linalg.LinAlgError:
+        raise ArgumentError(
+            "a learner holds values so large that no lessons lead to them; leave it out"
+        ) from None
 
 
 def _within(gained: Floats, start: Sequence[Group], groups: Mapping[int, Group]) -> Floats:
