@@ -176,7 +176,7 @@ def test_copies_and_files_go_on_byte_for_byte(tmp_path):
         each.teach(X[30:], Y[30:])
         assert state(each) == state(copies[0])
         assert (each.budget, each.snapshot().samples) == (8000, 100)
-    with pytest.raises(pg.FileFormatError, match="use pg.Teachable.load"):
+    with pytest.raises(pg.FileFormatError, match=r"use pg\.Teachable\.load"):
         pg.Trainer.load(tmp_path / "file")
 
 
