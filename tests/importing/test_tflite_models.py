@@ -55,11 +55,6 @@ def test_a_hybrid_file_rounds_its_inputs_as_its_source_does():
     assert_takes_a_step(model, known["x"])
 
 
-def test_a_streaming_model_is_refused_with_all_that_it_needs():
-    with pytest.raises(pg.CapabilityError, match=r"ASSIGN_VARIABLE.*READ_VARIABLE.*VAR_HANDLE"):
-        pg.from_tflite(shared("models/okay_nabu_streaming_int8.tflite"))
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "runner"), [(MLPERF[0], run_on_host), *((name, run_on_cortex_m4) for name in MLPERF)]

@@ -48,6 +48,8 @@ class Net:
     def __init__(self, shape, dtype, seed=0):
         self.rng = np.random.default_rng(seed)
         self.tensors, self.operators = [], []
+        #: The first value of each variable, by its name.
+        self.variables = {}
         self.input = self.wire((1, *shape), dtype)
 
     def tensor(self, *fields, **named):
@@ -170,20 +172,77 @@ class Net:
             return self.op(name, [x], y, "SoftmaxOptions", Beta=beta)
         return self.op(name, [x], y)
 
+    def join(self, axis, *parts):
+        y = self.like(parts[0], np.concatenate([np.zeros(x.shape) for x in parts], axis).shape)
+        return self.op("CONCATENATION", list(parts), y, "ConcatenationOptions", Axis=axis)
+
+    def cut(self, x, axis, start, stop=None):
+        taken, begin, end = range(x.shape[axis])[start:stop], [0] * len(x.shape), list(x.shape)
+        begin[axis], end[axis] = taken.start, taken.stop
+        ranges = map(self.constant, (begin, end, [1] * len(begin)))
+        y = self.like(x, np.subtract(end, begin).tolist())
+        return self.op("STRIDED_SLICE", [x, *ranges], y, "StridedSliceOptions")
+
+    def split(self, x, axis, sizes):
+        shapes = [part.shape for part in np.split(np.zeros(x.shape), np.cumsum(sizes[:-1]), axis)]
+        parts, count = [self.like(x, shape) for shape in shapes], {"NumSplits": len(sizes)}
+        if len(set(sizes)) == 1:
+            return self.op("SPLIT", [self.constant(axis), x], parts, "SplitOptions", **count)
+        inputs = [x, self.constant(sizes), self.constant(axis)]
+        return self.op("SPLIT_V", inputs, parts, "SplitVOptions", **count)
+
+    def handle(self, name):
+        return self.op(
+            "VAR_HANDLE", [], self.tensor((), "resource"), "VarHandleOptions", SharedName=name
+        )
+
+    def read(self, name, like, shape):
+        """A variable starts with noise, which no result may show once the window is full."""
+        self.variables.setdefault(name, self.rng.integers(-9, 9, shape).astype(like.dtype))
+        return self.op("READ_VARIABLE", [self.handle(name)], self.like(like, shape))
+
+    def assign(self, name, x):
+        self.op("ASSIGN_VARIABLE", [self.handle(name), x], [])
+
+    def remember(self, x, rows, axis=1):
+        """`x` after that many earlier rows, which a variable keeps as microWakeWord's do."""
+        name, shape = f"ring {len(self.variables)}", (*x.shape[:axis], rows, *x.shape[axis + 1 :])
+        joined = self.join(axis, self.read(name, x, shape), x)
+        self.assign(name, self.cut(joined, axis, -rows))
+        return joined
+
     def code_fields(self, code):
         return {"BuiltinCode": code, "DeprecatedBuiltinCode": min(code, 127)}
 
     def file(self, *outputs):
         """The file's bytes. Its output is by default that of the last operator."""
-        builder = flatbuffers.Builder()
+        builder, start = flatbuffers.Builder(), Net((1,), "float32")
+        for name, first in self.variables.items():
+            start.assign(name, start.constant(first, first.dtype.name))
+        call = ("CALL_ONCE", [], [], "CallOnceOptions", {"InitSubgraphIndex": 1})
+        operators = [call, *self.operators] if self.variables else self.operators
+        names = sorted({operator[0] for operator in [*operators, *start.operators]})
+        buffers, ends = [_table(builder, "Buffer")], outputs or [self.operators[-1][2]]
+        graphs = [self._subgraph(builder, buffers, names, operators, [self.input], ends)]
+        if self.variables:
+            graphs.append(start._subgraph(builder, buffers, names, start.operators, [], []))
+        codes = [
+            _table(builder, "OperatorCode", **self.code_fields(code))
+            for code in (getattr(tflite.BuiltinOperator, name) for name in names)
+        ]
+        parts = {"OperatorCodes": codes, "Subgraphs": graphs, "Buffers": buffers}
+        vectors = {name: _tables(builder, offsets) for name, offsets in parts.items()}
+        builder.Finish(_table(builder, "Model", Version=3, **vectors), b"TFL3")
+        return bytes(builder.Output())
 
+    def _subgraph(self, builder, buffers, names, steps, given, results):
         def vector(values, dtype="int32"):
             return builder.CreateNumpyVector(np.asarray(values, dtype))
 
         def numbers(tensors):
             return vector([-1 if t is None else self.tensors.index(t) for t in tensors])
 
-        buffers, tensors, operators = [_table(builder, "Buffer")], [], []
+        tensors, operators = [], []
         for tensor in self.tensors:
             kind = getattr(tflite.TensorType, tensor.dtype.upper())
             fields = {"Shape": vector(tensor.shape), "Type": kind, "IsVariable": tensor.variable}
@@ -201,30 +260,26 @@ class Net:
                     QuantizedDimension=tensor.axis,
                 )
             tensors.append(_table(builder, "Tensor", **fields))
-        names = sorted({operator[0] for operator in self.operators})
-        for name, inputs, output, options, settings in self.operators:
-            inputs = inputs[:-1] if inputs[-1] is None and "CONV" in name else inputs
-            fields = {"Inputs": numbers(inputs), "Outputs": numbers([output])}
+        for name, inputs, output, options, settings in steps:
+            inputs = inputs[:-1] if "CONV" in name and inputs[-1] is None else inputs
+            outputs = output if isinstance(output, list) else [output]
+            fields = {"Inputs": numbers(inputs), "Outputs": numbers(outputs)}
             if options:
+                settings = {
+                    key: builder.CreateString(value) if isinstance(value, str) else value
+                    for key, value in settings.items()
+                }
                 fields["BuiltinOptions"] = _table(builder, options, **settings)
                 fields["BuiltinOptionsType"] = getattr(tflite.BuiltinOptions, options)
             operators.append(_table(builder, "Operator", OpcodeIndex=names.index(name), **fields))
-        codes = [
-            _table(builder, "OperatorCode", **self.code_fields(code))
-            for code in (getattr(tflite.BuiltinOperator, name) for name in names)
-        ]
-        graph = _table(
+        return _table(
             builder,
             "SubGraph",
             Tensors=_tables(builder, tensors),
             Operators=_tables(builder, operators),
-            Inputs=numbers([self.input]),
-            Outputs=numbers(outputs or [self.operators[-1][2]]),
+            Inputs=numbers(given),
+            Outputs=numbers(results),
         )
-        parts = {"OperatorCodes": codes, "Subgraphs": [graph], "Buffers": buffers}
-        vectors = {name: _tables(builder, offsets) for name, offsets in parts.items()}
-        builder.Finish(_table(builder, "Model", Version=3, **vectors), b"TFL3")
-        return bytes(builder.Output())
 
     def save(self, folder, *outputs):
         (path := folder / "model.tflite").write_bytes(self.file(*outputs))
@@ -232,13 +287,13 @@ class Net:
 
 
 def up_to_logits(data):
-    """The file with the input of a final softmax as its output, and whether it had one."""
+    """The file with the input of a final softmax or sigmoid as its output, and whether it had one."""
     data = bytearray(data)
     model = tflite.Model.GetRootAs(data)
     graph = model.Subgraphs(0)
     for operator in map(graph.Operators, range(graph.OperatorsLength())):
         code = model.OperatorCodes(operator.OpcodeIndex()).BuiltinCode()
-        if code == tflite.BuiltinOperator.SOFTMAX:
+        if code in (tflite.BuiltinOperator.SOFTMAX, tflite.BuiltinOperator.LOGISTIC):
             graph.OutputsAsNumpy()[0] = operator.Inputs(0)
             return bytes(data), True
     return bytes(data), False
@@ -251,19 +306,25 @@ def _real(array, details):
     return (array.astype(np.float32) - np.float32(grid["zero_points"][0])) * grid["scales"][0]
 
 
-def run_micro(data, samples, seed=0):
-    """Random inputs and TensorFlow Lite Micro's outputs for them, both as real values."""
+def run_micro(data, samples, seed=0, streaming=False, codes=None):
+    """Inputs, random unless `codes` has them, and TensorFlow Lite Micro's outputs, as real values.
+
+    With `streaming`, each run goes on from the one before.
+    """
     runtime = pytest.importorskip("tflite_micro.python.tflite_micro.runtime")
     interpreter = runtime.Interpreter.from_bytes(data, arena_size=1 << 21)
     given, result = interpreter.get_input_details(0), interpreter.get_output_details(0)
     rng, shape, dtype = np.random.default_rng(seed), (samples, *given["shape"][1:]), given["dtype"]
-    if dtype == np.float32:
+    if codes is not None:
+        x = codes.astype(dtype).reshape(shape)
+    elif dtype == np.float32:
         x = rng.standard_normal(shape, np.float32)
     else:
         x = rng.integers(0, 256, shape).astype(dtype)
     outputs = []
     for sample in x:
-        interpreter.reset()  # or an LSTM would start from the state that the last sample left
+        if not streaming:
+            interpreter.reset()  # or an LSTM would start from the state that the last sample left
         interpreter.set_input(sample[None], 0)
         interpreter.invoke()
         output = interpreter.get_output(0).copy()

@@ -34,6 +34,7 @@ def to_model(graph: Graph, usual_axis: Callable[[Shape], int] | None = None) -> 
         raise UnsupportedError(
             f"its input has shape {graph.input.shape}; convert the model with a batch size of 1"
         )
+    graph.check_order()
     builder, chain = _Builder(graph), _chain_from(graph.input)
     try:
         builder.extend(chain, graph.input, graph.output)
@@ -53,6 +54,7 @@ def to_model(graph: Graph, usual_axis: Callable[[Shape], int] | None = None) -> 
     model = Sequential(*chain.layers, input_shape=input_shape)
     if usual_axis and declared_axis(chain.layers, input_shape) is None:
         model.channel_axis = usual_axis(input_shape)
+    model.facts = model.facts.replace(hop=graph.hop)
     return model
 
 
@@ -79,12 +81,8 @@ class _Builder:
         self.places = places = {graph.input: -1}
         self.reads = Counter([graph.output, *(v for node in graph.nodes for v in node.inputs)])
         for place, node in enumerate(graph.nodes):
-            if node.output in places or not all(value in places for value in node.inputs):
-                raise FileFormatError(f"{node.label} reads an unwritten tensor, or rewrites one")
             self.writers[node.output], self.forks[node.output] = node, self._fork_of(node.inputs)
             places[node.output] = place
-        if graph.output not in places:
-            raise FileFormatError("no operator writes its output")
         self._leave_ending_in_float(graph)
 
     def _fork_of(self, values: Sequence[Value]) -> Value:

@@ -84,6 +84,16 @@ class Node:
     frozen: bool = False
 
 
+@dataclass(frozen=True)
+class Variable:
+    """What one run of a graph leaves for the next. No node writes `before`."""
+
+    #: As messages show it.
+    name: str
+    before: Value
+    after: Value
+
+
 @dataclass
 class Graph:
     input: Value
@@ -92,3 +102,19 @@ class Graph:
     nodes: list[Node]
     #: What the reader met and could not express.
     lacking: list[str] = field(default_factory=list)
+    #: `variables.over_a_window` does away with these, and finds the hop.
+    variables: list[Variable] = field(default_factory=list)
+    hop: int | None = None
+
+    def check_order(self) -> None:
+        written = {self.input, *(variable.before for variable in self.variables)}
+        if len(written) <= len(self.variables):
+            raise FileFormatError("a variable is read into a tensor that has another use")
+        for node in self.nodes:
+            if node.output in written or not written.issuperset(node.inputs):
+                raise FileFormatError(f"{node.label} reads an unwritten tensor, or rewrites one")
+            written.add(node.output)
+        if self.output not in written:
+            raise FileFormatError("no operator writes its output")
+        if not written.issuperset(variable.after for variable in self.variables):
+            raise FileFormatError("a variable is given an unwritten tensor")

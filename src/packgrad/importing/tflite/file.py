@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 import struct
 from typing import Any
@@ -153,12 +154,21 @@ class Operator:
     def __init__(self, file: File, table: Any) -> None:
         self.file, self._table = file, table
         self.inputs, self.outputs = _indices(table, "Inputs"), _indices(table, "Outputs")
+        #: The outputs that come before this one, in an operator from `by_output`.
+        self.earlier_outputs: list[int] = []
         code = _item(file.model, "OperatorCodes", table.OpcodeIndex())
         self.name = file.name_in("BuiltinOperator", _builtin_code(code))
         if self.name == "CUSTOM":
             self.name = f"the custom operator {(code.CustomCode() or b'')[:60].decode('latin-1')!r}"
         elif self.name.startswith("number"):
             self.name = f"operator {self.name}"
+
+    def by_output(self) -> list[Operator]:
+        """A copy for each output, which has that one alone."""
+        parts = [copy.copy(self) for _ in self.outputs]
+        for place, part in enumerate(parts):
+            part.outputs, part.earlier_outputs = [self.outputs[place]], self.outputs[:place]
+        return parts
 
     def options(self, kind: str) -> Any:
         """Its table of options. Without one, each has its default."""

@@ -204,6 +204,14 @@ def _strided_slice(operator: Operator) -> Iterator[Step]:
     yield from _slices(operator, parts)
 
 
+def _split(place: int, axis_place: int, operator: Operator) -> Iterator[Step]:
+    """For one of the outputs, whose shapes give the sizes."""
+    file, axis = operator.file, operator.integers(axis_place).item()
+    start = sum(file.value(index).shape[axis] for index in operator.earlier_outputs)
+    stop = start + file.value(operator.outputs[0]).shape[axis]
+    yield Step("slice", {"axis": axis, "start": start, "stop": stop, "step": 1}, reads=(place,))
+
+
 def _resize(operator: Operator) -> Iterator[Step]:
     options, factors = operator.options("ResizeNearestNeighborOptions"), []
     if options.AlignCorners():
@@ -291,6 +299,8 @@ READERS: dict[str, Callable[[Operator], Iterator[Step]]] = {
     "RESIZE_NEAREST_NEIGHBOR": _resize,
     "SLICE": _slice,
     "SOFTMAX": _softmax,
+    "SPLIT": partial(_split, 1, 0),
+    "SPLIT_V": partial(_split, 0, 2),
     "SQUEEZE": _reshape,
     "STRIDED_SLICE": _strided_slice,
     "SUB": partial(_arithmetic, "Sub"),

@@ -12,6 +12,8 @@ from packgrad.importing.operators import PASSING
 from packgrad.importing.tflite.c_arrays import array_in
 from packgrad.importing.tflite.file import File, Operator
 from packgrad.importing.tflite.operators import READERS
+from packgrad.importing.tflite.variables import VARIABLE_OPERATORS, Variables
+from packgrad.importing.variables import over_a_window
 from packgrad.model.sequential import Sequential
 from packgrad.support.extras import require
 from packgrad.support.limits import check_limit
@@ -20,12 +22,14 @@ from packgrad.support.wording import prefixed
 MAGIC, MAGIC_OFFSET = b"TFL3", 4
 #: On integers, these work out a RESHAPE's shape for any batch size. The file has it for one sample.
 _SHAPE_ARITHMETIC = ("CONCATENATION", "GATHER", "PACK", "REDUCE_PROD", "SHAPE", "STRIDED_SLICE")
+_SEVERAL_OUTPUTS = ("SPLIT", "SPLIT_V")
 
 
 def from_tflite(path: str | os.PathLike[str]) -> Sequential:
     """The model in a `.tflite` file, or in C source that holds such a file as an array.
 
     It takes and gives real values in the file's own layout, and all its parameters can train.
+    A streaming file gives a model that takes a whole window, with the file's hop in its `facts`.
     """
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"expected the path of a file, but got {type(path).__name__}")
@@ -47,7 +51,7 @@ def _model_bytes(path: str | os.PathLike[str]) -> bytes:
 
 def _read_graph(data: bytes) -> Graph:
     try:
-        return _graph_of(File(data))
+        return over_a_window(_graph_of(File(data)))
     except PackgradError:
         raise
     except (struct.error, IndexError, TypeError, ValueError, OverflowError) as error:
@@ -56,17 +60,22 @@ def _read_graph(data: bytes) -> Graph:
 
 
 def _graph_of(file: File) -> Graph:
-    nodes, lacking = [], []
+    nodes, lacking, variables = [], [], Variables()
     for operator in file.operators:
         if operator.name in _SHAPE_ARITHMETIC and file.type_of(operator.outputs[0]) == "INT32":
             continue
         if operator.name == "DEQUANTIZE" and file.is_constant(operator.inputs[0]):
             file.aliases[operator.outputs[0]] = operator.inputs[0]
-        elif operator.name not in READERS:
+        elif operator.name not in (*READERS, *VARIABLE_OPERATORS):
             lacking.append(operator.name)
         else:
             try:
-                nodes += _nodes_of(operator)
+                if operator.name in VARIABLE_OPERATORS:
+                    nodes += variables.follow(operator)
+                elif operator.name in _SEVERAL_OUTPUTS:
+                    nodes += [node for part in operator.by_output() for node in _nodes_of(part)]
+                else:
+                    nodes += _nodes_of(operator)
             except UnsupportedError as error:
                 lacking.append(f"{operator.name} {error}")
     ends = []
@@ -78,7 +87,7 @@ def _graph_of(file: File) -> Graph:
         except UnsupportedError as error:
             lacking.append(f"an {name} {error}")
             ends.append(Value(()))
-    return Graph(ends[0], ends[1], nodes, lacking)
+    return Graph(ends[0], ends[1], nodes, lacking, variables.carried_over())
 
 
 def _nodes_of(operator: Operator) -> list[Node]:
