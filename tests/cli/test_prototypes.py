@@ -117,7 +117,7 @@ def test_options_that_cannot_apply_are_refused_by_name(user):
 
 def sketch_says(keys):
     """Runs the sketch of the export in the folder "out"."""
-    run(program("cc"), "-c", "out/packgrad_model.c")
+    run(program("cc"), "-Wall", "-Wextra", "-Werror", "-c", "out/packgrad_model.c")
     flags = ["-std=gnu++11", "-Wall", "-Wextra", "-Wundef", "-Werror", "-Iout"]
     flags += ["-include", ROOT / "tests/export/arduino/Arduino.h", "packgrad_model.o"]
     run(program("g++"), *flags, "-x", "c++", "out/examples/packgrad_learn/packgrad_learn.ino")

@@ -18,6 +18,7 @@ void packgrad_reset(void) {
     }
     pg_counters = pg_first_counters;
     pg_backup_taken = 0;
+    (void)pg_backup; /* an export without gradients has no other use of it */
     pg_started = 1;
 }
 
