@@ -80,9 +80,12 @@ def hosted_parameters() -> str:
         return [*(struct for field in inner for struct in with_inner(field)), name]
 
     lines = ["from libc.stdint cimport *", 'cdef extern from "hosted.h":']
+    # Cython fills such a pointer from bytes, and C converts it to a table of any type.
+    lines.append('    ctypedef const char *table "const void *"')
     for name in dict.fromkeys(struct for member in members for struct in with_inner(member)):
         lines.append(f"    ctypedef struct {name}:")
-        lines += [f"        {' '.join(field.split())}" for field in bodies[name].split(";")[:-1]]
+        fields = re.sub(r"const \w+ \*", "table ", bodies[name]).replace("*", "").split(";")[:-1]
+        lines += [f"        {' '.join(field.split())}" for field in fields]
     # Each member has its struct's name, so that a `BuiltIn` converts to it.
     lines += ["ctypedef union Parameters:", *(f"    {name} {name}" for name in members)]
     return "\n".join([*lines, ""])

@@ -1,9 +1,13 @@
 """Features of a window of sensor readings."""
 
+import numpy as np
+
 from packgrad.core.checks import Shape, whole_number
 from packgrad.core.errors import ShapeError
-from packgrad.core.kernels import sound
+from packgrad.core.kernels import sound, spectra
 from packgrad.registry import Layer, Tape, Wire
+
+_MOST_BANDS = 32
 
 
 class BandPowers(Layer):
@@ -19,7 +23,7 @@ class BandPowers(Layer):
 
     def __init__(self, bands: int = 3) -> None:
         super().__init__()
-        self.bands = whole_number("bands", bands, 1, sound.MOST_BANDS)
+        self.bands = whole_number("bands", bands, 1, _MOST_BANDS)
 
     def output_shape(self, shape: Shape) -> Shape:
         if len(shape) != 2:
@@ -43,4 +47,6 @@ class BandPowers(Layer):
         half = (length + 1) // 2
         # Where edges would round to the same bin, the lowest bands get one bin each.
         starts = [max(band + 1, round(half ** (band / self.bands))) for band in range(self.bands)]
-        return sound.Bands(channels, length, half, self.bands, [*starts, half + 1])
+        edges = np.array([*starts, half + 1], np.int32)
+        turns, window = spectra.turns(half), spectra.halved_hann(2 * half, 2 * half)
+        return sound.Bands(channels, length, half, self.bands, turns, window, edges)

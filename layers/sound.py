@@ -2,9 +2,12 @@
 
 import math
 
+import numpy as np
+from numpy.typing import NDArray
+
 from packgrad.core.checks import Shape, flag, real_number, whole_number
 from packgrad.core.errors import ArgumentError, ShapeError
-from packgrad.core.kernels import sound
+from packgrad.core.kernels import sound, spectra
 from packgrad.registry import Layer, Tape, Wire
 
 _LONGEST_FRAME = 2**15
@@ -74,23 +77,30 @@ class LogMel(Layer):
             tape.write(sound.LogMelGrad(self._settings(x, y)), [dy, y, x], dx)
 
     def _settings(self, x: Wire, y: Wire) -> sound.Mel:
-        lowest, highest = self._mels()
+        corners = self._hertz(np.linspace(*self._mels(), self.n_mels + 2))
+        heights = 2 / (corners[2:] - corners[:-2]) if self.norm else np.ones(self.n_mels)
+        bins = np.fft.rfftfreq(self.n_fft, 1 / self.sample_rate)
+        edges, shares = spectra.triangles(bins, corners, heights)
+        window = self.win_length or self.n_fft
         return sound.Mel(
             length=x.size,
             frames=y.shape[1],
             bands=self.n_mels,
             n_fft=self.n_fft,
-            window=self.win_length or self.n_fft,
             hop=self.hop_length,
             pad=self.n_fft // 2 * self.center,
-            htk=self.htk,
-            normalized=self.norm is not None,
-            bin_hz=self.sample_rate / self.n_fft,
-            lowest_mel=lowest,
-            highest_mel=highest,
             eps=self.eps,
             depth=(self.top_db or 0) * math.log(10) / 10,
+            turns=spectra.turns(self.n_fft // 2),
+            window=spectra.halved_hann(window, self.n_fft, (self.n_fft - window) // 2),
+            edges=edges,
+            shares=shares,
         )
+
+    def _hertz(self, mels: NDArray[np.float64]) -> NDArray[np.float64]:
+        if self.htk:
+            return 700 * (10 ** (mels / 2595) - 1)
+        return np.where(mels < 15, mels * 200 / 3, 1000 * 6.4 ** ((mels - 15) / 27))
 
     def _mels(self) -> tuple[float, float]:
         """Of `f_min` and `f_max`."""

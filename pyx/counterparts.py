@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
 
 from packgrad.core.peepholes import Peepholes
 from packgrad.core.tiles import Tiles
@@ -32,7 +34,8 @@ class BuiltIn(NamedTuple):
     family: str
     name: str
     struct: str | None = None
-    #: The struct's fields by name: numbers, mappings for structs, and lists for arrays.
+    #: The struct's fields by name: numbers, mappings for structs, lists for arrays, and NumPy
+    #: arrays for pointers to constant tables.
     parameters: Mapping[str, object] = {}
     #: The scratch that the C function needs, with the arguments of `Kernel.work_bytes`.
     work_bytes: Callable[[int, bool], int] = lambda rows, integer: 0
@@ -52,6 +55,15 @@ def counterpart(kernel: Kernel, integer: bool) -> BuiltIn | CFunction | None:
     """The C function that runs the kernel in one arithmetic or the other."""
     function = kernel.c_counterpart
     return (integer and isinstance(function, BuiltIn) and function.on_codes) or function
+
+
+def tables_in(parameters: object) -> Iterator[np.ndarray]:
+    """The constant tables among the parameters of a `BuiltIn`."""
+    if isinstance(parameters, np.ndarray):
+        yield parameters
+    elif isinstance(parameters, Mapping):
+        for field in parameters.values():
+            yield from tables_in(field)
 
 
 def device_work_bytes(kernel: Kernel, rows: int, integer: bool) -> int:

@@ -4,6 +4,8 @@ from packgrad.core.kernel cimport Call, Kernel
 
 from collections import defaultdict
 
+import numpy as np
+
 from packgrad.core.counterparts import BuiltIn
 
 
@@ -40,6 +42,7 @@ cdef class Hosted(Kernel):
 
     cdef pg_hosted function
     cdef Parameters parameters
+    cdef list tables
     cdef pg_call call
     cdef pg_clock clock
 
@@ -61,11 +64,14 @@ cdef class Hosted(Kernel):
         return status
 
 
-cdef object zero_filled(fields):
-    """As in C, a field that is not named is 0."""
-    if not isinstance(fields, dict):
-        return fields
-    return defaultdict(int, {name: zero_filled(value) for name, value in fields.items()})
+cdef object for_c(value, list tables):
+    """As in C, a field that is not named is 0. A table becomes bytes, which `tables` keeps."""
+    if isinstance(value, np.ndarray):
+        tables.append(value.tobytes())
+        return tables[-1]
+    if not isinstance(value, dict):
+        return value
+    return defaultdict(int, {name: for_c(field, tables) for name, field in value.items()})
 
 
 def host(op):
@@ -78,7 +84,8 @@ def host(op):
     if hosted.function == NULL:
         return None
     if function.struct:
-        member = {function.struct: zero_filled(function.parameters)}
+        hosted.tables = []
+        member = {function.struct: for_c(function.parameters, hosted.tables)}
         hosted.parameters = member
     hosted.call.clock = &hosted.clock
     hosted.call.operand_count, hosted.call.out_size = len(op.operands), op.target.size

@@ -2,14 +2,16 @@
 
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from packgrad.core.blocks import Blocks
 from packgrad.core.counterparts import BuiltIn
 from packgrad.core.kernel import Kernel
+from packgrad.core.kernels.spectra import Floats
 from packgrad.core.peepholes import Peepholes
 
-_READINGS_AT_ONCE = 32
-#: One less than PG_MOST_BAND_EDGES.
-MOST_BANDS = 32
+_READINGS_AT_ONCE = 64
 
 
 class Mel(NamedTuple):
@@ -19,16 +21,14 @@ class Mel(NamedTuple):
     frames: int
     bands: int
     n_fft: int
-    window: int
     hop: int
     pad: int
-    htk: bool
-    normalized: bool
-    bin_hz: float
-    lowest_mel: float
-    highest_mel: float
     eps: float
     depth: float
+    turns: Floats
+    window: Floats
+    edges: NDArray[np.int32]
+    shares: Floats
 
 
 class _Transforming(Kernel):
@@ -50,13 +50,13 @@ class _Transforming(Kernel):
 
 def _transform_bytes(half: int) -> int:
     """Those of a `pg_transform`."""
-    return 24 * (half + 1)
+    return 16 * (half + 1)
 
 
 class _FrameByFrame(_Transforming):
     def __init__(self, name: str, mel: Mel, operands: list[int], result: int) -> None:
         function = BuiltIn("sound", name, "pg_mel", mel._asdict())
-        work = _transform_bytes(mel.n_fft // 2) + 4 * (mel.bands + 2)
+        work = _transform_bytes(mel.n_fft // 2) + 4 * mel.bands
         super().__init__(function, operands, result, work, visits=-(-mel.n_fft // mel.hop))
 
 
@@ -82,13 +82,14 @@ class Bands(NamedTuple):
     length: int
     half: int
     bands: int
-    edges: list[int]
+    turns: Floats
+    window: Floats
+    edges: NDArray[np.int32]
 
 
 class _ChannelByChannel(_Transforming):
     def __init__(self, name: str, split: Bands, operands: list[int], result: int) -> None:
-        edges = split.edges + [0] * (MOST_BANDS - split.bands)
-        function = BuiltIn("band_powers", name, "pg_bands", split._replace(edges=edges)._asdict())
+        function = BuiltIn("band_powers", name, "pg_bands", split._asdict())
         super().__init__(function, operands, result, _transform_bytes(split.half))
 
 

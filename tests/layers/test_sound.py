@@ -1,13 +1,16 @@
 """LogMel against librosa and NumPy, and the standardization of its features."""
 
 import copy
+import re
 
 import numpy as np
 import pytest
 
 import packgrad as pg
 from packgrad import layers as L
+from packgrad.export.measuring import measure
 from support.firmware import run_on_cortex_m4, sizes_of
+from support.needs import program
 
 RNG = np.random.default_rng(0)
 TIME = np.arange(4000)
@@ -43,7 +46,7 @@ def test_it_agrees_with_librosa(sizes, options):
         np.testing.assert_allclose(features(L.LogMel(*sizes, **options), x), expected, atol=1e-3)
 
 
-@pytest.mark.parametrize("n_fft", [4, 6, 18, 64, 70, 106, 400])
+@pytest.mark.parametrize("n_fft", [4, 6, 18, 32, 64, 70, 106, 400])
 def test_every_even_length_transforms_as_in_numpy(n_fft):
     frames = np.lib.stride_tricks.sliding_window_view(CLIPS[1:3, 0], n_fft, axis=1)[:, ::700]
     power = np.abs(np.fft.rfft(frames * np.hanning(n_fft + 1)[:-1])) ** 2
@@ -111,3 +114,33 @@ def test_firmware_never_holds_the_clip_in_float(input, int8, tmp_path):
     pg.export_c(copy.deepcopy(trainer), tmp_path, input=input)
     assert "passed" in run_on_cortex_m4(tmp_path, tmp_path / "example/main.c")
     assert sum(sizes_of(tmp_path / "library.o")[1:]) - 512 <= trainer.memory.ram < 4000
+
+
+def test_the_logarithm_is_right_at_every_size():
+    x = np.zeros((400, 1, 4), np.float32)
+    x[:, 0, 2] = np.geomspace(1e-12, 1e18, 400)  # where the window is 1
+    layer = L.LogMel(2000, 4, 1, 1, eps=1e-30, center=False, norm=None)
+    expected = np.log(x[:, 0, 2].astype(float) ** 2 + 1e-30)
+    np.testing.assert_allclose(features(layer, x).ravel(), expected, rtol=3e-7, atol=3e-7)
+
+
+def test_memory_counts_the_tables_that_firmware_holds_once(tmp_path):
+    trainer = pg.Trainer(spotter(), pg.SGD(0.05), replay=pg.Replay(2))
+    pg.export_c(trainer, tmp_path)
+    source = "".join(path.read_text() for path in tmp_path.rglob("*.[ch]"))
+    tables = re.findall(r"pg_table_\d+\[\] = {([^}]*)}", source)
+    assert len(tables) == 4
+    assert trainer.memory.tables == 4 * sum(table.count(",") + 1 for table in tables)
+    assert not re.search(r"\b(cosf|sinf)\(", source)
+
+
+@pytest.mark.slow
+def test_a_frame_of_256_takes_at_most_17000_instructions(tmp_path):
+    front = L.LogMel(8000, 256, 160, 24, center=False)
+    layers = front, L.AdaptiveAvgPool1d(1), L.Flatten(), L.Linear(24, 2)
+    model = pg.Sequential(*layers, input_shape=(1, 4000))
+    pg.export_c(pg.Trainer(model, pg.SGD(0.1)), tmp_path, input="int16")
+    program("qemu-system-arm")
+    costs = measure(tmp_path, "m4", CLIPS[1], [1, 0])
+    np.testing.assert_allclose(costs.output, model.predict(CLIPS[1:2])[0], rtol=1e-5)
+    assert costs.instructions["predict"] <= 17_000 * front.output_shape((1, 4000))[1]

@@ -4,7 +4,6 @@
 
 #include "fourier.h"
 
-#define PG_MOST_BAND_EDGES 33
 /* Every band gains this share of the channel's power. Rounding would decide a band that is weaker. */
 #define PG_LEAST_SHARE 1e-12f
 /* And it gains this, which is all that a constant channel has. */
@@ -14,7 +13,8 @@ typedef struct {
     int32_t channels, length;
     int32_t half; /* of the length, rounded up */
     int32_t bands;
-    int32_t edges[PG_MOST_BAND_EDGES]; /* each band's first bin, and then half + 1 */
+    const float *turns, *window;
+    const int32_t *edges; /* each band's first bin, and then half + 1 */
 } pg_bands;
 
 /* With it the powers of all bins add up to the variance, since Hann's window has a mean square of 3 / 8. */
@@ -26,17 +26,17 @@ static inline float pg_channel_spectrum(const pg_call *call, int operand, const 
                                         int32_t channel) {
     const int32_t first = split->length % 2, end = 2 * split->half;
     const float gain = pg_bin_gain(split);
+    float *const readings = pg_frame_of(work);
     float mean = 0.0f, rest = 0.0f;
-    *pg_place_of(work, 0) = 0.0f;
+    readings[0] = 0.0f;
     for (int32_t n = first, at = channel * split->length; n < end; n++, at++)
-        mean += *pg_place_of(work, n) = pg_at(call, operand, at);
+        mean += readings[n] = pg_at(call, operand, at);
     mean /= (float)split->length;
     /* What rounding leaves of a large mean would leak into bin 1, so that is taken off too. */
-    for (int32_t n = first; n < end; n++) rest += *pg_place_of(work, n) -= mean;
+    for (int32_t n = first; n < end; n++) rest += readings[n] -= mean;
     rest /= (float)split->length;
-    for (int32_t n = first; n < end; n++)
-        *pg_place_of(work, n) = (*pg_place_of(work, n) - rest) * pg_whole_hann(work, split->half, n) * gain;
-    pg_real_fourier(work, split->half);
+    for (int32_t n = first; n < end; n++) readings[n] = (readings[n] - rest) * split->window[n] * gain;
+    pg_real_fourier(work);
     return mean + rest;
 }
 
@@ -55,7 +55,7 @@ static inline void pg_find_powers(const pg_bands *split, const pg_complex *bins,
 
 /* (x), which gives [channels, 1 + bands]. */
 static inline int pg_band_powers(pg_call *call, const pg_bands *split) {
-    pg_transform work = pg_prepare_transform(call->work, split->half);
+    pg_transform work = pg_prepare_transform(call->work, split->half, split->turns);
     for (int32_t channel = 0; channel < split->channels; channel++) {
         float *mean = call->out + channel * (1 + split->bands), *powers = mean + 1;
         *mean = pg_channel_spectrum(call, 0, split, &work, channel);
@@ -67,7 +67,7 @@ static inline int pg_band_powers(pg_call *call, const pg_bands *split) {
 
 /* Replaces the bins in `spare` by their gradient, given that of the log powers. */
 static inline void pg_bins_grad(const pg_bands *split, const pg_transform *work, const float *dy) {
-    float *powers = (float *)(void *)work->values, through_total = 0.0f;
+    float *powers = pg_frame_of(work), through_total = 0.0f;
     pg_find_powers(split, work->spare, powers);
     for (int32_t band = 0; band < split->bands; band++) through_total += PG_LEAST_SHARE * dy[band] / powers[band];
     for (int32_t band = 0; band < split->bands; band++) {
@@ -82,7 +82,7 @@ static inline void pg_bins_grad(const pg_bands *split, const pg_transform *work,
 /* (dy, x). Only a layer that trains before the features needs it, so it is plain and slow. */
 static inline int pg_band_powers_grad(pg_call *call, const pg_bands *split) {
     const int32_t half = split->half;
-    pg_transform work = pg_prepare_transform(call->work, half);
+    pg_transform work = pg_prepare_transform(call->work, half, split->turns);
     for (int32_t channel = 0; channel < split->channels; channel++) {
         const float *dy = call->operands[0].values + channel * (1 + split->bands);
         float *dx = call->out + channel * split->length, total = 0.0f;
@@ -91,10 +91,10 @@ static inline int pg_band_powers_grad(pg_call *call, const pg_bands *split) {
         for (int32_t i = 0, n = split->length % 2; i < split->length; i++, n++) {
             float sum = 0.0f;
             for (int32_t k = 1, angle = n; k <= half; k++, angle = (angle + n) % (2 * half)) {
-                const pg_complex turn = pg_turn(&work, half, angle);
+                const pg_complex turn = pg_turn(&work, angle);
                 sum += work.spare[k].re * turn.re + work.spare[k].im * turn.im;
             }
-            total += dx[i] = sum * pg_whole_hann(&work, half, n) * pg_bin_gain(split);
+            total += dx[i] = 2 * sum * split->window[n] * pg_bin_gain(split); /* the window is halved */
         }
         for (int32_t i = 0; i < split->length; i++) dx[i] += (dy[0] - total) / (float)split->length;
     }

@@ -6,6 +6,8 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+import numpy as np
+
 from packgrad import core
 from packgrad.core.counterparts import BuiltIn, CFunction, counterpart
 from packgrad.core.errors import CapabilityError
@@ -14,6 +16,8 @@ from packgrad.export import c_text
 
 PORTABLE = Path(core.__file__).resolve().parent / "portable"
 LOCAL_INCLUDE = re.compile(r'^\s*#\s*include\s*"((?:\.\./|\w+/)?[\w.-]+)"', re.MULTILINE)
+#: By its C type and values, the name of each constant table. Kernels share equal ones.
+_Tables = dict[tuple[str, str], str]
 
 
 class Kernels:
@@ -22,6 +26,7 @@ class Kernels:
     def __init__(self) -> None:
         self._wrappers: dict[str, int] = {}
         self._sources: dict[str, Path] = {}  # by function
+        self._tables: _Tables = {}
 
     def index(self, op: Op, tiled_axis: str | None = None) -> int:
         """The place of the op's kernel in `pg_kernels`, or 0 if it has no kernel.
@@ -33,7 +38,7 @@ class Kernels:
         function, kernel = counterpart(op.kernel, op.integer), op.kernel.name
         if isinstance(function, BuiltIn):
             source = PORTABLE / f"kernels/{function.family}.h"
-            body = _built_in_call(function, tiled_axis)
+            body = _built_in_call(function, tiled_axis, self._tables)
         elif isinstance(function, CFunction):
             source, body = Path(function.source).resolve(), _plugin_call(function)
         else:
@@ -51,8 +56,10 @@ class Kernels:
         return self._wrappers.setdefault(body, len(self._wrappers))
 
     def source(self) -> str:
-        """The includes, the wrappers and their table."""
+        """The includes, the constant tables, the wrappers and their table."""
         lines = [f'#include "{name}"' for name in self._definitions()]
+        for (c_type, values), name in self._tables.items():
+            lines.append(f"\nstatic const {c_type} {name}[] = {values};")
         for body, index in self._wrappers.items():
             lines.append(f"\nstatic int pg_call_{index}(pg_call *call) {{\n{body}}}")
         rows = (f"pg_call_{index}," for index in self._wrappers.values())
@@ -102,10 +109,12 @@ def _exported_name(source: Path) -> str:
     return re.sub(r"\W", "_", f"{source.parent.name}_{source.stem}", flags=re.ASCII) + ".c.h"
 
 
-def _built_in_call(function: BuiltIn, tiled_axis: str | None) -> str:
+def _built_in_call(function: BuiltIn, tiled_axis: str | None, tables: _Tables) -> str:
     if function.struct is None:
         return f"    return {function.name}(call);\n"
-    lines = [f"static const {function.struct} parameters = {_literal(function.parameters)};"]
+    lines = [
+        f"static const {function.struct} parameters = {_literal(function.parameters, tables)};"
+    ]
     if tiled_axis:
         lines += [f"{function.struct} tile = parameters;", f"tile.{tiled_axis} = *call->tile;"]
     lines.append(f"return {function.name}(call, &{'tile' if tiled_axis else 'parameters'});")
@@ -124,9 +133,13 @@ def _plugin_call(function: CFunction) -> str:
     )
 
 
-def _literal(value: object) -> str:
+def _literal(value: object, tables: _Tables) -> str:
     if isinstance(value, Mapping):
-        return "{" + ", ".join(f".{name} = {_literal(v)}" for name, v in value.items()) + "}"
+        return "{" + ", ".join(f".{key} = {_literal(v, tables)}" for key, v in value.items()) + "}"
     if isinstance(value, list):
-        return "{" + ", ".join(map(_literal, value)) + "}"
+        return "{" + ", ".join(_literal(each, tables) for each in value) + "}"
+    if isinstance(value, np.ndarray):
+        c_type = "float" if value.dtype == np.float32 else f"{value.dtype}_t"
+        values = c_text.initializer(map(c_text.number, value.tolist()))
+        return tables.setdefault((c_type, values), f"pg_table_{len(tables)}")
     return c_text.double(value) if isinstance(value, float) else f"{value:d}"

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from packgrad.core.counterparts import BuiltIn, tables_in
 from packgrad.graph.graph import Graph
 from packgrad.graph.planning.arena import bytes_alive
 from packgrad.graph.planning.plan import Buffer, Plan
@@ -43,7 +44,7 @@ class Memory:
     activations: int
     #: The rest of the arena: staging, kernels' scratch, alignment and gaps.
     scratch: int
-    #: The weights that nothing writes, which a device can leave in flash.
+    #: The weights that nothing writes and the tables, which a device can leave in flash.
     flash: int
     #: All that the workstation takes, with its micro-batch and its roomier arena.
     host: int
@@ -56,6 +57,8 @@ class Memory:
     #: What each further way of learning stores, by its name.
     parts: Mapping[str, int] = field(default_factory=dict, hash=False)
     notes: tuple[str, ...] = ()
+    #: The constants that kernels look up, such as a window for sound.
+    tables: int = 0
 
     @property
     def replay(self) -> int:
@@ -65,7 +68,7 @@ class Memory:
     @property
     def total(self) -> int:
         stored = self.weights + self.grads + self.optimizer + sum(self.parts.values())
-        return stored + self.activations + self.scratch
+        return stored + self.tables + self.activations + self.scratch
 
     @property
     def ram(self) -> int:
@@ -87,6 +90,7 @@ class Memory:
                 f"total {self.total:,} = RAM {self.ram:,} + flash {self.flash:,}\n"
                 f"arena {arena:,} = activations {self.activations:,} + scratch {self.scratch:,}\n"
                 + "".join(f"{name} store {nbytes:,}\n" for name, nbytes in self.parts.items())
+                + (f"tables in flash {self.tables:,}\n" if self.tables else "")
                 + "".join(f"{note}\n" for note in self.notes)
                 + f"peak at {self.peak}\n"
                 + (f"ops that save bytes: {levers}\n" if levers else "")
@@ -129,6 +133,13 @@ def _levers(plan: Plan) -> dict[str, int]:
     return {name: count for name, count in counts.items() if count}
 
 
+def _table_bytes(graph: Graph) -> int:
+    graphs = graph, *graph.companions.values()
+    functions = (op.kernel.c_counterpart for each in graphs for op in each.ops if op.kernel)
+    tables = (t for f in functions if isinstance(f, BuiltIn) for t in tables_in(f.parameters))
+    return sum(map(len, {table.tobytes() for table in tables}))
+
+
 def account(host: Plan, budget: int | None) -> Memory:
     device = device_plan(host.recorded, budget)
     graph = device.graph
@@ -152,17 +163,19 @@ def account(host: Plan, budget: int | None) -> Memory:
     )
     activations = int(bytes_alive([b.need for b in device.needed if not b.scratch]).max())
     op, count = device.tasks[peak].op, len(device.tasks)
+    tables = _table_bytes(graph)
     return Memory(
         weights=sum(layer.weights for layer in layers),
         grads=sum(layer.grads for layer in layers),
         optimizer=sum(layer.optimizer for layer in layers),
         activations=activations,
         scratch=arena_of(device) - activations,
-        flash=graph.stored_bytes - state_bytes(graph),
+        flash=graph.stored_bytes - state_bytes(graph) + tables,
         host=host.graph.host_bytes + host.arena_bytes,
         peak=f"op {peak} of {count}, {op.kernel.name if op.kernel else ''} in {op.owner}",
         levers=_levers(device),
         layers=layers,
         _buffers=tuple(device.buffers),
         parts=dict(parts),
+        tables=tables,
     )
