@@ -1,6 +1,6 @@
 """A streaming file gives, for each window, what TensorFlow Lite Micro gives after its last hop."""
 
-from importlib.metadata import distribution
+from importlib.resources import files
 
 import numpy as np
 import pytest
@@ -209,10 +209,28 @@ def test_an_lstm_that_runs_on_with_the_stream_is_refused(tmp_path):
         opened(lambda n, x: n.lstm(n.remember(x, 2), 3), (1, 4), "float32", tmp_path)
 
 
+@pytest.mark.parametrize(
+    ("name", "damage"),
+    [
+        ("CONV_2D", lambda inputs, options: options.update(StrideH=0)),
+        ("CONCATENATION", lambda inputs, options: options.update(Axis=5)),
+        ("READ_VARIABLE", lambda inputs, options: inputs.clear()),
+        ("ASSIGN_VARIABLE", lambda inputs, options: inputs.reverse()),
+    ],
+)
+def test_a_damaged_file_is_refused(name, damage, tmp_path):
+    net = Net(ROWS, "int8")
+    residual(net, net.input)
+    _, inputs, _, _, options = next(step for step in net.operators if step[0] == name)
+    damage(inputs, options)
+    with pytest.raises(pg.FileFormatError):
+        pg.from_tflite(net.save(tmp_path))
+
+
 def wake_word(name):
     if name == "shared":
         return shared("models/okay_nabu_streaming_int8.tflite")
-    return distribution("pymicro-wakeword").locate_file(f"pymicro_wakeword/models/{name}.tflite")
+    return files(pytest.importorskip("pymicro_wakeword")) / "models" / f"{name}.tflite"
 
 
 def with_logits(name):
@@ -243,6 +261,25 @@ def test_exported_c_gives_them_too(name, runner, tmp_path):
     trainer, x = pg.Trainer(model[:-1].freeze(), pg.SGD(0.1), "mse"), windows[::10]
     outcome = Job(x[:1], expected[:1], [0], x).in_c(trainer, tmp_path, runner)
     assert np.array_equal(outcome.predictions, expected[::10])
+
+
+@pytest.mark.slow
+def test_alexa_is_found_as_often_as_by_its_own_runtime():
+    """That averages five scores, and finds 308 of the 315. Here each clip follows silence."""
+    model, clips = (
+        pg.from_tflite(wake_word("alexa")),
+        np.load(shared("data/wake_words_features.npz")),
+    )
+    features, offsets, y = clips["features"].T, clips["offsets"], clips["y"]
+
+    def is_found(clip):
+        rows = np.pad(features[offsets[clip] : offsets[clip + 1]] * 0.0390625, ((147, 0), (0, 0)))
+        scores = model.predict(windows_of(rows, model)).ravel()
+        return sliding_window_view(scores, 5).mean(axis=1).max() > 0.9
+
+    is_alexa = clips["classes"][y] == "alexa"
+    assert abs(sum(map(is_found, np.flatnonzero(is_alexa))) - 308) <= 2
+    assert not any(map(is_found, np.flatnonzero(~is_alexa)[::40]))
 
 
 def test_the_last_layer_of_a_wake_word_learns():

@@ -287,7 +287,7 @@ class Net:
 
 
 def up_to_logits(data):
-    """The file with the input of a final softmax or sigmoid as its output, and whether it had one."""
+    """The file without a final softmax or sigmoid, and whether it had one."""
     data = bytearray(data)
     model = tflite.Model.GetRootAs(data)
     graph = model.Subgraphs(0)

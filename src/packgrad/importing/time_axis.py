@@ -58,7 +58,7 @@ def _after_sliding(node: Node, motion: Motion) -> Motion | None:
         return None
     # With one result for each run, the stride is the hop, whatever the file says.
     stride = hop if node.output.shape[axis] == 1 else strides[axis - 1]
-    return None if hop % stride else Motion(axis, hop // stride)
+    return None if stride < 1 or hop % stride else Motion(axis, hop // stride)
 
 
 def _axis_after(node: Node, axis: int) -> int | None:

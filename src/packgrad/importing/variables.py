@@ -136,7 +136,7 @@ class _Stream:
             return None
         parts, given = [self.rows[x] for x in node.inputs], node.attributes
         source, start, stop = parts[0]
-        axis, rank = self.motions[source].axis, len(source.shape)
+        axis, axes = self.motions[source].axis, range(len(source.shape))
         # Codes that become floats, and then return to their grid, are the same codes.
         grids = (source.grid, None) if node.op == "convert" else (node.inputs[0].grid,)
         if node.output.grid not in grids or len({x.grid for x in node.inputs}) > 1:
@@ -144,12 +144,12 @@ class _Stream:
         if node.op == "slice":
             if given["step"] != 1:
                 return None
-            if given["axis"] % rank == axis:
+            if axes[given["axis"]] == axis:
                 taken = range(start, stop)[given["start"] : given["stop"]]
                 start, stop = taken.start, taken.stop
         elif node.op == "concatenate":
             follow_on = all((a.source, a.stop) == (b.source, b.start) for a, b in pairwise(parts))
-            if given["axis"] % rank != axis or not follow_on:
+            if axes[given["axis"]] != axis or not follow_on:
                 return None
             stop = parts[-1].stop
         is_whole = node.output.shape == _resized(source.shape, axis, stop - start)
