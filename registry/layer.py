@@ -40,6 +40,8 @@ class Layer:
     keeps_scale: ClassVar[bool] = False
     #: It turns a raw signal into features. If it comes first, those are what is standardized.
     makes_features: ClassVar[bool] = False
+    #: If not, it passes no gradient to its input, and so nothing before it can train.
+    differentiable: ClassVar[bool] = True
     #: The axis on which it takes and gives channels: 0, -1, or None if it serves either layout.
     channels_on: ClassVar[int | None] = None
     #: Its output is the sigmoid of its input, so binary cross-entropy can skip its backward pass.

@@ -30,15 +30,32 @@ class Mel(NamedTuple):
     edges: NDArray[np.int32]
     shares: Floats
 
+    @property
+    def work_bytes(self) -> int:
+        """Those of a `pg_mel_work`."""
+        return _transform_bytes(self.n_fft // 2) + 4 * self.bands
 
-class _Transforming(Kernel):
-    """It reads its last operand, the signal, through a peephole into a Fourier transform."""
+    @property
+    def visits(self) -> int:
+        """The frames that a reading is in."""
+        return -(-self.n_fft // self.hop)
+
+
+class Transforming(Kernel):
+    """It reads one operand, the `signal`, through a peephole into a Fourier transform."""
 
     def __init__(
-        self, function: BuiltIn, operands: list[int], result: int, work: int, visits: int = 1
+        self,
+        function: BuiltIn,
+        operands: list[int],
+        result: int,
+        work: int,
+        visits: int = 1,
+        signal: int = -1,
+        stored: tuple[int, ...] = (),
     ) -> None:
-        super().__init__(operands, result)
-        widths = {len(operands) - 1: _READINGS_AT_ONCE}
+        super().__init__(operands, result, stored=stored)
+        widths = {signal % len(operands): _READINGS_AT_ONCE}
         peepholes = Peepholes(widths, visits, Blocks(), work, takes_sample=True)
         # With room for the peephole, so that integer readings take no more RAM than floats.
         self._work = work + 4 * _READINGS_AT_ONCE
@@ -53,11 +70,10 @@ def _transform_bytes(half: int) -> int:
     return 16 * (half + 1)
 
 
-class _FrameByFrame(_Transforming):
+class _FrameByFrame(Transforming):
     def __init__(self, name: str, mel: Mel, operands: list[int], result: int) -> None:
         function = BuiltIn("sound", name, "pg_mel", mel._asdict())
-        work = _transform_bytes(mel.n_fft // 2) + 4 * mel.bands
-        super().__init__(function, operands, result, work, visits=-(-mel.n_fft // mel.hop))
+        super().__init__(function, operands, result, mel.work_bytes, mel.visits)
 
 
 class LogMel(_FrameByFrame):
@@ -87,7 +103,7 @@ class Bands(NamedTuple):
     edges: NDArray[np.int32]
 
 
-class _ChannelByChannel(_Transforming):
+class _ChannelByChannel(Transforming):
     def __init__(self, name: str, split: Bands, operands: list[int], result: int) -> None:
         function = BuiltIn("band_powers", name, "pg_bands", split._asdict())
         super().__init__(function, operands, result, _transform_bytes(split.half))

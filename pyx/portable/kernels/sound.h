@@ -3,6 +3,7 @@
 #define PACKGRAD_KERNELS_SOUND_H
 
 #include "fourier.h"
+#include "views.h"
 
 typedef struct {
     int32_t length, frames, bands;
@@ -29,14 +30,13 @@ static inline pg_mel_work pg_prepare_mel(const pg_call *call, const pg_mel *mel)
 
 /* Leaves bins 0 to n_fft / 2 of a frame of that operand in `spare`. */
 static inline void pg_spectrum(const pg_call *call, int operand, const pg_mel *mel, pg_mel_work *work, int32_t frame) {
-    const pg_operand *sound = &call->operands[operand];
     const int32_t start = frame * mel->hop - mel->pad, end = pg_least(mel->n_fft, mel->length - start);
     float *const readings = pg_frame_of(&work->transform);
     int32_t n = 0;
     while (n < mel->n_fft && start + n < 0) readings[n++] = 0.0f;
     while (n < end) {
         const float *run = pg_view(call, operand, start + n), *window = mel->window + n;
-        const int32_t count = (sound->width ? pg_least(end, sound->start + sound->width - start) : end) - n;
+        const int32_t count = pg_least(start + end, pg_end_of_view(call, operand)) - start - n;
         float *windowed = readings + n;
         PG_FOR_EACH(i, count, windowed[i] = run[i] * window[i]);
         n += count;

@@ -10,7 +10,9 @@ from packgrad.registry import Layer
 
 
 def check_capabilities(layer: Layer, training: bool, gives_dx: bool, owner: str) -> None:
-    """Refuses a precision that the layer will use and does not declare."""
+    """Refuses a gradient or a precision that the layer will need and does not declare."""
+    if gives_dx and not layer.differentiable:
+        raise CapabilityError(f"{owner} passes no gradient back; freeze the layers before it")
     declared, precision = layer.capabilities, layer.precision
     uses = [("arithmetic", precision.arithmetic, precision.arithmetic)]
     if gives_dx:

@@ -49,7 +49,7 @@ def _repeatability(specimen: Specimen) -> None:
 def _cut(specimen: Specimen) -> None:
     """Where backward stops, there is no dx and all else is the same."""
     expected = specimen.run()
-    del expected["dx"]
+    expected.pop("dx", None)
     expect_near(specimen.run(dx=False), expected, 0, "with dx=None")
 
 
@@ -119,7 +119,8 @@ def _uses_batch_statistics(specimen: Specimen) -> bool:
 
 def _tapped_trainer(specimen: Specimen, micro_batch: int) -> Trainer:
     shape = specimen.model.input_shape
-    tapped = Sequential(_Tap(shape), specimen.layer, input_shape=shape)
+    tap = _Tap(shape) if specimen.layer.differentiable else _Tap(shape).freeze()
+    tapped = Sequential(tap, specimen.layer, input_shape=shape)
     return Trainer(tapped, SGD(lr=0.1), loss="mse", micro_batch=micro_batch)
 
 
@@ -144,7 +145,8 @@ def _micro_batch(specimen: Specimen) -> None:
         trainer = trainer_for(micro_batch)
         loss = trainer.backward(x, targets)
         grads = {f"the gradient of {key[2:]}": grad for key, grad in trainer.grads().items()}
-        return {"the loss": loss, "dx": grads.pop("the gradient of dx"), **grads}
+        dx = {"dx": grads.pop("the gradient of dx")} if specimen.layer.differentiable else {}
+        return {"the loss": loss, **dx, **grads}
 
     mixes_samples = _uses_batch_statistics(specimen)
     fewest = 2 if mixes_samples else 1

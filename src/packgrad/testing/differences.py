@@ -65,7 +65,8 @@ def expect_true_gradients(specimen: Specimen) -> None:
     results = run()
     objective = _Objective(run, results["y"].numpy())
     trainable = {key: p.value for key, p in specimen.parameters.items() if p.trainable}
-    for name, tensor in ({"dx": run.x} | trainable).items():
+    inputs = {"dx": run.x} if specimen.layer.differentiable else {}
+    for name, tensor in (inputs | trainable).items():
         values, gradient = location_of(tensor).data.view(np.float32), results[name].numpy()
         if not np.isfinite(gradient).all():
             raise MismatchError(f"{name} has a NaN or an infinity")

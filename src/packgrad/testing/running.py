@@ -42,7 +42,7 @@ class LayerRun:
         inputs = {
             name: Wire(name, t.shape[1:], t.format, written=True) for name, t in given.items()
         }
-        inputs["x"].needs_grad = dx
+        inputs["x"].needs_grad = dx and layer.differentiable
         # As a short micro-batch, so that a layer with batch statistics takes them.
         recording = Recording(training=True, samples=2)
         nodes = record_forward(recording, [layer], inputs["x"])
@@ -79,6 +79,6 @@ def run_layer(
     """Runs one sample, with a leading axis of 1, through `layer` as training would.
 
     `x` and `dy` arrive in their own format if they are tensors. The result has "y", "dx" if asked
-    for, and for each trainable parameter its fresh gradient, such as "weight_grad".
+    for and the layer has one, and each trainable parameter's fresh gradient, such as "weight_grad".
     """
     return LayerRun(layer, x, dy, dx)()
