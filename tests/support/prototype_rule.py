@@ -46,6 +46,7 @@ def squared_distances(factory, lessons, x, classes, learns_covariance=True):
         for c, p in prototypes.items():
             move = p - first.get(c, p)
             own = ((x - p) @ metric * (x - p)).sum(axis=1)
-            own += 0.6 * (1 - coverage) * move @ plain @ move
+            moved = 0.6 * (1 + 1 / max(np.sum(ly == c), 1)) * move @ plain @ move
+            own += (1 - coverage) * (moved if c in first else 0.05 * size)
             result[:, c] = np.minimum(result[:, c], own)
     return result

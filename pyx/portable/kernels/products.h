@@ -107,8 +107,13 @@ PG_INLINE void pg_add_all_runs(pg_runs runs, const float *x, const float *a, int
     if (r < rows) pg_add_runs(runs, x, a + r * a_row, a_row, rows - r, out + r * out_row, out_row);
 }
 
-PG_APART void pg_add_product_in_runs(const pg_runs *runs, const float *x, const float *a, int32_t a_row, int32_t rows,
-                                     float *out, int32_t out_row) {
+/* Where all callers agree on an argument, GCC makes a copy for that, whose loop is slower. */
+#if defined(__GNUC__) && !defined(__clang__)
+__attribute__((noclone))
+#endif
+PG_APART void
+pg_add_product_in_runs(const pg_runs *runs, const float *x, const float *a, int32_t a_row, int32_t rows, float *out,
+                       int32_t out_row) {
     pg_add_all_runs(*runs, x, a, a_row, rows, out, out_row);
 }
 

@@ -32,8 +32,10 @@ static inline float *pg_learned(pg_call *call) {
  * diagonal, and then that number of lessons. Where the covariance is fixed, it has only the number. */
 
 #define PG_FACTORY_LESSONS 32.0f
-/* While few classes are taught, a mean must win by this share of the square of its move. */
+/* While few old classes are taught, a mean must win by this share of the square of its move, or
+ * by more after few lessons, and that of a new class by this much for each feature. */
 #define PG_HANDICAP 0.6f
+#define PG_NEW_HANDICAP 0.05f
 #define PG_ABSENT (-1.0f)
 
 typedef struct {
@@ -242,7 +244,9 @@ static inline int pg_refresh_offsets(pg_call *call, const pg_prototypes *head) {
         const float *mean = call->operands[1].values + c * metric.size;
         out[0] = known[c] > 0 ? pg_distance(&metric, first, NULL, v) : PG_ABSENT;
         out[1] = counts[c] > 0 ? pg_distance(&metric, mean, NULL, v) : PG_ABSENT;
-        if (known[c] > 0 && counts[c] > 0) out[1] += PG_HANDICAP * (1 - coverage) * pg_distance(&plain, mean, first, v);
+        if (counts[c] == 0) continue;
+        const float moved = PG_HANDICAP * (1 + 1 / pg_upper(counts[c], 1.0f)) * pg_distance(&plain, mean, first, v);
+        out[1] += (1 - coverage) * (known[c] > 0 ? moved : PG_NEW_HANDICAP * (float)metric.size);
     }
     *out = trust;
     return PG_OK;

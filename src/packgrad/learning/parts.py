@@ -126,7 +126,12 @@ def with_parts(model: Sequential, record: Recorder, parts: Iterable[Part]) -> Gr
         for slot in companion.written():
             if slot.name not in written:
                 stored.setdefault(slot.name, slot).changes = True
-    return replace(graph, stored=stored, companions=companions)
+    # A companion has this graph's arena. Without room for its target, it would run in slow blocks.
+    targets = {
+        n: w for c in companions.values() for n, w in c.inputs.items() if n not in graph.inputs
+    }
+    inputs, outputs = {**graph.inputs, **targets}, {**graph.outputs, **targets}
+    return replace(graph, stored=stored, companions=companions, inputs=inputs, outputs=outputs)
 
 
 def tensors_of(parts: Iterable[Part], graph: Graph) -> dict[str, Tensor]:
