@@ -3,6 +3,7 @@
 #include <portable/kernels/band_powers.h>
 #include <portable/kernels/batch_norm.h>
 #include <portable/kernels/clipping.h>
+#include <portable/kernels/columns.h>
 #include <portable/kernels/elementwise.h>
 #include <portable/kernels/int8.h>
 #include <portable/kernels/int8_products.h>
@@ -25,6 +26,7 @@
     F(pg_int8_max_pool) F(pg_int8_avg_pool)                                         \
     F(pg_int8_conv_forward) F(pg_int8_linear_forward)                               \
     F(pg_combine) F(pg_sum_repeats) F(pg_concatenate) F(pg_concatenate_codes)       \
+    F(pg_splice) F(pg_find_floor) F(pg_raise_to_floor) F(pg_floors_differ)          \
     F(pg_drop)                                                                      \
     F(pg_channel_sums)                                                              \
     F(pg_move_values) F(pg_move_codes) F(pg_move_standardized)                      \

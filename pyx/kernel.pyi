@@ -1,4 +1,4 @@
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Self
 
 from typing_extensions import disjoint_base
@@ -6,6 +6,7 @@ from typing_extensions import disjoint_base
 from packgrad.core.blocks import Blocks
 from packgrad.core.counterparts import BuiltIn, CFunction
 from packgrad.core.kernels.moves import Movement
+from packgrad.core.sliding import Lines, Slide
 from packgrad.core.slot import Slot
 
 def require_abi(compiled_against: int) -> None: ...
@@ -48,6 +49,7 @@ class Kernel:
     def on_grids(self, operands: Sequence[Slot], target: Slot) -> Kernel | None: ...
     def after_move(self, index: int, movement: Movement) -> Kernel | None: ...
     def then_move(self, movement: Movement) -> Kernel | None: ...
+    def over_time(self, lines: Mapping[int, Lines]) -> Slide | None: ...
     def work_bytes(self, rows: int, integer: bool) -> int: ...
 
 class ElementwiseKernel(Kernel):

@@ -6,6 +6,7 @@ from cpython.ref cimport Py_INCREF
 from packgrad.core.blocks import Blocks
 from packgrad.core.counterparts import BuiltIn
 from packgrad.core.errors import ArgumentError, PluginError, ShapeError
+from packgrad.core.sliding import pointwise
 
 
 def require_abi(int compiled_against):
@@ -107,6 +108,10 @@ cdef class Kernel:
         """A kernel that gives the result as it would be after a `Movement`, or None."""
         return None
 
+    def over_time(self, lines):
+        """Its `Slide`, or None. `lines` says, by index, where time lies in some operands."""
+        return None
+
     def work_bytes(self, rows, integer):
         """The scratch that `run` needs at `call.work` for a block of `rows` rows."""
         return 0
@@ -131,3 +136,7 @@ cdef class ElementwiseKernel(Kernel):
                 f"{result}, but got sizes {tuple(operands)}"
             )
         return Blocks(result, self.in_place, step=8)
+
+    def over_time(self, lines):
+        first, *others = (lines.get(index) for index in self.in_place)
+        return pointwise(first, lambda _: self) if others.count(first) == len(others) else None

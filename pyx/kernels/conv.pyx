@@ -31,6 +31,7 @@ from packgrad.core.kernels.geometry import sliced, two_axes, unpadded
 from packgrad.core.kernels.int8 import Int8Conv
 from packgrad.core.kernels.integer_products import with_integer_twin
 from packgrad.core.peepholes import Peepholes
+from packgrad.core.sliding import windowed
 from packgrad.core.tiles import CORRELATING, GATHERING, SPREADING
 
 
@@ -183,6 +184,11 @@ cdef class ConvForward(_Convolution):
 
     def then_move(self, movement):
         return self._sliced(movement.backward())
+
+    def over_time(self, lines):
+        inputs, outputs, groups, axes = self.geometry
+        piece = partial(ConvForward, inputs, outputs, groups, has_bias=self.has_bias)
+        return windowed(lines[0], (inputs, outputs), axes, piece)
 
     def on_grids(self, operands, target):
         return Int8Conv(self.c_counterpart.parameters, operands, target)

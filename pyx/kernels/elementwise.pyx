@@ -13,6 +13,7 @@ from packgrad.core.blocks import Blocks
 from packgrad.core.counterparts import BuiltIn
 from packgrad.core.kernels.int8 import Int8Add, Int8Regrid, rectified_codes
 from packgrad.core.kernels.moves import Move, StandardizedMove
+from packgrad.core.sliding import pointwise, with_axis
 from packgrad.core.tiles import ELEMENTWISE
 
 
@@ -34,6 +35,9 @@ cdef class Identity(ElementwiseKernel):
 
     def then_move(self, movement):
         return Move(movement)
+
+    def over_time(self, lines):
+        return pointwise(lines[0], lambda _: self, rises=True)
 
     cdef int run(self, Call* call) noexcept nogil:
         vec.scale(call.operands[0].values, call.rows, 1, call.add, call.out)
@@ -165,8 +169,10 @@ cdef class Standardize(Kernel):
     """(x, mean, std): (x - mean) / std. The axes of the last two are the first ones of `shape`."""
 
     cdef Py_ssize_t length
+    cdef tuple shape, scaled
 
     def __init__(self, shape, scaled):
+        self.shape, self.scaled = tuple(shape), tuple(scaled)
         size, channels = math.prod(shape), math.prod(scaled)
         blocks = Blocks(size, (0,), step=8)
         super().__init__([size, channels, channels], size, blocks=blocks, in_place=[0])
@@ -177,6 +183,14 @@ cdef class Standardize(Kernel):
 
     def then_move(self, movement):
         return StandardizedMove(movement, self._operands[1], self.length)
+
+    def over_time(self, lines):
+        time = lines[0].axis_in(self.shape)
+        if time is None or self.scaled[time:time + 1] not in ((), (1,)):
+            return None
+        return pointwise(
+            lines[0], lambda n: Standardize(with_axis(self.shape, time, n), self.scaled), rises=True
+        )
 
 
 cdef class Unstandardize(Kernel):

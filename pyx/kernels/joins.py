@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from packgrad.core.blocks import Blocks
@@ -12,6 +12,7 @@ from packgrad.core.counterparts import BuiltIn
 from packgrad.core.errors import ShapeError
 from packgrad.core.kernel import Kernel
 from packgrad.core.peepholes import NARROW, narrow
+from packgrad.core.sliding import Lines, Slide, pointwise, with_axis
 from packgrad.core.slot import Slot
 
 MOST_SWEEPS = 6
@@ -60,6 +61,20 @@ class Combine(Kernel):
         super().__init__(sizes, size, blocks=Blocks(size, full, step=8), in_place=full)
         sweeps = _sweeps(whole, shapes, range(len(whole)))
         self.c_counterpart = _in_c("pg_combine", sweeps, adds=adds)
+        self._shapes, self._whole, self._sums = shapes, whole, adds
+
+    def over_time(self, lines: Mapping[int, Lines]) -> Slide | None:
+        time, *others = {own.axis_in(self._shapes[index]) for index, own in lines.items()}
+        if time is None or others:
+            return None
+        if any(shape[time] > 1 for i, shape in enumerate(self._shapes) if i not in lines):
+            return None
+
+        def piece(columns: int) -> Kernel:
+            shapes = [with_axis(own, time, min(own[time], columns)) for own in self._shapes]
+            return Combine(shapes, self._sums)
+
+        return pointwise(Lines.of(self._whole, time), piece)
 
 
 class SumRepeats(Kernel):
@@ -89,6 +104,21 @@ class Concatenate(Kernel):
             {"slabs": slabs},
             peepholes=narrow(len(sizes)),
         )
+
+    def over_time(self, lines: Mapping[int, Lines]) -> Slide | None:
+        outers, (length, *_), inners = zip(*lines.values(), strict=True)
+        if len(set(inners)) == 1 and not any(outer % self.slabs for outer in outers):
+            result, per_column = Lines(sum(outers), length, inners[0]), 0
+        elif len(set(outers)) == 1 and self.slabs % (outers[0] * length) == 0:
+            result, per_column = Lines(outers[0], length, sum(inners)), self.slabs // length
+        else:
+            return None
+
+        def piece(columns: int) -> Kernel:
+            sizes = [own.outer * columns * own.inner for own in lines.values()]
+            return Concatenate(sizes, per_column * columns or self.slabs)
+
+        return pointwise(result, piece)
 
     def on_grids(self, operands: Sequence[Slot], target: Slot) -> Kernel | None:
         if any(part.format != target.format for part in operands):

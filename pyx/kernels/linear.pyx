@@ -18,6 +18,7 @@ from packgrad.core.counterparts import BuiltIn
 from packgrad.core.kernels.int8 import Int8Linear
 from packgrad.core.kernels.integer_products import with_integer_twin
 from packgrad.core.peepholes import NARROW, narrow
+from packgrad.core.sliding import pointwise
 
 
 cdef enum:
@@ -76,6 +77,14 @@ cdef class LinearForward(_Linear):
         )
         self.has_bias = has_bias
         self.c_counterpart = self._counterpart("pg_linear_forward", outputs)
+
+    def over_time(self, lines):
+        vectors, rest = divmod(lines[0].inner, self.inputs)
+        sizes = self.inputs, self.outputs, self.has_bias
+        return None if rest else pointwise(
+            lines[0]._replace(inner=vectors * self.outputs),
+            lambda columns: LinearForward(lines[0].outer * columns * vectors, *sizes)
+        )
 
     def on_grids(self, operands, target):
         return Int8Linear(self.c_counterpart.parameters, operands, target)

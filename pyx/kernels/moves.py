@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +13,11 @@ from packgrad.core.checks import Shape
 from packgrad.core.counterparts import BuiltIn
 from packgrad.core.errors import ShapeError
 from packgrad.core.kernel import Kernel
+from packgrad.core.kernels.geometry import Axis
 from packgrad.core.kernels.int8 import grid_of
 from packgrad.core.kernels.turning import VectorMove
 from packgrad.core.peepholes import NARROW, narrow
+from packgrad.core.sliding import Lines, Slide, with_axis
 from packgrad.core.slot import Slot
 
 MOST_LEGS = 6
@@ -98,6 +100,30 @@ class Movement(NamedTuple):
         once = tuple(map(len, self.placed)) == self.source
         return in_order and once and self.fill == 0 and self.result[0] == self.source[0]
 
+    def over_time(self, lines: Lines, kernel: Callable[[Movement], Kernel]) -> Slide | None:
+        """Along time, padding and slicing are windows of one tap."""
+        if (time := lines.axis_in(self.source)) is None:
+            return None
+        to = self.order.index(time)
+        step, placed = self.taken[time].step, self.placed[to]
+        if step < 0 or placed.step > 1:
+            return None
+
+        def piece(axis: Axis) -> Kernel:
+            taken = range(0, axis.size, step)
+            return kernel(
+                self._replace(
+                    source=with_axis(self.source, time, axis.size),
+                    result=with_axis(self.result, to, axis.out),
+                    taken=with_axis(self.taken, time, taken),
+                    placed=with_axis(self.placed, to, range(axis.pad, axis.pad + len(taken))),
+                )
+            )
+
+        pad = placed.start - self.taken[time].start
+        axis = Axis(lines.length, self.result[to], stride=step, pad=pad)
+        return Slide(axis, Lines.of(self.result, to), piece)
+
     def offset(self) -> int:
         return sum(run.start * self._stride(axis) for axis, run in enumerate(self.taken))
 
@@ -153,6 +179,9 @@ class Move(VectorMove):
         self.c_counterpart = movement.in_c("pg_move_values", movement.fill)
         self.vectorize(movement.legs(), movement.offset())
 
+    def over_time(self, lines: Mapping[int, Lines]) -> Slide | None:
+        return self.movement.over_time(lines[0], Move)
+
     def on_grids(self, operands: Sequence[Slot], target: Slot) -> Kernel | None:
         return Int8Move(self.movement, target) if operands[0].format == target.format else None
 
@@ -163,10 +192,24 @@ class StandardizedMove(Kernel):
     def __init__(self, movement: Movement, channels: int, length: int) -> None:
         size, sizes = math.prod(movement.result), [math.prod(movement.source), channels, channels]
         super().__init__(sizes, size, blocks=Blocks(size, step=8))
-        self.movement = movement
+        self.movement: Movement = movement
+        self._channels, self._length = channels, length
         function = movement.in_c("pg_move_standardized", movement.fill)
         fields = {"move": function.parameters, "length": length}
         self.c_counterpart = function._replace(struct="pg_standardized_move", parameters=fields)
+
+    def over_time(self, lines: Mapping[int, Lines]) -> Slide | None:
+        channels, length, (outer, columns, inner) = self._channels, self._length, lines[0]
+        spans_time = length % (columns * inner) == 0
+        if not spans_time and inner % (channels * length):
+            return None
+
+        def piece(movement: Movement) -> Kernel:
+            some = math.prod(movement.source) // (outer * inner)
+            own = length // columns * some if spans_time else length
+            return StandardizedMove(movement, channels, own)
+
+        return self.movement.over_time(lines[0], piece)
 
 
 class Int8Move(Kernel):

@@ -16,6 +16,7 @@ from packgrad.core.simd cimport pg_norm_run, vec
 from packgrad.core.blocks import Blocks
 from packgrad.core.counterparts import BuiltIn
 from packgrad.core.peepholes import narrow
+from packgrad.core.sliding import pointwise
 
 cdef float ONE = 1
 
@@ -89,6 +90,18 @@ cdef class NormForward(_Norm):
             self.size, integer=True, in_place=[0]
         )
         self.c_counterpart = self._counterpart("pg_norm_forward", narrow(3))
+
+    def over_time(self, lines):
+        """Only if each block is one feature, as in a BatchNorm."""
+        if self.inner != self.count or self.blocks != self.features or lines[0].outer % self.blocks:
+            return None
+
+        def piece(columns):
+            count = self.count // lines[0].length * columns
+            layout = self.blocks, count, count, self.features
+            return NormForward(layout, self.has_weight, self.has_bias)
+
+        return pointwise(lines[0], piece)
 
     cdef int run(self, Call* call) noexcept nogil:
         cdef const float* stats = call.operands[1 + self.has_weight + self.has_bias].values

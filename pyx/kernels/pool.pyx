@@ -17,6 +17,7 @@ from packgrad.core.kernels.elementwise import words_for
 from packgrad.core.kernels.geometry import two_axes
 from packgrad.core.kernels.int8 import Int8Pool
 from packgrad.core.peepholes import NARROW, narrow
+from packgrad.core.sliding import windowed
 from packgrad.core.tiles import GATHERING, SPREADING
 
 
@@ -58,8 +59,10 @@ cdef class _Pool(Kernel):
     # Whether each position lies in exactly one window, so that its gradient needs no sum.
     cdef bint covered
     cdef dict shape  # as the portable C takes it
+    cdef tuple geometry
 
     def __cinit__(self, channels, axes, adaptive=False):
+        self.geometry = channels, tuple(axes)
         height, width = two_axes(axes)
         self.shape = {"height": height._asdict(), "width": width._asdict(), "channels": channels}
         # Where windows tile the input, channels end to end are one longer axis.
@@ -84,6 +87,11 @@ cdef class _Pool(Kernel):
             "pool", name, "pg_pool", more, lambda rows, integer: sums * integer, way,
             peepholes=peepholes
         )
+
+    def _over_time(self, lines):
+        channels, axes = self.geometry
+        slide = windowed(lines[0], (channels,) * 2, axes, lambda some: type(self)(channels, some))
+        return None if self.adaptive else slide
 
     def _on_grids(self, name, x, y):
         fits = x.format.grid if self.adaptive else x.format == y.format
@@ -170,6 +178,9 @@ cdef class MaxPool(_Pool):
         Kernel.__init__(self, [self.x_size], self.y_size, integer=True)
         self.c_counterpart = self._counterpart("pg_max_pool", GATHERING)
 
+    def over_time(self, lines):
+        return self._over_time(lines)
+
     def on_grids(self, operands, target):
         return None if self.adaptive else self._on_grids("pg_int8_max_pool", operands[0], target)
 
@@ -247,6 +258,9 @@ cdef class AvgPool(_Pool):
     def __init__(self, channels, axes, adaptive=False):
         Kernel.__init__(self, [self.x_size], self.y_size, integer=True)
         self.c_counterpart = self._counterpart("pg_avg_pool", GATHERING)
+
+    def over_time(self, lines):
+        return self._over_time(lines)
 
     def on_grids(self, operands, target):
         return self._on_grids("pg_int8_avg_pool", operands[0], target)

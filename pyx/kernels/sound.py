@@ -1,5 +1,6 @@
 """Features of a spectrum, of portable/kernels/sound.h and band_powers.h."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -8,8 +9,10 @@ from numpy.typing import NDArray
 from packgrad.core.blocks import Blocks
 from packgrad.core.counterparts import BuiltIn
 from packgrad.core.kernel import Kernel
+from packgrad.core.kernels.geometry import Axis
 from packgrad.core.kernels.spectra import Floats
 from packgrad.core.peepholes import Peepholes
+from packgrad.core.sliding import Lines, Slide
 
 _READINGS_AT_ONCE = 64
 
@@ -81,6 +84,17 @@ class LogMel(_FrameByFrame):
 
     def __init__(self, mel: Mel) -> None:
         super().__init__("pg_log_mel", mel, [mel.length], mel.bands * mel.frames)
+        self._mel = mel
+
+    def over_time(self, lines: Mapping[int, Lines]) -> Slide | None:
+        mel = self._mel
+
+        def piece(axis: Axis) -> Kernel:
+            return LogMel(mel._replace(length=axis.size, frames=axis.out, pad=axis.pad, depth=0.0))
+
+        axis = Axis(mel.length, mel.frames, mel.n_fft, mel.hop, pad=mel.pad)
+        slide = Slide(axis, Lines(mel.bands, mel.frames, 1), piece, depth=mel.depth)
+        return slide if lines[0].length == mel.length else None
 
 
 class LogMelGrad(_FrameByFrame):

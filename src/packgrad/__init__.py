@@ -29,6 +29,7 @@ if _TYPE_CHECKING:
     from packgrad.model.sequential import Sequential
     from packgrad.pytorch import from_torch, to_torch
     from packgrad.searching import Configuration, search
+    from packgrad.streaming.stream import Stream
     from packgrad.training import callbacks
     from packgrad.training.optimizers import SGD, AdamW
     from packgrad.training.trainer import Trainer
@@ -45,6 +46,7 @@ _LATE_NAMES = {
     "Replay": "learning.replay.store",
     "SGD": "training.optimizers",
     "Sequential": "model.sequential",
+    "Stream": "streaming.stream",
     "Teachable": "learning.prototypes.learners",
     "Trainer": "training.trainer",
     "export_c": "export",
@@ -75,6 +77,7 @@ __all__ = [
     "Replay",
     "Sequential",
     "ShapeError",
+    "Stream",
     "Teachable",
     "Tensor",
     "Trainer",

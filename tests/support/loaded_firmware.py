@@ -9,7 +9,7 @@ from packgrad import layers as L
 from support.firmware import compile_for_host
 
 OK, BAD_ARGUMENT, DIVERGED, NO_SAMPLES, _, IO_FAILED, WRONG_BLOB, STATE_LOST = range(8)
-ONLY_LEARNS, OTHER_ORIGIN = 8, 9
+ONLY_LEARNS, OTHER_ORIGIN, NOT_YET = 8, 9, 10
 pointer, size_t = ctypes.c_void_p, ctypes.c_size_t
 Writer = ctypes.CFUNCTYPE(ctypes.c_int, pointer, pointer, size_t)
 Reader = ctypes.CFUNCTYPE(ctypes.c_int, pointer, size_t, pointer, size_t)

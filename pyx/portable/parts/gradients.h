@@ -78,13 +78,15 @@ static int pg_run_sample(const pg_tape *tape, float lr) {
 
 /* A class's weight would cancel in the mean of a `single` sample, so that is not divided by it. */
 static int pg_take_sample(const packgrad_reading *x, const float *target, float lr, float *loss, int single) {
+    const pg_tape *tape = PG_TAPE_FOR(x, main);
     pg_start();
-    if ((PG_NEEDS_TARGETS && !pg_is_target(target)) || !pg_take_input(pg_main.x, x)) return PACKGRAD_BAD_ARGUMENT;
-    if (PG_NEEDS_TARGETS) memcpy(pg_floats_at(pg_main.target), target, PACKGRAD_OUTPUT_SIZE * sizeof *target);
-    const int status = pg_run_sample(&pg_main, lr);
+    int status = PG_NEEDS_TARGETS && !pg_is_target(target) ? PACKGRAD_BAD_ARGUMENT : pg_take_input(tape->x, x);
+    if (status != PACKGRAD_OK) return status;
+    if (PG_NEEDS_TARGETS) memcpy(pg_floats_at(tape->target), target, PACKGRAD_OUTPUT_SIZE * sizeof *target);
+    status = pg_run_sample(tape, lr);
     if (status != PACKGRAD_OK || !loss) return status;
-    const float weight = pg_weight_in(&pg_main);
-    *loss = *pg_floats_at(pg_main.result) / (single || weight == 0 ? 1.0f : weight);
+    const float weight = pg_weight_in(tape);
+    *loss = *pg_floats_at(tape->result) / (single || weight == 0 ? 1.0f : weight);
     return PACKGRAD_OK;
 }
 

@@ -48,17 +48,18 @@ int packgrad_remember(const packgrad_reading *x, const float *target) {
     pg_start();
     if (!pg_is_target(target)) return PACKGRAD_BAD_ARGUMENT;
     while (label < PACKGRAD_OUTPUT_SIZE && target[label] != 1) label++;
-    if (label == PACKGRAD_OUTPUT_SIZE || !pg_take_input(pg_remembering.x, x)) return PACKGRAD_BAD_ARGUMENT;
 
-    const int status = pg_run_tape(&pg_remembering, clock);
+    const pg_tape *tape = PG_TAPE_FOR(x, remembering);
+    int status = label == PACKGRAD_OUTPUT_SIZE ? PACKGRAD_BAD_ARGUMENT : pg_take_input(tape->x, x);
+    if (status == PACKGRAD_OK) status = pg_run_tape(tape, clock);
     if (status != PACKGRAD_OK) return status;
-    const pg_tensor example = pg_tensor_at(pg_remembering.result);
-    if (!example.scale && !pg_are_finite(pg_floats_at(pg_remembering.result), (int32_t)example.size))
+    const pg_tensor example = pg_tensor_at(tape->result);
+    if (!example.scale && !pg_are_finite(pg_floats_at(tape->result), (int32_t)example.size))
         return PACKGRAD_DIVERGED;
     const uint32_t before = (uint32_t)pg_offered()[label];
     const uint32_t place =
         before < PACKGRAD_REPLAY_PER_CLASS ? before : PG_LASTING + (before - PG_LASTING) % PG_RENEWED;
-    pg_copy_example(label * PACKGRAD_REPLAY_PER_CLASS + (int32_t)place, pg_remembering.result, 1);
+    pg_copy_example(label * PACKGRAD_REPLAY_PER_CLASS + (int32_t)place, tape->result, 1);
     pg_offered()[label] = (int32_t)(before + 1 - (before < PG_MOST_OFFERED ? 0 : PG_RENEWED));
     return PACKGRAD_OK;
 }

@@ -13,17 +13,19 @@ int packgrad_is_ready(void);
 
 int packgrad_teach(const packgrad_reading *x, int32_t label) {
     const pg_clock clock = {0, 0, 0.0f, 1.0f, 1};
+    const pg_tape *tape = PG_TAPE_FOR(x, teaching);
     pg_start();
-    if (label < 0 || label >= PACKGRAD_LABELS || !pg_take_input(pg_teaching.x, x)) return PACKGRAD_BAD_ARGUMENT;
+    int status = label < 0 || label >= PACKGRAD_LABELS ? PACKGRAD_BAD_ARGUMENT : pg_take_input(tape->x, x);
+    if (status != PACKGRAD_OK) return status;
     for (int32_t i = 0; i < PACKGRAD_LABELS && !PACKGRAD_DETECTS; i++)
-        pg_floats_at(pg_teaching.target)[i] = (float)(i == label);
-    const int status = pg_run_tape(&pg_teaching, clock);
+        pg_floats_at(tape->target)[i] = (float)(i == label);
+    status = pg_run_tape(tape, clock);
     pg_counters.samples += status == PACKGRAD_OK;
     return status;
 }
 
 int packgrad_score(const packgrad_reading *x, float *score) {
-    return pg_infer(pg_has_learned() ? &pg_scoring : &pg_first_scoring, x, score, 1);
+    return pg_infer(pg_has_learned() ? PG_TAPE_FOR(x, scoring) : PG_TAPE_FOR(x, first_scoring), x, score, 1);
 }
 
 float packgrad_threshold(void) {

@@ -37,7 +37,7 @@ typedef struct {
 static pg_histogram *pg_normal_scores(void) { return (pg_histogram *)(void *)pg_tensor_at(PG_SLOT_COUNTS).data; }
 
 int packgrad_score(const packgrad_reading *x, float *score) {
-    return pg_infer(pg_has_learned() ? &pg_scoring : &pg_first_scoring, x, score, 1);
+    return pg_infer(pg_has_learned() ? PG_TAPE_FOR(x, scoring) : PG_TAPE_FOR(x, first_scoring), x, score, 1);
 }
 
 float packgrad_threshold(void) {

@@ -73,6 +73,7 @@ int packgrad_restore(packgrad_reader read, void *context) {
         return PACKGRAD_STATE_LOST;
     }
     pg_counters = front.counts;
+    pg_outdate_stream();
     pg_started = 1;
     pg_backup_taken = 0; /* it belongs to the state that was replaced */
     return PACKGRAD_OK;

@@ -25,6 +25,9 @@ extern "C" {
 #ifndef PACKGRAD_TEACHES
 #define PACKGRAD_TEACHES 0
 #endif
+#ifndef PACKGRAD_HOP
+#define PACKGRAD_HOP 0
+#endif
 #ifndef PACKGRAD_SCORES
 #define PACKGRAD_SCORES 0
 #endif
@@ -40,7 +43,8 @@ enum {
     PACKGRAD_WRONG_BLOB,    /* it is damaged, or belongs to another model */
     PACKGRAD_STATE_LOST,    /* a blob read well once and badly the second time: the state is the exported one again */
     PACKGRAD_ONLY_LEARNS,   /* an online export stores no gradients, so it has no backward and no step */
-    PACKGRAD_OTHER_ORIGIN   /* a blob started from other exported values, and would undo an update */
+    PACKGRAD_OTHER_ORIGIN,  /* a blob started from other exported values, and would undo an update */
+    PACKGRAD_NOT_YET        /* the stream has no full window yet */
 };
 
 /* After an error, `out` is unchanged. */

@@ -27,6 +27,7 @@ static void pg_report_probes(int32_t after) { (void)after; }
 
 static int pg_run_part(int32_t first, int32_t end, pg_clock clock) {
     const float lr = clock.lr;
+    pg_outdate_stream();
     for (int32_t index = first, count; index < end;) {
         clock.lr = pg_ops[index].orders.lr_factor != 0 ? lr * pg_ops[index].orders.lr_factor : lr;
         const int status = pg_run_ops(&pg_ops[index], &clock, &count);
@@ -46,13 +47,24 @@ static int pg_are_finite(const float *values, int32_t count) {
     return 1;
 }
 
+/* A stream has a twin of each tape, which starts from what is kept of the newest window. */
+#if PACKGRAD_HOP
+#define PG_TAPE_FOR(x, name) ((x) ? &pg_##name : &pg_stream_newest_##name)
+static int pg_window_is_full(void) { return pg_stream.pushes == PG_PUSHES_PER_WINDOW; }
+#else
+#define PG_TAPE_FOR(x, name) (&pg_##name)
+static int pg_window_is_full(void) { return 0; }
+#endif
+
 static int pg_take_input(int32_t slot, const packgrad_reading *x) {
-    if (!x || (!PG_WHOLE_READINGS && !pg_are_finite((const float *)(const void *)x, PACKGRAD_INPUT_SIZE))) return 0;
+    if (!x) return !PACKGRAD_HOP ? PACKGRAD_BAD_ARGUMENT : pg_window_is_full() ? PACKGRAD_OK : PACKGRAD_NOT_YET;
+    if (!PG_WHOLE_READINGS && !pg_are_finite((const float *)(const void *)x, PACKGRAD_INPUT_SIZE))
+        return PACKGRAD_BAD_ARGUMENT;
     if (!PG_PLAIN_READINGS) pg_readings = x;
     if (pg_slots[slot].region == PG_SAMPLE) pg_now.sample = PG_PLAIN_READINGS ? (const void *)x : &pg_readings_mark;
     else if (PG_PLAIN_READINGS) memcpy(pg_floats_at(slot), x, PACKGRAD_INPUT_SIZE * sizeof *x);
     else pg_read_readings(0, PACKGRAD_INPUT_SIZE, 0, pg_floats_at(slot));
-    return 1;
+    return PACKGRAD_OK;
 }
 
 #if PACKGRAD_INPUT_IN_ARENA
@@ -67,8 +79,8 @@ static int pg_has_learned(void) {
 
 static int pg_infer(const pg_tape *tape, const packgrad_reading *x, float *out, int32_t count) {
     const pg_clock clock = {0, 0, 0.0f, 1.0f, 1};
-    if (!out || !pg_take_input(tape->x, x)) return PACKGRAD_BAD_ARGUMENT;
-    const int status = pg_run_tape(tape, clock);
+    int status = out ? pg_take_input(tape->x, x) : PACKGRAD_BAD_ARGUMENT;
+    if (status == PACKGRAD_OK) status = pg_run_tape(tape, clock);
     if (status != PACKGRAD_OK) return status;
     if (!pg_are_finite(pg_floats_at(tape->result), count)) return PACKGRAD_DIVERGED;
     memcpy(out, pg_floats_at(tape->result), (size_t)count * sizeof *out);
@@ -76,5 +88,6 @@ static int pg_infer(const pg_tape *tape, const packgrad_reading *x, float *out, 
 }
 
 int packgrad_predict(const packgrad_reading *x, float *out) {
-    return pg_infer(pg_has_learned() ? &pg_inference : &pg_first_inference, x, out, PACKGRAD_OUTPUT_SIZE);
+    const pg_tape *tape = pg_has_learned() ? PG_TAPE_FOR(x, inference) : PG_TAPE_FOR(x, first_inference);
+    return pg_infer(tape, x, out, PACKGRAD_OUTPUT_SIZE);
 }

@@ -3,6 +3,16 @@
 
 static uint8_t pg_started;
 
+/* Only a firmware that streams has it. */
+static struct {
+    uint32_t pushes;    /* since the stream began, up to those that fill a window */
+    uint8_t is_current; /* nothing has changed the weights or used the arena since the last of them */
+} pg_stream;
+
+static void pg_outdate_stream(void) {
+    if (PACKGRAD_HOP) pg_stream.is_current = 0;
+}
+
 void packgrad_reset(void) {
     const float one = 1.0f;
     const uint8_t *from = pg_first_bytes.bytes;
@@ -19,6 +29,7 @@ void packgrad_reset(void) {
     pg_counters = pg_first_counters;
     pg_backup_taken = 0;
     (void)pg_backup; /* an export without gradients has no other use of it */
+    pg_outdate_stream();
     pg_started = 1;
 }
 

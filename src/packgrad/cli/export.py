@@ -31,6 +31,7 @@ from packgrad.export.measuring import Measurement, measure, typical_sample
 from packgrad.export.readings import INPUTS
 from packgrad.files.opening import ModelFile
 from packgrad.learning.learner import Learner
+from packgrad.streaming.part import streaming_of
 from packgrad.support.console import show, table
 
 
@@ -65,6 +66,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--interleaved", action="store_true", help="take readings with their channels last"
+    )
+    parser.add_argument(
+        "--hop",
+        type=int,
+        metavar="ROWS",
+        help="also stream: packgrad_push takes so many rows, and answers for the newest window",
     )
     parser.add_argument(
         "--measure",
@@ -143,7 +150,10 @@ def _in_int8(arguments: argparse.Namespace, opened: ModelFile) -> ModelFile:
 
 def run(arguments: argparse.Namespace) -> None:
     (learner, about), folder = _learner(arguments), Path(arguments.folder)
-    files = exported_files(learner, arguments.prefix, None, arguments.input, arguments.interleaved)
+    readings = arguments.input, arguments.interleaved
+    files = exported_files(learner, arguments.prefix, None, *readings, arguments.hop)
+    stream = streaming_of(learner.for_device(), arguments.hop)
+    memory = (stream or learner).memory
     if any(
         (folder / name).exists() and (folder / name).samefile(arguments.model) for name in files
     ):
@@ -151,12 +161,16 @@ def run(arguments: argparse.Namespace) -> None:
     kept = write_files(folder, files, arguments.prefix)
     if kept:
         output.tell(f"kept your own {', '.join(kept)}")
-    report: dict[str, object] = {**output.memory_json(learner.memory)}
+    report: dict[str, object] = {**output.memory_json(memory)}
     report["files"] = sorted(files.keys() - kept)
     if not arguments.json:
         show(f"wrote {folder / arguments.prefix}_model.c, with {about}")
+        if stream:
+            show(
+                f"{output.memory_line(memory, learner.budget, 'streaming too')}; {memory.notes[-1]}"
+            )
     if core := arguments.measure:
-        sample = typical_sample(learner, arguments.input, arguments.interleaved)
+        sample = typical_sample(learner, *readings)
         costs = measure(folder, core, *sample, arguments.prefix)
         sizes = {"flash": costs.flash, "ram": costs.ram, "stack": costs.stack}
         report["measured"] = {"core": core, **sizes, "instructions": costs.instructions}

@@ -22,10 +22,11 @@ from packgrad.export.readings import Readings
 from packgrad.export.regions import Regions
 from packgrad.export.self_check import self_check
 from packgrad.export.tapes import Tables
-from packgrad.learning.learner import Learner
+from packgrad.learning.learner import Learner, as_learner
 from packgrad.learning.parts import Part
 from packgrad.learning.snapshot import Snapshot
 from packgrad.model.sequential import Sequential
+from packgrad.streaming.part import streaming_of
 from packgrad.support.wording import prefixed, worded
 
 _HERE = Path(__file__).parent
@@ -34,13 +35,14 @@ _PREFIX = re.compile(r"(?!pg(_|$))[a-z][a-z0-9_]{0,39}", re.ASCII | re.IGNORECAS
 
 
 def export_c(
-    trainer: Learner,
+    trainer: Learner | Sequential,
     folder: str | os.PathLike[str],
     *,
     prefix: str = "packgrad",
     samples: tuple[ArrayLike, ArrayLike | None] | None = None,
     input: str = "float32",
     interleaved: bool = False,
+    hop: int | None = None,
 ) -> None:
     """Writes the trainer's plan at `micro_batch=1`, from its present state on, as C99.
 
@@ -49,11 +51,13 @@ def export_c(
     `input` is the type of a sample's readings in C: "float32", "int16", "int8" or "uint8", which
     are worth their own value, or "codes" on an int8 model's input grid, as TensorFlow Lite takes
     them. If they are `interleaved`, their channels come last, wherever the model has them.
+    With a `hop`, or if the model has its own, the firmware also streams as `pg.Stream` does.
     If it fails, the folder is left as it was.
     """
     if not isinstance(folder, str | os.PathLike):
         raise ArgumentError(f"folder must be a path, but got {folder!r}")
-    write_files(Path(folder), exported_files(trainer, prefix, samples, input, interleaved), prefix)
+    files = exported_files(as_learner(trainer), prefix, samples, input, interleaved, hop)
+    write_files(Path(folder), files, prefix)
 
 
 def exported_files(
@@ -62,6 +66,7 @@ def exported_files(
     samples: tuple[ArrayLike, ArrayLike | None] | None = None,
     input: str = "float32",
     interleaved: bool = False,
+    hop: int | None = None,
 ) -> dict[str, str]:
     """The text of every file of an export, by its path within the folder."""
     if not isinstance(prefix, str) or not _PREFIX.fullmatch(prefix):
@@ -70,12 +75,14 @@ def exported_files(
             f"'pg', which the runtime uses; got {prefix!r}"
         )
     twin, snapshot, regions, blobs = _on_device(trainer)
-    for part in twin.parts:
+    stream = streaming_of(twin, hop)
+    parts = [*twin.parts, stream] if stream else twin.parts
+    for part in parts:
         part.check_export(twin.model, prefix)
-    macros = {name: value for part in twin.parts for name, value in part.macros(twin.model).items()}
+    macros = {name: value for part in parts for name, value in part.macros(twin.model).items()}
     public = {name: macros.pop(name) for name in list(macros) if name.startswith("PACKGRAD_")}
     readings = Readings(twin.model, input, interleaved)
-    plans = Plans(twin, readings)
+    plans = Plans(twin, readings, stream)
     tables = Tables(plans, regions)
     macros |= {
         "PG_SEED": twin.seed,
@@ -88,7 +95,7 @@ def exported_files(
     files = {_renamed(name, prefix): _text_of(path, prefix) for name, path in _templates()}
     for name, path in tables.kernels.files().items():
         files[f"{prefix}_runtime/{name}"] = _text_of(path, prefix)
-    _add_parts(files, twin.parts, prefix)
+    _add_parts(files, parts, prefix)
     header = files[f"{prefix}_model.h"].replace("const float *x", f"const {readings.c_type} *x")
     sizes = _sizes(twin.model, public, plans, readings, blobs, prefix)
     files[f"{prefix}_model.h"] = header.replace("/* SIZES */", sizes)

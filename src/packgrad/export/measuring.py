@@ -29,7 +29,7 @@ class Measurement(NamedTuple):
     #: Bytes, in the deepest call.
     stack: int
     #: For each of `CALLS` and `LESSON_CALLS` that the export takes: an online one has no backward
-    #: or step. They are not cycles.
+    #: or step. A stream adds the mean of a "push". They are not cycles.
     instructions: dict[str, int]
     #: What `predict` gave before any training.
     output: NDArray[np.float32]
@@ -55,7 +55,9 @@ def measure(
     """Builds the export in `folder` at -O2, and runs each call on one sample and its target."""
     chip = core_named(core)
     lines = [f'#include "{prefix}_model.h"', f"#define MODEL(call) {prefix}_##call"]
-    lines += [f"#define {name} {prefix.upper()}_{name}" for name in ("ONLINE", "TEACHES")]
+    macros = "ONLINE", "TEACHES", "HOP", "ROW_SIZE", "NOT_YET"
+    lines += [f"#define {name} {prefix.upper()}_{name}" for name in macros]
+    lines += [f"#ifdef {prefix.upper()}_LEARNING_RATE", "#define LEARNS", "#endif"]
     for name, size, values in (("x", "INPUT", x), ("target", "OUTPUT", target)):
         literals = ", ".join(map(c_text.single, np.asarray(values, np.float32).ravel().tolist()))
         c_type = f"{prefix}_reading" if name == "x" else "float"
@@ -68,7 +70,9 @@ def measure(
         chip.compile("-c", Path(folder, f"{prefix}_model.c").absolute(), "-o", library)
         flash, ram = chip.sizes(library)
         reports = chip.run([f"-I{work}", f"-I{Path(folder)}", BENCH / "calls.c", library])
-    timed = (call for call in (*CALLS, *LESSON_CALLS) if call in reports)
-    instructions = {call: chip.instructions(reports[call][0]) for call in timed}
+    timed = (call for call in (*CALLS, *LESSON_CALLS, "push") if call in reports)
+    instructions = {
+        call: chip.instructions(sum(reports[call]) // len(reports[call])) for call in timed
+    }
     output = np.array(reports["output"], np.uint32).view(np.float32)
     return Measurement(flash, ram, max(reports["stack"]), instructions, output)

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from packgrad.core.errors import ArgumentError
 from packgrad.export.readings import Readings
+from packgrad.export.regions import Region
 from packgrad.graph.graph import Graph
 from packgrad.graph.passes.staging import StagedSample
 from packgrad.graph.planning.memory import device_plan, state_bytes
 from packgrad.graph.planning.plan import Plan
 from packgrad.graph.planning.targets import DEVICE
 from packgrad.learning.learner import Learner
-from packgrad.model.graphs import inference_graph
-from packgrad.model.heads import free_output, freed_precisions
+from packgrad.learning.tapes import graphs_by_tape
+from packgrad.streaming.part import Streaming
 
 # Offsets in the tables have 32 bits.
 _MOST_BYTES = 2**31 - 1
@@ -23,16 +23,20 @@ _MOST_BYTES = 2**31 - 1
 class Plans:
     """For a learner that holds one sample at a time."""
 
-    def __init__(self, learner: Learner, readings: Readings) -> None:
-        usual = device_plan(learner.plan.recorded, learner.budget)
+    def __init__(
+        self, learner: Learner, readings: Readings, stream: Streaming | None = None
+    ) -> None:
+        usual = device_plan(learner.plan.recorded, (stream or learner).budget)
         main, room = usual.graph, usual.arena_bytes
         if main.stored_bytes + room > _MOST_BYTES:
             raise ArgumentError(f"an exported model can take at most {_MOST_BYTES:,} bytes")
 
-        graphs = _other_graphs(learner, usual)
+        graphs = graphs_by_tape(learner)
         distinct = {id(graph): graph for graph in (usual.recorded, *graphs.values())}.values()
         _, *takers = (graph for graph in distinct if graph.takes_samples)
-        plans = readings.whole and _with_input([usual.recorded, *takers], readings, room)
+        plans = (
+            readings.whole and not stream and _with_input([usual.recorded, *takers], readings, room)
+        )
         #: Whether the caller can write readings to the start of the arena.
         self.input_in_arena = bool(plans)
         if not plans:
@@ -45,6 +49,10 @@ class Plans:
         self.others = {name: by_graph[id(graph)] for name, graph in graphs.items()}
 
         self.arena_bytes = max(plan.arena_bytes for plan in self.all)
+        #: By name, where the data, scales and zero points of what a stream keeps lie in the arena.
+        self.kept: dict[tuple[str, int], int] = {}
+        if stream:
+            self._add_stream(stream, max(self.arena_bytes, room))
         self.ram = state_bytes(main) + max(self.arena_bytes, room)
         if learner.budget is not None and self.ram > learner.budget:
             raise ArgumentError(
@@ -56,34 +64,14 @@ class Plans:
     def all(self) -> list[Plan]:
         return [self.main, *self.others.values()]
 
-
-def _other_graphs(learner: Learner, main: Plan) -> dict[str, Graph]:
-    """By tape. A "first" serves until the firmware learns, which frees an int8 model's output."""
-    graphs = _graphs_of(learner, main)
-    last = f"{len(learner.model) - 1}.fwd"
-    predicting = [name for name, g in graphs.items() if last in g.probes and "y" in g.outputs]
-    predicting = list(dict.fromkeys(["inference", *predicting]))
-    graphs |= {f"first_{name}": graphs[name] for name in predicting}
-    if freed_precisions(learner.model.layers) and main.graph.trained():
-        free_output((freed := learner.copy()).model.layers)
-        graphs |= {name: g for name, g in _graphs_of(freed, main).items() if name in predicting}
-    return graphs
-
-
-def _graphs_of(learner: Learner, main: Plan) -> dict[str, Graph]:
-    """Those that train share the update of the main graph."""
-    companions = learner.plan.recorded.companions
-    graphs = {name: replace(graph, update=(), squares=None) for name, graph in companions.items()}
-    if "y" not in main.graph.outputs:
-        graphs = {"inference": inference_graph(learner.model, None, 1), **graphs}
-    graphs = {name: _folding_as(main.graph, graph) for name, graph in graphs.items()}
-    return {"inference": main.recorded, **graphs}
-
-
-def _folding_as(main: Graph, other: Graph) -> Graph:
-    """`other` with only the folds of `main`, so that both read the same flash."""
-    names = {each.fold.y.name for each in main.folded}
-    return replace(other, folds=[fold for fold in other.folds if fold.y.name in names])
+    def _add_stream(self, stream: Streaming, arena: int) -> None:
+        self.others |= {f"stream_{name}": plan for name, plan in stream.plans.items()}
+        self.arena_bytes = stream.arena_bytes(arena)
+        for start, slots in (
+            (stream.renewable_at, stream.graphs.renewable),
+            (stream.lasting_at(arena), stream.graphs.lasting),
+        ):
+            self.kept |= {key: start + span.start for key, span in Region(slots).spans.items()}
 
 
 def _with_input(graphs: Iterable[Graph], readings: Readings, room: int) -> list[Plan]:

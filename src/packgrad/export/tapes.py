@@ -38,6 +38,7 @@ class Tables:
 
     def __init__(self, plans: Plans, regions: Regions) -> None:
         self.regions, self._arena_bytes, main = regions, plans.arena_bytes, plans.main
+        self._kept = plans.kept
         ops = [task.op for plan in plans.all for task in plan.tasks]
         self._integer_operands = max((len(op.operands) for op in ops if op.integer), default=0)
         self._blends = any(op.blend for op in ops)
@@ -93,6 +94,8 @@ class Tables:
             region, data = "PG_ARENA", plan.wires[slot.owner].offset
             slot = plan.line_buffers.get(slot.owner, slot)
             starts = [data, data + slot.scale_offset, data + slot.zero_point_offset]
+        elif (slot.name, 0) in self._kept:
+            region, starts = "PG_ARENA", [self._kept.get((slot.name, i), 0) for i in range(3)]
         else:
             in_state = (slot.name, 0) in self.regions.state.spans
             region = "PG_STATE" if in_state else "PG_FLASH"

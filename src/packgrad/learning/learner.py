@@ -46,6 +46,8 @@ class Learner:
     #: How a checkpoint names the class.
     kind: ClassVar[str] = "Learner"
     kinds: ClassVar[dict[str, type[Learner]]] = {}
+    #: The tape whose output a stream gives.
+    answer: ClassVar[str] = "inference"
 
     def __init_subclass__(cls) -> None:
         if "kind" in vars(cls):
@@ -93,8 +95,11 @@ class Learner:
     @property
     def memory(self) -> Memory:
         """The exact bytes that the firmware needs, and as `.host` those needed here."""
+        return self.memory_within(self.budget)
+
+    def memory_within(self, budget: int | None) -> Memory:
         notes = tuple(note for part in self.parts if (note := part.note(self.model)))
-        return replace(account(self.plan, self.budget), notes=notes)
+        return replace(account(self.plan, budget), notes=notes)
 
     # ---- For parts ----
 
@@ -195,3 +200,12 @@ class Learner:
 
 
 Learner.kinds[Learner.kind] = Learner
+
+
+def as_learner(model: Sequential | Learner) -> Learner:
+    """A bare model gives one that only predicts."""
+    if not isinstance(model, Sequential | Learner):
+        raise ArgumentError(
+            f"expected a pg.Trainer, another learner or a model, but got {type(model).__name__}"
+        )
+    return Learner(model) if isinstance(model, Sequential) else model

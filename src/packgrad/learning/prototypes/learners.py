@@ -189,7 +189,7 @@ class Detector(LessonLearner):
     above the share `quantile` of normal scores.
     """
 
-    kind, loss = "Detector", "reconstruction"
+    kind, loss, answer = "Detector", "reconstruction", "scoring"
 
     def __init__(
         self,
