@@ -1,4 +1,5 @@
 import re
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -6,27 +7,44 @@ import pytest
 from support.needs import ROOT
 
 
-def follow(user, name, model):
-    """Makes a page's data and model, and gives the result of each of its commands."""
-    page = (ROOT / "docs" / name).read_text()
+def follow(user, name, *models):
+    """Makes a page's data and models, and gives the results of its commands, by their names."""
+    page, results = (ROOT / "docs" / name).read_text(), defaultdict(list)
     exec(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1], {})
-    Path(model).write_text(re.search(r"```toml\n(.*?)```", page, re.DOTALL)[1])
-    commands = re.findall(r"^packgrad (.*)", page, re.MULTILINE)
-    return {command.split()[0]: user.json(command) for command in commands}
+    for model, text in zip(models, re.findall(r"```toml\n(.*?)```", page, re.DOTALL), strict=True):
+        Path(model).write_text(text)
+    for command in re.findall(r"^packgrad (.*)", page, re.MULTILINE):
+        results[command.split()[0]].append(user.json(command))
+    return results
+
+
+def missing_calls(name):
+    """Those of the page that the exported headers lack."""
+    headers = "".join(path.read_text() for path in Path("firmware").glob("*.h"))
+    calls = re.findall(r"packgrad_\w+\(", (ROOT / "docs" / name).read_text())
+    return {call for call in calls if call not in headers}
 
 
 @pytest.mark.slow
 def test_the_regression_page_works(user):
     results = follow(user, "regression.md", "oven.toml")
-    assert results["train"]["validation"]["rmse"] < 2  # the noise is 1
-    assert "packgrad_model.c" in results["export"]["files"]
+    assert results["train"][0]["validation"]["rmse"] < 2  # the noise is 1
+    assert "packgrad_model.c" in results["export"][0]["files"]
 
 
 @pytest.mark.slow
 def test_the_anomalies_page_works(user):
-    results = follow(user, "anomalies.md", "pump.toml")
-    (normal, false_alarms), (missed, found) = results["eval"]["confusion"]
-    assert false_alarms < normal / 10 and missed < found / 10
-    header = Path("firmware/packgrad_model.h").read_text()
-    calls = re.findall(r"packgrad_\w+\(", (ROOT / "docs/anomalies.md").read_text())
-    assert [call for call in calls if call not in header] == []
+    results = follow(user, "anomalies.md", "features.toml", "pump.toml")
+    for result in results["eval"]:
+        (normal, false_alarms), (missed, found) = result["confusion"]
+        assert false_alarms < normal / 10 and missed < found / 10
+    of_autoencoder = missing_calls("anomalies.md")
+    user.json("export autoencoder.safetensors firmware")
+    assert not of_autoencoder & missing_calls("anomalies.md")
+
+
+@pytest.mark.slow
+def test_the_teaching_page_works(user):
+    assert follow(user, "teaching.md", "wrist.toml")["eval"][0]["accuracy"] > 0.9
+    before = user.json("eval factory.safetensors walk.later.csv run.later.csv row.later.csv")
+    assert before["accuracy"] < 0.7 and not missing_calls("teaching.md")

@@ -5,9 +5,11 @@ import runpy
 import numpy as np
 import pytest
 
+import packgrad as pg
 from packgrad.core.errors import ArgumentError
 from packgrad.export.cores import CORES, ToolError
 from packgrad.export.measuring import measure
+from packgrad.workloads import har
 from support.needs import ROOT, program, shared
 
 BENCHMARK = runpy.run_path(str(ROOT / "tools/device_benchmark.py"))
@@ -119,3 +121,16 @@ def test_a_missing_tool_or_core_is_named(tmp_path, monkeypatch):
         measure(tmp_path, "rv32imc", [0], [0])
     with pytest.raises(ArgumentError, match="m4, m3, m0plus, rv32imc"):
         measure(tmp_path, "m7", [0], [0])
+
+
+@pytest.mark.slow
+def test_a_lesson_costs_little_more_than_a_prediction(tmp_path):
+    installed("m4")
+    x, y = np.random.default_rng(0).standard_normal((60, 9, 128)), np.arange(60) % 6
+    teachable, counts = pg.Teachable(har(), x, y), []
+    teachable.teach(x, y)
+    for learner in (pg.Trainer(har(), pg.SGD(0.1)), teachable):
+        pg.export_c(learner, tmp_path)
+        counts.append(measure(tmp_path, "m4", x[0], np.eye(6)[0]).instructions)
+    assert counts[1]["predict"] <= 1.03 * counts[0]["predict"]
+    assert counts[1]["teach"] <= 1.15 * counts[1]["predict"]
