@@ -31,6 +31,7 @@ from packgrad.layers.pool import AvgPool1d, AvgPool2d, MaxPool1d, MaxPool2d
 from packgrad.layers.quantization import Quantization
 from packgrad.layers.rectifiers import LeakyReLU, ReLU, ReLU6
 from packgrad.layers.recurrent import GRU, LSTM
+from packgrad.layers.shipped_fronts import MicroFrontend, MLPerfMFCC
 from packgrad.layers.softmax import LogSoftmax, Softmax
 from packgrad.layers.sound import LogMel
 
@@ -67,8 +68,10 @@ __all__ = [
     "Linear",
     "LogMel",
     "LogSoftmax",
+    "MLPerfMFCC",
     "MaxPool1d",
     "MaxPool2d",
+    "MicroFrontend",
     "Mish",
     "Multiply",
     "Pad",

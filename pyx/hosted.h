@@ -2,6 +2,7 @@
  * because the build copies this file, and some of them, to another folder. */
 #include <portable/kernels/band_powers.h>
 #include <portable/kernels/batch_norm.h>
+#include <portable/kernels/cepstrum.h>
 #include <portable/kernels/clipping.h>
 #include <portable/kernels/columns.h>
 #include <portable/kernels/elementwise.h>
@@ -10,6 +11,7 @@
 #include <portable/kernels/joins.h>
 #include <portable/kernels/linear.h>
 #include <portable/kernels/losses.h>
+#include <portable/kernels/micro_frontend.h>
 #include <portable/kernels/moves.h>
 #include <portable/kernels/pool.h>
 #include <portable/kernels/prototypes.h>
@@ -35,7 +37,7 @@
     F(pg_softmax_forward) F(pg_softmax_grad)                                        \
     F(pg_log_softmax_forward) F(pg_log_softmax_grad)                                \
     F(pg_band_powers) F(pg_band_powers_grad)                                        \
-    F(pg_log_mel) F(pg_log_mel_grad)                                                \
+    F(pg_log_mel) F(pg_log_mel_grad) F(pg_mel_cepstrum) F(pg_micro_frontend)        \
     F(pg_difference) BARE(pg_huber) BARE(pg_huber_grad)                             \
     F(pg_class_shares) BARE(pg_shared_cross_entropy_grad) BARE(pg_sample_weight)    \
     F(pg_binary_cross_entropy) F(pg_binary_cross_entropy_grad)                      \

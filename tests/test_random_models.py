@@ -162,6 +162,7 @@ def test_the_usual_seeds_draw_everything():
         name
         for name in pg.registry.names()
         if pg.registry.get(name).__module__.startswith("packgrad.layers.")
+        and pg.registry.get(name).differentiable
     }
     assert set(LAYERS) == built_in
     for family in ("float", "wide"):

@@ -9,6 +9,8 @@ import pytest
 import packgrad as pg
 from support import firmware
 from support.needs import ROOT, program, shared
+from support.sound import chirps
+from support.tflite_files import Net
 
 pytest.importorskip("soundfile")
 
@@ -96,6 +98,24 @@ def test_a_model_of_raw_sound_needs_no_features(user, tones):
     Path("raw.toml").write_text('input_shape = [50]\nlayers = [{type = "Linear", args = [50, 2]}]')
     user.json("train raw.toml d --epochs 1")
     assert user.json("eval model.safetensors d")["samples"] == 10
+
+
+def test_audio_lets_a_tflite_file_take_wav_files(user):
+    pytest.importorskip("tflite")
+    net, clips = Net((5, 40), "int8"), chirps(4, 1120)
+    net.dense(net.input, 2)
+    path = net.save(Path()).name
+    for i, clip in enumerate(clips):
+        write(f"d/{i // 2}/{i}.wav", clip[0], 16000)
+    model = pg.from_tflite(path, audio="microwakeword")
+    assert np.array_equal(pg.data.load("d", model).x, clips)
+    accuracy = np.mean(model.predict(clips).argmax(1) == [0, 0, 1, 1])
+    assert user.json(f"eval {path} d --audio microwakeword")["accuracy"] == accuracy
+    user.json(f"train {path} d --audio microwakeword --epochs 1 --validation 0 -o tuned")
+    assert np.array_equal(pg.load("tuned")[:1].predict(clips), model[:1].predict(clips))
+    assert "--audio is for a .tflite file" in user.refused("eval tuned d --audio microwakeword")
+    write("slow.wav", clips[0, 0], 8000)
+    assert "the model has 16000 Hz" in user.refused("predict tuned slow.wav")
 
 
 @pytest.mark.slow

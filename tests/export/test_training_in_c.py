@@ -36,9 +36,13 @@ def test_a_small_network_trains_in_c_as_in_python(tmp_path):
 
 
 def trainers_for(name, fields):
-    """Each example of a layer, after a Linear that makes it compute `dx`."""
+    """Each example of a layer, after a Linear that makes it compute `dx`, if it has one."""
     for make, shape in LAYER_EXAMPLES[name]:
-        model = pg.Sequential(L.Linear(shape[-1], shape[-1]), make(), input_shape=shape)
+        layers = [L.Linear(shape[-1], shape[-1]), layer := make()]
+        if not layer.differentiable:
+            frames = layer.output_shape(shape)[-1]
+            layers = [layer, L.Linear(frames, frames)]
+        model = pg.Sequential(*layers, input_shape=shape)
         yield pg.Trainer(model.set_precision(**fields), pg.SGD(0.1, 0.9, 0.01), "mse")
 
 

@@ -7,7 +7,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import packgrad as pg
 from packgrad.pytorch.conversions import counterpart_class
 from packgrad.testing import run_layer
 from support.geometries import (
@@ -23,6 +22,7 @@ from support.geometries import (
     convolution,
     padding_of,
 )
+from support.layer_examples import DIFFERENTIABLE
 from support.sweeps import examples
 
 torch = pytest.importorskip("torch")
@@ -74,7 +74,7 @@ def assert_like_torch(case, layer, x, dy):
 def test_every_layer_without_branches_has_random_geometries():
     # test_recurrent.py draws those of GRU and LSTM.
     assert {*LAYERS, "Concat", "Multiply", "Residual", "GRU", "LSTM", "LogMel"} == set(
-        pg.layers.__all__
+        DIFFERENTIABLE
     )
 
 

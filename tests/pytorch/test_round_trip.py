@@ -3,13 +3,13 @@ import pytest
 
 import packgrad as pg
 from packgrad import layers as L
-from support.layer_examples import LAYER_EXAMPLES
+from support.layer_examples import DIFFERENTIABLE, LAYER_EXAMPLES
 
 torch = pytest.importorskip("torch")
 
 IMAGE = (2, 6, 7)
 EXAMPLES = [
-    *(example for examples in LAYER_EXAMPLES.values() for example in examples),
+    *(example for name in DIFFERENTIABLE for example in LAYER_EXAMPLES[name]),
     *((plain, IMAGE) for plain in (L.ReLU6, L.Sigmoid, L.Tanh, L.GELU)),
     (lambda: L.GELU("tanh"), IMAGE),
     (lambda: L.LeakyReLU(0.3), IMAGE),
@@ -26,7 +26,7 @@ EXAMPLES = [
 
 
 def test_every_built_in_has_an_example():
-    assert {type(make()).__name__ for make, _ in EXAMPLES} >= set(L.__all__)
+    assert {type(make()).__name__ for make, _ in EXAMPLES} >= set(DIFFERENTIABLE)
 
 
 @pytest.mark.parametrize(("make", "shape"), EXAMPLES, ids=[repr(m()) for m, _ in EXAMPLES])

@@ -2,6 +2,9 @@
 
 from packgrad import layers as L
 
+#: The others only come first, and PyTorch has nothing like them.
+DIFFERENTIABLE = [name for name in L.__all__ if getattr(L, name).differentiable]
+
 LAYER_EXAMPLES = {
     "AdaptiveAvgPool1d": [
         (lambda: L.AdaptiveAvgPool1d(1), (3, 9)),
@@ -98,6 +101,8 @@ LAYER_EXAMPLES = {
         (lambda: L.MaxPool2d(2), (3, 4, 5)),
         (lambda: L.MaxPool2d((3, 2), stride=(2, 1), padding=1, dilation=(1, 2)), (2, 5, 6)),
     ],
+    "MicroFrontend": [(L.MicroFrontend, (1, 800)), (lambda: L.MicroFrontend(1, 0.01), (1, 530))],
+    "MLPerfMFCC": [(L.MLPerfMFCC, (1, 830))],
     "Mish": [(L.Mish, (3, 13))],
     "Multiply": [
         (lambda: L.Multiply([L.AdaptiveAvgPool2d(1), L.Conv2d(3, 3, 1), L.Sigmoid()]), (3, 2, 5)),

@@ -10,6 +10,7 @@ from packgrad.cli import learning_options, repeats, values
 from packgrad.cli.output import tell
 from packgrad.core.errors import ArgumentError
 from packgrad.files.opening import KINDS_IN_WORDS, ModelFile, open_model
+from packgrad.importing.audio import FRONTS
 from packgrad.learning.prototypes.learners import LessonLearner
 from packgrad.learning.tasks import check_outputs
 from packgrad.model.heads import head_of
@@ -44,6 +45,12 @@ def add_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL", help=KINDS_IN_WORDS)
     parser.add_argument(
         "--input-shape", type=values.shape, metavar="C,T", help="one sample's shape, for ODTS files"
+    )
+    parser.add_argument(
+        "--audio",
+        choices=list(FRONTS),
+        metavar="NAME",
+        help=f"a .tflite file then takes sound, by the features of: {', '.join(FRONTS)}",
     )
     parser.add_argument(
         "--loss",
@@ -153,7 +160,7 @@ def add_tuning(parser: argparse.ArgumentParser) -> None:
 def model_for(arguments: argparse.Namespace, weights: bool = True) -> ModelFile:
     """MODEL as it is in its file, with the loss to use. Without `weights` it cannot run."""
     seed = getattr(arguments, "seed", 0) if weights else None
-    opened = open_model(arguments.model, arguments.input_shape, seed)
+    opened = open_model(arguments.model, arguments.input_shape, seed, arguments.audio)
     if opened.takes_lessons and arguments.loss not in (None, opened.loss):
         raise ArgumentError(f"--loss cannot change the {opened.learner} in {arguments.model}")
     model = opened.model if weights else skeleton(opened.model)

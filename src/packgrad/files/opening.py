@@ -52,6 +52,7 @@ class Request(NamedTuple):
     path: str
     input_shape: Sequence[int] | None
     seed: int | None
+    audio: str | None
 
 
 class Kind(NamedTuple):
@@ -61,6 +62,7 @@ class Kind(NamedTuple):
     offset: int
     suffixes: tuple[str, ...]
     open: Callable[[Request], ModelFile]
+    takes_audio: bool = False
 
 
 def load(
@@ -75,7 +77,10 @@ def load(
 
 
 def open_model(
-    path: str, input_shape: Sequence[int] | None = None, seed: int | None = 0
+    path: str,
+    input_shape: Sequence[int] | None = None,
+    seed: int | None = 0,
+    audio: str | None = None,
 ) -> ModelFile:
     """A file of one of `_KINDS`, told apart by content and then suffix, or a TOML description.
 
@@ -86,8 +91,13 @@ def open_model(
     suffix = Path(path).suffix.lower()
     kinds = [kind for kind in _KINDS if start.startswith(kind.magic, kind.offset)]
     kinds += [kind for kind in _KINDS if suffix in kind.suffixes]
+    if audio and not (kinds and kinds[0].takes_audio):
+        raise ArgumentError(
+            f"{option('audio')} is for a .tflite file, and a checkpoint keeps what it added; "
+            f"leave it out for {path}"
+        )
     if kinds:
-        opened = kinds[0].open(Request(path, input_shape, seed))
+        opened = kinds[0].open(Request(path, input_shape, seed, audio))
     elif suffix in _OTHER_SUFFIXES:
         raise FileFormatError(f"{path}: {worded('a model', 'MODEL')} must be {KINDS_IN_WORDS}")
     elif len(start) < _TELLING_BYTES and suffix != ".toml":
@@ -144,7 +154,8 @@ _KINDS = (
         tflite.MAGIC,
         tflite.MAGIC_OFFSET,
         (".tflite", ".lite", *_C_SOURCE),
-        partial(_imported, tflite.from_tflite),
+        lambda request: ModelFile(tflite.from_tflite(request.path, request.audio)),
+        takes_audio=True,
     ),
     Kind(onnx.MAGIC, 0, (".onnx",), partial(_imported, onnx.from_onnx)),
 )

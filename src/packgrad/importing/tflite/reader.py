@@ -5,7 +5,9 @@ from __future__ import annotations
 import os
 import struct
 
+from packgrad.core.checks import one_of
 from packgrad.core.errors import ArgumentError, FileFormatError, PackgradError
+from packgrad.importing.audio import FRONTS, taking_sound
 from packgrad.importing.building import to_model
 from packgrad.importing.graph import Graph, Node, UnsupportedError, Value, blaming_the_file
 from packgrad.importing.operators import PASSING
@@ -14,6 +16,7 @@ from packgrad.importing.tflite.file import File, Operator
 from packgrad.importing.tflite.operators import READERS
 from packgrad.importing.tflite.variables import VARIABLE_OPERATORS, Variables
 from packgrad.importing.variables import over_a_window
+from packgrad.layers.shipped_fronts import Front
 from packgrad.model.sequential import Sequential
 from packgrad.support.extras import require
 from packgrad.support.limits import check_limit
@@ -25,17 +28,25 @@ _SHAPE_ARITHMETIC = ("CONCATENATION", "GATHER", "PACK", "REDUCE_PROD", "SHAPE", 
 _SEVERAL_OUTPUTS = ("SPLIT", "SPLIT_V")
 
 
-def from_tflite(path: str | os.PathLike[str]) -> Sequential:
+def from_tflite(path: str | os.PathLike[str], audio: str | None = None) -> Sequential:
     """The model in a `.tflite` file, or in C source that holds such a file as an array.
 
     It takes and gives real values in the file's own layout, and all its parameters can train.
     A streaming file gives a model that takes a whole window, with the file's hop in its `facts`.
+    `audio` names the features that it was trained on: "microwakeword", "micro_speech" or
+    "mlperf_kws". The model then computes those itself, from [1, samples] of 16-bit sound.
     """
     if not isinstance(path, str | os.PathLike):
         raise ArgumentError(f"expected the path of a file, but got {type(path).__name__}")
+    if audio is not None:
+        one_of("audio", audio, FRONTS)
     require("tflite", "tflite")
     with prefixed(os.fspath(path)), blaming_the_file():
-        return to_model(_read_graph(_model_bytes(path)), usual_axis=lambda _: -1)
+        graph = _read_graph(_model_bytes(path))
+        model = to_model(taking_sound(graph, audio) if audio else graph, usual_axis=lambda _: -1)
+    if audio:
+        model.facts = model.facts.replace(sample_rate=Front.sample_rate)
+    return model
 
 
 def _model_bytes(path: str | os.PathLike[str]) -> bytes:
