@@ -24,11 +24,13 @@ if _TYPE_CHECKING:
     from packgrad.importing import from_keras, from_onnx, from_tflite
     from packgrad.learning.prototypes.learners import Detector, Teachable
     from packgrad.learning.replay.store import Replay
+    from packgrad.model.event_rule import EventRule
     from packgrad.model.folding import fold_batch_norm
     from packgrad.model.int8.conversion import to_int8
     from packgrad.model.sequential import Sequential
     from packgrad.pytorch import from_torch, to_torch
     from packgrad.searching import Configuration, search
+    from packgrad.streaming.events import Listener
     from packgrad.streaming.stream import Stream
     from packgrad.training import callbacks
     from packgrad.training.optimizers import SGD, AdamW
@@ -43,6 +45,8 @@ _LATE_NAMES = {
     "AdamW": "training.optimizers",
     "Configuration": "searching",
     "Detector": "learning.prototypes.learners",
+    "EventRule": "model.event_rule",
+    "Listener": "streaming.events",
     "Replay": "learning.replay.store",
     "SGD": "training.optimizers",
     "Sequential": "model.sequential",
@@ -70,8 +74,10 @@ __all__ = [
     "CapabilityError",
     "Configuration",
     "Detector",
+    "EventRule",
     "FileFormatError",
     "Format",
+    "Listener",
     "NonFiniteError",
     "PackgradError",
     "Replay",

@@ -75,12 +75,14 @@ def reading_for(arguments: argparse.Namespace) -> dict[str, Any]:
     return {"label": label} | {name: getattr(arguments, name) for name in _AS_THEY_ARE}
 
 
-def read_data(arguments: argparse.Namespace, opened: ModelFile, labelled: bool = True) -> Dataset:
+def read_data(
+    arguments: argparse.Namespace, opened: ModelFile, labelled: bool = True, whole: bool = False
+) -> Dataset:
     """The samples of DATA, or of its part for tests."""
     like = conventions_of(opened.model, opened.loss)
     like.normal = getattr(arguments, "normal", None) or like.normal
     reading = reading_for(arguments)
-    reading["split"] = arguments.split or TEST_PARTS
+    reading |= {"split": arguments.split or TEST_PARTS, "whole": whole}
     return load(
         arguments.data, opened.model, like=like, loss=opened.loss, labelled=labelled, **reading
     )

@@ -13,6 +13,7 @@ from pathlib import Path
 from packgrad import Trainer, to_int8
 from packgrad.cli import (
     data_options,
+    event_options,
     int8_option,
     learning_options,
     model_options,
@@ -82,6 +83,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="then print flash, RAM, stack and instructions on an emulated core: "
         "%(choices)s (%(const)s)",
     )
+    event_options.add_rule(parser, "When packgrad_listen reports one, in firmware that streams.")
     output.add_json(parser)
 
 
@@ -150,6 +152,7 @@ def _in_int8(arguments: argparse.Namespace, opened: ModelFile) -> ModelFile:
 
 def run(arguments: argparse.Namespace) -> None:
     (learner, about), folder = _learner(arguments), Path(arguments.folder)
+    event_options.apply(arguments, learner.model)
     readings = arguments.input, arguments.interleaved
     files = exported_files(learner, arguments.prefix, None, *readings, arguments.hop)
     stream = streaming_of(learner.for_device(), arguments.hop)

@@ -4,6 +4,9 @@ Each line has the file, the sample's first row in its data (from 0), the class a
 with tabs between them. A model that fits numbers gives its outputs, one with many labels gives
 the probability of each, and one for anomalies gives a score and a verdict. A teachable model
 that has set its threshold also says whether the sample is of an unknown class.
+
+With --hop or --events it streams each recording, and prints a line for each event: the rows and
+the seconds up to it, its class and its mean score.
 """
 
 from __future__ import annotations
@@ -14,37 +17,65 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from packgrad import workflows
-from packgrad.cli import data_options, model_options, output
+from packgrad.cli import data_options, event_options, model_options, output
 from packgrad.files.opening import ModelFile
+from packgrad.learning.learner import Learner
 from packgrad.learning.tasks import classes_of
+from packgrad.model.sequential import Sequential
 from packgrad.support.console import spreadsheet_cell
 from packgrad.workflows.predicting import Columns, notes_on_readiness
+
+_ROUNDED = ("seconds", "score")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     model_options.add_model(parser)
     data_options.add_data(parser)
+    event_options.add_options(parser, scoring=False)
     output.add_json(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
     opened = model_options.trained_model_for(arguments)
-    data = data_options.read_data(arguments, opened, labelled=False)
     predictor = model_options.predictor_for(arguments, opened)
+    if event_options.are_wanted(arguments):
+        _print_events(arguments, opened, predictor)
+        return
+    data = data_options.read_data(arguments, opened, labelled=False)
     found = workflows.predict(predictor, data)
     data_options.tell_notes([*data.notes, *notes_on_readiness(predictor)])
     if "score" in found and "verdict" not in found and not opened.takes_lessons:
         output.tell("the model has no threshold for verdicts; 'packgrad train' sets one")
     if arguments.json:
-        rows = [dict(zip(found, row, strict=True)) for row in zip(*found.values(), strict=True)]
         classes = output.classes_json(opened.model, opened.loss)
-        output.print_json({"classes": classes, "predictions": rows})
+        output.print_json({"classes": classes, "predictions": _rows(found)})
         return
     place = {name: found.pop(name) for name in ("file", "row")}
     header, cells = _printed(opened, found)
     print(*map(spreadsheet_cell, (*place, *header)), sep="\t")
     for file, start, own in zip(*place.values(), cells, strict=True):
         print(*map(spreadsheet_cell, (file, start, *own)), sep="\t")
+
+
+def _print_events(
+    arguments: argparse.Namespace, opened: ModelFile, predictor: Sequential | Learner
+) -> None:
+    opened = opened._replace(model=getattr(predictor, "model", predictor))
+    event_options.apply(arguments, opened.model)
+    data = data_options.read_data(arguments, opened, labelled=False, whole=True)
+    found, notes = workflows.find_events(predictor, data)
+    data_options.tell_notes([*data.notes, *notes])
+    if arguments.json:
+        output.print_json({"events": _rows(found)})
+        return
+    print(*found, sep="\t")
+    for event in _rows(found):
+        event |= {name: "" if event[name] is None else f"{event[name]:.3f}" for name in _ROUNDED}
+        print(*map(spreadsheet_cell, event.values()), sep="\t")
+
+
+def _rows(found: Columns) -> list[Columns]:
+    return [dict(zip(found, row, strict=True)) for row in zip(*found.values(), strict=True)]
 
 
 def _printed(

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from packgrad.cli.output import tell
 from packgrad.support.console import fits, one_line, show, table
+from packgrad.support.wording import counted
+from packgrad.workflows.events import EventScores
 from packgrad.workflows.scoring import Scores
 
 if TYPE_CHECKING:
@@ -45,6 +47,21 @@ def show_scores(scores: Scores, title: str) -> None:
         show("", table(["target", *_ERRORS.values()], rows))
     if shares and result.confusion is not None:
         show("", _confusion_table(result.confusion, list(map(one_line, scores.classes))))
+
+
+def show_event_scores(scores: EventScores, recordings: int, saved: str | None) -> None:
+    counts = scores.tally
+    parts = [counted(counts.hits, "hit"), f"{counts.misses:,} missed"]
+    parts += [counted(counts.repeats, "repeat")] * bool(counts.repeats)
+    parts.append(counted(counts.false_alarms, "false alarm"))
+    show(f"{counted(recordings, 'recording')}, threshold {counts.threshold:g}: {', '.join(parts)}")
+    if scores.hours:
+        show(
+            f"{counts.false_alarms / scores.hours:,.2f} false alarms an hour in {scores.hours:.3g} "
+            f"hours; at most {scores.most_per_hour:,.2f}, with 95% confidence"
+        )
+    if saved:
+        show(f"wrote {one_line(saved)}")
 
 
 def _brief(value: float | None) -> str:

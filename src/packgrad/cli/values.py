@@ -48,6 +48,12 @@ def share(text: str) -> float:
     return float(text)
 
 
+def rate(text: str) -> float:
+    if not re.fullmatch(_FACTOR, text) or not float(text):
+        raise ArgumentTypeError(f"expected a number above 0, such as 50, but got {text!r}")
+    return float(text)
+
+
 def clip(text: str) -> float | str:
     return text.lower() if text.lower() in ("auto", "none") else float(text)
 

@@ -47,5 +47,6 @@ def row(*fields: object) -> str:
     return "{" + ", ".join(map(str, fields)) + "},"
 
 
-def number(value: int | float) -> str:
+def number(value: int | float | str) -> str:
+    """Text is C already."""
     return single(value) if isinstance(value, float) else str(value)

@@ -76,7 +76,7 @@ def exported_files(
         )
     twin, snapshot, regions, blobs = _on_device(trainer)
     stream = streaming_of(twin, hop)
-    parts = [*twin.parts, stream] if stream else twin.parts
+    parts = [*twin.parts, stream, *stream.events] if stream else twin.parts
     for part in parts:
         part.check_export(twin.model, prefix)
     macros = {name: value for part in parts for name, value in part.macros(twin.model).items()}
@@ -189,7 +189,7 @@ def _renamed(text: str, prefix: str) -> str:
 
 def _sizes(
     model: Sequential,
-    of_parts: Mapping[str, int | float],
+    of_parts: Mapping[str, int | float | str],
     plans: Plans,
     readings: Readings,
     blobs: BlobFormat,

@@ -101,7 +101,7 @@ class Part:
     def check_export(self, model: Sequential, prefix: str) -> None:
         """Refuses a state in which the firmware would go wrong."""
 
-    def macros(self, model: Sequential) -> dict[str, int | float]:
+    def macros(self, model: Sequential) -> Mapping[str, int | float | str]:
         """For C. A name with PACKGRAD_ goes into the header, and one with PG_ into the tables."""
         return {}
 

@@ -18,6 +18,7 @@ from packgrad.learning.learner import Learner
 from packgrad.learning.parts import C_PARTS, Part
 from packgrad.learning.tapes import graphs_by_tape
 from packgrad.model.sequential import Sequential
+from packgrad.streaming.event_part import event_parts
 from packgrad.streaming.graphs import StreamGraphs
 from packgrad.streaming.hops import ROLE
 
@@ -57,6 +58,8 @@ class Streaming(Part):
         self._graphs_for = partial(StreamGraphs, tapes, learner.answer, self.lines)
         self.graphs = self._graphs_for(self.hop)
         self._lasting, self._renewable = map(_bytes, (self.graphs.lasting, self.graphs.renewable))
+        self.events = event_parts(learner, self.lines.length / self.hop)
+        self._lasting += _aligned(sum(part.nbytes for part in self.events))
         self._state = state_bytes(learner.plan.recorded)
         #: What is left for the learner's own plans.
         self.budget = learner.budget

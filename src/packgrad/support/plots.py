@@ -21,6 +21,8 @@ _LONGEST_NAME = 30
 _MOST_COUNTED = 25
 # With more there is none for their names.
 _MOST_DRAWN = 50
+# Points that lie closer share a label.
+_LABEL_PIXELS = 45
 
 
 def picture_format(path: str) -> str:
@@ -74,6 +76,31 @@ def plot_confusion(confusion: NDArray[np.int64], classes: Sequence[object], path
         for (row, column), count in np.ndenumerate(confusion):
             colour = "white" if count > confusion.max() / 2 else "black"
             axes.text(column, row, str(count), ha="center", va="center", color=colour)
+    _save(axes, path)
+
+
+def plot_trade_off(
+    points: Mapping[float, tuple[float, float]], chosen: float, hours: float | None, path: str
+) -> None:
+    """Draws each threshold's false alarms, an hour if `hours` are known, and percent of misses."""
+    axes = _axes(7, 4.5)
+    axes.plot(*zip(*points.values(), strict=True), marker=".", clip_on=False)
+    axes.plot(*points[chosen], "o", clip_on=False, label=f"threshold {chosen:g}")
+    # Linear up to one false alarm, so that none has a place too.
+    axes.set_xscale("symlog", linthresh=1 / (hours or 1), linscale=0.4)
+    axes.xaxis.set_major_formatter("{x:g}")
+    if hours:
+        axes.axvspan(0, 3 / hours, color="0.92", label=f"too rare to tell in {hours:.3g} hours")
+    axes.set(xlabel="false alarms" + " an hour" * bool(hours), ylabel="missed events, %")
+    axes.set(xlim=(0, None), ylim=(0, None))
+    axes.figure.draw_without_rendering()
+    named: list[Any] = []
+    for threshold in sorted(points, key=lambda each: each != chosen):
+        place = axes.transData.transform(points[threshold])
+        if all(np.hypot(*(place - other)) > _LABEL_PIXELS for other in named):
+            named.append(place)
+            axes.annotate(f"{threshold:g}", points[threshold], (5, 5), textcoords="offset points")
+    axes.legend(loc="upper right")
     _save(axes, path)
 
 

@@ -1,0 +1,74 @@
+"""`Listener`: a stream that gives one event for each word, gesture or anomaly."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from packgrad.core import checks
+from packgrad.learning.learner import Learner
+from packgrad.model.losses import LOSSES
+from packgrad.model.sequential import Sequential
+from packgrad.streaming.part import time_axis
+from packgrad.streaming.stream import Stream
+from packgrad.streaming.trigger import Floats, Pending, trigger_for
+
+
+class Event(NamedTuple):
+    #: The rows that had come by then, since the start or the last `clear`.
+    row: int
+    #: Its class, or "anomaly".
+    label: Any
+    #: The mean that passed the threshold.
+    score: float
+
+
+class Listener:
+    """Streams a classifier, a `Teachable` or a `Detector`, by the rule in its `facts.events`.
+
+    `loss` is the one that a plain model was trained with, which says how to read its logits.
+
+    >>> listener = pg.Listener(model, hop=16)
+    >>> for event in listener.push(rows):
+    ...     print(event.row, event.label)
+    """
+
+    def __init__(
+        self, model: Sequential | Learner, hop: int | None = None, loss: str = "cross_entropy"
+    ) -> None:
+        self.stream = Stream(model, hop)
+        self._learner, loss = model, checks.one_of("loss", getattr(model, "loss", loss), LOSSES)
+        network = self.stream.model
+        self.window_rows = network.input_shape[time_axis(network)]
+        #: The rule, with the values that it left open.
+        self.trigger = trigger_for(network, self.window_rows / self.stream.hop, loss, model)
+        self.clear()
+
+    def clear(self) -> None:
+        """Starts afresh, as after a gap."""
+        self.stream.clear()
+        self._pending, self._rows = Pending(), 0
+
+    def push(self, rows: ArrayLike) -> list[Event]:
+        """Takes any number of [time, channels] rows. After an error it has started afresh."""
+        means, hop = self.means(rows), self.stream.hop
+        first = self._rows // hop - len(means) + 1
+        return [
+            Event(
+                (first + output) * hop, self.trigger.classes[column], float(means[output, column])
+            )
+            for output, column in self.trigger.events(means, self._pending)
+        ]
+
+    def means(self, rows: ArrayLike) -> Floats:
+        """In place of `push`: for each output, the mean score of each of `trigger.classes`."""
+        try:
+            outputs = self.stream.push(rows)
+        except BaseException:
+            self.clear()
+            raise
+        self._rows += np.shape(rows)[0]
+        scores = self.trigger.scores(outputs, getattr(self._learner, "threshold", None))
+        return self.trigger.means(scores, self._pending)
