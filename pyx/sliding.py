@@ -1,4 +1,4 @@
-"""How a kernel's result moves when its operands move on in time, so that a stream can keep it."""
+"""Sliding windows, and how a kernel's result moves in time, so that a stream can keep it."""
 
 from __future__ import annotations
 
@@ -6,12 +6,46 @@ import math
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
-from packgrad.core.kernels.geometry import Axis
+import numpy as np
 
 if TYPE_CHECKING:
     from packgrad.core.kernel import Kernel
 
 _Entry = TypeVar("_Entry")
+
+
+class Axis(NamedTuple):
+    """Tap k of window o reads position `o * stride + k * dilation - pad`, if that is inside."""
+
+    size: int = 1
+    out: int = 1
+    kernel: int = 1
+    stride: int = 1
+    dilation: int = 1
+    pad: int = 0
+
+    @property
+    def span(self) -> int:
+        return self.dilation * (self.kernel - 1) + 1
+
+    @property
+    def is_pointwise(self) -> bool:
+        return (self.kernel, self.stride, self.pad, self.out) == (1, 1, 0, self.size)
+
+    @property
+    def windows_reach_input(self) -> bool:
+        """Whether every window has a tap that is not padding."""
+        if self.dilation <= self.size:
+            return self.pad < self.span and (self.out - 1) * self.stride - self.pad < self.size
+        # The taps are so far apart that they can step over the whole input.
+        first, last = -self.pad, (self.out - 1) * self.stride - self.pad
+        if first <= -self.span or last >= self.size:
+            return False
+        # The remainders repeat after one period, and only so many differ that are small enough.
+        period = min(self.out, self.dilation // math.gcd(self.stride, self.dilation))
+        if period > self.size:
+            return False
+        return bool(((first + np.arange(period) * self.stride) % self.dilation < self.size).all())
 
 
 class Lines(NamedTuple):

@@ -2,50 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from packgrad.core.errors import ShapeError
+from packgrad.core.sliding import Axis as Axis
 
 if TYPE_CHECKING:
     from packgrad.core.kernels.moves import Movement
-
-
-class Axis(NamedTuple):
-    """Tap k of window o reads position `o * stride + k * dilation - pad`, if that is inside."""
-
-    size: int = 1
-    out: int = 1
-    kernel: int = 1
-    stride: int = 1
-    dilation: int = 1
-    pad: int = 0
-
-    @property
-    def span(self) -> int:
-        return self.dilation * (self.kernel - 1) + 1
-
-    @property
-    def is_pointwise(self) -> bool:
-        return (self.kernel, self.stride, self.pad, self.out) == (1, 1, 0, self.size)
-
-    @property
-    def windows_reach_input(self) -> bool:
-        """Whether every window has a tap that is not padding."""
-        if self.dilation <= self.size:
-            return self.pad < self.span and (self.out - 1) * self.stride - self.pad < self.size
-        # The taps are so far apart that they can step over the whole input.
-        first, last = -self.pad, (self.out - 1) * self.stride - self.pad
-        if first <= -self.span or last >= self.size:
-            return False
-        # The remainders repeat after one period, and only so many differ that are small enough.
-        period = min(self.out, self.dilation // math.gcd(self.stride, self.dilation))
-        if period > self.size:
-            return False
-        return bool(((first + np.arange(period) * self.stride) % self.dilation < self.size).all())
 
 
 def slide(size: int, kernel: int, stride: int, dilation: int, padding: int | str) -> Axis:

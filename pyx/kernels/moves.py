@@ -13,11 +13,10 @@ from packgrad.core.checks import Shape
 from packgrad.core.counterparts import BuiltIn
 from packgrad.core.errors import ShapeError
 from packgrad.core.kernel import Kernel
-from packgrad.core.kernels.geometry import Axis
 from packgrad.core.kernels.int8 import grid_of
 from packgrad.core.kernels.turning import VectorMove
 from packgrad.core.peepholes import NARROW, narrow
-from packgrad.core.sliding import Lines, Slide, with_axis
+from packgrad.core.sliding import Axis, Lines, Slide, with_axis
 from packgrad.core.slot import Slot
 
 MOST_LEGS = 6

@@ -156,7 +156,8 @@ class StreamGraphs:
 
 def _with_peaks(ops: Sequence[Op], deep: Op, lines: Lines) -> list[Op]:
     """These ops, and last one that finds the largest float in each column of `deep`'s result."""
-    assert isinstance(result := deep.target, Wire)
+    result = deep.target
+    assert isinstance(result, Wire)
     floats, at, ops = result, ops.index(deep), list(ops)
     if result.format.quantized:
         floats = Wire(f"floats of {result.name}", result.shape, layer=result.layer)

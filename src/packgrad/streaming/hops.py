@@ -11,10 +11,11 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
+from packgrad.core.counterparts import BuiltIn
 from packgrad.core.kernels.columns import Splice
-from packgrad.core.kernels.geometry import Axis
 from packgrad.core.op import Op, in_int8
-from packgrad.core.sliding import Lines
+from packgrad.core.schedule import TILE_ROWS
+from packgrad.core.sliding import Axis, Lines
 from packgrad.graph.slots import Slot, Stored, Wire
 from packgrad.streaming.tracks import Course, timed_operands
 
@@ -61,6 +62,17 @@ def _read_by(axis: Axis, columns: range) -> range:
     return range(max(columns.start * axis.stride - axis.pad, 0), min(stop, axis.size))
 
 
+def _lacks(op: Op, columns: range) -> bool:
+    """Whether a product is faster with one more column, since that fills its last register tile."""
+    function = op.kernel.c_counterpart if op.kernel else None
+    is_product = isinstance(function, BuiltIn) and function.products > 0
+    return is_product and len(columns) % TILE_ROWS == TILE_ROWS - 1
+
+
+def _must_precede(op: Op, update: Op) -> bool:
+    return update.target in op.operands or op.target in update.operands
+
+
 class Hop:
     """Keeps the wires `wholes` whole, and of the others only what later hops will read.
 
@@ -83,17 +95,22 @@ class Hop:
         #: Where the columns lie: of this window, and of the one whose first columns are computed.
         self._now: dict[Wire, list[Span]] = {source: [given]}
         self._ahead: dict[Wire, list[Span]] = {source: [given]}
-        self._last_ops: list[Op] = []
+        #: They overwrite what the other ops read of earlier hops.
+        self._updates: list[Op] = []
         if has_rows:
             self._keep(source, [], given)
         for op, (first, last) in self._pieces.items():
-            assert isinstance(wire := op.target, Wire)
+            wire = op.target
+            assert isinstance(wire, Wire)
             left = [self._compute(op, first, self._ahead)] if first else []
             right = self._compute(op, last, self._now)
             self._now[wire], self._ahead[wire] = [right], left
             if wire in self._keeps:
                 self._keep(wire, left, right)
-        self.ops += self._last_ops
+        # As early as they may, so that the new columns can leave the arena.
+        for op in self._updates:
+            uses = (t for t, other in enumerate(self.ops) if _must_precede(other, op))
+            self.ops.insert(max(uses, default=-1) + 1, op)
 
     def _find_demands(self) -> None:
         """From the back: how many first columns of each wire are read, and from where the last."""
@@ -111,10 +128,16 @@ class Hop:
                 self._keeps.add(wire)
             head, tail = (0, fresh) if wire in self._keeps else (heads[wire], tails[wire])
             first = range(max(head, steady.start) if heads[wire] else 0)
-            pieces[op] = first, range(tail, length)
+            first, last = (
+                range(min(first.stop + _lacks(op, first), steady.stop)),
+                range(tail, length),
+            )
+            if not slide.carried:
+                last = range(max(tail - _lacks(op, last), steady.start), length)
+            pieces[op] = first, last
             for operand in timed_operands(op).values():
                 heads[operand] = max(heads[operand], _read_by(axis, first).stop if first else 0)
-                start = _read_by(axis, range(tail, length)).start
+                start = _read_by(axis, last).start
                 tails[operand] = min(tails.get(operand, start), start)
                 if axis.span > axis.stride:
                     self._keeps.add(operand)
@@ -159,6 +182,8 @@ class Hop:
 
     def _keep(self, wire: Wire, left: list[Span], right: Span) -> None:
         _, shift, steady, _ = self._course.tracks[wire]
+        left = [span.within(range(steady.start)) for span in left]
+        right = right.within(range(steady.stop - shift, right.columns.stop))
         is_whole = wire in self._wholes
         spans = self._keep_whole(wire, left, right) if is_whole else self._keep_past(wire, right)
         rest = range(steady.start, right.columns.stop)
@@ -175,7 +200,7 @@ class Hop:
             past, then = self._store("past", wire, len(old)), range(oldest + shift, steady.stop)
             spans.insert(0, span_of(past, old))
             self.kept[wire] = span_of(past, then)
-            self._last_ops.append(splice(lines, spans, then, past))
+            self._updates.append(splice(lines, spans, then, past))
         return spans
 
     def _keep_whole(self, wire: Wire, left: list[Span], right: Span) -> list[Span]:
@@ -185,7 +210,7 @@ class Hop:
         if waiting := self._lead * steady.start:
             queue = span_of(self._store("queue", wire, waiting), range(waiting))
             arrived, moved = left[0].later(-waiting), range(steady.start, waiting + steady.start)
-            self._last_ops.append(splice(lines, [queue, arrived], moved, queue.slot))
+            self._updates.append(splice(lines, [queue, arrived], moved, queue.slot))
             left = [queue.within(range(steady.start))]
         self.ops.append(splice(lines, [*left, old, right], whole.columns, whole.slot))
         self.kept[wire] = whole

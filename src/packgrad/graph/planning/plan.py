@@ -144,6 +144,8 @@ class Plan:
         for time, choices in enumerate(self._choices):
             if (choice := usual(choices)) is not choices[0]:
                 ceiling = max(ceiling, self._beside_wires(time, choice).end)
+        #: The arena without the leeway that only buys more speed.
+        self.modest_bytes = ceiling
         ceiling = ceiling + _LEEWAY if room is None else min(ceiling + _LEEWAY, room)
         for time, choices in enumerate(self._choices):
             tasks = (self._beside_wires(time, c) for c in choices[:0:-1] if c.nbytes <= ceiling)
