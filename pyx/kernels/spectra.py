@@ -19,7 +19,7 @@ def halved_hann(length: int, frame: int, start: int = 0) -> Floats:
 
 
 def triangles(
-    bins: NDArray[np.float64], corners: NDArray[np.float64], heights: NDArray[np.float64]
+    bins: NDArray[np.floating], corners: NDArray[np.float64], heights: NDArray[np.float64]
 ) -> tuple[NDArray[np.int32], Floats]:
     """The `edges` and `shares` of a `pg_mel`. Band b rises from corner b and falls to corner b + 2.
 
