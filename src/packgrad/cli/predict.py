@@ -60,7 +60,8 @@ def run(arguments: argparse.Namespace) -> None:
 def _print_events(
     arguments: argparse.Namespace, opened: ModelFile, predictor: Sequential | Learner
 ) -> None:
-    opened = opened._replace(model=getattr(predictor, "model", predictor))
+    if isinstance(predictor, Learner):
+        opened = opened._replace(model=predictor.model)
     event_options.apply(arguments, opened.model)
     data = data_options.read_data(arguments, opened, labelled=False, whole=True)
     found, notes = workflows.find_events(predictor, data)

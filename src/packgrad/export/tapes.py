@@ -146,7 +146,7 @@ class Tables:
         snapshot: Snapshot,
         blobs: BlobFormat,
         replaced: Mapping[str, Tensor],
-        constants: Mapping[str, int | float],
+        constants: Mapping[str, int | float | str],
         prefix: str,
     ) -> str:
         """All that is generated: the tables, and the memory with its first contents."""

@@ -87,7 +87,7 @@ class Trigger:
                 scores = outputs
             elif self.outputs is Outputs.OWN_LOGITS:
                 odds = _decay(np.abs(outputs))
-                scores = np.where(outputs < 0, odds, 1) / (1 + odds)
+                scores = np.asarray(np.where(outputs < 0, odds, 1) / (1 + odds), np.float32)
             else:
                 largest = outputs.max(axis=1, keepdims=True)
                 powers = _decay(largest - outputs)
@@ -95,7 +95,7 @@ class Trigger:
                 if self.outputs is Outputs.CLOSENESS:
                     # The square of the learner's score, which so takes no second run.
                     scores *= -largest / np.float32(self.features / 2) <= unusual * unusual
-        return np.where(np.isfinite(outputs).all(axis=1)[:, None], scores[:, self.indices], 0)
+        return np.where(np.isfinite(outputs).all(1, keepdims=True), scores[:, self.indices], 0)
 
     def means(self, scores: Floats, pending: Pending) -> Floats:
         """For each row, the mean of the last scores. It is 0 until there are enough."""
@@ -173,7 +173,7 @@ def trigger_for(
         )
     (size,) = model.output_shape
     names = model.classes or (list(range(size)) if size > 1 else [1])
-    strangers = [name for name in rule.background or () if name not in map(str, names)]
+    strangers = [name for name in rule.background or () if str(name) not in map(str, names)]
     if strangers and size > 1:
         raise ArgumentError(
             f"{option('background')} names {listing(strangers)}, but the model's classes are "

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -138,7 +139,7 @@ def _caveats(counts: Tally, hours: float | None, wanted: float | None) -> Iterat
         needed = f"; {wanted:g} an hour takes {_TELLING_COUNT / wanted:.3g} hours" if wanted else ""
         yield (
             "the recordings are too short to tell a rate below "
-            f"{_TELLING_COUNT / hours:,.2f} false alarms an hour{needed}"
+            f"{most_expected(0) / hours:,.2f} false alarms an hour{needed}"
         )
 
 
@@ -178,7 +179,7 @@ class _Run:
             f"{option('background')} names such a class"
         ]
 
-    def recordings(self) -> Iterator[tuple[int, NDArray[np.int64], Floats]]:
+    def recordings(self) -> Iterator[tuple[int, range, Floats]]:
         """Each one's index, and for each output the row where its window ends, and its means."""
         padded = 0
         for index, rows in enumerate(self.data.x):
@@ -187,8 +188,8 @@ class _Run:
             self.listener.clear()
             with prefixed(self.data.files[index]):
                 means = self.listener.means(longer)
-            last = len(longer) // self._hop
-            yield index, np.arange(last - len(means) + 1, last + 1) * self._hop - before, means
+            end = len(longer) - len(longer) % self._hop - before
+            yield index, range(end - (len(means) - 1) * self._hop, end + 1, self._hop), means
         if padded:
             how = (
                 "silence around them" if self._adds_silence else "their first and last row repeated"
@@ -219,7 +220,7 @@ class _Run:
         recordings, rows = [], 0.0
         for index, ends, means in self.recordings():
             truths = [
-                (columns[name], *np.searchsorted(ends, [start + 1, stop + self._reach]).tolist())
+                (columns[name], bisect_right(ends, start), bisect_left(ends, stop + self._reach))
                 for name, start, stop in stretches[index]
                 if name in columns
             ]

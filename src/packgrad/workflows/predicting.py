@@ -60,7 +60,7 @@ def threshold_of(judge: Judge) -> float | None:
     return getattr(judge, "threshold", judge.model.threshold)
 
 
-def notes_on_readiness(judge: Judge | Sequential) -> list[str]:
+def notes_on_readiness(judge: object) -> list[str]:
     """Says so if a detector gives no verdicts yet."""
     if not isinstance(judge, LessonLearner) or judge.threshold is not None:
         return []

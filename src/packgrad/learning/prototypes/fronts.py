@@ -37,7 +37,7 @@ def extended(front: Sequential, *layers: Layer) -> Sequential:
     """It knows what `front` does of its inputs, and which classes are background."""
     model = Sequential(*front.layers, *layers, input_shape=front.input_shape)
     model.facts = front.facts.of_inputs().replace(normal_labels=front.facts.normal_labels)
-    return _with_background(model, front.facts.events and front.facts.events.background)
+    return _with_background(model, (front.facts.events or EventRule()).background)
 
 
 def _with_background(model: Sequential, names: Iterable[object] | None) -> Sequential:
@@ -57,7 +57,7 @@ def before_head(model: Sequential) -> Sequential:
     pools = [model[i] for i in range(head + 1, len(model)) if sizes[i + 1] < sizes[i]]
     for pool in pools:
         pool.precision = Precision()
-    background = model.facts.events and model.facts.events.background
+    background = (model.facts.events or EventRule()).background
     if model.output_shape == (1,):
         background = class_names(model)[:1]
     return _with_background(extended(model[:head], *pools), background)
