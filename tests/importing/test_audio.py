@@ -6,7 +6,7 @@ import pytest
 import packgrad as pg
 from packgrad import layers as L
 from support.firmware import run_on_cortex_m4, run_on_host
-from support.needs import shared
+from support.needs import ROOT, shared
 from support.sound import chirps, micro_features, mlperf_features, spoken_clips
 from support.tflite_files import Net, run_micro
 
@@ -122,3 +122,17 @@ def test_firmware_takes_16_bit_sound(audio, run, tmp_path):
     trainer = pg.Trainer(model, pg.SGD(0.001))
     pg.export_c(trainer, tmp_path, input="int16", samples=(clips, [0, 1, 2, 3]))
     assert "passed" in run(tmp_path, tmp_path / "example/main.c")
+
+
+@pytest.mark.slow
+def test_firmware_that_listens_keeps_the_noise_from_push_to_push(tmp_path):
+    net, sound = Net((3, 40), "int8"), chirps(1, 40 * 480).ravel()
+    net.input.scales, net.input.zero = [26 / 255], -128
+    net.dense(net.remember(net.input, 7), 4)
+    path = net.save(tmp_path)
+    windows = np.lib.stride_tricks.sliding_window_view(micro_features(sound), 10, axis=1).T[:, ::3]
+    expected = pg.from_tflite(path).predict(windows.swapaxes(0, 1))
+    pg.export_c(pg.from_tflite(path, audio="microwakeword"), tmp_path / "c", hop=480, input="int16")
+    sound.tofile(tmp_path / "c/rows.bin")
+    run_on_host(tmp_path / "c", ROOT / "tests/streaming/push.c")
+    assert np.array_equal(np.fromfile(tmp_path / "c/outputs.bin", np.float32), expected.ravel())

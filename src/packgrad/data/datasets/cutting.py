@@ -138,7 +138,7 @@ class Cutter:
                 f"{path} is sound, but input_shape {list(self.shape)} is not that of a clip, and "
                 "no first layer turns sound into features; give the features that the model takes "
                 "as an .npy or .npz file, or make input_shape [1, frames in a clip] and begin the "
-                "model with LogMel"
+                f"model with LogMel. A .tflite file may only lack {option('audio')}"
             )
         if mixed := sum(clip.values.shape[1] != channels for clip in clips):
             self.notes.add(f"{mixed:,} clip(s) have several channels; taking their mean")
