@@ -201,7 +201,7 @@ class Tables:
         )
 
 
-def _constant(value: int | float) -> str:
+def _constant(value: int | float | str) -> str:
     return c_text.single(value) if isinstance(value, float) else f"UINT64_C({value})"
 
 
