@@ -14,6 +14,8 @@ class Splice(Kernel):
     """(parts...): of each, which has so many columns, this run of them. They go side by side."""
 
     def __init__(self, lines: Lines, width: int, parts: Sequence[tuple[int, range]]) -> None:
+        if [(lines.length, range(lines.length))] == list(parts):  # a plain copy is one long line
+            lines = Lines(1, lines.length, lines.outer * lines.inner)
         column, step = lines.outer * lines.inner, lines.inner * width
         total = sum(len(run) for _, run in parts)
         sizes = [column * length for length, _ in parts]

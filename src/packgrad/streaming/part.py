@@ -61,18 +61,25 @@ class Streaming(Part):
         self.events = event_parts(learner, self.lines.length / self.hop)
         self._lasting += _aligned(sum(part.nbytes for part in self.events))
         self._state = state_bytes(learner.plan.recorded)
-        #: What is left for the learner's own plans.
-        self.budget = learner.budget
-        if self.budget is not None:
-            self.budget -= self._lasting + (self.budget - self._state) % DEVICE.alignment
+        if learner.budget is not None:
             self._check_fits()
+
+    @cached_property
+    def budget(self) -> int:
+        """That of the learner's own plans. They run seldom, so the arena gives them no leeway."""
+        pushes = (plan_for(self.graphs.by_tape[name], _DEVICE) for name in _OF_A_PUSH)
+        room = _aligned(max(plan.modest_bytes for plan in pushes)) + self._renewable
+        room = max(room, device_plan(self._learner.plan.recorded, None).modest_bytes)
+        if (budget := self._learner.budget) is not None:
+            left = budget - self._state - self._lasting
+            room = min(room, max(left - left % DEVICE.alignment, 0))
+        return self._state + room
 
     @cached_property
     def plans(self) -> dict[str, Plan]:
         """A device's, by tape."""
-        room = self._whole.arena_bytes
-        spare = None if self.budget is None else max(self.budget - self._state - self._renewable, 0)
-        rooms = dict.fromkeys(_OF_A_PUSH, spare)
+        room = max(self.budget - self._state, self._whole.arena_bytes)
+        rooms = dict.fromkeys(_OF_A_PUSH, max(room - self._renewable, 0))
         graphs = {id(graph): (graph, name) for name, graph in self.graphs.by_tape.items()}
         plans = {key: plan_for(g, _DEVICE, rooms.get(n, room)) for key, (g, n) in graphs.items()}
         return {name: plans[id(graph)] for name, graph in self.graphs.by_tape.items()}
@@ -117,7 +124,7 @@ class Streaming(Part):
         period, better = 0, self.graphs.obstacle
         while better and better.period > period:
             period = better.period
-            better = self._graphs_for(max(round(self.hop / period), 1) * period).obstacle
+            better = self._graphs_for(period).obstacle
         advice = f"; a multiple of {period} would do" if period else ""
         return note + obstacle.reason + advice
 
