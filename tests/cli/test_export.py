@@ -5,6 +5,7 @@ import pytest
 
 import packgrad as pg
 from support.firmware import sizes_on_cortex_m4
+from support.streams import small_model
 from support.trainers import labelled, small_trainer
 
 
@@ -58,3 +59,12 @@ def test_measure_reports_what_the_export_costs(user):
 
     assert user.run("export m.toml net --prefix net --online --loss mse --measure rv32imc") == 0
     assert ("net_learn" in user.out, "net_backward" in user.out) == (True, False)
+
+
+def test_a_hop_is_exported_and_counted(user):
+    (trainer := pg.Trainer(small_model(), pg.SGD(0.1))).save("run.safetensors")
+    pg.export_c(trainer, "expected", hop=4)
+    report = user.json("export run.safetensors out --hop 4")
+    assert exported("out") == exported("expected")
+    assert report["ram"] == pg.Stream(trainer, 4).memory.ram > trainer.memory.ram
+    assert "hop" in user.refused("export run.safetensors none --hop 0")

@@ -91,7 +91,8 @@ class StreamGraphs:
 
     def _frozen_course(self, ops: Sequence[Op]) -> Course:
         """A floor that follows the whole window can be put off past the ops that only rise."""
-        changing, floored = set(self._changing), set()
+        changing = set(self._changing)
+        floored: set[object] = set()
         for op in ops:
             if any(_name_of(slot) in changing for slot in op.operands):
                 changing.add(_name_of(op.target))
@@ -124,8 +125,9 @@ class StreamGraphs:
         read = wires_among([*(s for op in ops for s in op.operands), *self._model.outputs.values()])
         wholes = [op.target for op in course.slides if op.target in read]
         columns = range(course.tracks[base].lines.length)
-        is_floored = len(entering.operands) > 1
-        given = span_of(base if is_floored else entering.operands[0], columns)
+        window, *floor = entering.operands
+        assert isinstance(window, Stored)
+        given = span_of(base if floor else window, columns)
         step = Hop(course, base, given, wires_among(wholes), False)
         self.renewable += step.stored
         self.by_tape["follow"] = self._graph([entering, *step.ops])

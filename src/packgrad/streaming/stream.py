@@ -47,6 +47,7 @@ class Stream:
         self._tensors: dict[str, Tensor] = {}
         self._tapes: dict[str, _Tape] = {}
         self._front: object = None
+        self._pushes, self._is_current = 0, False
         self._plan(hop)
         shape, self._axis = self.model.input_shape, time_axis(self.model)
         self._row = (*shape[: self._axis], *shape[self._axis + 1 :])
@@ -165,7 +166,7 @@ class _Tape:
     def __init__(self, graph: Graph, tensors: Mapping[str, Tensor]) -> None:
         self._binding = binding = Binding(plan_for(graph, HOST), tensors)
         self._program, self._x = Program(binding.ops), binding.rows(graph.inputs["x"])[0]
-        self._y = binding.rows(graph.outputs["y"])[0] if graph.outputs else self._x[:0]
+        self._y: Floats = binding.rows(graph.outputs["y"])[0] if graph.outputs else self._x[:0]
         read = dict.fromkeys(s for op in graph.ops for s in op.operands if isinstance(s, Stored))
         locations = (location_of(binding.tensor(slot)) for slot in read if slot.role != ROLE)
         self._weights = [part.data for location in locations for part in location[:3]]
