@@ -54,8 +54,7 @@ int packgrad_remember(const packgrad_reading *x, const float *target) {
     if (status == PACKGRAD_OK) status = pg_run_tape(tape, clock);
     if (status != PACKGRAD_OK) return status;
     const pg_tensor example = pg_tensor_at(tape->result);
-    if (!example.scale && !pg_are_finite(pg_floats_at(tape->result), (int32_t)example.size))
-        return PACKGRAD_DIVERGED;
+    if (!example.scale && !pg_are_finite(pg_floats_at(tape->result), (int32_t)example.size)) return PACKGRAD_DIVERGED;
     const uint32_t before = (uint32_t)pg_offered()[label];
     const uint32_t place =
         before < PACKGRAD_REPLAY_PER_CLASS ? before : PG_LASTING + (before - PG_LASTING) % PG_RENEWED;
