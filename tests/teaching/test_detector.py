@@ -99,3 +99,44 @@ def test_it_is_saved_and_a_bad_sample_changes_nothing(x, tmp_path):
     assert loaded.threshold == detector.threshold > 0
     assert (loaded.score(lessons) == detector.score(lessons)).all()
     assert flagged(detector, np.full((1, 6), 3e38)) == 1
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(
+    "change", [lambda m: m.standardize_targets(100, 10), lambda m: m.add_classes("new")]
+)
+def test_a_front_with_scaled_targets_or_a_hidden_class_serves_as_well(change):
+    x = blobs(300)[0]
+    model = change(pg.Sequential(L.Linear(6, 4), input_shape=6))
+    before, detector = model.predict(x), pg.Detector(model, x[:200])
+    assert flagged(detector, x[200:]) < 0.03 and flagged(detector, x + 50) == 1
+    assert (model.predict(x) == before).all()
+
+
+def test_too_few_samples_to_fit_are_its_first_lessons():
+    detector = pg.Detector(BANDS, pump(5, 0))
+    assert detector.threshold is None
+    detector.teach(pump(25, 1))
+    assert flagged(detector, pump(200, 2)) < 0.05 and flagged(detector, pump(50, 3, 0.5)) == 1
+
+
+def test_among_many_features_it_sees_those_that_hardly_vary():
+    x = np.random.default_rng(0).standard_normal((300, 257)) * np.repeat([1, 0.01], [100, 157])
+    detector = pg.Detector(pg.Sequential(input_shape=257), x[:200])
+    assert flagged(detector, x[200:]) < 0.03
+    assert flagged(detector, x[200:] + (np.arange(257) > 240)) == 1
+
+
+@pytest.mark.parametrize("features", [64, 600])
+def test_features_that_are_seldom_active_raise_few_false_alarms(features):
+    signal = np.random.default_rng(5).standard_normal((240, features))
+    detector = pg.Detector(pg.Sequential(L.ReLU(), input_shape=features), signal[:40] - 1)
+    assert flagged(detector, signal[40:] - 1) < 0.06
+    assert flagged(detector, 3 * signal[40:] - 1) > 0.95
+
+
+def test_an_impossible_count_of_lessons_writes_only_within_the_head():
+    detector = pg.Detector(PLAIN)
+    detector.model.load_state_dict({"1.moments": [0] * 12 + [-1e9]})
+    detector.teach(np.ones((1, 6)))
+    assert detector.model.state_dict()["1.moments"][:6].tolist() == [1] * 6

@@ -154,6 +154,24 @@ def test_the_pool_after_a_convolutional_head_pools_the_features():
     np.testing.assert_allclose(outputs, teachable().predict(FACTORY[0]), 1e-3, 1e-3)
 
 
+@pytest.mark.parametrize(
+    ("shape", "layers", "features"),
+    [
+        (6, [L.Linear(6, 4), L.BatchNorm1d(4), L.Softmax()], 6),
+        (6, [L.Linear(6, 4), L.Affine(2, 1)], 6),
+        (6, [L.Linear(6, 8), L.Slice(1, 0, 4)], 6),
+        ((5, 6), [L.Linear(6, 4), L.Permute(0, 2, 1), L.AdaptiveAvgPool1d(1), L.Flatten()], 6),
+        ((6, 5), [L.Conv1d(6, 4, 1), L.BatchNorm1d(4), L.Permute(0, 2, 1), L.Select(1, -1)], 6),
+        ((6, 5), [L.Conv1d(6, 4, 1, padding=1), L.AvgPool1d(7), L.Flatten()], 30),
+        ((5, 6), [L.GRU(6, 4), L.Select(1, -1), L.Softmax()], 4),
+    ],
+)
+def test_whatever_follows_the_head_every_channel_before_it_is_a_feature(shape, layers, features):
+    model = pg.Sequential(*layers, input_shape=shape)
+    x = np.random.default_rng(0).standard_normal((40, *model.input_shape))
+    assert pg.Teachable(model, x, Y[:40]).model[:-1].predict(x)[0].size == features
+
+
 def test_what_it_cannot_do_is_said():
     with pytest.warns(UserWarning, match="no sample is of '3'"):
         assert pg.Teachable(bare_classifier(6, 4), X[Y < 3], Y[Y < 3]).untaught == [3]

@@ -308,7 +308,7 @@ static inline int pg_learn_baseline(pg_call *call) {
     const float usual = pg_usual_squares(squares, size);
     for (int32_t i = 0; i < size; i++) {
         if (count < PG_FIRST_LESSONS) {
-            means[(int32_t)before * size + i] = x[i];
+            (before > 0 ? squares : means)[i] = x[i];
         } else if (count == PG_FIRST_LESSONS) {
             const float low = pg_lower(means[i], squares[i]), high = pg_upper(means[i], squares[i]);
             means[i] = pg_upper(low, pg_lower(high, x[i]));

@@ -24,7 +24,7 @@ class Needs(NamedTuple):
     """What a part adds to a learner's plan."""
 
     #: Tensors that last between calls. `memory` counts each under its role, and a blob holds those
-    #: that change. In C, "replay.offered" is the slot PG_SLOT_OFFERED.
+    #: that change. In C, "teaching.scores" is the slot PG_SLOT_SCORES.
     stored: Iterable[Stored] = ()
     #: By name, graphs that run in the learner's arena. In C, "scoring" is the tape pg_scoring.
     graphs: Mapping[str, Graph] = {}

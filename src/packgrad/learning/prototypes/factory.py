@@ -16,6 +16,8 @@ Labels = NDArray[np.intp]
 _CLUSTERS, _RUNS, _ROUNDS, _REFINEMENTS, _FOLDS = 8, 4, 15, 4, 5
 #: A lesson counts less if it lies this many times as far out as the factory's outer samples.
 _REACH = 4
+#: A feature shows its spread once so many samples differ from its median.
+_MOVES_FOR_A_SPREAD = 10
 
 
 class Fit(NamedTuple):
@@ -67,9 +69,7 @@ def fit(features: Floats, labels: Labels, classes: int, units: Floats | float = 
 def fit_clusters(features: Floats, spare: int) -> tuple[Fit, Floats]:
     """Clusters as classes, and for each sample the score of a fit that has not seen it."""
     count, size = features.shape
-    units = np.maximum(features.std(axis=0), 1e-5 * np.abs(features.mean(axis=0)))
-    varies = np.ptp(features, axis=0) > 0
-    units[~varies] = np.maximum(units[~varies], units[varies].mean() if varies.any() else 1e-6)
+    units = units_of(features)
     # Each needs enough samples that the spread within them still shows.
     clusters = int(np.clip(count // max(4 * size, 20), 1, _CLUSTERS))
     labels = _k_means((features - features.mean(axis=0)) / units, clusters)
@@ -77,9 +77,18 @@ def fit_clusters(features: Floats, spare: int) -> tuple[Fit, Floats]:
         labels = fit(features, labels, clusters, units).distances(features).argmin(axis=1)
     scores, folds = np.empty(count), np.arange(count) % _FOLDS
     for out in (folds == fold for fold in range(min(_FOLDS, count))):
-        blind = fit(features[~out], labels[~out], clusters, units)
+        blind = fit(features[~out], labels[~out], clusters, units_of(features[~out]))
         scores[out] = blind.distances(features[out]).min(axis=1)
     return fit(features, labels, clusters + spare, units), scores
+
+
+def units_of(features: Floats) -> Floats:
+    """Each feature's spread. One that seldom varies, as after a ReLU, has at least the usual."""
+    units: Floats = np.maximum(features.std(axis=0), 1e-5 * np.abs(features.mean(axis=0)))
+    moves = (features != np.median(features, axis=0)).sum(axis=0)
+    varies = moves >= np.clip(moves.max() // 2, 1, _MOVES_FOR_A_SPREAD)
+    units[~varies] = np.maximum(units[~varies], units[varies].mean() if varies.any() else 1e-6)
+    return units
 
 
 def ordinary(x: NDArray[Any], features: Floats) -> NDArray[np.bool_]:

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from packgrad.core import Tensor, checks
-from packgrad.core.errors import ArgumentError, BudgetError, NonFiniteError, ShapeError
+from packgrad.core.errors import ArgumentError, BudgetError, NonFiniteError
 from packgrad.learning.budget import parse_budget
 from packgrad.learning.learner import Learner, Lessons
 from packgrad.learning.metrics import Evaluation, evaluation
@@ -38,6 +38,8 @@ _USUAL_QUANTILE = 0.99
 _SPARE_CLUSTERS = 4
 #: Scores spread wider in the field than among the factory's own recordings.
 _FIELD_SPREAD = 1.3
+#: A threshold from fewer samples would flag a large share of the normal ones.
+_FEWEST_TO_FIT = 20
 _MOST_SPARE = 1024
 
 
@@ -185,8 +187,8 @@ class Teachable(LessonLearner):
 class Detector(LessonLearner):
     """Tells normal samples from anomalies, by the features that a copy of `model` gives.
 
-    With normal samples `x` it starts fitted, and without them blank. Its threshold aims to lie
-    above the share `quantile` of normal scores.
+    With normal samples `x` it starts fitted, and without them blank. Fewer than 20 are the first
+    lessons of a blank one. Its threshold aims to lie above the share `quantile` of normal scores.
     """
 
     kind, loss, answer = "Detector", "reconstruction", "scoring"
@@ -199,15 +201,15 @@ class Detector(LessonLearner):
         budget: int | str | None = None,
     ) -> None:
         teaching, budget = Teaching(False, quantile), parse_budget(budget)
-        front = fronts.frozen_copy(model)
-        if x is None:
+        front = fronts.whole_front(model)
+        x = None if x is None else Samples(x, model.input_shape).x
+        if x is None or len(x) < _FEWEST_TO_FIT:
             self._start(front, lambda _: Baseline(math.prod(front.output_shape)), teaching, budget)
+            if x is not None:
+                self.teach(x)
             return
-        x = Samples(x, model.input_shape).x
-        if len(x) < 2:
-            raise ShapeError("one sample shows no spread; give more, or start blank without x")
         features, kept = fronts.features_of(front, x)
-        front, features = fronts.narrowed(front, features[kept], np.zeros(kept.sum(), np.intp))
+        front, features = fronts.mixed(front, features[kept])
         fit, scores = factory.fit_clusters(features, _SPARE_CLUSTERS)
         scores = ordinary_scores(scores, fronts.channels_first(front, x)[kept])
         middle, high = np.quantile(scores, [0.5, teaching.quantile])
