@@ -40,3 +40,12 @@ def test_a_keras_file_is_tuned(suffix, user):
     np.savez("data.npz", x=np.random.default_rng(0).normal(size=(40, 6, 2)), y=np.arange(40) % 2)
     assert user.run(f"train {name} data.npz --epochs 1 --output tuned.safetensors") == 0, user.err
     assert pg.load("tuned.safetensors").input_shape == (6, 2)
+
+
+def test_one_sigmoid_output_needs_no_loss_to_be_named(user):
+    net = Net((4,), "int8")
+    net.fractions(net.dense(net.input, 1), "LOGISTIC")
+    Path("m.tflite").write_bytes(net.file())
+    np.savez("data.npz", x=np.random.default_rng(0).standard_normal((40, 4)), y=np.arange(40) % 2)
+    user.json("train m.tflite data.npz --epochs 1 --output tuned.safetensors")
+    assert pg.Trainer.load("tuned.safetensors").loss == "binary_cross_entropy"

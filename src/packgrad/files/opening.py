@@ -21,6 +21,7 @@ from packgrad.learning.learner import Learner
 from packgrad.learning.prototypes.learners import LessonLearner
 from packgrad.learning.tasks import Task, task_of
 from packgrad.model.losses import LOSSES
+from packgrad.model.probabilities import probabilities_of
 from packgrad.model.sequential import Sequential
 from packgrad.odts.encoding import MAGIC
 from packgrad.support.files import checked_path
@@ -122,7 +123,11 @@ def _open_odts(request: Request) -> ModelFile:
 
 
 def _imported(read: Callable[[str], Sequential], request: Request) -> ModelFile:
-    return ModelFile(read(request.path))
+    return _without_trainer(read(request.path))
+
+
+def _without_trainer(model: Sequential) -> ModelFile:
+    return ModelFile(model, loss=_evident_loss(model))
 
 
 def _open_checkpoint(request: Request) -> ModelFile:
@@ -139,9 +144,13 @@ def _open_checkpoint(request: Request) -> ModelFile:
 def _evident_loss(model: Sequential) -> str:
     if model.threshold is not None:
         return "reconstruction"
-    if model.facts.negative_class is not None and model.output_shape == (1,):
-        return "binary_cross_entropy"
-    return "cross_entropy" if model.target_standardization is None else "mse"
+    if model.target_standardization is not None:
+        return "mse"
+    if model.output_shape == (1,):
+        found = probabilities_of(model.layers, model.input_shape)
+        if model.facts.negative_class is not None or (found and found.sigmoid is not None):
+            return "binary_cross_entropy"
+    return "cross_entropy"
 
 
 _C_SOURCE = (".c", ".cc", ".cpp", ".cxx", ".h", ".hpp", ".inc", ".ino")
@@ -154,7 +163,7 @@ _KINDS = (
         tflite.MAGIC,
         tflite.MAGIC_OFFSET,
         (".tflite", ".lite", *_C_SOURCE),
-        lambda request: ModelFile(tflite.from_tflite(request.path, request.audio)),
+        lambda request: _without_trainer(tflite.from_tflite(request.path, request.audio)),
         takes_audio=True,
     ),
     Kind(onnx.MAGIC, 0, (".onnx",), partial(_imported, onnx.from_onnx)),
