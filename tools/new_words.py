@@ -45,8 +45,8 @@ class Scores(NamedTuple):
 class Device:
     """An export, compiled and loaded into this process."""
 
-    def __init__(self, trainer: pg.Trainer, folder: Path) -> None:
-        pg.export_c(trainer, folder)
+    def __init__(self, trainer: pg.Trainer, folder: Path, input: str = "float32") -> None:
+        pg.export_c(trainer, folder, input=input)
         compiler, library = os.environ.get("CC", "cc"), folder / "model.so"
         flags = ["-std=c99", "-O1", "-shared", "-fPIC", "-o", library]
         subprocess.run([compiler, *flags, *folder.glob("*.c"), "-lm"], check=True)
