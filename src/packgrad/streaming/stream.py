@@ -73,7 +73,7 @@ class Stream:
         """Forgets all rows, as after a gap in the readings."""
         #: The hops that the newest window lies in, and the rows that complete no hop yet.
         self._past = self._waiting = np.empty((0, *self._row), np.float32)
-        self._catch_up()
+        self._advance_anew()
 
     def push(self, rows: ArrayLike) -> Floats:
         """Takes [time, channels] rows. Gives an output for each hop they complete in a full window.
@@ -132,9 +132,9 @@ class Stream:
         changed = {name for name, tape in self._tapes.items() if tape.notice_changes()}
         self._is_current &= "follow" not in changed
         if "advance" in changed:
-            self._catch_up()
+            self._advance_anew()
 
-    def _catch_up(self) -> None:
+    def _advance_anew(self) -> None:
         for slot in self._part.graphs.lasting:
             location_of(self._tensors[slot.name]).data[:] = 0
         self._pushes, self._is_current = 0, False
