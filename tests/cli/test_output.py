@@ -8,7 +8,8 @@ import numpy as np
 import pytest
 
 import packgrad as pg
-from packgrad.cli import main, plan
+from packgrad.cli import main
+from packgrad.cli.commands import plan
 from packgrad.cli.output import print_json
 
 TRAIN = "train m.toml up.csv down.csv"

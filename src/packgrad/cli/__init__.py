@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from packgrad import PackgradError, __version__
-from packgrad.cli import (
+from packgrad.cli.commands import (
     demo,
     evaluate,
     export,

@@ -15,7 +15,7 @@ from packgrad.export import c_text
 from packgrad.export.cores import BENCH, core_named
 from packgrad.export.readings import Readings
 from packgrad.learning.learner import Learner
-from packgrad.model.random_samples import random_samples
+from packgrad.learning.random_samples import random_samples
 
 CALLS = ("predict", "backward", "step", "learn")
 LESSON_CALLS = ("teach", "score")

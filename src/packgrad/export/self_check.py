@@ -12,7 +12,7 @@ from packgrad.core.errors import ArgumentError, NonFiniteError
 from packgrad.export import c_text
 from packgrad.export.readings import Readings
 from packgrad.learning.learner import Learner
-from packgrad.model.random_samples import random_samples
+from packgrad.learning.random_samples import random_samples
 from packgrad.model.samples import Samples
 
 Results = dict[str, NDArray[Any]]

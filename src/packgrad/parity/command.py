@@ -20,8 +20,8 @@ from typing import Any
 
 from packgrad.core.checks import seed_number
 from packgrad.core.errors import ArgumentError, PackgradError
+from packgrad.learning.random_samples import random_samples
 from packgrad.model.losses import LOSSES
-from packgrad.model.random_samples import random_samples
 from packgrad.model.sequential import Sequential
 from packgrad.parity.comparison import ATOL, FLOAT_RTOL, Report, compare
 from packgrad.parity.folders import load_probes

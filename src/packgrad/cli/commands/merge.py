@@ -9,7 +9,7 @@ import argparse
 
 from packgrad import fleets
 from packgrad.cli import output
-from packgrad.cli.inspect import show_report
+from packgrad.cli.commands.inspect import show_report
 from packgrad.support.console import one_line, show
 
 

@@ -16,9 +16,9 @@ from packgrad.data.preparing.outputs import keep_spares
 from packgrad.files.opening import ModelFile
 from packgrad.graph.planning.memory import Memory, account
 from packgrad.graph.planning.plan import Plan
+from packgrad.learning.random_samples import random_samples
 from packgrad.model.int8.conversion import to_int8
 from packgrad.model.losses import LOSSES, loss_named
-from packgrad.model.random_samples import random_samples
 from packgrad.support.console import show
 from packgrad.training.budget import check_budget
 from packgrad.training.setup import Setup
