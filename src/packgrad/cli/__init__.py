@@ -11,6 +11,7 @@ from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from packgrad import PackgradError, __version__
+from packgrad.cli import repeats
 from packgrad.cli.commands import (
     demo,
     evaluate,
@@ -20,7 +21,6 @@ from packgrad.cli.commands import (
     merge,
     plan,
     predict,
-    repeats,
     search,
     teach,
     train,
