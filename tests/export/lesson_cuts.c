@@ -19,7 +19,7 @@ static const packgrad_flash flash = {simulated_read, write_chunk, erase_slot, &c
 static const packgrad_lessons lessons = {&flash, 1, SIMULATED_SLOT_BYTES};
 
 /* Lesson n is n and then readings that look like blank flash, of either kind. */
-static packgrad_reading filling(int n) { return (packgrad_reading)-(n % 2); }
+static packgrad_reading filling(int n) { return (packgrad_reading) - (n % 2); }
 
 static int add(int n) {
     packgrad_reading x[PACKGRAD_INPUT_SIZE] = {(packgrad_reading)n};

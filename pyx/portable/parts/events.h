@@ -13,8 +13,8 @@ enum { PG_PROBABILITIES, PG_LOGITS, PG_OWN_LOGITS, PG_CLOSENESS, PG_ANOMALY_SCOR
 /* It takes the last bytes of the arena, which the stream clears whenever it starts. */
 typedef struct {
     float scores[PACKGRAD_EVENT_AVERAGE][PACKGRAD_EVENT_CLASSES]; /* the oldest first */
-    int32_t count;   /* of the rows of `scores` that are filled */
-    int32_t waiting; /* the outputs that are left of the pause */
+    int32_t count;                                                /* of the rows of `scores` that are filled */
+    int32_t waiting;                                              /* the outputs that are left of the pause */
     uint8_t held[PACKGRAD_EVENT_CLASSES]; /* it has made an event, and its mean has not fallen back since */
 } pg_pending;
 typedef char pg_pending_fits[sizeof(pg_pending) <= PG_EVENT_BYTES ? 1 : -1];

@@ -40,8 +40,8 @@ static inline int packgrad_lessons_teach(const packgrad_lessons *log, packgrad_t
 static inline int packgrad_lessons_erase(const packgrad_lessons *log);
 
 /* The size of a slot that holds at least `count` lessons of this model. */
-#define PACKGRAD_LESSONS_SLOT_BYTES(count)                                                              \
-    (2 * PACKGRAD_LESSONS_START + PACKGRAD_LESSONS_SPARE_CHUNKS * (size_t)(PACKGRAD_STORE_CHUNK) +      \
+#define PACKGRAD_LESSONS_SLOT_BYTES(count)                                                         \
+    (2 * PACKGRAD_LESSONS_START + PACKGRAD_LESSONS_SPARE_CHUNKS * (size_t)(PACKGRAD_STORE_CHUNK) + \
      (size_t)(count) * (PACKGRAD_LESSONS_RECORD_BYTES(PACKGRAD_LESSONS_LONGEST_NAME) + (PACKGRAD_STORE_CHUNK)))
 
 /* The rest of this file is private. */
@@ -69,7 +69,7 @@ typedef struct {
 } packgrad_lessons_form;
 
 #define PACKGRAD_LESSONS_START PACKGRAD_STORE_SEAL_AFTER(sizeof(packgrad_lessons_bookend))
-#define PACKGRAD_LESSONS_RECORD_BYTES(name_bytes)                                                        \
+#define PACKGRAD_LESSONS_RECORD_BYTES(name_bytes)                                                            \
     PACKGRAD_STORE_SEAL_AFTER(8 + sizeof(packgrad_lessons_form) + (name_bytes) + 8 * PACKGRAD_LESSONS_RUNS + \
                               PACKGRAD_INPUT_SIZE * sizeof(packgrad_reading) + 4)
 
