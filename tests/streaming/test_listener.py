@@ -60,6 +60,14 @@ def test_a_detectors_score_counts_in_thresholds(fitted):
     assert heard(pg.Detector(bursts.front())) == []
 
 
+def test_no_rows_and_rows_of_another_shape_lose_nothing():
+    listener = pg.Listener(bursts.classifier(), HOP)
+    events = listener.push(ROWS[:104]) + listener.push([])
+    with pytest.raises(pg.ShapeError):
+        listener.push(ROWS.T)
+    assert events + listener.push(ROWS[104:]) == heard(bursts.classifier())
+
+
 def test_a_bad_reading_starts_the_mean_afresh():
     listener = pg.Listener(bursts.classifier(), HOP)
     assert listener.push(ROWS[:104]) == []

@@ -108,10 +108,18 @@ def test_a_bad_reading_or_a_gap_does_not_reach_later_windows():
 def test_rows_of_another_shape_are_refused_and_nothing_is_lost():
     rows = rows_for(model := small_model(), 44)
     stream = pg.Stream(model, 4)
-    assert stream.push(rows[:41]).shape == (0, 3)
+    assert stream.push(rows[:41]).shape == stream.push([]).shape == (0, 3)
     with pytest.raises(pg.ShapeError, match=r"rows must have shape \(time, 2\)"):
         stream.push(rows.T)
     assert_same(stream.push(rows[41:]), model.predict(rows[2:].T[None]), exactly=False)
+
+
+def test_a_reading_that_overflows_int8_features_names_their_layer():
+    rows = rows_for(model := small_model(sound=True), 400)
+    stream = pg.Stream(pg.to_int8(model, windows_of(model, rows, 16)), 16)
+    rows[100] = 1e30
+    with pytest.raises(pg.NonFiniteError, match=r"layer 0 \(LogMel\)"):
+        stream.push(rows)
 
 
 def test_the_hop_is_given_or_the_models_own():

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from packgrad.core import checks
@@ -12,7 +11,7 @@ from packgrad.learning.learner import Learner
 from packgrad.model.losses import LOSSES
 from packgrad.model.sequential import Sequential
 from packgrad.streaming.part import time_axis
-from packgrad.streaming.stream import Stream
+from packgrad.streaming.stream import Stream, checked_rows
 from packgrad.streaming.trigger import Floats, Pending, trigger_for
 
 
@@ -52,7 +51,7 @@ class Listener:
         self._pending, self._rows = Pending(), 0
 
     def push(self, rows: ArrayLike) -> list[Event]:
-        """Takes any number of [time, channels] rows. After an error it has started afresh."""
+        """Takes any number of [time, channels] rows. After a bad reading it starts afresh."""
         means, hop = self.means(rows), self.stream.hop
         first = self._rows // hop - len(means) + 1
         return [
@@ -64,11 +63,12 @@ class Listener:
 
     def means(self, rows: ArrayLike) -> Floats:
         """In place of `push`: for each output, the mean score of each of `trigger.classes`."""
+        rows = checked_rows(rows, self.stream.model)
         try:
             outputs = self.stream.push(rows)
         except BaseException:
             self.clear()
             raise
-        self._rows += np.shape(rows)[0]
+        self._rows += len(rows)
         scores = self.trigger.scores(outputs, getattr(self._learner, "threshold", None))
         return self.trigger.means(scores, self._pending)

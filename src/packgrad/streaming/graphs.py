@@ -163,7 +163,8 @@ def _with_peaks(ops: Sequence[Op], deep: Op, lines: Lines) -> list[Op]:
     floats, at, ops = result, ops.index(deep), list(ops)
     if result.format.quantized:
         floats = Wire(f"floats of {result.name}", result.shape, layer=result.layer)
-        ops[at : at + 1] = replace(deep, target=floats), conversion(floats, result)
+        rounding = replace(conversion(floats, result), owner=deep.owner)
+        ops[at : at + 1] = replace(deep, target=floats), rounding
     peaks = Wire(f"peaks of {result.name}", (lines.length,), layer=result.layer)
     axes = Axis(lines.outer, 1, lines.outer), Axis(lines.length, lines.length)
     return [*ops, Op(MaxPool(1, axes), (floats,), peaks, owner=deep.owner)]

@@ -30,6 +30,19 @@ from packgrad.support.alerts import warn
 Floats = NDArray[np.float32]
 
 
+def checked_rows(rows: ArrayLike, model: Sequential) -> Floats:
+    """With time first, and then the other axes of the model's input."""
+    array, shape, axis = real_array("rows", rows), model.input_shape, time_axis(model)
+    row = (*shape[:axis], *shape[axis + 1 :])
+    fits = [size for size in array.shape[1:] if size != 1] == [size for size in row if size > 1]
+    if not array.ndim or not (fits or array.shape == (0,)):
+        raise ShapeError(
+            f"rows must have shape ({', '.join(map(str, ['time', *row]))}), but have "
+            f"{array.shape}; time comes first, wherever the model has it"
+        )
+    return as_float32(array).reshape(len(array), *row)
+
+
 class Stream:
     """Every `hop` rows, gives what `predict` gives on the newest window, or a detector's `score`.
 
@@ -49,8 +62,7 @@ class Stream:
         self._front: object = None
         self._pushes, self._is_current = 0, False
         self._plan(hop)
-        shape, self._axis = self.model.input_shape, time_axis(self.model)
-        self._row = (*shape[: self._axis], *shape[self._axis + 1 :])
+        self._axis = time_axis(self.model)
         self.clear()
 
     @property
@@ -72,7 +84,7 @@ class Stream:
     def clear(self) -> None:
         """Forgets all rows, as after a gap in the readings."""
         #: The hops that the newest window lies in, and the rows that complete no hop yet.
-        self._past = self._waiting = np.empty((0, *self._row), np.float32)
+        self._past = self._waiting = checked_rows([], self.model)
         self._advance_anew()
 
     def push(self, rows: ArrayLike) -> Floats:
@@ -80,7 +92,7 @@ class Stream:
 
         A NaN or an infinity is an error, and leaves a gap, so the stream then starts afresh.
         """
-        rows = self._checked(rows)
+        rows = checked_rows(rows, self.model)
         try:
             if not np.isfinite(rows).all():
                 first = np.isfinite(rows).reshape(len(rows), -1).all(axis=1).argmin()
@@ -93,15 +105,6 @@ class Stream:
         if not np.isfinite(outputs).all():
             warn("an output of the stream holds a NaN or an infinity; look for huge readings")
         return outputs
-
-    def _checked(self, rows: ArrayLike) -> Floats:
-        array, wanted = real_array("rows", rows), [size for size in self._row if size > 1]
-        if not array.ndim or [size for size in array.shape[1:] if size != 1] != wanted:
-            raise ShapeError(
-                f"rows must have shape ({', '.join(map(str, ['time', *self._row]))}), but have "
-                f"{array.shape}; time comes first, wherever the model has it"
-            )
-        return as_float32(array).reshape(len(array), *self._row)
 
     def _take(self, rows: Floats) -> Floats:
         outputs, whole = [], len(rows) - len(rows) % self.hop
