@@ -52,7 +52,7 @@ def near_ties(rng):
 @pytest.fixture(scope="module")
 def arguments(tmp_path_factory):
     folder, rng = tmp_path_factory.mktemp("cases"), random.Random(0)
-    cases = ",\n".join(_literal(case(rng)) for _ in range(200))
+    cases = ",\n".join(_literal(case(rng), {}) for _ in range(200))
     ties = ",\n".join(itertools.islice(near_ties(rng), 300))
     (folder / "cases.h").write_text(
         f"static const test_case cases[] = {{{cases}}};\n"

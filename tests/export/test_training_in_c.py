@@ -12,11 +12,13 @@ import packgrad as pg
 from packgrad import layers as L
 from packgrad.core import ElementwiseKernel, Kernel, kernels
 from packgrad.model.graphs import inference_graph
+from packgrad.streaming.part import Streaming
 from packgrad.workloads import MODELS, PROFILES
 from support.field import FIELD_TRAINERS
 from support.firmware import assert_close, random_job, state_bytes
 from support.int8_cases import INT8_CASES, X, in_int8, int8_model
 from support.layer_examples import LAYER_EXAMPLES
+from support.streams import keywords
 
 INTEGER = {"arithmetic": "sym_int32", "wires": "sym_int32:12", "weights": "sym:12"}
 
@@ -86,6 +88,9 @@ def test_every_kernel_has_a_counterpart_that_these_tests_run():
     on_host = [trainer.plan.graph for trainer in trainers]
     graphs = [graph.companions.get("single", graph) for graph in on_host]
     graphs.append(inference_graph(FIELD_TRAINERS["huber"]().model, None, 1))
+
+    # tests/streaming runs such a stream in C.
+    graphs += Streaming(pg.Trainer(keywords(plain=False), pg.SGD(1)), 320).graphs.by_tape.values()
 
     def used_by(graphs):
         return [op.kernel for graph in graphs for op in (*graph.ops, *graph.update) if op.kernel]
