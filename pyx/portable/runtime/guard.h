@@ -29,7 +29,8 @@
 /* In so many steps the trusted rate changes by a factor of e. */
 #define PG_STEPS_TO_GROW 64
 #define PG_STEPS_TO_FADE 8192
-#define PG_MOST_EARNED 4.4f /* a factor of 80 */
+#define PG_MOST_EARNED 6.0f /* a factor of 400 */
+#define PG_MOST_FADED 8.8f
 /* Above this rate, momentum is taken to be meant for batches, and is trusted to add nothing. */
 #define PG_RATE_OF_BATCHES 0.01f
 /* A rate above it is a mistake, which is better refused than hidden. */
@@ -189,7 +190,7 @@ static inline void pg_revise_trust(const pg_guard_rule *rule, pg_guard *guard, c
     if (guard->first_samples < PG_FIRST_SAMPLES) pg_begin_trust(rule, guard, step);
     else if (!rule->of_classes || guard->usual < PG_MOSTLY_WRONG) guard->earned -= 1.0f / PG_STEPS_TO_FADE;
     else if (step->trusted < pg_lesser(lr, pg_most_trusted(rule, lr))) guard->earned += 1.0f / PG_STEPS_TO_GROW;
-    guard->earned = pg_lesser(pg_greater(guard->earned, -2 * PG_MOST_EARNED), PG_MOST_EARNED);
+    guard->earned = pg_lesser(pg_greater(guard->earned, -PG_MOST_FADED), PG_MOST_EARNED);
 }
 
 /* One step can raise what counts as usual only a few times, but a lasting change is soon followed. */
