@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Sequence
 from enum import Enum
 from typing import Any
 
@@ -57,6 +59,11 @@ def classes_of(model: Sequential, loss: str = "cross_entropy") -> list[Any]:
     if negative is None:
         negative = 0 if positive == 1 else f"not {positive}"
     return [negative, positive]
+
+
+def spare_names(taken: Sequence[Any], count: int) -> list[str]:
+    free = (name for n in itertools.count(1) if (name := f"spare {n}") not in taken)
+    return list(itertools.islice(free, count))
 
 
 def check_outputs(model: Sequential, loss: str) -> None:

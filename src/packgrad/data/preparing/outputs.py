@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from typing import Any
 
 from numpy.typing import NDArray
@@ -11,7 +10,15 @@ from packgrad.core.errors import ArgumentError
 from packgrad.data.columns import folded
 from packgrad.data.datasets.classes import classes_for, classes_in, name_of
 from packgrad.data.datasets.dataset import Dataset, targets
-from packgrad.learning.tasks import Task, check_growth, class_count, classes_of, is_two_way, task_of
+from packgrad.learning.tasks import (
+    Task,
+    check_growth,
+    class_count,
+    classes_of,
+    is_two_way,
+    spare_names,
+    task_of,
+)
 from packgrad.model.sequential import Sequential
 from packgrad.support.wording import listing, option, worded
 
@@ -100,9 +107,8 @@ def keep_spares(model: Sequential, loss: str, count: int | None) -> None:
         return
     check_growth(model, loss, option("spare_classes"))
     model.classes = taken = classes_of(model)
-    free = (name for n in itertools.count(1) if (name := f"spare {n}") not in taken)
     if (lacking := count - len(model.untaught)) > 0:
-        model.add_classes(*itertools.islice(free, lacking))
+        model.add_classes(*spare_names(taken, lacking))
 
 
 def name_negative(model: Sequential, data: Dataset) -> None:

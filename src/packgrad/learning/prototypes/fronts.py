@@ -15,6 +15,7 @@ from packgrad.layers import Affine, Flatten, Linear
 from packgrad.learning.prototypes import factory
 from packgrad.learning.prototypes.factory import Floats, Labels
 from packgrad.learning.prototypes.heads import MOST_FEATURES
+from packgrad.learning.tasks import classes_of
 from packgrad.model.event_rule import EventRule
 from packgrad.model.heads import head_of
 from packgrad.model.losses import LOSSES
@@ -108,17 +109,7 @@ def _keeps_channels(pools: Sequence[Layer], head: Layer, shape: Shape) -> bool:
 
 def class_names(model: Sequential) -> list[Any]:
     """One output stands for two classes."""
-    if model.output_shape != (1,):
-        return model.classes or list(range(model.output_shape[0]))
-    if model.classes is None:
-        return [0, 1]
-    negative = model.facts.negative_class
-    return [f"not {model.classes[0]}" if negative is None else negative, *model.classes]
-
-
-def with_spare(names: list[Any], spare: int) -> list[Any]:
-    unused = (name for n in range(1, len(names) + spare + 1) if (name := f"spare {n}") not in names)
-    return [*names, *(next(unused) for _ in range(spare))]
+    return classes_of(model, "binary_cross_entropy")
 
 
 def labels_for(model: Sequential, x: NDArray[Any], y: ArrayLike | None) -> Labels:

@@ -24,6 +24,7 @@ from packgrad.learning.prototypes.teaching import (
     head_in,
     head_tensors,
 )
+from packgrad.learning.tasks import spare_names
 from packgrad.model.inference import Inference, Result
 from packgrad.model.losses import LOSSES
 from packgrad.model.samples import Piece, Samples
@@ -146,7 +147,7 @@ class Teachable(LessonLearner):
             )
         outer = np.quantile((fit.whitened(features) ** 2).sum(axis=1), _USUAL_QUANTILE)
         head = partial(fit.head, True, outer=float(outer))
-        classes = fronts.with_spare(names, spare) if model.classes or spare else None
+        classes = [*names, *spare_names(names, spare)] if model.classes or spare else None
         self._start(front, head, Teaching(True, _USUAL_QUANTILE), budget, classes)
 
     @property
