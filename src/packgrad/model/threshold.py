@@ -12,17 +12,18 @@ from packgrad.registry import Layer
 from packgrad.registry.layer import walk
 
 #: What stands for no threshold, in a tensor and in firmware: no score lies above it.
-_NONE = float(np.finfo(np.float32).max)
+NO_THRESHOLD = float(np.finfo(np.float32).max)
 
 
 def value_in(tensor: Tensor | None) -> float | None:
-    return None if tensor is None or tensor.data[0] == _NONE else float(tensor.data[0])
+    """The threshold that a tensor ends in, if one is set."""
+    return None if tensor is None or tensor.data[-1] == NO_THRESHOLD else float(tensor.data[-1])
 
 
 class Threshold:
     def __init__(self) -> None:
         #: A tensor, since a trainer's state and a device's blob hold it.
-        self.tensor = quantize([_NONE], "float32")
+        self.tensor = quantize([NO_THRESHOLD], "float32")
         self._rounding: object = None
         self._has_ended = False
 
@@ -34,7 +35,7 @@ class Threshold:
     def set(self, value: float | None, layers: Sequence[Layer]) -> None:
         self.follow(layers)
         self._has_ended = self.is_outdated and value is None
-        self.tensor.data[0] = _NONE if value is None else value
+        self.tensor.data[0] = NO_THRESHOLD if value is None else value
 
     def follow(self, layers: Sequence[Layer]) -> None:
         """Layers change without their model's knowledge, so call this before each use."""
@@ -44,7 +45,7 @@ class Threshold:
 
     def end(self) -> None:
         self._has_ended = self._has_ended or value_in(self.tensor) is not None
-        self.tensor.data[0] = _NONE
+        self.tensor.data[0] = NO_THRESHOLD
 
 
 def _rounding_of(layers: Sequence[Layer]) -> object:

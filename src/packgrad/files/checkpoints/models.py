@@ -31,6 +31,7 @@ from packgrad.model.graphs import inference_graph, weights_of
 from packgrad.model.heads import TAUGHT, head_of, taught_of
 from packgrad.model.scaling import Constant, Scaling, checked, fits
 from packgrad.model.sequential import Sequential
+from packgrad.model.threshold import NO_THRESHOLD
 from packgrad.registry import Layer, Precision
 from packgrad.registry.layer import describe, named_parameters, walk
 from packgrad.support.limits import LIMITS, check_activations, check_limit
@@ -171,7 +172,7 @@ def _read_later_keys(model: Sequential, described: Document, arrays: Arrays) -> 
         model.layers[head].taught_classes = take(TAUGHT, rows)
     if described.get("has_threshold"):
         threshold = float(take(THRESHOLD, (1,)).data[0])
-        model.threshold = None if threshold == np.finfo(np.float32).max else threshold
+        model.threshold = None if threshold == NO_THRESHOLD else threshold
 
 
 def _set_by_path(layers: list[Layer], precisions: Document, notes: Document) -> None:

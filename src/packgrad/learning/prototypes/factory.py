@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from packgrad.learning.prototypes.constants import REACH
 from packgrad.learning.prototypes.heads import Prototypes
 from packgrad.support.outliers import wild_readings
 
@@ -14,8 +15,6 @@ Floats = NDArray[np.float64]
 Labels = NDArray[np.intp]
 
 _CLUSTERS, _RUNS, _ROUNDS, _REFINEMENTS, _FOLDS = 8, 4, 15, 4, 5
-#: A lesson counts less if it lies this many times as far out as the factory's outer samples.
-_REACH = 4
 #: A feature shows its spread once so many samples differ from its median.
 _MOVES_FOR_A_SPREAD = 10
 
@@ -39,7 +38,7 @@ class Fit(NamedTuple):
     def head(self, labelled: bool, learns_covariance: bool, outer: float) -> Prototypes:
         """`outer` is the squared distance of the factory's outer samples."""
         classes, size = self.means.shape
-        reach = float(np.float32(_REACH**2 * max(outer, size)))
+        reach = float(np.float32(REACH**2 * max(outer, size)))
         head = Prototypes(size, classes, learns_covariance, labelled, reach)
         values = {"centre": self.centre, "whitening": self.whitening[np.tril_indices(size)]}
         values |= {"factory": self.means, "means": self.means, "known": self.known.astype(float)}

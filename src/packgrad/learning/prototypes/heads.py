@@ -14,10 +14,10 @@ from packgrad.core.errors import CapabilityError, ShapeError
 from packgrad.core.kernel import Kernel
 from packgrad.learning.fleet import Fleet
 from packgrad.learning.prototypes import merging
+from packgrad.learning.prototypes.constants import FIRST_LESSONS
 from packgrad.registry import Layer, Parameter, Tape, Wire
 
 #: As in the C file.
-FACTORY_LESSONS, MOST_LESSONS, FIRST_LESSONS = 32, 2**18, 3
 _LESSON_WORDS = 5
 #: A covariance of more would not fit any device.
 MOST_FEATURES = 256
@@ -131,7 +131,7 @@ class Prototypes(Head):
         return all((each >= 0).all() for each in counts) and 0 <= trust <= self.learns_covariance
 
     def merge(self, fleet: Fleet) -> None:
-        pooled = merging.prototypes(fleet, self.labelled, self.reach, FACTORY_LESSONS, MOST_LESSONS)
+        pooled = merging.prototypes(fleet, self.labelled, self.reach)
         for name, values in pooled.items():
             self.parameters()[name].value = values
         self.refresh()
@@ -197,7 +197,7 @@ class Baseline(Head):
         )
 
     def merge(self, fleet: Fleet) -> None:
-        self.moments.value, kept = merging.baseline(fleet, FIRST_LESSONS, MOST_LESSONS)
+        self.moments.value, kept = merging.baseline(fleet)
         moments = self.moments.value
         kernel = HeadKernel("pg_learn_baseline", [self.features, moments.size], moments.size)
         for lesson in kept:

@@ -18,7 +18,6 @@ from packgrad.learning.metrics import Evaluation, evaluation
 from packgrad.learning.prototypes import factory, fronts
 from packgrad.learning.prototypes.heads import Baseline, Head
 from packgrad.learning.prototypes.teaching import (
-    NO_THRESHOLD,
     SCORES,
     Teaching,
     head_in,
@@ -29,6 +28,7 @@ from packgrad.model.inference import Inference, Result
 from packgrad.model.losses import LOSSES
 from packgrad.model.samples import Piece, Samples
 from packgrad.model.sequential import Sequential
+from packgrad.model.threshold import NO_THRESHOLD, value_in
 from packgrad.support.alerts import warn
 from packgrad.support.outliers import ordinary_scores
 from packgrad.support.wording import listing
@@ -74,8 +74,7 @@ class LessonLearner(Learner):
     @property
     def threshold(self) -> float | None:
         """The score above which a sample is unusual. It is None until there are enough lessons."""
-        value = float(self.tensors()[SCORES].data[-1])
-        return None if value == NO_THRESHOLD else value
+        return value_in(self.tensors()[SCORES])
 
     def score(self, x: ArrayLike) -> NDArray[np.float32]:
         """Each sample's distance from the nearest prototype, in standard deviations."""

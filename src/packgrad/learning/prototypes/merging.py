@@ -14,12 +14,18 @@ import numpy as np
 
 from packgrad.core.errors import ArgumentError
 from packgrad.learning.fleet import Fleet, Floats
+from packgrad.learning.prototypes.constants import (
+    FACTORY_LESSONS,
+    FIRST_LESSONS,
+    MOST_LESSONS,
+    REACH,
+)
 
 #: As in the C file: a spare cluster of fewer lessons may be a glitch, and gives way to the next.
 _SETTLED = 2
 _MOST_SCORES = 1024
 #: The factory's outer samples lie at this share of a head's `reach`.
-_USUAL_SPREAD = 1 / 16
+_USUAL_SPREAD = 1 / REACH**2
 
 
 class Group(NamedTuple):
@@ -44,16 +50,14 @@ def _since(start: Group, weight: float, mean: Floats) -> Group:
 # ---- Prototypes ----
 
 
-def prototypes(
-    fleet: Fleet, labelled: bool, reach: float, factory_lessons: int, most_lessons: int
-) -> dict[str, Floats]:
+def prototypes(fleet: Fleet, labelled: bool, reach: float) -> dict[str, Floats]:
     """The values of "means", "counts" and "factor"."""
     known, factory = fleet.values("known")[0], fleet.values("factory")[0]
     counts, means = fleet.at_start("counts"), fleet.at_start("means", factory)
     # Until a spare cluster has settled, its index means another place on each device.
     shared = labelled | (known > 0) | (counts >= _SETTLED)
     start = [Group(*each) for each in zip((known + counts) * shared, means.copy(), strict=True)]
-    taught = _lessons(fleet, start, counts * shared, most_lessons)
+    taught = _lessons(fleet, start, counts * shared)
     classes = [[start[c], *(own[c] for own in taught if c in own)] for c in range(len(known))]
     if spare := np.flatnonzero(~shared).tolist():
         found = (own[c] for own in taught for c in spare if c in own)
@@ -67,29 +71,27 @@ def prototypes(
         counts[c], means[c] = 0, factory[c]
         if groups := [group for group in members if group.weight > 0]:
             (weight, means[c]), rows = _pooled(groups)
-            counts[c] = min(weight - known[c], most_lessons)
+            counts[c] = min(weight - known[c], MOST_LESSONS)
             between.append(rows)
             if not start[c].weight:  # Each device's first lesson of it has shown no spread so far.
                 uncounted += sum(min(group.weight, 1) for group in groups) - min(weight, 1)
 
     factor = fleet.at_start("factor")
-    if len(factor) > 1 and factor[-1] < most_lessons:
+    if len(factor) > 1 and factor[-1] < MOST_LESSONS:
         size, factors = means.shape[1], fleet.values("factor")
-        first, rows = _scatter(factor, size, factory_lessons), np.vstack(between)
+        first, rows = _scatter(factor, size), np.vstack(between)
         scatter = first + rows.T @ rows
         for own, given in zip(factors, taught, strict=True):
-            scatter += _within(_scatter(own, size, factory_lessons) - first, start, given)
+            scatter += _within(_scatter(own, size) - first, start, given)
         lessons = factor[-1] + (factors[:, -1] - factor[-1]).sum() + uncounted
-        kept = min(lessons, most_lessons)
-        scatter *= (factory_lessons + kept) / (factory_lessons + lessons)
-        lower = _cholesky(scatter / factory_lessons) - np.eye(size)
+        kept = min(lessons, MOST_LESSONS)
+        scatter *= (FACTORY_LESSONS + kept) / (FACTORY_LESSONS + lessons)
+        lower = _cholesky(scatter / FACTORY_LESSONS) - np.eye(size)
         factor = np.append(lower[np.tril_indices(size)], kept)
     return {"means": means, "counts": counts, "factor": factor}
 
 
-def _lessons(
-    fleet: Fleet, start: Sequence[Group], counted: Floats, most_lessons: int
-) -> list[dict[int, Group]]:
+def _lessons(fleet: Fleet, start: Sequence[Group], counted: Floats) -> list[dict[int, Group]]:
     """For each device, its own of each class that it was taught."""
     taught = []
     devices = zip(fleet.values("counts"), fleet.values("means"), fleet.learned, strict=True)
@@ -99,16 +101,16 @@ def _lessons(
             raise ArgumentError("a learner lacks lessons that the start has, so it is not from it")
         # A full count misses lessons. Taking too many for it only makes its mean move less.
         moved = (means != [group.mean for group in start]).any(axis=1)
-        weights += ((counts >= most_lessons) & moved) * max(learned - weights.sum(), 0)
+        weights += ((counts >= MOST_LESSONS) & moved) * max(learned - weights.sum(), 0)
         classes = np.flatnonzero(weights).tolist()
         taught.append({c: _since(start[c], weights[c], means[c]) for c in classes})
     return taught
 
 
-def _scatter(factor: Floats, size: int, factory_lessons: int) -> Floats:
+def _scatter(factor: Floats, size: int) -> Floats:
     lower = np.eye(size)
     lower[np.tril_indices(size)] += factor[:-1]
-    return factory_lessons * lower @ lower.T
+    return FACTORY_LESSONS * lower @ lower.T
 
 
 def _cholesky(scatter: Floats) -> Floats:
@@ -163,23 +165,23 @@ def _apart(one: Sequence[Group], other: Sequence[Group]) -> float:
 # ---- A baseline ----
 
 
-def baseline(fleet: Fleet, first_lessons: int, most_lessons: int) -> tuple[Floats, list[Floats]]:
+def baseline(fleet: Fleet) -> tuple[Floats, list[Floats]]:
     """The pooled moments, and the lessons of devices that so far have only kept theirs."""
     start, members = fleet.at_start("moments"), fleet.values("moments")
     (mean, squares), before = np.split(start[:-1], 2), int(start[-1])
     kept = [
         lesson
         for own in members
-        if own[-1] < first_lessons
+        if own[-1] < FIRST_LESSONS
         for lesson in np.split(own[:-1], 2)[before : int(own[-1])]
     ]
     # A start that has only kept its lessons has no moments to take out. It lives on in the others'.
-    first = Group(before if before >= first_lessons else 0, mean)
+    first = Group(before if before >= FIRST_LESSONS else 0, mean)
     groups, squares = [first], squares * bool(first.weight)
     total = squares.copy()
     for own, learned in zip(members, fleet.learned, strict=True):
         weight = max(own[-1] - before, learned)
-        if own[-1] >= first_lessons and weight > 0:
+        if own[-1] >= FIRST_LESSONS and weight > 0:
             own_mean, own_squares = np.split(own[:-1], 2)
             groups.append(_since(first, weight, own_mean))
             gained = own_squares * (first.weight + weight) / own[-1] - squares
@@ -187,7 +189,7 @@ def baseline(fleet: Fleet, first_lessons: int, most_lessons: int) -> tuple[Float
     if len(groups) == 1:
         return start, kept
     (weight, mean), rows = _pooled(groups)
-    count = min(weight - first.weight + before, most_lessons)
+    count = min(weight - first.weight + before, MOST_LESSONS)
     return np.hstack([mean, (total + np.square(rows).sum(axis=0)) * count / weight, count]), kept
 
 

@@ -6,8 +6,6 @@ from collections.abc import Mapping
 from statistics import NormalDist
 from typing import Any
 
-import numpy as np
-
 from packgrad.core import Tensor, checks, quantize
 from packgrad.core.errors import CapabilityError
 from packgrad.core.op import Op
@@ -20,10 +18,10 @@ from packgrad.learning.prototypes import merging
 from packgrad.learning.prototypes.heads import Head, HeadKernel
 from packgrad.model.graphs import Draft
 from packgrad.model.sequential import Sequential
+from packgrad.model.threshold import value_in
 
 #: A `pg_usual_scores`: their count, mean and variance, and the threshold.
 SCORES = "teaching.scores"
-NO_THRESHOLD = float(np.finfo(np.float32).max)
 #: The scores that a threshold waits for, with labels and without.
 _NEEDED = {True: 10, False: 20}
 
@@ -49,11 +47,9 @@ class Teaching(Part):
         lesson = head_in(model).teach(draft.last, draft.last.x, draft.inputs.get("target"))
         assert isinstance(lesson, Wire)
         draft.outputs["y"], draft.recording.stored[SCORES] = lesson, scores
-        noting = Op(self.noting(lesson.size), (lesson, scores), scores, owner="the threshold")
+        kernel = HeadKernel("pg_note_score", [lesson.size, 4], 4, "pg_alarm_rule", self._rule())
+        noting = Op(kernel, (lesson, scores), scores, owner="the threshold")
         return draft.graph([*draft.recording.late_ops, noting])
-
-    def noting(self, lesson_size: int) -> HeadKernel:
-        return HeadKernel("pg_note_score", [lesson_size, 4], 4, "pg_alarm_rule", self._rule())
 
     def _rule(self) -> dict[str, Any]:
         deviations = NormalDist().inv_cdf(min(max(self.quantile, 1e-6), 1 - 1e-6))
@@ -66,8 +62,7 @@ class Teaching(Part):
         return {SCORES: scores} | {prefix + k: p.value.copy() for k, p in head.parameters().items()}
 
     def summary(self, model: Sequential, tensors: Mapping[str, Tensor]) -> dict[str, Any]:
-        threshold = float(tensors[SCORES].data[-1])
-        found: dict[str, Any] = {"threshold": None if threshold == NO_THRESHOLD else threshold}
+        found: dict[str, Any] = {"threshold": value_in(tensors[SCORES])}
         if self.labelled:
             found["lessons"] = head_tensors(model, tensors)["counts"].data.tolist()
         return found
