@@ -89,6 +89,7 @@ def test_tables_of_each_form_reach_a_recurrent_model_by_step(user, steps):
 
 
 def test_sound_reaches_a_model_that_takes_frames_first(user):
+    pytest.importorskip("soundfile")
     frames = np.arange(80, dtype="<i2").reshape(40, 2)
     with wave.open("a.wav", "wb") as file:
         file.setparams((2, 2, 8000, 0, "NONE", ""))

@@ -41,15 +41,21 @@ def test_predict_prints_events_with_their_times(listening):
 
 
 def test_eval_counts_by_the_label_column(listening):
-    scores = listening.json(f"eval {LONG} --label what --sample-rate 1 --plot-events curve.png")
+    scores = listening.json(f"eval {LONG} --label what --sample-rate 1")
     assert counts(scores) == [3, 1, 2]
     assert scores["hours"] == pytest.approx(1) and scores["false_alarms_per_hour"] == pytest.approx(
         2
     )
     assert "too short to tell a rate below 3.00" in listening.err
-    assert Path("curve.png").read_bytes().startswith(b"\x89PNG")
     assert listening.json(f"eval {LONG} --label what")["false_alarms_per_hour"] is None
     assert "--sample-rate" in listening.err
+
+
+def test_eval_draws_hits_against_false_alarms(listening):
+    pytest.importorskip("matplotlib")
+    scores = listening.json(f"eval {LONG} --label what --sample-rate 1 --plot-events curve.png")
+    assert counts(scores) == [3, 1, 2]
+    assert Path("curve.png").read_bytes().startswith(b"\x89PNG")
 
 
 @pytest.mark.parametrize(("rate", "expected"), [(0.5, [3, 1, 0]), (4, [4, 0, 2])])
