@@ -81,10 +81,15 @@ def test_the_refusal_names_no_scratch_that_only_uses_free_room():
 
 def test_a_refusal_allocates_nothing_and_leaves_the_model_alone():
     model = pg.Sequential(L.Linear(1000, 1000), input_shape=(1000,))
-    tracemalloc.start()
-    try:
+
+    def refuse():
         with pytest.raises(pg.BudgetError, match="sym:4/64"):
             pg.Trainer(model, pg.AdamW(), micro_batch=100_000, budget="1MiB")
+
+    refuse()  # The first use imports modules, which would count.
+    tracemalloc.start()
+    try:
+        refuse()
         assert tracemalloc.get_traced_memory()[1] < 500_000
     finally:
         tracemalloc.stop()
